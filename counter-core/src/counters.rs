@@ -1,0 +1,186 @@
+use std::{fmt, slice, sync::Arc};
+
+use crate::{
+    Batch, CounterStore, Entry, Error, Guarantee, Key, Maintenance, Order, Outcome, Reading,
+    Receipt, Result, Scan, Selection, Stats,
+};
+
+const LIST_PAGE_ROWS: usize = 10_000;
+
+/// An application's handle on a store. Cheap to clone, and shared freely between tasks.
+///
+/// A failed call's [`kind`](Error::kind) says whether it is safe to repeat. A refusal is no
+/// failure: it is an [`Outcome`].
+#[derive(Clone)]
+pub struct Counters(Arc<dyn CounterStore>);
+
+impl Counters {
+    /// A handle on this store.
+    pub fn new(store: impl CounterStore) -> Self {
+        Self(Arc::new(store))
+    }
+
+    /// The store, for wrapping it in another.
+    pub fn store(&self) -> &Arc<dyn CounterStore> {
+        &self.0
+    }
+
+    /// Applies a batch, all or nothing.
+    pub async fn apply(&self, batch: Batch) -> Result<Outcome> {
+        self.0.apply(batch).await
+    }
+
+    /// Adds `delta`, which may be negative, and returns the new value.
+    pub async fn add(&self, key: &Key, delta: i64) -> Result<i64> {
+        Ok(self.apply(Batch::new().add(key, delta)).await?.value())
+    }
+
+    /// Adds `delta` without asking for the value. On write-behind this touches only memory.
+    #[inline]
+    pub async fn record(&self, key: &Key, delta: i64) -> Result<()> {
+        if self.0.try_record(key, delta) {
+            return Ok(());
+        }
+        self.0.record(key, delta).await
+    }
+
+    /// Adds `delta` unless that raises the value above `cap`.
+    pub async fn add_capped(&self, key: &Key, delta: i64, cap: i64) -> Result<Outcome> {
+        self.apply(Batch::new().add_capped(key, delta, cap)).await
+    }
+
+    /// Adds `delta` unless that lowers the value below `floor`.
+    pub async fn add_floored(&self, key: &Key, delta: i64, floor: i64) -> Result<Outcome> {
+        self.apply(Batch::new().add_floored(key, delta, floor))
+            .await
+    }
+
+    /// Counts `member` once. A second join is refused.
+    pub async fn join(&self, key: &Key, member: &str) -> Result<Outcome> {
+        self.apply(Batch::new().join(key, member)).await
+    }
+
+    /// Counts `member` once, within a cap. A member is told that it is one, even when full.
+    pub async fn join_capped(&self, key: &Key, member: &str, cap: i64) -> Result<Outcome> {
+        self.apply(Batch::new().join_capped(key, member, cap)).await
+    }
+
+    /// Stops counting `member`. A stranger's leave is refused.
+    pub async fn leave(&self, key: &Key, member: &str) -> Result<Outcome> {
+        self.apply(Batch::new().leave(key, member)).await
+    }
+
+    /// Replaces the value and keeps the members.
+    pub async fn set(&self, key: &Key, value: i64) -> Result<()> {
+        self.apply(Batch::new().set(key, value)).await.map(drop)
+    }
+
+    /// Makes the counter absent and forgets its members.
+    pub async fn remove(&self, key: &Key) -> Result<()> {
+        self.apply(Batch::new().remove(key)).await.map(drop)
+    }
+
+    /// The value; 0 for a counter that was never written.
+    pub async fn get(&self, key: &Key) -> Result<i64> {
+        Ok(self.read(key).await?.value())
+    }
+
+    /// The values, in the order of the keys. They are not read at one moment.
+    pub async fn get_many(&self, keys: &[Key]) -> Result<Vec<i64>> {
+        let readings = self.0.read(keys).await?;
+        Ok(readings.iter().map(Reading::value).collect())
+    }
+
+    /// The whole reading, which tells a written 0 from an absent counter.
+    pub async fn read(&self, key: &Key) -> Result<Reading> {
+        let reading = self.0.read(slice::from_ref(key)).await?.pop();
+        reading.ok_or_else(|| Error::invalid("the store answered a read with no reading"))
+    }
+
+    /// Every selected counter, by id. [`list_page`](Self::list_page) does it in bounded memory.
+    pub async fn list(&self, selection: &Selection) -> Result<Vec<Entry>> {
+        let mut entries = Vec::new();
+        loop {
+            let after = entries.last().map(Entry::id);
+            let page = self.list_page(selection, after, LIST_PAGE_ROWS).await?;
+            let last_page = page.len() < LIST_PAGE_ROWS;
+            entries.extend(page);
+            if last_page {
+                return Ok(entries);
+            }
+        }
+    }
+
+    /// The next `limit` selected counters whose ids come after `after`.
+    pub async fn list_page(
+        &self,
+        selection: &Selection,
+        after: Option<&str>,
+        limit: usize,
+    ) -> Result<Vec<Entry>> {
+        let after = after.unwrap_or_default().to_owned();
+        let scan = Scan::new(selection, Order::Id { after }, limit)?;
+        self.0.scan(&scan).await
+    }
+
+    /// The `count` highest counters, ties by id. It reads the whole selection.
+    pub async fn top(&self, selection: &Selection, count: usize) -> Result<Vec<Entry>> {
+        let scan = Scan::new(selection, Order::ValueDescending, count)?;
+        self.0.scan(&scan).await
+    }
+
+    /// Removes the selected counters and tells how many there were. It is not atomic; after an
+    /// error, call it again.
+    pub async fn purge(&self, selection: &Selection) -> Result<u64> {
+        self.0.purge(selection).await
+    }
+
+    /// Completes a write made in the caller's own transaction, once that has committed: a cache
+    /// reads the receipt's keys again. Without a cache it does nothing.
+    pub async fn refresh(&self, receipt: Receipt) -> Result<()> {
+        if self.guarantee().freshness() == crate::Freshness::Linearizable {
+            return Ok(());
+        }
+        let readings = receipt.outcome().readings().iter();
+        let keys: Vec<Key> = readings.map(|(key, _)| key.clone()).collect();
+        self.0.refresh(&keys).await.map(drop)
+    }
+
+    /// Does one bounded round of clearing up. An open store does this by itself.
+    pub async fn maintain(&self) -> Result<Maintenance> {
+        self.0.maintain().await
+    }
+
+    /// Returns once every write acknowledged so far is in the backing store.
+    pub async fn flush(&self) -> Result<()> {
+        self.0.flush().await
+    }
+
+    /// Flushes and stops the store, for every clone of this handle. If write-behind cannot flush,
+    /// the error hands back what is [`unsent`](Error::unsent).
+    pub async fn close(&self) -> Result<()> {
+        self.0.close().await
+    }
+
+    /// What a crash can lose, and how stale a read can be.
+    pub fn guarantee(&self) -> Guarantee {
+        self.0.guarantee()
+    }
+
+    /// A snapshot of the store's health.
+    pub fn stats(&self) -> Stats {
+        self.0.stats()
+    }
+}
+
+impl From<Arc<dyn CounterStore>> for Counters {
+    fn from(store: Arc<dyn CounterStore>) -> Self {
+        Self(store)
+    }
+}
+
+impl fmt::Debug for Counters {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Counters").field(&self.guarantee()).finish()
+    }
+}

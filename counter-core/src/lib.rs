@@ -1,0 +1,36 @@
+//! The model of counter-store: keys, batches, outcomes, errors and the [`CounterStore`] trait.
+//!
+//! Applications use the `counter-store` crate, which re-exports all of this. Depend on this crate
+//! directly to write a backend: implement [`CounterStore`], and let [`rules::decide`] work out what
+//! each batch does.
+
+mod batch;
+mod calendar;
+mod counters;
+mod error;
+mod fingerprint;
+mod guarantee;
+mod key;
+pub mod limits;
+mod outcome;
+#[doc(hidden)]
+pub mod protocol;
+mod reading;
+pub mod rules;
+mod scan;
+pub mod settle;
+mod stats;
+mod store;
+
+pub use async_trait::async_trait;
+pub use batch::{Action, Batch, Operation};
+pub use calendar::Calendar;
+pub use counters::Counters;
+pub use error::{Error, ErrorKind, Result};
+pub use guarantee::{Durability, Freshness, Guarantee};
+pub use key::{Key, Period};
+pub use outcome::{Outcome, Reason, Receipt, Refusal};
+pub use reading::Reading;
+pub use scan::{Entry, Order, Scan, Selection};
+pub use stats::{CacheStats, Stats, WriteBehindStats};
+pub use store::{CounterStore, Maintenance, StoreId};

@@ -1,0 +1,39 @@
+//! Size limits. They are the same on every backend, and input past them is
+//! [`Invalid`](crate::ErrorKind::Invalid).
+
+use crate::{Error, Result};
+
+/// The longest name, in bytes of UTF-8.
+pub const NAME_BYTES: usize = 256;
+/// The longest period label, in bytes of UTF-8.
+pub const PERIOD_BYTES: usize = 64;
+/// The longest id, in bytes of UTF-8.
+// With the name, period and member this stays under PostgreSQL's 2,704-byte index entry.
+pub const ID_BYTES: usize = 2048;
+/// The longest member, in bytes of UTF-8.
+pub const MEMBER_BYTES: usize = 256;
+/// The longest token, in bytes of UTF-8.
+pub const TOKEN_BYTES: usize = 256;
+/// The most operations in one batch.
+pub const BATCH_OPERATIONS: usize = 1_000;
+/// The most rows that one scan returns.
+pub const SCAN_ROWS: usize = 100_000;
+/// The most deltas in one write-behind chunk, and the most keys that it may ask to read.
+pub const CHUNK_KEYS: usize = 100_000;
+
+pub(crate) fn check_text(what: &str, text: &str, most: usize) -> Result<()> {
+    if text.is_empty() {
+        return Err(Error::invalid(format!("the {what} is empty")));
+    }
+    if text.len() > most {
+        return Err(Error::invalid(format!(
+            "the {what} is {} bytes long; the limit is {most}",
+            text.len()
+        )));
+    }
+    // PostgreSQL text cannot hold NUL, and it separates the parts of an encoded key.
+    if text.contains('\0') {
+        return Err(Error::invalid(format!("the {what} contains a NUL byte")));
+    }
+    Ok(())
+}

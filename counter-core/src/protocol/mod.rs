@@ -1,0 +1,14 @@
+//! Parts that our backends' protocols share, and that the model checker drives.
+//!
+//! Exempt from the compatibility promise, like every module named `protocol`.
+//!
+//! Protocol code reaches the world only through ports. It has no spawn, timer, ambient clock,
+//! unseeded randomness, unbiased select or hash-order iteration, so a list of choices replays a run.
+
+mod clock;
+mod gather;
+mod redact;
+
+pub use clock::{Clock, TokioClock, timeout};
+pub use gather::{GatheredReads, QUEUE_CAPACITY, gathered_reads};
+pub use redact::redact_url;

@@ -1,0 +1,57 @@
+/// A counter's state at one moment.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Reading {
+    value: i64,
+    held: i64,
+    version: u64,
+    exists: bool,
+}
+
+impl Reading {
+    /// The reading of a counter that has been written.
+    pub const fn new(value: i64, version: u64) -> Self {
+        Self {
+            value,
+            held: 0,
+            version,
+            exists: true,
+        }
+    }
+
+    /// The reading of a counter that was never written, or was removed.
+    pub const fn absent(version: u64) -> Self {
+        Self {
+            value: 0,
+            held: 0,
+            version,
+            exists: false,
+        }
+    }
+
+    /// The same reading, with units held by write-behind writers.
+    #[must_use]
+    pub const fn with_held(self, held: i64) -> Self {
+        Self { held, ..self }
+    }
+
+    /// The count; 0 for an absent counter.
+    pub const fn value(&self) -> i64 {
+        self.value
+    }
+
+    /// Units that writers have set aside and may have spent. Every cap check counts them.
+    pub const fn held(&self) -> i64 {
+        self.held
+    }
+
+    /// Grows with each change of the counter and never falls, through `remove` and `purge` too.
+    /// Only its order means anything, and a write-behind store's versions mean nothing.
+    pub const fn version(&self) -> u64 {
+        self.version
+    }
+
+    /// Tells a written 0 from a counter that was never written or was removed.
+    pub const fn exists(&self) -> bool {
+        self.exists
+    }
+}

@@ -1,0 +1,144 @@
+use crate::{
+    Error, Key, Period, Result,
+    limits::{ID_BYTES, NAME_BYTES, SCAN_ROWS, check_text},
+};
+
+/// The counters of one name and one period (or none), optionally only ids with a prefix.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Selection {
+    name: String,
+    period: Option<Period>,
+    prefix: String,
+}
+
+impl Selection {
+    /// The counters of this name that have no period.
+    pub fn new(name: impl Into<String>) -> Self {
+        Self {
+            name: name.into(),
+            period: None,
+            prefix: String::new(),
+        }
+    }
+
+    /// Those of this period instead.
+    #[must_use]
+    pub fn in_period(mut self, period: &Period) -> Self {
+        self.period = Some(period.clone());
+        self
+    }
+
+    /// Only ids that start with these bytes. No character is a wildcard.
+    #[must_use]
+    pub fn with_prefix(mut self, prefix: impl Into<String>) -> Self {
+        self.prefix = prefix.into();
+        self
+    }
+
+    /// Name, period (empty for none) and id prefix (empty for all).
+    pub fn parts(&self) -> (&str, &str, &str) {
+        let period = self.period.as_ref().map_or("", Period::as_str);
+        (&self.name, period, &self.prefix)
+    }
+
+    /// Whether the key is one of those selected.
+    pub fn contains(&self, key: &Key) -> bool {
+        let (name, period, prefix) = self.parts();
+        let (key_name, key_period, id) = key.parts();
+        (name, period) == (key_name, key_period) && id.starts_with(prefix)
+    }
+}
+
+/// The order of a [`Scan`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Order {
+    /// By id, as bytes.
+    Id {
+        /// Only ids above this one; empty to start at the first.
+        after: String,
+    },
+    /// Highest value first, and ties by id.
+    ValueDescending,
+}
+
+/// A valid request for the first rows of a selection. It sees committed values, leaves out absent
+/// counters and is no snapshot.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Scan {
+    selection: Selection,
+    order: Order,
+    limit: usize,
+}
+
+impl Scan {
+    /// A request for at most `limit` rows.
+    ///
+    /// # Errors
+    /// If the name, the prefix, the starting id or `limit` breaks the [limits](crate::limits).
+    pub fn new(selection: &Selection, order: Order, limit: usize) -> Result<Self> {
+        check_text("name", &selection.name, NAME_BYTES)?;
+        if !selection.prefix.is_empty() {
+            check_text("id prefix", &selection.prefix, ID_BYTES)?;
+        }
+        if let Order::Id { after } = &order
+            && !after.is_empty()
+        {
+            check_text("id", after, ID_BYTES)?;
+        }
+        if limit > SCAN_ROWS {
+            return Err(Error::invalid(format!(
+                "{limit} rows were asked for at once; the limit is {SCAN_ROWS}"
+            )));
+        }
+        Ok(Self {
+            selection: selection.clone(),
+            order,
+            limit,
+        })
+    }
+
+    /// Which counters.
+    pub fn selection(&self) -> &Selection {
+        &self.selection
+    }
+
+    /// In what order.
+    pub fn order(&self) -> &Order {
+        &self.order
+    }
+
+    /// How many at most.
+    pub fn limit(&self) -> usize {
+        self.limit
+    }
+}
+
+/// One row of a scan.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Entry {
+    key: Key,
+    value: i64,
+}
+
+impl Entry {
+    /// A counter and its value.
+    pub fn new(key: Key, value: i64) -> Self {
+        Self { key, value }
+    }
+
+    /// The counter.
+    pub fn key(&self) -> &Key {
+        &self.key
+    }
+
+    /// The counter's id.
+    pub fn id(&self) -> &str {
+        self.key.id()
+    }
+
+    /// Its value.
+    pub fn value(&self) -> i64 {
+        self.value
+    }
+}

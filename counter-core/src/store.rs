@@ -1,0 +1,143 @@
+use std::fmt;
+
+use async_trait::async_trait;
+
+use crate::{
+    Batch, Entry, Error, ErrorKind, Guarantee, Key, Order, Outcome, Reading, Result, Scan,
+    Selection, Stats,
+    limits::BATCH_OPERATIONS,
+    settle::{Chunk, Settlement, WriterId},
+};
+
+/// A backend. Applications call one through [`Counters`](crate::Counters).
+///
+/// Five methods are required. Each provided one is either correct for any store or answers
+/// [`Unsupported`](ErrorKind::Unsupported); a store that wraps another overrides them all.
+///
+/// Every call has a deadline. Dropping a call's future harms no other call, and leaves a write's
+/// outcome unknown.
+#[async_trait]
+pub trait CounterStore: Send + Sync + 'static {
+    /// Applies a batch, all or nothing, after [validating](Batch::validate) it.
+    async fn apply(&self, batch: Batch) -> Result<Outcome>;
+
+    /// One reading for each key, in order. The keys need not be read at the same moment.
+    async fn read(&self, keys: &[Key]) -> Result<Vec<Reading>>;
+
+    /// Returns once every write acknowledged before the call is in the backing store.
+    async fn flush(&self) -> Result<()>;
+
+    /// Flushes and stops. Later calls fail as [`Closed`](ErrorKind::Closed), but for `close`.
+    async fn close(&self) -> Result<()>;
+
+    /// What this store promises.
+    fn guarantee(&self) -> Guarantee;
+
+    /// Adds without telling the value, which spares write-behind from loading it.
+    async fn record(&self, key: &Key, delta: i64) -> Result<()> {
+        self.apply(Batch::new().add(key, delta)).await.map(drop)
+    }
+
+    /// [`record`](Self::record), if it can be done without waiting. `false` means that nothing
+    /// happened.
+    fn try_record(&self, _key: &Key, _delta: i64) -> bool {
+        false
+    }
+
+    /// Reads past any cache, and brings the cache up to date.
+    async fn refresh(&self, keys: &[Key]) -> Result<Vec<Reading>> {
+        self.read(keys).await
+    }
+
+    /// The rows that the scan asks for.
+    async fn scan(&self, _scan: &Scan) -> Result<Vec<Entry>> {
+        Err(unsupported("list its counters"))
+    }
+
+    /// Removes the selected counters, a batch at a time, and tells how many there were.
+    async fn purge(&self, selection: &Selection) -> Result<u64> {
+        let (mut removed, mut after) = (0, String::new());
+        loop {
+            let scan = Scan::new(selection, Order::Id { after }, BATCH_OPERATIONS)?;
+            let page = self.scan(&scan).await?;
+            let Some(last) = page.last() else {
+                return Ok(removed);
+            };
+            after = last.id().to_owned();
+            let keys = page.iter().map(Entry::key);
+            drop(self.apply(keys.fold(Batch::new(), Batch::remove)).await?);
+            removed += page.len() as u64;
+        }
+    }
+
+    /// Does a bounded amount of clearing up: expired tokens, forgotten members, tombstones.
+    async fn maintain(&self) -> Result<Maintenance> {
+        Ok(Maintenance::default())
+    }
+
+    /// The identity of the stored data, which caches and journals are tied to.
+    async fn store_id(&self) -> Result<StoreId> {
+        Err(unsupported("stand behind a cache or a journal"))
+    }
+
+    /// Registers a write-behind writer, with mark 0.
+    async fn open_writer(&self) -> Result<WriterId> {
+        Err(unsupported("stand behind write-behind"))
+    }
+
+    /// Applies a writer's chunk if it is the next one. Safe to repeat after any error.
+    async fn settle(&self, _chunk: &Chunk) -> Result<Settlement> {
+        Err(unsupported("stand behind write-behind"))
+    }
+
+    /// Retires a writer that has nothing left to send. Its mark is kept, and it is fenced from then
+    /// on. Safe to repeat.
+    async fn close_writer(&self, _writer: WriterId) -> Result<()> {
+        Err(unsupported("stand behind write-behind"))
+    }
+
+    /// A snapshot of the store's health.
+    fn stats(&self) -> Stats {
+        Stats::default()
+    }
+}
+
+fn unsupported(what: &str) -> Error {
+    Error::new(ErrorKind::Unsupported, format!("this store cannot {what}"))
+}
+
+/// What one round of maintenance cleared.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Maintenance {
+    /// Tokens past their retention time.
+    pub tokens: u64,
+    /// Members of removed counters.
+    pub members: u64,
+    /// Rows of removed counters.
+    pub tombstones: u64,
+    /// Whether the round stopped at its bound, so that another would clear more.
+    pub unfinished: bool,
+}
+
+/// The random identity that a store gets when it is created. Displays as 32 hexadecimal digits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct StoreId(u128);
+
+impl StoreId {
+    /// The id with this number.
+    pub const fn new(number: u128) -> Self {
+        Self(number)
+    }
+
+    /// Its number.
+    pub const fn get(self) -> u128 {
+        self.0
+    }
+}
+
+impl fmt::Display for StoreId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:032x}", self.0)
+    }
+}

@@ -1,0 +1,5 @@
+//! The in-memory backends of counter-store.
+
+mod volatile;
+
+pub use volatile::VolatileStore;

@@ -1,0 +1,248 @@
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet, VecDeque},
+    fmt,
+    time::{Duration, Instant},
+};
+
+use async_trait::async_trait;
+use counter_core::{
+    Batch, CounterStore, Durability, Entry, Error, Freshness, Guarantee, Key, Maintenance, Order,
+    Outcome, Reading, Result, Scan, StoreId, rules,
+    settle::{Chunk, Disposition, Settlement, WriterId},
+};
+use parking_lot::{Mutex, MutexGuard};
+
+const TOKEN_RETENTION: Duration = Duration::from_secs(24 * 60 * 60);
+
+/// A linearizable store that lives and dies with the process: `memory://`, for unit tests.
+///
+/// It follows the same rules and limits as the others, and remembers a token for a day.
+pub struct VolatileStore {
+    id: StoreId,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    closed: bool,
+    counters: BTreeMap<Key, Counter>,
+    /// The version of every absent key: at least that of any counter ever removed.
+    version_floor: u64,
+    tokens: BTreeMap<String, ([u8; 16], Outcome)>,
+    tokens_by_age: VecDeque<(Instant, String)>,
+    writers: Vec<Writer>,
+}
+
+struct Counter {
+    reading: Reading,
+    members: BTreeSet<String>,
+}
+
+#[derive(Default)]
+struct Writer {
+    mark: u64,
+    dropped: Vec<usize>,
+    retired: bool,
+}
+
+impl VolatileStore {
+    /// An empty store.
+    pub fn new() -> Self {
+        Self {
+            id: StoreId::new(uuid::Uuid::new_v4().as_u128()),
+            state: Mutex::default(),
+        }
+    }
+
+    fn open_state(&self) -> Result<MutexGuard<'_, State>> {
+        Some(self.state.lock())
+            .filter(|state| !state.closed)
+            .ok_or_else(Error::closed)
+    }
+}
+
+impl Default for VolatileStore {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl fmt::Debug for VolatileStore {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("VolatileStore").field(&self.id).finish()
+    }
+}
+
+impl State {
+    fn reading(&self, key: &Key) -> Reading {
+        let absent = Reading::absent(self.version_floor);
+        self.counters.get(key).map_or(absent, |found| found.reading)
+    }
+
+    fn readings(&self, keys: &[Key]) -> Vec<Reading> {
+        keys.iter().map(|key| self.reading(key)).collect()
+    }
+
+    fn apply(&mut self, batch: &Batch) -> Result<Outcome> {
+        let is_member = |key: &Key, member: &str| {
+            let counter = self.counters.get(key);
+            counter.is_some_and(|counter| counter.members.contains(member))
+        };
+        let decision = rules::decide(batch, |key| self.reading(key), is_member)?;
+        for change in decision.changes {
+            let reading = change.reading;
+            if !reading.exists() {
+                self.counters.remove(change.key);
+                self.version_floor = self.version_floor.max(reading.version());
+                continue;
+            }
+            let members = BTreeSet::new();
+            let entry = self.counters.entry(change.key.clone());
+            let counter = entry.or_insert(Counter { reading, members });
+            counter.reading = reading;
+            if change.removed {
+                counter.members.clear();
+            }
+            for (member, present) in change.members {
+                if present {
+                    counter.members.insert(member.to_owned());
+                } else {
+                    counter.members.remove(member);
+                }
+            }
+        }
+        Ok(decision.outcome)
+    }
+
+    fn expire_tokens(&mut self) -> u64 {
+        let expired = |(since, _): &mut (Instant, String)| since.elapsed() > TOKEN_RETENTION;
+        let mut count = 0;
+        while let Some((_, token)) = self.tokens_by_age.pop_front_if(expired) {
+            self.tokens.remove(&token);
+            count += 1;
+        }
+        count
+    }
+
+    fn writer(&mut self, id: WriterId) -> Option<&mut Writer> {
+        let index = usize::try_from(id.get()).ok()?.checked_sub(1)?;
+        self.writers.get_mut(index)
+    }
+}
+
+#[async_trait]
+impl CounterStore for VolatileStore {
+    async fn apply(&self, batch: Batch) -> Result<Outcome> {
+        batch.validate()?;
+        let mut state = self.open_state()?;
+        let Some(token) = batch.token_text() else {
+            return state.apply(&batch);
+        };
+        state.expire_tokens();
+        let fingerprint = batch.fingerprint();
+        match state.tokens.get(token) {
+            Some((first, outcome)) if *first == fingerprint => Ok(outcome.clone().into_replay()),
+            Some(_) => Err(rules::token_reused(token)),
+            None => {
+                let outcome = state.apply(&batch)?;
+                let record = (fingerprint, outcome.clone());
+                state.tokens.insert(token.to_owned(), record);
+                let age = (Instant::now(), token.to_owned());
+                state.tokens_by_age.push_back(age);
+                Ok(outcome)
+            }
+        }
+    }
+
+    async fn read(&self, keys: &[Key]) -> Result<Vec<Reading>> {
+        Ok(self.open_state()?.readings(keys))
+    }
+
+    async fn flush(&self) -> Result<()> {
+        self.open_state().map(drop)
+    }
+
+    async fn close(&self) -> Result<()> {
+        self.state.lock().closed = true;
+        Ok(())
+    }
+
+    fn guarantee(&self) -> Guarantee {
+        Guarantee::new(Freshness::Linearizable, Durability::Volatile)
+    }
+
+    async fn scan(&self, scan: &Scan) -> Result<Vec<Entry>> {
+        let (name, period, prefix) = scan.selection().parts();
+        let after = match scan.order() {
+            Order::Id { after } => after,
+            _ => "",
+        };
+        // No id is empty or holds NUL, so none sorts below "\u{1}".
+        let first = Key::from_parts(name, period, prefix.max(after).max("\u{1}"))?;
+        let state = self.open_state()?;
+        let selected = (state.counters.range(first..))
+            .take_while(|(key, _)| scan.selection().contains(key))
+            .filter(|(key, _)| key.id() != after)
+            .map(|(key, counter)| Entry::new(key.clone(), counter.reading.value()));
+        if *scan.order() != Order::ValueDescending {
+            return Ok(selected.take(scan.limit()).collect());
+        }
+        let mut entries: Vec<Entry> = selected.collect();
+        entries.sort_by_key(|entry| Reverse(entry.value()));
+        entries.truncate(scan.limit());
+        Ok(entries)
+    }
+
+    async fn maintain(&self) -> Result<Maintenance> {
+        let mut cleared = Maintenance::default();
+        cleared.tokens = self.open_state()?.expire_tokens();
+        Ok(cleared)
+    }
+
+    async fn store_id(&self) -> Result<StoreId> {
+        Ok(self.id)
+    }
+
+    async fn open_writer(&self) -> Result<WriterId> {
+        let mut state = self.open_state()?;
+        state.writers.push(Writer::default());
+        Ok(WriterId::new(state.writers.len() as u64))
+    }
+
+    async fn settle(&self, chunk: &Chunk) -> Result<Settlement> {
+        let mut state = self.open_state()?;
+        let disposition = match state.writer(chunk.writer()) {
+            None | Some(Writer { retired: true, .. }) => Disposition::Fenced,
+            Some(writer) if chunk.number() == writer.mark + 1 => Disposition::Applied,
+            Some(_) => Disposition::Skipped,
+        };
+        let mut dropped = Vec::new();
+        if disposition == Disposition::Applied {
+            for (index, (key, delta)) in chunk.deltas().iter().enumerate() {
+                if state.apply(&Batch::new().add(key, *delta)).is_err() {
+                    dropped.push(index);
+                }
+            }
+        }
+        let mut mark = 0;
+        if let Some(writer) = state.writer(chunk.writer()) {
+            if disposition == Disposition::Applied {
+                writer.mark += 1;
+                writer.dropped.clone_from(&dropped);
+            } else if chunk.number() == writer.mark {
+                dropped.clone_from(&writer.dropped);
+            }
+            mark = writer.mark;
+        }
+        let readings = state.readings(chunk.reads());
+        Ok(Settlement::new(disposition, mark, dropped, readings))
+    }
+
+    async fn close_writer(&self, writer: WriterId) -> Result<()> {
+        if let Some(writer) = self.open_state()?.writer(writer) {
+            writer.retired = true;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,1 @@
+//! The Redis cache-aside backend of counter-store.

@@ -1,0 +1,1 @@
+//! The SQL backend of counter-store.

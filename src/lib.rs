@@ -1,0 +1,3 @@
+//! Exact counters.
+
+pub use counter_core::*;
