@@ -1,0 +1,262 @@
+//! What a history is made of.
+
+use std::fmt;
+
+use counter_core::{Action, Batch, Error, ErrorKind, Key, Outcome, Reading, Result};
+
+/// A moment on the clock that all processes of a history share: nanoseconds, or logical ticks.
+///
+/// One call precedes another only if it ends strictly before the other starts.
+pub type Time = u64;
+
+/// One open store. It may have many calls in flight, and may come back after a crash.
+pub type Process = u32;
+
+/// A call's place in [`History::calls`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct CallId(pub(super) usize);
+
+impl CallId {
+    /// The index into [`History::calls`].
+    pub fn index(self) -> usize {
+        self.0
+    }
+}
+
+/// What a client asked for.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Request {
+    /// `apply`, or any shortcut for it, `record` included.
+    Apply(Batch),
+    /// A read of these keys.
+    Read(Vec<Key>),
+    /// A read made after all writing has stopped and the store has had time to settle.
+    FinalRead(Vec<Key>),
+    /// `flush`, or `close`.
+    Flush,
+}
+
+/// What the client was told.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Response {
+    /// The outcome of a batch.
+    Outcome(Outcome),
+    /// One reading for each key of a read.
+    Readings(Vec<Reading>),
+    /// Success with no value: a flush, or a batch that applied (`record`).
+    Done,
+    /// The call certainly changed nothing.
+    Failed,
+    /// The call may take effect at any time after its start, or never.
+    Unknown,
+}
+
+impl From<&Error> for Response {
+    fn from(error: &Error) -> Self {
+        use ErrorKind::*;
+        match error.kind() {
+            Invalid | NotApplied | TransactionAborted | Overloaded | Unsupported | Closed => {
+                Self::Failed
+            }
+            _ => Self::Unknown,
+        }
+    }
+}
+
+impl From<Result<Outcome>> for Response {
+    fn from(result: Result<Outcome>) -> Self {
+        result.map_or_else(|error| Self::from(&error), Self::Outcome)
+    }
+}
+
+impl From<Result<Vec<Reading>>> for Response {
+    fn from(result: Result<Vec<Reading>>) -> Self {
+        result.map_or_else(|error| Self::from(&error), Self::Readings)
+    }
+}
+
+impl From<Result<()>> for Response {
+    fn from(result: Result<()>) -> Self {
+        result.map_or_else(|error| Self::from(&error), |()| Self::Done)
+    }
+}
+
+/// One request and its response. Displays as a line of a timeline.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Call {
+    pub(super) process: Process,
+    pub(super) start: Time,
+    pub(super) end: Option<Time>,
+    pub(super) request: Request,
+    pub(super) response: Response,
+}
+
+impl Call {
+    /// Who made it.
+    pub fn process(&self) -> Process {
+        self.process
+    }
+
+    /// A moment before the store saw it.
+    pub fn start(&self) -> Time {
+        self.start
+    }
+
+    /// A moment after it returned, if it did.
+    pub fn end(&self) -> Option<Time> {
+        self.end
+    }
+
+    /// What was asked.
+    pub fn request(&self) -> &Request {
+        &self.request
+    }
+
+    /// What was answered; [`Unknown`](Response::Unknown) if it never returned.
+    pub fn response(&self) -> &Response {
+        &self.response
+    }
+
+    /// Whether it returned without an error. A refusal is an answer.
+    pub fn is_answered(&self) -> bool {
+        !matches!(self.response, Response::Failed | Response::Unknown)
+    }
+}
+
+/// The calls that clients made, and the crashes that they suffered. Every counter starts absent.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct History {
+    pub(super) calls: Vec<Call>,
+    pub(super) crashes: Vec<(Process, Time)>,
+    /// Imported from Jepsen: readings are bare values, and times are positions in the file.
+    pub(super) imported: bool,
+}
+
+impl History {
+    /// A history with no calls.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Notes the start of a call. Its outcome is unknown until [`end`](Self::end) says otherwise.
+    /// Calls may be noted in any order.
+    pub fn begin(&mut self, process: Process, time: Time, request: Request) -> CallId {
+        self.calls.push(Call {
+            process,
+            start: time,
+            end: None,
+            request,
+            response: Response::Unknown,
+        });
+        CallId(self.calls.len() - 1)
+    }
+
+    /// Notes a call's response, which may be the store's own `Result`.
+    ///
+    /// # Panics
+    /// If the call is from another history, or would end before it starts.
+    pub fn end(&mut self, call: CallId, time: Time, response: impl Into<Response>) {
+        let call = &mut self.calls[call.0];
+        assert!(call.start <= time, "a call cannot end before it starts");
+        call.end = Some(time);
+        call.response = response.into();
+    }
+
+    /// Notes that a process is dead by `time`. Its calls that start later are those of a restart.
+    pub fn crash(&mut self, process: Process, time: Time) {
+        self.crashes.push((process, time));
+    }
+
+    /// The calls, in the order in which they were noted.
+    pub fn calls(&self) -> &[Call] {
+        &self.calls
+    }
+
+    /// Who crashed, and when.
+    pub fn crashes(&self) -> &[(Process, Time)] {
+        &self.crashes
+    }
+
+    /// Whether it came from a Jepsen file, so that its times are the positions of events.
+    pub fn is_imported(&self) -> bool {
+        self.imported
+    }
+}
+
+impl fmt::Display for Call {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let end = self.end.map(|end| end.to_string()).unwrap_or_default();
+        write!(f, "{}..{end} process {}: ", self.start, self.process)?;
+        write!(f, "{} -> {}", self.request, self.response)
+    }
+}
+
+impl fmt::Display for Request {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Apply(batch) => {
+                list(f, batch.operations(), |f, operation| {
+                    describe(f, operation.key(), operation.action())
+                })?;
+                let token = batch.token_text();
+                token.map_or(Ok(()), |token| write!(f, " under token {token:?}"))
+            }
+            Self::Read(keys) => list(f, keys, |f, key| write!(f, "read {key}")),
+            Self::FinalRead(keys) => list(f, keys, |f, key| write!(f, "final read of {key}")),
+            Self::Flush => f.write_str("flush"),
+        }
+    }
+}
+
+impl fmt::Display for Response {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let value = |f: &mut fmt::Formatter<'_>, reading: &Reading| match reading.exists() {
+            true => write!(f, "{}", reading.value()),
+            false => f.write_str("absent"),
+        };
+        match self {
+            Self::Outcome(outcome) => {
+                if let Some(reason) = outcome.reason() {
+                    write!(f, "refused ({reason}) at ")?;
+                }
+                list(f, outcome.readings(), |f, (_, reading)| value(f, reading))?;
+                f.write_str(if outcome.is_replay() { " (replay)" } else { "" })
+            }
+            Self::Readings(readings) => list(f, readings, value),
+            Self::Done => f.write_str("done"),
+            Self::Failed => f.write_str("failed"),
+            Self::Unknown => f.write_str("outcome unknown"),
+        }
+    }
+}
+
+fn list<T>(
+    f: &mut fmt::Formatter<'_>,
+    items: &[T],
+    item: impl Fn(&mut fmt::Formatter<'_>, &T) -> fmt::Result,
+) -> fmt::Result {
+    items.iter().enumerate().try_for_each(|(index, each)| {
+        f.write_str(if index == 0 { "" } else { ", " })?;
+        item(f, each)
+    })
+}
+
+fn describe(f: &mut fmt::Formatter<'_>, key: &Key, action: &Action) -> fmt::Result {
+    let bound = |name: &str, bound: &Option<i64>| {
+        bound.map_or_else(String::new, |bound| format!(" ({name} {bound})"))
+    };
+    match action {
+        Action::Add { delta, floor, cap } => {
+            let (floor, cap) = (bound("floor", floor), bound("cap", cap));
+            write!(f, "add {delta} to {key}{floor}{cap}")
+        }
+        Action::Require { min, max } => write!(f, "require {key} in {min}..={max}"),
+        Action::Join { member, cap } => write!(f, "{member:?} joins {key}{}", bound("cap", cap)),
+        Action::Leave { member } => write!(f, "{member:?} leaves {key}"),
+        Action::Set { value } => write!(f, "set {key} to {value}"),
+        Action::Remove => write!(f, "remove {key}"),
+        other => write!(f, "{other:?} on {key}"),
+    }
+}
