@@ -1,1 +1,92 @@
-//! Throwaway servers.
+//! Throwaway PostgreSQL, MariaDB or MySQL, and Redis servers on loopback, and a proxy that breaks
+//! connections to them. For Unix.
+//!
+//! Starting, killing and restarting a server block the calling thread.
+//!
+//! ```no_run
+//! use counter_check::servers::{Kind, Proxy, Server};
+//!
+//! let mut server = Server::start(Kind::Postgres)?;
+//! let proxy = Proxy::to(&server.url())?;
+//! proxy.drop_reply_to("COMMIT");
+//! // ... write through `proxy.url()` ...
+//! assert_eq!(proxy.fired().dropped_replies, 1);
+//! server.restart()?;
+//! # Ok::<(), std::io::Error>(())
+//! ```
+
+mod launch;
+mod ports;
+mod process;
+mod programs;
+mod proxy;
+mod server;
+
+use std::{env, fmt};
+
+pub use ports::free_port;
+pub use proxy::{Fired, Proxy};
+pub use server::{Server, ServerConfig};
+
+/// A kind of server.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Kind {
+    /// PostgreSQL.
+    Postgres,
+    /// MariaDB or Oracle's MySQL, whichever comes first on `PATH`.
+    Mysql,
+    /// Redis or Valkey, whichever comes first on `PATH`.
+    Redis,
+}
+
+impl Kind {
+    /// Every kind.
+    pub const ALL: &[Self] = &[Self::Postgres, Self::Mysql, Self::Redis];
+
+    /// The environment variable that names the server which tests share.
+    pub fn variable(self) -> &'static str {
+        match self {
+            Self::Postgres => "COUNTER_TEST_POSTGRES_URL",
+            Self::Mysql => "COUNTER_TEST_MYSQL_URL",
+            Self::Redis => "COUNTER_TEST_REDIS_URL",
+        }
+    }
+
+    /// The URL in that variable, unless it is unset or empty.
+    pub fn configured_url(self) -> Option<String> {
+        env::var(self.variable()).ok().filter(|url| !url.is_empty())
+    }
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Postgres => "PostgreSQL",
+            Self::Mysql => "MariaDB or MySQL",
+            Self::Redis => "Redis",
+        })
+    }
+}
+
+/// The URL of the server that tests share. Use it under a [`unique_prefix`], and never stop or
+/// flush it.
+///
+/// # Panics
+/// If its [variable](Kind::variable) is unset, so that a test without its server fails.
+#[track_caller]
+pub fn shared_url(kind: Kind) -> String {
+    let Some(url) = kind.configured_url() else {
+        panic!(
+            "this test needs {kind}: set {}, or run it under `counter-check servers --`",
+            kind.variable()
+        );
+    };
+    url
+}
+
+/// A prefix for tables or keys that no other test has: 18 characters of `a-z0-9_`, first a letter.
+pub fn unique_prefix() -> String {
+    let (high, low) = uuid::Uuid::new_v4().as_u64_pair();
+    format!("t{:016x}_", high ^ low)
+}

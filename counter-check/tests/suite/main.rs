@@ -1,1 +1,6 @@
-//! Tests.
+//! Tests of the shared suite and of the server starter.
+
+#[cfg(feature = "servers")]
+mod proxy;
+#[cfg(feature = "servers")]
+mod servers;
