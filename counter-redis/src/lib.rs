@@ -1,1 +1,12 @@
-//! The Redis cache-aside backend of counter-store.
+//! The Redis cache-aside backend of counter-store: a cache beside the database that does not drift.
+//!
+//! Applications use the `counter-store` crate with its `redis` feature.
+
+mod config;
+#[doc(hidden)]
+pub mod protocol;
+mod server;
+mod store;
+
+pub use config::CacheConfig;
+pub use store::RedisCache;

@@ -1,0 +1,58 @@
+use std::sync::Arc;
+
+use counter_core::{
+    CacheStats, Error, Key, Reading, Result, async_trait,
+    protocol::{Clock, GatheredReads},
+};
+
+use super::{Connection, Update, link::Link, publish::Publisher};
+
+/// The store's way to its driver, which keeps the ports' types out of the public one.
+#[async_trait]
+pub(crate) trait Lanes: Send + Sync {
+    /// Reads keys that a lookup missed.
+    async fn load(&self, keys: &[Key]) -> Result<Vec<Reading>>;
+
+    /// Returns once Redis has the updates, or this client has stopped trusting it.
+    async fn publish(&self, updates: Vec<(Key, Update)>);
+
+    /// Waits for the attempt to connect that is under way, and tells why if it fails.
+    async fn connect_error(&self) -> Option<Error>;
+
+    fn stats(&self) -> CacheStats;
+
+    fn disconnect(&self);
+}
+
+pub(super) struct Handles<N, C> {
+    pub link: Arc<Link<N, C>>,
+    pub loads: GatheredReads<C>,
+    pub publisher: Publisher<N, C>,
+}
+
+#[async_trait]
+impl<N: Connection, C: Clock> Lanes for Handles<N, C> {
+    async fn load(&self, keys: &[Key]) -> Result<Vec<Reading>> {
+        self.link.count_misses(keys.len());
+        self.loads.read(keys).await
+    }
+
+    async fn publish(&self, updates: Vec<(Key, Update)>) {
+        self.publisher.publish(updates).await;
+    }
+
+    async fn connect_error(&self) -> Option<Error> {
+        match self.link.connected().await {
+            Some(_) => None,
+            None => self.link.last_error(),
+        }
+    }
+
+    fn stats(&self) -> CacheStats {
+        self.link.stats()
+    }
+
+    fn disconnect(&self) {
+        self.link.close();
+    }
+}

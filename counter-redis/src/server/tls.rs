@@ -1,0 +1,82 @@
+use std::path::Path;
+
+use counter_core::{Error, Result};
+use redis::{
+    Client, ClientTlsConfig, ConnectionInfo, TlsCertificates, cluster::ClusterClientBuilder,
+};
+
+use super::address::TlsFiles;
+
+pub(super) fn certificates(files: &TlsFiles) -> Result<TlsCertificates> {
+    let client_tls = match (&files.cert, &files.key) {
+        (None, None) => None,
+        (Some(cert), Some(key)) => Some(ClientTlsConfig {
+            client_cert: read_pem("cert_file", cert)?,
+            client_key: read_pem("key_file", key)?,
+        }),
+        _ => return Err(Error::invalid("cert_file and key_file go together")),
+    };
+    let ca = files.ca.as_deref().map(|ca| read_pem("ca_file", ca));
+    let root_cert = ca.transpose()?;
+    #[cfg(feature = "tls-rustls")]
+    let root_cert = {
+        // Without a provider, rustls panics in a build that has both of them. If the application
+        // has installed one, this changes nothing.
+        #[allow(deprecated, reason = "one provider serves this and the SQL backend")]
+        let _ = rustls::crypto::ring::default_provider().install_default();
+        root_cert.or_else(|| Some(system_roots()))
+    };
+    Ok(TlsCertificates {
+        client_tls,
+        root_cert,
+    })
+}
+
+/// The same node, reached with these certificates.
+pub(super) fn secure(node: ConnectionInfo, certs: &TlsCertificates) -> Result<ConnectionInfo> {
+    let client = Client::build_with_tls(node, certs.clone());
+    let unusable = |error| Error::invalid(format!("the cache's TLS files are unusable: {error}"));
+    Ok(client.map_err(unusable)?.get_connection_info().clone())
+}
+
+#[cfg(feature = "tls-rustls")]
+pub(super) fn secure_cluster(
+    builder: ClusterClientBuilder,
+    certs: TlsCertificates,
+) -> Result<ClusterClientBuilder> {
+    Ok(builder.certs(certs))
+}
+
+#[cfg(not(feature = "tls-rustls"))]
+pub(super) fn secure_cluster(
+    builder: ClusterClientBuilder,
+    certs: TlsCertificates,
+) -> Result<ClusterClientBuilder> {
+    if certs.root_cert.is_none() && certs.client_tls.is_none() {
+        return Ok(builder);
+    }
+    Err(Error::invalid(
+        "on a Cluster, ca_file and cert_file need the `tls-rustls` feature",
+    ))
+}
+
+fn read_pem(option: &str, path: &Path) -> Result<Vec<u8>> {
+    let unusable = |cause: &dyn std::fmt::Display| {
+        Error::invalid(format!("the cache's {option} {}: {cause}", path.display()))
+    };
+    let text = std::fs::read_to_string(path).map_err(|error| unusable(&error))?;
+    if !text.contains("-----BEGIN ") {
+        return Err(unusable(&"it is not a PEM file"));
+    }
+    Ok(text.into_bytes())
+}
+
+/// The redis crate gives rustls no roots in a build that also has native-tls.
+#[cfg(feature = "tls-rustls")]
+fn system_roots() -> Vec<u8> {
+    let roots = rustls_native_certs::load_native_certs().certs.into_iter();
+    // One root that rustls cannot parse would make the redis crate refuse them all.
+    let usable = roots.filter(|root| rustls::RootCertStore::empty().add(root.clone()).is_ok());
+    let blocks = usable.map(|root| pem::Pem::new("CERTIFICATE", root.to_vec()));
+    pem::encode_many(&blocks.collect::<Vec<_>>()).into_bytes()
+}

@@ -1,0 +1,286 @@
+use std::{
+    fmt,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
+
+use counter_core::{
+    Batch, CounterStore, Counters, Entry, Error, ErrorKind, Freshness, Guarantee, Key, Maintenance,
+    Order, Outcome, Reading, Result, Scan, Selection, Stats, StoreId, async_trait,
+    limits::{BATCH_OPERATIONS, CHUNK_KEYS},
+    protocol::TokioClock,
+    settle::{Chunk, Settlement, WriterId},
+};
+use tokio::sync::{RwLock, RwLockReadGuard};
+
+use crate::{
+    CacheConfig,
+    protocol::{self, GROUP_KEYS, Lanes, Lookups, RedisConnector, Update},
+};
+
+/// A Redis cache in front of a linearizable store, which still decides every write.
+///
+/// It is linearizable for each key while every publish reaches Redis, and otherwise at most one TTL
+/// stale. When Redis fails, calls carry on from the backing store. Cheap to clone.
+#[derive(Clone)]
+pub struct RedisCache(Arc<Shared>);
+
+struct Shared {
+    backing: Arc<dyn CounterStore>,
+    lookups: Lookups,
+    lanes: Box<dyn Lanes>,
+    ttl: Duration,
+    closed: AtomicBool,
+    /// Shared by every call that may yet publish, so that `close` can wait for them.
+    publishing: RwLock<()>,
+}
+
+impl RedisCache {
+    /// Puts a cache in front of `backing`. It opens even if Redis cannot be reached, and connects
+    /// when it can. It must be called inside a Tokio runtime.
+    ///
+    /// # Errors
+    /// If the configuration is invalid or needs a TLS feature that is off, if Redis answers and
+    /// refuses the credentials, or if `backing` is write-behind or another cache.
+    pub async fn open(backing: Counters, config: CacheConfig) -> Result<Self> {
+        let backing = backing.store().clone();
+        protocol::check_backing(&*backing)?;
+        let connector = RedisConnector::new(&config, backing.store_id().await?)?;
+        let timing = connector.timing();
+        let attempts = || {
+            // Each half of a random UUID has a few fixed bits, at different places.
+            let (high, low) = uuid::Uuid::new_v4().as_u64_pair();
+            high ^ low
+        };
+        let clock = TokioClock::default();
+        let (cache, driver) = protocol::cache(backing, connector, clock, attempts, timing)?;
+        tokio::spawn(driver);
+        match cache.0.lanes.connect_error().await {
+            Some(error) if error.kind() == ErrorKind::Invalid => Err(error),
+            _ => Ok(cache),
+        }
+    }
+
+    pub(crate) fn assemble(
+        backing: Arc<dyn CounterStore>,
+        lookups: Lookups,
+        lanes: Box<dyn Lanes>,
+        ttl: Duration,
+    ) -> Self {
+        Self(Arc::new(Shared {
+            backing,
+            lookups,
+            lanes,
+            ttl,
+            closed: AtomicBool::new(false),
+            publishing: RwLock::new(()),
+        }))
+    }
+
+    fn check_open(&self) -> Result<()> {
+        if self.0.closed.load(Ordering::Acquire) {
+            return Err(Error::closed());
+        }
+        Ok(())
+    }
+
+    fn begin(&self) -> Result<RwLockReadGuard<'_, ()>> {
+        let guard = self.0.publishing.try_read().map_err(|_| Error::closed())?;
+        self.check_open().map(|()| guard)
+    }
+
+    async fn read_part(&self, keys: &[Key], readings: &mut Vec<Reading>) -> Result<()> {
+        let found = self.0.lookups.look_up(keys).await;
+        let missed: Vec<Key> = (keys.iter().zip(&found))
+            .filter(|(_, hit)| hit.is_none())
+            .map(|(key, _)| key.clone())
+            .collect();
+        let mut loaded = Vec::new().into_iter();
+        if !missed.is_empty() {
+            let _publishing = self.begin()?;
+            loaded = self.0.lanes.load(&missed).await?.into_iter();
+        }
+        readings.extend(found.iter().filter_map(|hit| hit.or_else(|| loaded.next())));
+        Ok(())
+    }
+
+    async fn publish<'a>(&self, readings: impl Iterator<Item = (&'a Key, &'a Reading)>) {
+        let raise = |(key, reading): (&Key, &Reading)| (key.clone(), Update::raise(*reading));
+        self.0.lanes.publish(readings.map(raise).collect()).await;
+    }
+
+    async fn evict(&self, keys: impl IntoIterator<Item = &Key>) {
+        let evictions = keys.into_iter().map(|key| (key.clone(), Update::Evict));
+        self.0.lanes.publish(evictions.collect()).await;
+    }
+}
+
+/// Whether the entries may be behind what this error tells of a write. An overflow or a reused
+/// token shows another caller's write, which may not be published yet.
+fn outdates_entries(error: &Error) -> bool {
+    matches!(error.kind(), ErrorKind::OutcomeUnknown | ErrorKind::Invalid)
+}
+
+#[async_trait]
+#[deny(clippy::missing_trait_methods)]
+impl CounterStore for RedisCache {
+    async fn apply(&self, batch: Batch) -> Result<Outcome> {
+        batch.validate()?;
+        let _publishing = self.begin()?;
+        let keys = batch.keys();
+        let result = self.0.backing.apply(batch).await;
+        match &result {
+            // Refusals and replays too: whoever wrote what they show may have died unpublished.
+            // A replay's readings may be old, which is harmless as they fill nothing.
+            Ok(outcome) => {
+                let raise =
+                    |(key, reading): &(Key, Reading)| (key.clone(), Update::raise(*reading));
+                let updates = outcome.readings().iter().map(raise).collect();
+                self.0.lanes.publish(updates).await;
+            }
+            Err(error) if outdates_entries(error) => self.evict(&keys).await,
+            Err(_) => {}
+        }
+        result
+    }
+
+    async fn read(&self, keys: &[Key]) -> Result<Vec<Reading>> {
+        self.check_open()?;
+        let mut readings = Vec::with_capacity(keys.len());
+        for part in keys.chunks(GROUP_KEYS) {
+            self.read_part(part, &mut readings).await?;
+        }
+        Ok(readings)
+    }
+
+    async fn flush(&self) -> Result<()> {
+        self.0.backing.flush().await
+    }
+
+    async fn close(&self) -> Result<()> {
+        self.0.closed.store(true, Ordering::Release);
+        let _no_call_is_publishing = self.0.publishing.write().await;
+        self.0.lanes.disconnect();
+        self.0.backing.close().await
+    }
+
+    fn guarantee(&self) -> Guarantee {
+        let freshness = Freshness::Cached { ttl: self.0.ttl };
+        Guarantee::new(freshness, self.0.backing.guarantee().durability())
+    }
+
+    async fn record(&self, key: &Key, delta: i64) -> Result<()> {
+        self.apply(Batch::new().add(key, delta)).await.map(drop)
+    }
+
+    fn try_record(&self, _key: &Key, _delta: i64) -> bool {
+        false
+    }
+
+    async fn refresh(&self, keys: &[Key]) -> Result<Vec<Reading>> {
+        let _publishing = self.begin()?;
+        let result = self.0.backing.read(keys).await;
+        match &result {
+            Ok(readings) => self.publish(keys.iter().zip(readings)).await,
+            Err(_) => self.evict(keys).await,
+        }
+        result
+    }
+
+    async fn scan(&self, scan: &Scan) -> Result<Vec<Entry>> {
+        self.0.backing.scan(scan).await
+    }
+
+    async fn purge(&self, selection: &Selection) -> Result<u64> {
+        // Through our own `apply`, which publishes each removal.
+        let (mut removed, mut after) = (0, String::new());
+        loop {
+            let scan = Scan::new(selection, Order::Id { after }, BATCH_OPERATIONS)?;
+            let page = self.scan(&scan).await?;
+            let Some(last) = page.last() else {
+                return Ok(removed);
+            };
+            after = last.id().to_owned();
+            let keys = page.iter().map(Entry::key);
+            drop(self.apply(keys.fold(Batch::new(), Batch::remove)).await?);
+            removed += page.len() as u64;
+        }
+    }
+
+    async fn maintain(&self) -> Result<Maintenance> {
+        self.0.backing.maintain().await
+    }
+
+    async fn store_id(&self) -> Result<StoreId> {
+        self.0.backing.store_id().await
+    }
+
+    async fn open_writer(&self) -> Result<WriterId> {
+        self.0.backing.open_writer().await
+    }
+
+    async fn settle(&self, chunk: &Chunk) -> Result<Settlement> {
+        let _publishing = self.begin()?;
+        let (wider, unread) = also_reading_deltas(chunk)?;
+        let settled = match self.0.backing.settle(&wider).await {
+            Ok(settled) => settled,
+            Err(error) => {
+                if outdates_entries(&error) {
+                    let changed: Vec<&Key> = chunk.deltas().iter().map(|(key, _)| key).collect();
+                    self.evict(changed).await;
+                }
+                return Err(error);
+            }
+        };
+        // Whatever the disposition: a skipped chunk's first sending may not have been published.
+        self.publish(wider.reads().iter().zip(settled.readings()))
+            .await;
+        self.evict(&unread).await;
+        let asked_for = settled.readings().iter().take(chunk.reads().len());
+        Ok(Settlement::new(
+            settled.disposition(),
+            settled.mark(),
+            settled.dropped().to_vec(),
+            asked_for.copied().collect(),
+        ))
+    }
+
+    async fn close_writer(&self, writer: WriterId) -> Result<()> {
+        self.0.backing.close_writer(writer).await
+    }
+
+    fn stats(&self) -> Stats {
+        let mut stats = self.0.backing.stats();
+        stats.cache = Some(self.0.lanes.stats());
+        stats
+    }
+}
+
+/// The same chunk, also reading the keys that it changes, and those of them that do not fit.
+fn also_reading_deltas(chunk: &Chunk) -> Result<(Chunk, Vec<Key>)> {
+    let mut already_read: Vec<&Key> = chunk.reads().iter().collect();
+    already_read.sort_unstable();
+    let changed = chunk.deltas().iter().map(|(key, _)| key);
+    let added = changed.filter(|key| already_read.binary_search(key).is_err());
+    let mut reads: Vec<Key> = chunk.reads().iter().chain(added).cloned().collect();
+    let unread = reads.split_off(reads.len().min(CHUNK_KEYS));
+    let deltas = chunk.deltas().to_vec();
+    let wider = Chunk::new(chunk.writer(), chunk.number(), deltas, reads)?;
+    Ok((wider, unread))
+}
+
+impl From<RedisCache> for Counters {
+    fn from(cache: RedisCache) -> Self {
+        Self::new(cache)
+    }
+}
+
+impl fmt::Debug for RedisCache {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut fields = f.debug_struct("RedisCache");
+        fields.field("ttl", &self.0.ttl).finish_non_exhaustive()
+    }
+}
