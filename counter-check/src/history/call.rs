@@ -123,6 +123,14 @@ impl Call {
     pub fn is_answered(&self) -> bool {
         !matches!(self.response, Response::Failed | Response::Unknown)
     }
+
+    pub(super) fn spans_keys(&self) -> bool {
+        let Request::Apply(batch) = &self.request else {
+            return false;
+        };
+        let mut pairs = batch.operations().windows(2);
+        pairs.any(|pair| pair[0].key() != pair[1].key())
+    }
 }
 
 /// The calls that clients made, and the crashes that they suffered. Every counter starts absent.

@@ -1,8 +1,40 @@
-//! Judges recorded histories.
+//! Judges recorded histories: which rung of consistency did a store reach, and what did it lose?
+//!
+//! ```
+//! use counter_check::history::{Check, Checker, History, Request, Response};
+//! use counter_core::{Batch, Key, Reading};
+//!
+//! let views = Key::new("views", 42)?;
+//! let mut history = History::new();
+//! let add = history.begin(1, 10, Request::Apply(Batch::new().add(&views, 1)));
+//! history.end(add, 20, Response::Done);
+//! let read = history.begin(2, 25, Request::Read(vec![views]));
+//! history.end(read, 30, Response::Readings(vec![Reading::absent(0)]));
+//!
+//! let checker = Checker::new(&history);
+//! assert!(checker.check(Check::Linearizable).witness().is_some());
+//! assert!(checker.check(Check::Stale(5)).holds());
+//! # Ok::<(), counter_core::Error>(())
+//! ```
 
-#![allow(dead_code)]
+mod atomic;
+mod bounds;
 mod call;
+mod caps;
+mod checker;
+mod converge;
+mod figures;
+mod linear;
+mod members;
+mod progress;
+mod project;
+mod subset;
+mod tokens;
+mod track;
 mod verdict;
 
 pub use call::{Call, CallId, History, Process, Request, Response, Time};
+pub use checker::Checker;
+use checker::{Budget, Judge};
+pub use figures::{Figures, Staleness};
 pub use verdict::{Check, Loss, Verdict, Witness};

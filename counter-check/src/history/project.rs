@@ -1,0 +1,266 @@
+//! Splits a history by key.
+
+use counter_core::{Action, Batch, Key, Outcome};
+use foldhash::{HashMap, HashSet};
+
+use super::{
+    Call, History, Loss, Process, Request, Response, Time,
+    tokens::{self, Contradiction, Write},
+    track::{Effect, Life, Member, NEVER, Op, Step, Track},
+};
+
+pub struct Projection<'h> {
+    /// By key.
+    pub tracks: Vec<Track<'h>>,
+    pub misused_token: Option<Contradiction>,
+    pub malformed: Option<Contradiction>,
+}
+
+pub fn project(history: &History) -> Projection<'_> {
+    let mut splitter = Splitter::new(history);
+    let (mut writes, misused_token) = tokens::writes(history);
+    drop_doomed_joins(history, &mut writes);
+    let mut malformed = None;
+    let mut require = |fits: bool, call: usize| {
+        if !fits && malformed.is_none() {
+            let summary = "a response does not fit its request".to_owned();
+            let calls = vec![call];
+            malformed = Some(Contradiction { summary, calls });
+        }
+    };
+    let mut writes = writes.iter().peekable();
+    for (index, call) in history.calls.iter().enumerate() {
+        // Keeping the order of the calls leaves little for the sort below to do.
+        while let Some(write) = writes.next_if(|write| write.call <= index) {
+            require(splitter.write(write), write.call);
+        }
+        if let Request::Read(keys) | Request::FinalRead(keys) = &call.request {
+            require(splitter.read(index, call, keys), index);
+        }
+    }
+    let mut tracks = splitter.tracks;
+    for track in &mut tracks {
+        track.ops.sort_by_key(|op| op.start);
+        forget_lone_members(track);
+    }
+    tracks.sort_unstable_by_key(|track| track.key);
+    Projection {
+        tracks,
+        misused_token,
+        malformed,
+    }
+}
+
+/// An unknown join never applied if another call counted that member, and nothing could undo that.
+fn drop_doomed_joins(history: &History, writes: &mut Vec<Write>) {
+    let (mut joined, mut undone) = (HashSet::default(), HashSet::default());
+    for write in writes.iter() {
+        let applied = match &history.calls[write.call].response {
+            Response::Outcome(outcome) => outcome.is_applied(),
+            response => *response == Response::Done,
+        };
+        for operation in write.batch.operations() {
+            let entry = (operation.key(), operation.action().member());
+            match operation.action() {
+                Action::Join { .. } if applied => joined.insert(entry),
+                Action::Leave { .. } | Action::Remove => undone.insert(entry),
+                _ => false,
+            };
+        }
+    }
+    let is_doomed = |batch: &Batch| {
+        batch.operations().iter().any(|operation| {
+            let entry = (operation.key(), operation.action().member());
+            joined.contains(&entry)
+                && !undone.contains(&entry)
+                && !undone.contains(&(entry.0, None))
+        })
+    };
+    if !joined.is_empty() {
+        writes.retain(|write| history.calls[write.call].is_answered() || !is_doomed(write.batch));
+    }
+}
+
+/// The join of a member that nothing else names is an add, and interchangeable with its like.
+fn forget_lone_members(track: &mut Track) {
+    let mut mentions = vec![0_usize; track.members.len()];
+    for (member, _) in track.steps.iter().filter_map(|step| step.member()) {
+        mentions[member] += 1;
+    }
+    for step in &mut track.steps {
+        if let Step::Join { member, cap } = *step
+            && mentions[member] == 1
+        {
+            let (delta, floor) = (1, None);
+            *step = Step::Add { delta, floor, cap };
+        }
+    }
+}
+
+struct Splitter<'h> {
+    history: &'h History,
+    tracks: Vec<Track<'h>>,
+    track_of: HashMap<&'h Key, usize>,
+    member_of: HashMap<(usize, &'h str), Member>,
+    crashes: Vec<(Process, Time)>,
+    /// Successful ones: process, start and end, sorted.
+    flushes: Vec<(Process, Time, Time)>,
+}
+
+impl<'h> Splitter<'h> {
+    fn new(history: &'h History) -> Self {
+        let mut crashes = history.crashes.clone();
+        crashes.sort_unstable();
+        let mut flushes: Vec<_> = (history.calls.iter())
+            .filter(|call| call.request == Request::Flush && call.is_answered())
+            .map(|call| (call.process, call.start, call.end.unwrap_or(NEVER)))
+            .collect();
+        flushes.sort_unstable();
+        Self {
+            history,
+            tracks: Vec::new(),
+            track_of: HashMap::default(),
+            member_of: HashMap::default(),
+            crashes,
+            flushes,
+        }
+    }
+
+    fn track(&mut self, key: &'h Key) -> usize {
+        *self.track_of.entry(key).or_insert_with(|| {
+            self.tracks.push(Track {
+                key,
+                ops: Vec::new(),
+                steps: Vec::new(),
+                positions: Vec::new(),
+                members: Vec::new(),
+                tells_absence: !self.history.imported,
+            });
+            self.tracks.len() - 1
+        })
+    }
+
+    fn op(&self, index: usize, call: &Call) -> Op {
+        let process = call.process;
+        let next = self.crashes.partition_point(|&c| c < (process, call.start));
+        let crash = self.crashes.get(next).filter(|crash| crash.0 == process);
+        let crash = crash.map_or(NEVER, |crash| crash.1);
+        Op {
+            call: index,
+            life: Life { process, crash },
+            start: call.start,
+            end: call.end.unwrap_or(NEVER),
+            answered: call.is_answered(),
+            steps: 0..0,
+            effect: Effect::None,
+            seen: None,
+            refusal: None,
+            is_final: matches!(call.request, Request::FinalRead(_)),
+            buffered: None,
+            flushed: NEVER,
+        }
+    }
+
+    /// Like `write`, tells whether the response has the shape that the request calls for.
+    fn read(&mut self, index: usize, call: &Call, keys: &'h [Key]) -> bool {
+        let Response::Readings(readings) = &call.response else {
+            return !call.is_answered();
+        };
+        for (key, reading) in keys.iter().zip(readings) {
+            let (track, mut op) = (self.track(key), self.op(index, call));
+            op.seen = Some(*reading);
+            self.tracks[track].ops.push(op);
+        }
+        keys.len() == readings.len()
+    }
+
+    fn write(&mut self, write: &Write<'h>) -> bool {
+        let call = &self.history.calls[write.call];
+        let outcome = match &call.response {
+            Response::Outcome(outcome) => Some(outcome),
+            Response::Readings(_) => return false,
+            _ => None,
+        };
+        let mut op = self.op(write.call, call);
+        (op.start, op.end) = (write.start, write.end);
+        op.refusal = outcome.and_then(Outcome::refusal);
+        op.buffered = buffered(write.batch);
+        op.flushed = self.flush_after(op.life, op.end);
+
+        let operations = write.batch.operations();
+        let mut fits = op.refusal.is_none_or(|r| r.operation() < operations.len());
+        let mut share = |this: &mut Self, positions: &[usize]| {
+            let key = operations[positions[0]].key();
+            let (index, mut op) = (this.track(key), op.clone());
+            op.steps.start = this.tracks[index].steps.len();
+            for &position in positions {
+                let Some(step) = this.step(index, operations[position].action()) else {
+                    fits = false;
+                    continue;
+                };
+                this.tracks[index].steps.push(step);
+                this.tracks[index].positions.push(position);
+                if op.refusal.is_none() {
+                    op.effect = op.effect.then(step);
+                }
+            }
+            op.steps.end = this.tracks[index].steps.len();
+            op.seen = outcome.and_then(|outcome| outcome.reading(key));
+            fits &= op.seen.is_some() == outcome.is_some();
+            this.tracks[index].ops.push(op);
+        };
+        if operations.len() == 1 {
+            share(self, &[0]);
+        } else {
+            let mut positions: Vec<usize> = (0..operations.len()).collect();
+            positions.sort_by_key(|&position| operations[position].key());
+            for same in positions.chunk_by(|&a, &b| operations[a].key() == operations[b].key()) {
+                share(self, same);
+            }
+        }
+        fits
+    }
+
+    fn flush_after(&self, life: Life, time: Time) -> Time {
+        let next = (self.flushes).partition_point(|&flush| flush <= (life.process, time, NEVER));
+        match self.flushes.get(next) {
+            Some(&(process, start, end)) if process == life.process && start <= life.crash => end,
+            _ => NEVER,
+        }
+    }
+
+    fn step(&mut self, track: usize, action: &'h Action) -> Option<Step> {
+        let mut number = |name: &'h str| {
+            *self.member_of.entry((track, name)).or_insert_with(|| {
+                self.tracks[track].members.push(name);
+                self.tracks[track].members.len() - 1
+            })
+        };
+        Some(match *action {
+            Action::Add { delta, floor, cap } => Step::Add { delta, floor, cap },
+            Action::Require { min, max } => Step::Require { min, max },
+            Action::Join { ref member, cap } => Step::Join {
+                member: number(member),
+                cap,
+            },
+            Action::Leave { ref member } => Step::Leave {
+                member: number(member),
+            },
+            Action::Set { value } => Step::Set(value),
+            Action::Remove => Step::Remove,
+            _ => return None,
+        })
+    }
+}
+
+fn buffered(batch: &Batch) -> Option<Loss> {
+    let is_add = |action: &Action| matches!(action, Action::Add { floor: None, .. });
+    if batch.is_plain() {
+        Some(Loss::PlainAdds)
+    } else if batch.token_text().is_none() && batch.operations().iter().all(|o| is_add(o.action()))
+    {
+        Some(Loss::PlainAndCappedAdds)
+    } else {
+        None
+    }
+}
