@@ -53,6 +53,7 @@ struct Details {
     message: String,
     source: Option<Arc<dyn StdError + Send + Sync>>,
     unsent: Vec<(Key, i64)>,
+    in_doubt: Vec<(Key, i64)>,
 }
 
 impl Error {
@@ -63,6 +64,7 @@ impl Error {
             message: message.into(),
             source: None,
             unsent: Vec::new(),
+            in_doubt: Vec::new(),
         }))
     }
 
@@ -97,6 +99,13 @@ impl Error {
         self
     }
 
+    /// The same error, naming deltas that were sent and never confirmed.
+    #[must_use]
+    pub fn with_in_doubt(mut self, in_doubt: Vec<(Key, i64)>) -> Self {
+        Arc::make_mut(&mut self.0).in_doubt = in_doubt;
+        self
+    }
+
     /// What to do next.
     pub fn kind(&self) -> ErrorKind {
         self.0.kind
@@ -111,6 +120,12 @@ impl Error {
     /// and in no journal. Adding them again doubles nothing.
     pub fn unsent(&self) -> &[(Key, i64)] {
         &self.0.unsent
+    }
+
+    /// After a failed `close` of a write-behind store: the deltas of the one chunk that is either
+    /// stored whole or not at all. Calling `close` again, once the database answers, settles it.
+    pub fn in_doubt(&self) -> &[(Key, i64)] {
+        &self.0.in_doubt
     }
 }
 

@@ -24,6 +24,8 @@ pub struct CacheStats {
     pub failed_publishes: u64,
     /// Whether reads go to the backing store at present, whatever the cache holds.
     pub bypassed: bool,
+    /// The latest failure of the cache.
+    pub last_error: Option<Error>,
 }
 
 /// A write-behind store's statistics since it was opened.

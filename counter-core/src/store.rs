@@ -56,18 +56,7 @@ pub trait CounterStore: Send + Sync + 'static {
 
     /// Removes the selected counters, a batch at a time, and tells how many there were.
     async fn purge(&self, selection: &Selection) -> Result<u64> {
-        let (mut removed, mut after) = (0, String::new());
-        loop {
-            let scan = Scan::new(selection, Order::Id { after }, BATCH_OPERATIONS)?;
-            let page = self.scan(&scan).await?;
-            let Some(last) = page.last() else {
-                return Ok(removed);
-            };
-            after = last.id().to_owned();
-            let keys = page.iter().map(Entry::key);
-            drop(self.apply(keys.fold(Batch::new(), Batch::remove)).await?);
-            removed += page.len() as u64;
-        }
+        purge_by_batches(self, selection).await
     }
 
     /// Does a bounded amount of clearing up: expired tokens, forgotten members, tombstones.
@@ -86,6 +75,10 @@ pub trait CounterStore: Send + Sync + 'static {
     }
 
     /// Applies a writer's chunk if it is the next one. Safe to repeat after any error.
+    ///
+    /// One call never sends a chunk again once it may have applied, so a chunk that is skipped on
+    /// its first call was somebody else's. Any error but
+    /// [`OutcomeUnknown`](ErrorKind::OutcomeUnknown) means that this call changed nothing.
     async fn settle(&self, _chunk: &Chunk) -> Result<Settlement> {
         Err(unsupported("stand behind write-behind"))
     }
@@ -99,6 +92,25 @@ pub trait CounterStore: Send + Sync + 'static {
     /// A snapshot of the store's health.
     fn stats(&self) -> Stats {
         Stats::default()
+    }
+}
+
+/// The default [`CounterStore::purge`].
+pub async fn purge_by_batches(
+    store: &(impl CounterStore + ?Sized),
+    selection: &Selection,
+) -> Result<u64> {
+    let (mut removed, mut after) = (0, String::new());
+    loop {
+        let scan = Scan::new(selection, Order::Id { after }, BATCH_OPERATIONS)?;
+        let page = store.scan(&scan).await?;
+        let Some(last) = page.last() else {
+            return Ok(removed);
+        };
+        after = last.id().to_owned();
+        let keys = page.iter().map(Entry::key);
+        drop(store.apply(keys.fold(Batch::new(), Batch::remove)).await?);
+        removed += page.len() as u64;
     }
 }
 

@@ -9,6 +9,7 @@ mod clock;
 mod gather;
 mod redact;
 
+pub use crate::store::purge_by_batches;
 pub use clock::{Clock, TokioClock, timeout};
 pub use gather::{GatheredReads, QUEUE_CAPACITY, gathered_reads};
 pub use redact::redact_url;

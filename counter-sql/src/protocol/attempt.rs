@@ -1,0 +1,154 @@
+//! One try at committing a group, and what becomes of its jobs.
+
+use counter_core::{Outcome, Result, protocol::Clock};
+
+use super::{
+    Failure, Session, Step, Wait,
+    blockers::{self, Lock},
+    job::{Job, batches},
+    plain,
+    retry::{Context, MOST_DISCONNECTIONS},
+    workspace::Workspace,
+};
+
+/// After this many near misses a group waits longer, as it would otherwise never get its turn.
+const MOST_NEAR_MISSES: u32 = 2;
+
+/// The jobs that an attempt did not answer, and the locks that were in their way.
+#[derive(Default)]
+pub(super) struct Leftovers {
+    pub(super) jobs: Vec<Job>,
+    pub(super) blockers: Vec<Lock>,
+}
+
+/// How far an attempt got.
+#[derive(Clone, Copy, PartialEq)]
+enum Stage {
+    Locking,
+    Upserting,
+    Committing,
+}
+
+struct Attempt {
+    jobs: Vec<Job>,
+    session: Option<Box<dyn Session>>,
+    stage: Stage,
+}
+
+/// Tries to commit the jobs, in the transaction of `begun` if there is one, and answers those whose
+/// fate is settled.
+pub(super) async fn commit<C: Clock>(
+    context: &Context<C>,
+    jobs: Vec<Job>,
+    begun: Option<Box<dyn Session>>,
+) -> Leftovers {
+    let mut attempt = Attempt {
+        jobs,
+        session: begun,
+        stage: Stage::Locking,
+    };
+    match context.in_time(attempt.run(context)).await {
+        Ok(outcomes) => {
+            drop(attempt.session);
+            let shared = attempt.jobs.len() > 1;
+            for (job, outcome) in attempt.jobs.into_iter().zip(outcomes) {
+                job.answer(outcome);
+            }
+            if shared {
+                // Those just answered often write again at once; let them into the next group.
+                context.clock.yield_now().await;
+            }
+            Leftovers::default()
+        }
+        Err(failure) => attempt.recover(context, failure).await,
+    }
+}
+
+impl Attempt {
+    async fn run<C>(&mut self, context: &Context<C>) -> Step<Vec<Result<Outcome>>> {
+        let (session, begun) = match &mut self.session {
+            Some(session) => (session.as_mut(), true),
+            empty => (
+                empty.insert(context.database.session().await?).as_mut(),
+                false,
+            ),
+        };
+        // After a setback the long way is better: it tells which batch overflows, and it leaves
+        // callers free to withdraw while it waits.
+        let first_try = !begun && self.jobs.iter().all(|job| job.setbacks == 0);
+        if first_try && session.can_add() {
+            self.jobs.retain(Job::claim);
+            let batches = batches(&self.jobs);
+            if let Some(increments) = plain::increments(&batches).filter(|all| !all.is_empty()) {
+                self.stage = Stage::Upserting;
+                let readings = session.add(&increments).await?;
+                return Ok(plain::outcomes(&batches, &increments, readings));
+            }
+            self.jobs.iter().for_each(Job::unclaim);
+        }
+
+        if !begun {
+            let starved = |job: &Job| job.near_misses >= MOST_NEAR_MISSES;
+            let patient = self.jobs.iter().any(starved);
+            session
+                .begin(if patient { Wait::Long } else { Wait::Brief })
+                .await?;
+        }
+        let mut workspace = Workspace::lock(session, &batches(&self.jobs)).await?;
+        self.jobs.retain(Job::claim);
+        let apply = |job: &Job| workspace.apply(&job.batch);
+        let outcomes = self.jobs.iter().map(apply).collect();
+        let writes = workspace.into_writes();
+        if writes.rows.is_empty() && writes.tokens.is_empty() {
+            // Refusals and replays were decided under the locks, and stand without a commit.
+            session.rollback().await?;
+        } else {
+            session.write(&writes).await?;
+            self.stage = Stage::Committing;
+            session.commit().await?;
+        }
+        Ok(outcomes)
+    }
+
+    async fn recover<C: Clock>(mut self, context: &Context<C>, failure: Failure) -> Leftovers {
+        tracing::debug!(
+            ?failure,
+            batches = self.jobs.len(),
+            "a group did not commit"
+        );
+        let lost = matches!(failure, Failure::Lost(_));
+        for job in &mut self.jobs {
+            job.in_doubt |= lost && self.stage != Stage::Locking;
+            job.disconnections += u32::from(lost);
+            job.setbacks += 1;
+            job.unclaim();
+        }
+        let session = context.roll_back(self.session, &failure).await;
+        let mut jobs = self.jobs;
+        let mut blockers = Vec::new();
+        match (failure, session) {
+            (Failure::Rejected(error), _) => jobs.drain(..).for_each(|job| job.fail(&error)),
+            (Failure::Lost(error), _) => {
+                let gives_up = |job: &mut Job| match job.in_doubt {
+                    true => job.batch.token_text().is_none(),
+                    false => job.disconnections >= MOST_DISCONNECTIONS,
+                };
+                jobs.extract_if(.., gives_up)
+                    .for_each(|job| job.fail(&error));
+            }
+            (Failure::Blocked(_), Some(mut session)) if self.stage == Stage::Locking => {
+                let search = context.in_time(blockers::find(session.as_mut(), &jobs));
+                blockers = search.await.unwrap_or_default();
+                for job in &mut jobs {
+                    job.near_misses += u32::from(blockers.is_empty());
+                }
+                return Leftovers { jobs, blockers };
+            }
+            _ => {}
+        }
+        if let Some(setbacks) = jobs.iter().map(|job| job.setbacks).max() {
+            context.back_off(setbacks, lost).await;
+        }
+        Leftovers { jobs, blockers }
+    }
+}

@@ -1,0 +1,252 @@
+//! The driver of group commit.
+//!
+//! The main lane commits whatever arrived while its last transaction was in flight. Jobs that need
+//! a lock which somebody else holds for long are parked under that lock, and a few slow lanes wait
+//! for those locks in turn, so that the main lane never does.
+
+use std::{
+    collections::{BTreeMap, VecDeque},
+    future::poll_fn,
+    task::Poll,
+};
+
+use counter_core::{
+    Error, ErrorKind,
+    protocol::{Clock, QUEUE_CAPACITY},
+};
+use futures_util::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
+use tokio::sync::{mpsc, oneshot};
+
+use super::{
+    Failure, Session, Wait,
+    attempt::{self, Leftovers},
+    blockers::{self, Lock, locks_of},
+    job::Job,
+    retry::Context,
+};
+
+const SLOW_LANES: usize = 4;
+const GROUP_OPERATIONS: usize = 4096;
+/// Keeps a group's one upsert inside MariaDB's default packet size, however its keys are escaped.
+const GROUP_KEY_BYTES: usize = 1 << 20;
+
+pub(super) enum Message {
+    Job(Job),
+    /// Finish what was accepted, and then drop this sender.
+    Close(oneshot::Sender<()>),
+}
+
+enum Event {
+    Received(Option<Message>),
+    MainLaneDone(Leftovers),
+    Acquired(Lock, Box<dyn Session>),
+    StillHeld(Lock),
+    SlowLaneDone(Lock, Leftovers),
+}
+
+struct Committer<'a, C> {
+    context: &'a Context<C>,
+    queue: mpsc::Receiver<Message>,
+    queue_ended: bool,
+    closers: Vec<oneshot::Sender<()>>,
+    /// Taken from the queue, or back from an attempt.
+    ready: VecDeque<Job>,
+    /// Every lock here is in `turns` or has a slow lane.
+    parked: BTreeMap<Lock, VecDeque<Job>>,
+    parked_jobs: usize,
+    turns: VecDeque<Lock>,
+    lanes: FuturesUnordered<BoxFuture<'a, Event>>,
+    main_lane_busy: bool,
+}
+
+/// Commits jobs until the queue is closed and all are answered.
+pub(super) async fn drive<C: Clock>(context: &Context<C>, queue: mpsc::Receiver<Message>) {
+    let mut committer = Committer {
+        context,
+        queue,
+        queue_ended: false,
+        closers: Vec::new(),
+        ready: VecDeque::new(),
+        parked: BTreeMap::new(),
+        parked_jobs: 0,
+        turns: VecDeque::new(),
+        lanes: FuturesUnordered::new(),
+        main_lane_busy: false,
+    };
+    loop {
+        committer.start_main_lane();
+        committer.start_slow_lanes();
+        if committer.queue_ended && committer.lanes.is_empty() {
+            return;
+        }
+        let event = committer.next_event().await;
+        committer.handle(event);
+    }
+}
+
+impl<C: Clock> Committer<'_, C> {
+    fn next_event(&mut self) -> impl Future<Output = Event> {
+        poll_fn(|task| match self.lanes.poll_next_unpin(task) {
+            Poll::Ready(Some(event)) => Poll::Ready(event),
+            _ if self.main_lane_busy || self.queue_ended => Poll::Pending,
+            _ => self.queue.poll_recv(task).map(Event::Received),
+        })
+    }
+
+    fn handle(&mut self, event: Event) {
+        match event {
+            Event::Received(Some(message)) => self.accept(message),
+            Event::Received(None) => self.queue_ended = true,
+            Event::MainLaneDone(leftovers) => {
+                self.main_lane_busy = false;
+                self.take_back(leftovers);
+            }
+            Event::Acquired(lock, session) => {
+                let mut size = GroupSize::default();
+                let waiting = self.parked.entry(lock.clone()).or_default();
+                let group: Vec<Job> =
+                    std::iter::from_fn(|| waiting.pop_front_if(|job| size.admit(job))).collect();
+                self.parked_jobs -= group.len();
+                let attempt = attempt::commit(self.context, group, Some(session));
+                let lane = attempt.map(|leftovers| Event::SlowLaneDone(lock, leftovers));
+                self.lanes.push(lane.boxed());
+            }
+            Event::StillHeld(lock) => self.turns.push_back(lock),
+            Event::SlowLaneDone(lock, leftovers) => {
+                // The lock may be free now; if it is not, the main lane finds that out again.
+                let waiting = self.parked.remove(&lock).unwrap_or_default();
+                self.parked_jobs -= waiting.len();
+                self.ready.extend(waiting);
+                self.take_back(leftovers);
+            }
+        }
+    }
+
+    fn accept(&mut self, message: Message) {
+        match message {
+            Message::Job(job) => self.ready.push_back(job),
+            Message::Close(closer) => {
+                self.queue.close();
+                self.closers.push(closer);
+            }
+        }
+    }
+
+    fn take_back(&mut self, leftovers: Leftovers) {
+        for lock in leftovers.blockers {
+            if !self.parked.contains_key(&lock) {
+                self.parked.insert(lock.clone(), VecDeque::new());
+                self.turns.push_back(lock);
+            }
+        }
+        for job in leftovers.jobs.into_iter().rev() {
+            if let Some(job) = self.park(job) {
+                self.ready.push_front(job);
+            }
+        }
+    }
+
+    /// Parks the job if it needs a lock that is known to be held; otherwise gives it back.
+    fn park(&mut self, job: Job) -> Option<Job> {
+        if self.parked.is_empty() {
+            return Some(job);
+        }
+        let Some(lock) = locks_of(&job.batch).find(|lock| self.parked.contains_key(lock)) else {
+            return Some(job);
+        };
+        if self.parked_jobs < QUEUE_CAPACITY {
+            self.parked_jobs += 1;
+            self.parked.entry(lock).or_default().push_back(job);
+        } else {
+            let message = "too many writes are waiting for rows that other transactions hold";
+            job.fail(&Error::new(ErrorKind::Overloaded, message));
+        }
+        None
+    }
+
+    fn start_main_lane(&mut self) {
+        if self.main_lane_busy {
+            return;
+        }
+        // The group is fixed here, before anything is sent.
+        let (mut group, mut size) = (Vec::new(), GroupSize::default());
+        loop {
+            let Some(job) = self.ready.pop_front() else {
+                match self.queue.try_recv() {
+                    Ok(message) => self.accept(message),
+                    Err(_) => break,
+                }
+                continue;
+            };
+            match Some(job).filter(Job::is_wanted).and_then(|j| self.park(j)) {
+                Some(job) if size.admit(&job) => group.push(job),
+                Some(job) => {
+                    self.ready.push_front(job);
+                    break;
+                }
+                None => {}
+            }
+        }
+        if !group.is_empty() {
+            self.main_lane_busy = true;
+            let attempt = attempt::commit(self.context, group, None);
+            self.lanes.push(attempt.map(Event::MainLaneDone).boxed());
+        }
+    }
+
+    fn start_slow_lanes(&mut self) {
+        while self.lanes.len() < SLOW_LANES + usize::from(self.main_lane_busy)
+            && let Some(lock) = self.turns.pop_front()
+        {
+            let waiting = self.parked.entry(lock.clone()).or_default();
+            self.parked_jobs -= waiting.len();
+            waiting.retain(Job::is_wanted);
+            self.parked_jobs += waiting.len();
+            if waiting.is_empty() {
+                self.parked.remove(&lock);
+                continue;
+            }
+            // With more locks than lanes, short turns keep a freed lock from waiting long.
+            let crowded = self.parked.len() > SLOW_LANES;
+            let wait = if crowded { Wait::Brief } else { Wait::Long };
+            self.lanes.push(wait_for(self.context, lock, wait).boxed());
+        }
+    }
+}
+
+async fn wait_for<C: Clock>(context: &Context<C>, lock: Lock, wait: Wait) -> Event {
+    let mut slot = None;
+    let acquired = context.in_time(async {
+        let session = slot.insert(context.database.session().await?);
+        blockers::acquire(session.as_mut(), std::slice::from_ref(&lock), wait).await?;
+        session.set_wait(Wait::Brief).await
+    });
+    match (acquired.await, slot) {
+        (Ok(()), Some(session)) => Event::Acquired(lock, session),
+        (Err(failure @ (Failure::Blocked(_) | Failure::Conflict(_))), session) => {
+            context.roll_back(session, &failure).await;
+            Event::StillHeld(lock)
+        }
+        // The main lane will meet the same failure, and knows what to tell the callers.
+        _ => Event::SlowLaneDone(lock, Leftovers::default()),
+    }
+}
+
+#[derive(Default)]
+struct GroupSize {
+    jobs: usize,
+    operations: usize,
+    key_bytes: usize,
+}
+
+impl GroupSize {
+    /// Counts the job in, and tells whether the group may hold it. The first always fits.
+    fn admit(&mut self, job: &Job) -> bool {
+        let operations = job.batch.operations();
+        let key_bytes = operations.iter().map(|op| op.key().encoded().len());
+        self.jobs += 1;
+        self.operations += operations.len().max(1);
+        self.key_bytes += key_bytes.sum::<usize>();
+        self.jobs == 1 || (self.operations <= GROUP_OPERATIONS && self.key_bytes <= GROUP_KEY_BYTES)
+    }
+}

@@ -1,0 +1,127 @@
+//! How the databases spell the same things.
+
+use counter_core::{Error, ErrorKind, Result, protocol::redact_url};
+
+/// A driver, as a URL names it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Family {
+    Sqlite,
+    Postgres,
+    Mysql,
+}
+
+impl Family {
+    pub(crate) fn of_url(url: &str) -> Result<Self> {
+        let scheme = url.split_once(':').map_or("", |(scheme, _)| scheme);
+        match scheme {
+            "sqlite" => Ok(Self::Sqlite),
+            "postgres" | "postgresql" => Ok(Self::Postgres),
+            "mysql" | "mariadb" => Ok(Self::Mysql),
+            _ => Err(Error::invalid(format!(
+                "the database URL {} does not start with sqlite://, postgres://, mysql:// or mariadb://",
+                redact_url(url)
+            ))),
+        }
+    }
+
+    /// The error for a driver that this build lacks.
+    pub(crate) fn missing_feature(self) -> Error {
+        let feature = match self {
+            Self::Sqlite => "sqlite",
+            Self::Postgres => "postgres",
+            Self::Mysql => "mysql",
+        };
+        let message = format!("this URL needs the `{feature}` feature, which this build lacks");
+        Error::new(ErrorKind::Unsupported, message)
+    }
+}
+
+/// A database, as it names itself.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Dialect {
+    Sqlite,
+    Postgres,
+    Mariadb,
+    /// Oracle's, which has no `RETURNING`.
+    Mysql,
+}
+
+impl Dialect {
+    pub(crate) fn family(self) -> Family {
+        match self {
+            Self::Sqlite => Family::Sqlite,
+            Self::Postgres => Family::Postgres,
+            Self::Mariadb | Self::Mysql => Family::Mysql,
+        }
+    }
+
+    /// The database's clock, in milliseconds since 1970.
+    pub(super) fn now(self) -> &'static str {
+        match self.family() {
+            Family::Sqlite => "(SELECT CAST(unixepoch('subsec') * 1000 AS INTEGER))",
+            Family::Postgres => {
+                "(SELECT (date_part('epoch', statement_timestamp()) * 1000)::bigint)"
+            }
+            // UNIX_TIMESTAMP goes through the session's zone, and is ambiguous when clocks go back.
+            Family::Mysql => {
+                "(TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(3)) DIV 1000)"
+            }
+        }
+    }
+
+    /// An upsert of what `select` yields. In `updates`, `old.x` is the stored value of column `x`
+    /// and `new.x` the one that was to be inserted.
+    pub(super) fn upsert(
+        self,
+        table: &str,
+        key: &str,
+        columns: &str,
+        select: &str,
+        updates: &str,
+    ) -> String {
+        let insert = format!("INSERT INTO {table} ({key}, {columns}) {select}");
+        let updates = updates.replace("old.", &format!("{table}."));
+        if self.family() != Family::Mysql {
+            let updates = updates.replace("new.", "excluded.");
+            return format!("{insert} ON CONFLICT ({key}) DO UPDATE SET {updates}");
+        }
+        let updates = columns.split(", ").fold(updates, |text, column| {
+            text.replace(&format!(" new.{column}"), &format!(" VALUES({column})"))
+        });
+        format!("{insert} ON DUPLICATE KEY UPDATE {updates}")
+    }
+
+    /// Joins the input rows to `table`, as `t`, by one look-up each. Left to itself MySQL may scan
+    /// the table, and then a locking statement waits for rows that are not ours.
+    pub(super) fn looked_up_in(self, table: &str, condition: &str) -> String {
+        match self.family() {
+            Family::Sqlite => format!("<rows> CROSS JOIN {table} t ON {condition}"),
+            Family::Postgres => format!("<rows> JOIN {table} t ON {condition}"),
+            Family::Mysql => {
+                format!("<rows> STRAIGHT_JOIN {table} t FORCE INDEX (PRIMARY) ON {condition}")
+            }
+        }
+    }
+
+    /// Deletes the rows of `table` whose `key` columns equal an input row.
+    pub(super) fn delete(self, table: &str, key: &str) -> String {
+        if self.family() == Family::Mysql {
+            return format!("DELETE t FROM {}", self.looked_up_in(table, &matches(key)));
+        }
+        let inputs = (0..key.split(", ").count()).map(|index| format!("<{index}>"));
+        let inputs = inputs.collect::<Vec<_>>().join(", ");
+        format!("DELETE FROM {table} WHERE ({key}) IN (SELECT {inputs} FROM <rows>)")
+    }
+
+    /// A locking clause. SQLite's one write lock is held from the start of the transaction.
+    pub(super) fn locking(self, clause: &str) -> &str {
+        if self == Self::Sqlite { "" } else { clause }
+    }
+}
+
+/// The condition that the `key` columns of `t` equal the first cells of the input row.
+pub(super) fn matches(key: &str) -> String {
+    let equal = |(index, column)| format!("t.{column} = <{index}>");
+    let columns = key.split(", ").enumerate().map(equal);
+    columns.collect::<Vec<_>>().join(" AND ")
+}

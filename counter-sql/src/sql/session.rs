@@ -1,0 +1,340 @@
+//! The protocol's steps as statements on one connection.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use counter_core::{Key, Reading, settle::WriterId};
+
+use super::{
+    Dialect, Family, Statements,
+    statement::{key_cells, key_with},
+    statements::Locker,
+    token_format,
+    wire::{Cell, Record, Wire, malformed},
+};
+use crate::protocol::{
+    Failure, Increment, Member, Row, Session, Step, TokenRecord, Wait, WriterRow, Writes,
+};
+
+/// A connection, ours or the caller's.
+pub(crate) trait Link: Send {
+    fn wire(&mut self) -> &mut dyn Wire;
+
+    /// Notes that a transaction of ours is starting, or has ended.
+    fn set_in_transaction(&mut self, _open: bool) {}
+}
+
+impl Link for &mut dyn Wire {
+    fn wire(&mut self) -> &mut dyn Wire {
+        *self
+    }
+}
+
+pub(crate) struct SqlSession<L> {
+    pub(super) link: L,
+    pub(super) statements: Arc<Statements>,
+    /// `None` outside a transaction.
+    wait: Option<Wait>,
+}
+
+impl<'a> SqlSession<&'a mut dyn Wire> {
+    pub(crate) fn in_callers_transaction(
+        link: &'a mut dyn Wire,
+        statements: Arc<Statements>,
+    ) -> Self {
+        let wait = Some(Wait::Callers);
+        Self {
+            link,
+            statements,
+            wait,
+        }
+    }
+}
+
+impl<L: Link> SqlSession<L> {
+    pub(super) fn new(link: L, statements: Arc<Statements>) -> Self {
+        let wait = None;
+        Self {
+            link,
+            statements,
+            wait,
+        }
+    }
+
+    async fn end_transaction(&mut self, script: Arc<str>) -> Step<()> {
+        self.link.wire().execute(&script).await?;
+        self.wait = None;
+        self.link.set_in_transaction(false);
+        Ok(())
+    }
+}
+
+async fn lock(
+    wire: &mut dyn Wire,
+    locker: &Locker,
+    wait: Wait,
+    count: usize,
+    cells: &[Cell<'_>],
+) -> Step<Vec<Record>> {
+    let Some(select) = &locker.select else {
+        return locker.upsert.run(wire, cells).await;
+    };
+    // Only a SELECT can wait less than a second there, so it goes first. Not at the caller's
+    // isolation, though, where it would lock the gaps of missing rows and invite deadlocks.
+    if wait != Wait::Callers {
+        let records = select.run(wire, cells).await?;
+        if records.len() == count {
+            return Ok(records);
+        }
+    }
+    locker.upsert.run(wire, cells).await?;
+    select.run(wire, cells).await
+}
+
+fn reading(record: &Record) -> Reading {
+    let [value, held, version, created_ms, ..] = record.ints;
+    match created_ms {
+        -1 => Reading::absent(version.cast_unsigned()).with_held(held),
+        _ => Reading::new(value, version.cast_unsigned()).with_held(held),
+    }
+}
+
+/// Decodes the columns of `statements::ROW`.
+pub(super) fn row(record: &Record) -> Row {
+    Row {
+        reading: reading(record),
+        generation: record.ints[4].cast_unsigned(),
+    }
+}
+
+/// Puts records in the order of the sorted input that they answer, one each.
+fn in_order(mut records: Vec<Record>, count: usize) -> Step<Vec<Record>> {
+    if records.len() != count {
+        return Err(malformed("set of rows"));
+    }
+    records.sort_unstable_by(|a, b| a.texts.cmp(&b.texts));
+    Ok(records)
+}
+
+fn member_cells(member: &Member) -> impl Iterator<Item = Cell<'_>> {
+    key_with(&member.key, [member.generation.cast_signed()]).chain([Cell::Text(&member.member)])
+}
+
+fn members_with<'a>(members: impl Iterator<Item = (&'a Member, i64)>) -> Vec<Cell<'a>> {
+    let cells = |(member, number)| member_cells(member).chain([Cell::Int(number)]);
+    members.flat_map(cells).collect()
+}
+
+#[async_trait]
+impl<L: Link> Session for SqlSession<L> {
+    async fn read(&mut self, keys: &[Key]) -> Step<Vec<Reading>> {
+        let cells = Vec::from_iter((0..).zip(keys).flat_map(|(at, key)| key_with(key, [at])));
+        let mut records = self.statements.read.run(self.link.wire(), &cells).await?;
+        if records.len() != keys.len() {
+            return Err(malformed("meta table"));
+        }
+        records.sort_unstable_by_key(|record| record.ints[4]);
+        Ok(records.iter().map(reading).collect())
+    }
+
+    fn can_add(&self) -> bool {
+        self.statements.dialect != Dialect::Mysql
+    }
+
+    async fn add(&mut self, increments: &[Increment]) -> Step<Vec<Reading>> {
+        let cells = increments.iter();
+        let cells =
+            Vec::from_iter(cells.flat_map(|i| key_with(&i.key, [i.delta, i.versions.into()])));
+        let statement = match self.wait {
+            None => &self.statements.add,
+            Some(_) => &self.statements.add_in_callers,
+        };
+        let records = statement.run_once(self.link.wire(), &cells).await?;
+        if records.is_empty() && self.wait.is_some() {
+            return Err(Failure::Overflow);
+        }
+        // The statement has committed, so a strange answer leaves the outcome open.
+        let records = in_order(records, increments.len());
+        let records = records.map_err(|failure| Failure::Lost(failure.into_error()))?;
+        Ok(records.iter().map(reading).collect())
+    }
+
+    async fn begin(&mut self, wait: Wait) -> Step<()> {
+        self.link.set_in_transaction(true);
+        self.wait = Some(wait);
+        let begun = self
+            .link
+            .wire()
+            .execute(self.statements.begin.get(wait))
+            .await;
+        // SQLite's BEGIN is all that can be busy, and then it has started nothing.
+        if let (Err(Failure::Conflict(_)), Dialect::Sqlite) = (&begun, self.statements.dialect) {
+            self.wait = None;
+            self.link.set_in_transaction(false);
+        }
+        begun
+    }
+
+    async fn set_wait(&mut self, wait: Wait) -> Step<()> {
+        self.wait = Some(wait);
+        match self.statements.set_wait.get(wait) {
+            Some(script) => self.link.wire().execute(script).await,
+            None => Ok(()),
+        }
+    }
+
+    async fn lock_tokens(&mut self, tokens: &[&str]) -> Step<Vec<Option<TokenRecord>>> {
+        let wait = self.wait.unwrap_or(Wait::Brief);
+        let cells: Vec<_> = tokens.iter().copied().map(Cell::Text).collect();
+        let locker = self.statements.lock_tokens.get(wait);
+        let records = lock(self.link.wire(), locker, wait, tokens.len(), &cells).await?;
+        let decode = |record: &Record| token_format::decode(&record.texts[1], &record.texts[2]);
+        in_order(records, tokens.len())?
+            .iter()
+            .map(decode)
+            .collect()
+    }
+
+    async fn lock_rows(&mut self, keys: &[Key]) -> Step<Vec<Row>> {
+        let wait = self.wait.unwrap_or(Wait::Brief);
+        let cells: Vec<_> = keys.iter().flat_map(key_cells).collect();
+        let locker = self.statements.lock_rows.get(wait);
+        let records = lock(self.link.wire(), locker, wait, keys.len(), &cells).await?;
+        Ok(in_order(records, keys.len())?.iter().map(row).collect())
+    }
+
+    async fn has_members(&mut self, members: &[Member]) -> Step<Vec<bool>> {
+        let (statements, wire) = (&self.statements, self.link.wire());
+        let numbered = members_with(members.iter().zip(0..));
+        // At MySQL's REPEATABLE READ a plain read is stale and a locking read of a missing row locks
+        // a gap, so each member gets a placeholder for as long as we look.
+        let needs_placeholders = self.wait == Some(Wait::Callers) && wire.family() == Family::Mysql;
+        let records = if needs_placeholders {
+            let placeholders = members_with(members.iter().map(|member| (member, 0)));
+            statements.write_members.run(wire, &placeholders).await?;
+            statements.lock_members.run(wire, &numbered).await?
+        } else {
+            statements.find_members.run(wire, &numbered).await?
+        };
+        let mut stored = vec![false; members.len()];
+        for [index, joined_ms, ..] in records.iter().map(|record| record.ints) {
+            let slot = usize::try_from(index)
+                .ok()
+                .and_then(|at| stored.get_mut(at));
+            *slot.ok_or_else(|| malformed("set of members"))? = joined_ms != 0;
+        }
+        if needs_placeholders {
+            let strangers = members.iter().zip(&stored).filter(|(_, stored)| !**stored);
+            let cells = Vec::from_iter(strangers.flat_map(|(member, _)| member_cells(member)));
+            statements.delete_members.run(wire, &cells).await?;
+        }
+        Ok(stored)
+    }
+
+    async fn write(&mut self, writes: &Writes) -> Step<()> {
+        let (statements, wire) = (&self.statements, self.link.wire());
+        let cells = Vec::from_iter(writes.rows.iter().flat_map(|(key, row)| {
+            let (reading, generation) = (row.reading, row.generation.cast_signed());
+            let version = reading.version().cast_signed();
+            key_with(
+                key,
+                [
+                    reading.value(),
+                    version,
+                    generation,
+                    reading.exists().into(),
+                ],
+            )
+        }));
+        statements.write_rows.run(wire, &cells).await?;
+
+        let members = |wanted: bool| {
+            let chosen = writes.members.iter().filter(move |(_, is)| **is == wanted);
+            chosen.map(|(member, _)| member)
+        };
+        let cells = members_with(members(true).map(|member| (member, 1)));
+        statements.write_members.run(wire, &cells).await?;
+        let cells = Vec::from_iter(members(false).flat_map(member_cells));
+        statements.delete_members.run(wire, &cells).await?;
+
+        let records = writes
+            .tokens
+            .iter()
+            .map(|(_, record)| token_format::encode(record));
+        let records: Vec<_> = records.collect::<Step<_>>()?;
+        let mut cells = Vec::new();
+        for ((token, _), [fingerprint, outcome]) in writes.tokens.iter().zip(&records) {
+            cells.extend([token, fingerprint, outcome].map(|text| Cell::Text(text)));
+        }
+        statements.write_tokens.run(wire, &cells).await?;
+
+        let cells = Vec::from_iter(writes.sweep.iter().flat_map(key_cells));
+        statements.queue_sweep.run(wire, &cells).await.map(drop)
+    }
+
+    async fn add_in_bulk(&mut self, deltas: &[(Key, i64)]) -> Step<()> {
+        let cells = Vec::from_iter(
+            deltas
+                .iter()
+                .flat_map(|(key, delta)| key_with(key, [*delta])),
+        );
+        let added = self.statements.add_in_bulk.run(self.link.wire(), &cells);
+        added.await.map(drop)
+    }
+
+    async fn insert_writer(&mut self) -> Step<WriterId> {
+        let (statements, wire) = (&self.statements, self.link.wire());
+        let mut records = statements.insert_writer.run_once(wire, &[]).await?;
+        if let Some(inserted) = &statements.inserted_writer {
+            records = inserted.run_once(wire, &[]).await?;
+        }
+        let record = records.first().ok_or_else(|| malformed("writer"))?;
+        Ok(WriterId::new(record.ints[0].cast_unsigned()))
+    }
+
+    async fn lock_writer(&mut self, writer: WriterId) -> Step<Option<WriterRow>> {
+        let id = [Cell::Int(writer.get().cast_signed())];
+        let records = self
+            .statements
+            .lock_writer
+            .run_once(self.link.wire(), &id)
+            .await?;
+        let decode = |record: &Record| {
+            let dropped = record.texts[0].split_whitespace().map(str::parse);
+            Ok(WriterRow {
+                mark: record.ints[0].cast_unsigned(),
+                dropped: dropped
+                    .collect::<Result<_, _>>()
+                    .map_err(|_| malformed("writer"))?,
+                retired: record.ints[1] != 0,
+            })
+        };
+        records.first().map(decode).transpose()
+    }
+
+    async fn write_writer(&mut self, writer: WriterId, row: &WriterRow) -> Step<()> {
+        let dropped = Vec::from_iter(row.dropped.iter().map(usize::to_string)).join(" ");
+        let cells = [
+            Cell::Int(writer.get().cast_signed()),
+            Cell::Int(row.mark.cast_signed()),
+            Cell::Text(&dropped),
+            Cell::Int(row.retired.into()),
+        ];
+        let written = self
+            .statements
+            .write_writer
+            .run_once(self.link.wire(), &cells);
+        written.await.map(drop)
+    }
+
+    async fn commit(&mut self) -> Step<()> {
+        self.end_transaction(self.statements.commit.clone()).await
+    }
+
+    async fn rollback(&mut self) -> Step<()> {
+        match self.wait {
+            Some(_) => self.end_transaction(self.statements.rollback.clone()).await,
+            None => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,364 @@
+//! Every statement that a store runs, built once for its dialect and table prefix.
+
+use std::{sync::Arc, time::Duration};
+
+use counter_core::limits::{MEMBER_BYTES, TOKEN_BYTES};
+
+use super::{
+    Dialect, Family,
+    dialect::matches,
+    maintain::MaintenanceStatements,
+    scan::ScanStatements,
+    schema::Tables,
+    statement::{
+        Input::{self, Int, LongText, Text},
+        KEY_INPUTS, Statement,
+    },
+};
+use crate::protocol::Wait;
+
+pub(super) const KEY: &str = "name, period, id";
+pub(super) const MEMBER_KEY: &str = "name, period, id, generation, member_id";
+const VALUE_COLUMNS: &str = "value, version, generation, created_ms, updated_ms";
+/// What `session::row` decodes. A row without a creation time is absent.
+pub(super) const ROW: &str =
+    "name, period, id, value, held, version, COALESCE(created_ms, -1), generation";
+const TOKEN: &str = "token, fingerprint, outcome";
+pub(super) const BRIEF_MS: u32 = 50;
+
+/// One thing for each [`Wait`].
+pub(super) struct ByWait<T>([T; 4]);
+
+impl<T> ByWait<T> {
+    fn new(make: impl Fn(Wait) -> T) -> Self {
+        Self([Wait::Never, Wait::Brief, Wait::Long, Wait::Callers].map(make))
+    }
+
+    pub(super) fn get(&self, wait: Wait) -> &T {
+        &self.0[wait as usize]
+    }
+}
+
+/// Locks rows whether or not they exist, by an upsert that changes nothing.
+pub(super) struct Locker {
+    /// Returns the rows, but for Oracle's MySQL.
+    pub(super) upsert: Statement,
+    /// For Oracle's MySQL: locks and returns those that exist.
+    pub(super) select: Option<Statement>,
+}
+
+pub(crate) struct Statements {
+    pub(crate) dialect: Dialect,
+    pub(super) begin: ByWait<Arc<str>>,
+    pub(super) set_wait: ByWait<Option<Arc<str>>>,
+    pub(super) commit: Arc<str>,
+    pub(super) rollback: Arc<str>,
+    pub(super) read: Statement,
+    pub(super) add: Statement,
+    pub(super) add_in_callers: Statement,
+    pub(super) add_in_bulk: Statement,
+    pub(super) lock_rows: ByWait<Locker>,
+    pub(super) write_rows: Statement,
+    pub(super) lock_tokens: ByWait<Locker>,
+    pub(super) write_tokens: Statement,
+    pub(super) find_members: Statement,
+    pub(super) lock_members: Statement,
+    pub(super) write_members: Statement,
+    pub(super) delete_members: Statement,
+    pub(super) queue_sweep: Statement,
+    pub(super) insert_writer: Statement,
+    pub(super) inserted_writer: Option<Statement>,
+    pub(super) lock_writer: Statement,
+    pub(super) write_writer: Statement,
+    pub(super) scans: ScanStatements,
+    pub(super) maintenance: MaintenanceStatements,
+}
+
+impl Statements {
+    pub(crate) fn new(
+        dialect: Dialect,
+        tables: &Tables,
+        retention: Duration,
+        deadline: Duration,
+    ) -> Self {
+        let Tables {
+            meta,
+            values,
+            members,
+            tokens,
+            writers,
+            sweep,
+            ..
+        } = tables;
+        let builder = Builder { dialect, tables };
+        let now = dialect.now();
+        let statement = |inputs: &[Input], text: &str| Statement::new(dialect, inputs, text);
+        let keyed = |more: &[Input], text: &str| statement(&[&KEY_INPUTS, more].concat(), text);
+        let member = [Int, Text(MEMBER_BYTES)];
+        let member_and_number = [Int, Text(MEMBER_BYTES), Int];
+        let find_members = format!(
+            "SELECT <5>, t.joined_ms FROM {}",
+            dialect.looked_up_in(members, &matches(MEMBER_KEY))
+        );
+        let write_tokens = |fingerprint: &str, outcome: &str, updates: &str| {
+            let expiry = format!("{now} + {}", retention.as_millis());
+            let select = format!("SELECT <0>, {fingerprint}, {outcome}, {expiry} {FROM_ROWS}");
+            dialect.upsert(
+                tokens,
+                "token",
+                "fingerprint, outcome, expires_ms",
+                &select,
+                updates,
+            )
+        };
+        let new_writer = format!(
+            "INSERT INTO {writers} (mark, dropped, retired, seen_ms) VALUES (0, '', 0, {now})"
+        );
+        let is_mysql = dialect.family() == Family::Mysql;
+        Self {
+            dialect,
+            begin: ByWait::new(|wait| builder.begin(wait, deadline).into()),
+            set_wait: ByWait::new(|wait| {
+                (dialect == Dialect::Postgres).then(|| postgres_lock_timeout(wait).into())
+            }),
+            commit: "COMMIT".into(),
+            rollback: "ROLLBACK".into(),
+            // One statement, so that a missing row and the floor are seen at the same moment.
+            read: keyed(&[Int], &format!(
+                "SELECT COALESCE(t.value, 0), COALESCE(t.held, 0), COALESCE(t.version, m.version_floor), \
+                 COALESCE(t.created_ms, -1), <3> FROM {meta} m [CROSS JOIN <rows>] {} WHERE m.id = 1",
+                builder.left_look_up()
+            )).returning(0, 5),
+            add: keyed(&[Int, Int], &builder.add_and_commit()).returning(3, 5),
+            add_in_callers: keyed(&[Int, Int], &builder.add_in_callers()).returning(3, 5),
+            add_in_bulk: keyed(&[Int], &builder.add("1", Floor::Always, "true")),
+            lock_rows: ByWait::new(|wait| {
+                let upsert = builder.insert_values("0", "0", "NULL", Floor::IfMissing, "true", "value = old.value");
+                builder.locker(wait, &KEY_INPUTS, &upsert, values, KEY, ROW, 5)
+            }),
+            write_rows: keyed(&[Int; 4], &dialect.upsert(
+                values, KEY, VALUE_COLUMNS,
+                &format!("SELECT <0>, <1>, <2>, <3>, <4>, <5>, CASE WHEN <6> = 1 THEN {now} END, {now} {FROM_ROWS}"),
+                "created_ms = CASE WHEN old.generation = new.generation \
+                 THEN COALESCE(old.created_ms, new.created_ms) ELSE new.created_ms END, \
+                 value = new.value, version = new.version, generation = new.generation, updated_ms = new.updated_ms",
+            )),
+            lock_tokens: ByWait::new(|wait| {
+                let upsert = write_tokens("''", "''", "expires_ms = old.expires_ms");
+                builder.locker(wait, &[Text(TOKEN_BYTES)], &upsert, tokens, "token", TOKEN, 0)
+            }),
+            write_tokens: statement(&[Text(TOKEN_BYTES), Text(32), LongText], &write_tokens(
+                "<1>", "<2>",
+                "fingerprint = new.fingerprint, outcome = new.outcome, expires_ms = new.expires_ms",
+            )),
+            find_members: keyed(&member_and_number, &find_members).returning(0, 2),
+            lock_members: keyed(&member_and_number, &format!("{find_members} FOR UPDATE")).returning(0, 2),
+            // The number is 1 for a member, and 0 for a placeholder, which has no time.
+            write_members: keyed(&member_and_number, &dialect.upsert(
+                members, MEMBER_KEY, "joined_ms",
+                &format!("SELECT <0>, <1>, <2>, <3>, <4>, <5> * {now} {FROM_ROWS}"),
+                "joined_ms = CASE WHEN new.joined_ms = 0 THEN old.joined_ms ELSE new.joined_ms END",
+            )),
+            delete_members: keyed(&member, &dialect.delete(members, MEMBER_KEY)),
+            queue_sweep: keyed(&[], &dialect.upsert(
+                sweep, KEY, "queued_ms", &format!("SELECT <0>, <1>, <2>, {now} {FROM_ROWS}"),
+                "queued_ms = old.queued_ms",
+            )),
+            insert_writer: match is_mysql {
+                true => statement(&[], &new_writer),
+                false => statement(&[], &format!("{new_writer} RETURNING id")).returning(0, 1),
+            },
+            inserted_writer: is_mysql.then(|| {
+                statement(&[], "SELECT CAST(LAST_INSERT_ID() AS SIGNED)").returning(0, 1)
+            }),
+            lock_writer: statement(&[Int], &format!(
+                "SELECT dropped, mark, retired FROM {writers} WHERE id = <0> {}",
+                dialect.locking("FOR UPDATE")
+            )).returning(1, 2),
+            write_writer: statement(&[Int, Int, LongText, Int], &format!(
+                "UPDATE {writers} SET mark = <1>, dropped = <2>, retired = <3>, seen_ms = {now} WHERE id = <0>"
+            )),
+            scans: ScanStatements::new(dialect, tables),
+            maintenance: MaintenanceStatements::new(dialect, tables),
+        }
+    }
+}
+
+/// SQLite needs the `WHERE` to parse an upsert, and MariaDB takes none without a table.
+const FROM_ROWS: &str = "[FROM <rows> WHERE true]";
+
+/// When an upsert takes its shared lock on the version floor.
+///
+/// A new row starts at the floor. The lock keeps maintenance from deleting a tombstone and raising
+/// the floor between that reading and the commit, which would let a key's version fall.
+#[derive(PartialEq)]
+enum Floor {
+    Always,
+    /// Where it pays: PostgreSQL writes shared locks to disk.
+    IfMissing,
+}
+
+struct Builder<'a> {
+    dialect: Dialect,
+    tables: &'a Tables,
+}
+
+impl Builder<'_> {
+    fn begin(&self, wait: Wait, deadline: Duration) -> String {
+        match self.dialect.family() {
+            Family::Sqlite => "BEGIN IMMEDIATE".to_owned(),
+            // The connection is set to READ COMMITTED and a long wait.
+            Family::Mysql => "BEGIN".to_owned(),
+            // The idle timeout frees the locks of a client that is paused or cut off.
+            Family::Postgres => format!(
+                "BEGIN ISOLATION LEVEL READ COMMITTED; {}; \
+                 SET LOCAL idle_in_transaction_session_timeout = {}",
+                postgres_lock_timeout(wait),
+                deadline.as_millis().max(1000)
+            ),
+        }
+    }
+
+    fn left_look_up(&self) -> String {
+        let (values, same_key) = (&self.tables.values, matches(KEY));
+        match self.dialect {
+            // A plain join may be planned as a scan of the whole table.
+            Dialect::Postgres => format!(
+                "LEFT JOIN LATERAL (SELECT * FROM {values} t WHERE {same_key} LIMIT 1) t ON true"
+            ),
+            _ => format!("LEFT JOIN {values} t ON {same_key}"),
+        }
+    }
+
+    fn insert_values(
+        &self,
+        value: &str,
+        versions: &str,
+        created: &str,
+        floor: Floor,
+        condition: &str,
+        updates: &str,
+    ) -> String {
+        let Tables { meta, values, .. } = self.tables;
+        let stored = format!("SELECT version_floor FROM {meta} WHERE id = 1");
+        let (floor, from) = match self.dialect.family() {
+            Family::Sqlite => (format!("({stored})"), FROM_ROWS.to_owned()),
+            Family::Mysql => (
+                format!("({stored} LOCK IN SHARE MODE)"),
+                FROM_ROWS.to_owned(),
+            ),
+            Family::Postgres if floor == Floor::Always => {
+                (format!("({stored} FOR SHARE)"), FROM_ROWS.to_owned())
+            }
+            // A row that is found is locked, so it stays, and then any floor will do.
+            Family::Postgres => (
+                "f.start".to_owned(),
+                format!(
+                    "FROM [<rows>,] LATERAL (SELECT COALESCE(\
+                     (SELECT 0::bigint FROM {values} t WHERE {} FOR NO KEY UPDATE), \
+                     ({stored} FOR SHARE)) AS start OFFSET 0) f WHERE {condition}",
+                    matches(KEY)
+                ),
+            ),
+        };
+        let now = self.dialect.now();
+        let select = format!(
+            "SELECT <0>, <1>, <2>, {value}, {floor} + {versions}, {floor}, {created}, {now} {from}"
+        );
+        (self.dialect).upsert(values, KEY, VALUE_COLUMNS, &select, updates)
+    }
+
+    fn add(&self, versions: &str, floor: Floor, condition: &str) -> String {
+        let updates = "value = old.value + new.value, \
+             version = old.version + new.version - new.generation, \
+             created_ms = COALESCE(old.created_ms, new.created_ms), updated_ms = new.updated_ms";
+        self.insert_values(
+            "<3>",
+            versions,
+            self.dialect.now(),
+            floor,
+            condition,
+            updates,
+        )
+    }
+
+    fn add_and_commit(&self) -> String {
+        let brief = format!("(SELECT set_config('lock_timeout', '{BRIEF_MS}', true)) IS NOT NULL");
+        let add = self.add("<4>", Floor::IfMissing, &brief);
+        match self.dialect {
+            // No statement timer here: one that fires during the commit reports a failure although
+            // the rows are stored.
+            Dialect::Mariadb => format!(
+                "SET STATEMENT innodb_lock_wait_timeout = 0, max_statement_time = 0 FOR {add} RETURNING {ROW}"
+            ),
+            _ => format!("{add} RETURNING {ROW}"),
+        }
+    }
+
+    fn add_in_callers(&self) -> String {
+        let add = self.add("<4>", Floor::IfMissing, "true");
+        match self.dialect {
+            // An overflow returns no row: an error would abort the caller's transaction.
+            Dialect::Postgres => format!(
+                "{add} WHERE {}.value::numeric + excluded.value BETWEEN {} AND {} RETURNING {ROW}",
+                self.tables.values,
+                i64::MIN,
+                i64::MAX
+            ),
+            _ => format!("{add} RETURNING {ROW}"),
+        }
+    }
+
+    /// InnoDB's own lock timeout counts whole seconds, so shorter waits use a statement timer.
+    #[expect(clippy::too_many_arguments)]
+    fn locker(
+        &self,
+        wait: Wait,
+        inputs: &[Input],
+        upsert: &str,
+        table: &str,
+        key: &str,
+        result: &str,
+        ints: usize,
+    ) -> Locker {
+        let statement = |text: &str| Statement::new(self.dialect, inputs, text);
+        if self.dialect == Dialect::Mysql {
+            let (hint, suffix) = match wait {
+                Wait::Never => (String::new(), "NOWAIT"),
+                Wait::Brief => (format!("/*+ MAX_EXECUTION_TIME({BRIEF_MS}) */"), ""),
+                Wait::Long | Wait::Callers => (String::new(), ""),
+            };
+            let from = self.dialect.looked_up_in(table, &matches(key));
+            let select = format!("SELECT {hint} {result} FROM {from} FOR UPDATE {suffix}");
+            return Locker {
+                upsert: statement(upsert),
+                select: Some(statement(&select).returning(3, ints)),
+            };
+        }
+        let prefix = match (self.dialect, wait) {
+            (Dialect::Mariadb, Wait::Never) => {
+                "SET STATEMENT innodb_lock_wait_timeout = 0 FOR".to_owned()
+            }
+            (Dialect::Mariadb, Wait::Brief) => {
+                format!(
+                    "SET STATEMENT max_statement_time = {} FOR",
+                    f64::from(BRIEF_MS) / 1e3
+                )
+            }
+            _ => String::new(),
+        };
+        Locker {
+            upsert: statement(&format!("{prefix} {upsert} RETURNING {result}")).returning(3, ints),
+            select: None,
+        }
+    }
+}
+
+fn postgres_lock_timeout(wait: Wait) -> String {
+    let milliseconds = match wait {
+        Wait::Never => 1,
+        Wait::Brief => BRIEF_MS,
+        Wait::Long | Wait::Callers => 1000,
+    };
+    format!("SET LOCAL lock_timeout = {milliseconds}")
+}

@@ -1,0 +1,237 @@
+//! The shell around the protocol: it connects, spawns the drivers and adds what is plain SQL.
+
+use std::{fmt, sync::Arc, time::Duration};
+
+use async_trait::async_trait;
+use counter_core::{
+    Batch, CounterStore, Durability, Entry, Error, ErrorKind, Freshness, Guarantee, Key,
+    Maintenance, Outcome, Reading, Receipt, Result, Scan, StoreId,
+    protocol::{TokioClock, timeout},
+    settle::{Chunk, Settlement, WriterId},
+};
+use parking_lot::Mutex;
+use tokio::task::AbortHandle;
+
+use crate::{
+    SqlConfig, Transaction,
+    protocol::{self, Database, Engine, retrying},
+    sql::{
+        self, Pool, SqlSession, Statements, schema,
+        wire::{OwnedWire, Wire},
+    },
+    sqlx09,
+};
+
+/// Counters in SQLite, PostgreSQL, MySQL or MariaDB. Linearizable, and nothing acknowledged is lost.
+///
+/// Calls that arrive together share one transaction. A store keeps its own connections, two when
+/// all is quiet, and its clones share them. Wrap it in [`Counters`](counter_core::Counters) to use it.
+#[derive(Clone)]
+pub struct SqlStore(Arc<Shared>);
+
+struct Shared {
+    config: SqlConfig,
+    engine: Engine<TokioClock>,
+    pool: Pool,
+    maintenance: AbortHandle,
+    /// An in-memory SQLite database lives only as long as some connection to it.
+    in_memory: Option<Mutex<Box<dyn OwnedWire>>>,
+}
+
+impl SqlStore {
+    /// Opens the store at this URL with the default [`SqlConfig`].
+    pub async fn connect(url: &str) -> Result<Self> {
+        Self::open(SqlConfig::new(url)).await
+    }
+
+    /// Opens a store, and creates its tables (and a SQLite file) if they are missing. It needs a
+    /// Tokio runtime with time and I/O, for as long as the store is used.
+    ///
+    /// # Errors
+    /// If the configuration is wrong, the URL's feature is off, the database cannot be reached, or
+    /// the tables cannot be made or have a newer format.
+    pub async fn open(config: SqlConfig) -> Result<Self> {
+        config.validate()?;
+        let tables = config.tables()?;
+        let connector = sqlx09::connector(&config.url)?;
+        let runtime = tokio::runtime::Handle::try_current()
+            .map_err(|_| Error::invalid("a SQL store must be opened inside a Tokio runtime"))?;
+        let (clock, deadline) = (TokioClock::default(), config.deadline);
+        // Making the tables takes longer than a tight deadline for calls allows.
+        let (wire, opened) = retrying(&clock, deadline.max(LEAST_TIME_TO_OPEN), || async {
+            let mut wire = connector.connect().await?;
+            let opened = schema::open(wire.as_mut(), &tables).await?;
+            Ok((wire, opened))
+        })
+        .await?;
+
+        let statements = Statements::new(opened.dialect, &tables, config.token_retention, deadline);
+        let pool = Pool::new(connector, statements);
+        let mut in_memory = None;
+        match opened.in_memory {
+            true => in_memory = Some(Mutex::new(wire)),
+            false => pool.keep(wire),
+        }
+        let (engine, driver) = protocol::engine(Arc::new(pool.clone()), opened.id, clock, deadline);
+        runtime.spawn(driver);
+        let maintenance = keep_maintaining(pool.clone(), config.maintenance_interval, deadline);
+        Ok(Self(Arc::new(Shared {
+            config,
+            engine,
+            pool,
+            maintenance: runtime.spawn(maintenance).abort_handle(),
+            in_memory,
+        })))
+    }
+
+    /// Applies a batch inside the caller's transaction on the same database, so that it commits or
+    /// rolls back with the caller's own rows. Its keys stay locked until then.
+    ///
+    /// A refusal does not end the transaction: check the receipt before committing.
+    ///
+    /// # Errors
+    /// [`Invalid`](ErrorKind::Invalid) leaves the counters and the transaction as they were. After
+    /// [`TransactionAborted`](ErrorKind::TransactionAborted), or if this call is cancelled, roll
+    /// the transaction back; it never retries by itself.
+    pub async fn apply_in(
+        &self,
+        transaction: &mut impl Transaction,
+        batch: Batch,
+    ) -> Result<Receipt> {
+        let mut session = self.session_in(transaction.wire())?;
+        let applied = self.in_time(protocol::apply_in(&mut session, &batch));
+        applied.await.map(Receipt::new)
+    }
+
+    /// The value as the caller's transaction has left it. The key stays locked until the
+    /// transaction ends, so the value can be relied on until then.
+    ///
+    /// # Errors
+    /// As [`apply_in`](Self::apply_in).
+    pub async fn get_in(&self, transaction: &mut impl Transaction, key: &Key) -> Result<i64> {
+        let mut session = self.session_in(transaction.wire())?;
+        let reading = self.in_time(protocol::read_in(&mut session, key)).await?;
+        Ok(reading.value())
+    }
+
+    /// The real port, for the contract suite. Exempt from the compatibility promise.
+    #[doc(hidden)]
+    pub fn protocol_database(&self) -> Arc<dyn Database> {
+        Arc::new(self.0.pool.clone())
+    }
+
+    fn session_in<'a>(&self, wire: &'a mut dyn Wire) -> Result<SqlSession<&'a mut dyn Wire>> {
+        self.0.engine.check_open()?;
+        let statements = self.0.pool.statements().clone();
+        let (ours, theirs) = (statements.dialect.family(), wire.family());
+        if ours != theirs {
+            return Err(Error::invalid(format!(
+                "the transaction is on {theirs:?}, but the store is on {ours:?}"
+            )));
+        }
+        Ok(SqlSession::in_callers_transaction(wire, statements))
+    }
+
+    async fn in_time<T>(&self, steps: impl Future<Output = Result<T>>) -> Result<T> {
+        let deadline = self.0.config.deadline;
+        let finished = timeout(&TokioClock::default(), deadline, steps).await;
+        finished.unwrap_or_else(|| {
+            let message = format!("the database gave no answer within {deadline:?}");
+            Err(Error::new(ErrorKind::TransactionAborted, message))
+        })
+    }
+}
+
+const LEAST_TIME_TO_OPEN: Duration = Duration::from_secs(10);
+
+async fn maintain(pool: &Pool, deadline: Duration) -> Result<Maintenance> {
+    retrying(&TokioClock::default(), deadline, || sql::maintain(pool)).await
+}
+
+async fn keep_maintaining(pool: Pool, interval: Duration, deadline: Duration) {
+    let mut pause = interval;
+    loop {
+        tokio::time::sleep(pause).await;
+        let started = tokio::time::Instant::now();
+        pause = match maintain(&pool, deadline).await {
+            // A backlog gets half of the time, and callers the rest.
+            Ok(round) if round.unfinished => started.elapsed(),
+            Ok(_) => interval,
+            Err(error) => {
+                tracing::warn!(%error, "maintenance of the counter tables failed");
+                interval
+            }
+        };
+    }
+}
+
+impl Drop for Shared {
+    fn drop(&mut self) {
+        self.maintenance.abort();
+    }
+}
+
+impl fmt::Debug for SqlStore {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("SqlStore").field(&self.0.config).finish()
+    }
+}
+
+#[async_trait]
+impl CounterStore for SqlStore {
+    async fn apply(&self, batch: Batch) -> Result<Outcome> {
+        self.0.engine.apply(batch).await
+    }
+
+    async fn read(&self, keys: &[Key]) -> Result<Vec<Reading>> {
+        self.0.engine.read(keys).await
+    }
+
+    async fn flush(&self) -> Result<()> {
+        self.0.engine.flush().await
+    }
+
+    async fn close(&self) -> Result<()> {
+        self.0.maintenance.abort();
+        let drained = self.0.engine.close().await;
+        timeout(
+            &TokioClock::default(),
+            self.0.config.deadline,
+            self.0.pool.close(),
+        )
+        .await;
+        drained
+    }
+
+    fn guarantee(&self) -> Guarantee {
+        match self.0.in_memory {
+            Some(_) => Guarantee::new(Freshness::Linearizable, Durability::Volatile),
+            None => self.0.engine.guarantee(),
+        }
+    }
+
+    async fn scan(&self, scan: &Scan) -> Result<Vec<Entry>> {
+        let (pool, deadline) = (&self.0.pool, self.0.config.deadline);
+        retrying(&TokioClock::default(), deadline, || sql::scan(pool, scan)).await
+    }
+
+    async fn maintain(&self) -> Result<Maintenance> {
+        maintain(&self.0.pool, self.0.config.deadline).await
+    }
+
+    async fn store_id(&self) -> Result<StoreId> {
+        self.0.engine.store_id().await
+    }
+
+    async fn open_writer(&self) -> Result<WriterId> {
+        self.0.engine.open_writer().await
+    }
+
+    async fn settle(&self, chunk: &Chunk) -> Result<Settlement> {
+        self.0.engine.settle(chunk).await
+    }
+
+    async fn close_writer(&self, writer: WriterId) -> Result<()> {
+        self.0.engine.close_writer(writer).await
+    }
+}
