@@ -1,5 +1,24 @@
-//! The in-memory backends of counter-store.
+//! The in-memory backends of counter-store: [`WriteBehind`], which counts at memory speed in front
+//! of another store, and [`VolatileStore`], for unit tests.
 
+mod backing;
+mod calls;
+mod clean;
+mod close;
+mod config;
+mod direct;
+mod flusher;
+mod journal;
+mod ledger;
+mod loads;
+mod open;
+#[doc(hidden)]
+pub mod protocol;
+mod shared;
 mod volatile;
+mod waiting;
+mod write_behind;
 
+pub use config::{JournalMode, WriteBehindConfig};
 pub use volatile::VolatileStore;
+pub use write_behind::WriteBehind;

@@ -1,0 +1,213 @@
+//! Adds and reads: each asks the ledger, and clears whatever is in the way.
+
+use std::{slice, time::Duration};
+
+use counter_core::{
+    Batch, Error, ErrorKind, Key, Outcome, Reading, Result,
+    protocol::{Clock, GatheredReads},
+};
+use tokio::sync::futures::Notified;
+
+use crate::{
+    journal::Commit,
+    ledger::{Claim, Obstacle, Role, Tolerance},
+    shared::Shared,
+    waiting::AnyClock,
+};
+
+/// One call's way past the ledger's obstacles.
+pub(crate) struct Call<'a> {
+    shared: &'a Shared,
+    loads: &'a GatheredReads<AnyClock>,
+    start: Duration,
+    tolerance: Tolerance,
+    /// Keeps loaded values from eviction until they are used.
+    claim: Option<Claim>,
+    /// Set when waiting has failed. One more try follows, with values of any age.
+    failure: Option<Error>,
+}
+
+impl<'a> Call<'a> {
+    pub(crate) fn new(shared: &'a Shared, loads: &'a GatheredReads<AnyClock>) -> Self {
+        let start = shared.clock.now();
+        Self {
+            shared,
+            loads,
+            start,
+            tolerance: shared.tolerance(start),
+            claim: None,
+            failure: None,
+        }
+    }
+
+    pub(crate) async fn apply(mut self, batch: Batch) -> Result<Outcome> {
+        let shared = self.shared;
+        if !batch.is_plain() {
+            return shared.apply_directly(batch, Role::Leader, self.start).await;
+        }
+        if batch.operations().is_empty() {
+            shared.ledger.check_open()?;
+            return Ok(Outcome::applied(Vec::new()));
+        }
+        loop {
+            let progress = shared.ledger.progress.notified();
+            match shared.ledger.add(&batch, &self.tolerance) {
+                Ok(buffered) => {
+                    self.refresh_ahead(&buffered.aging);
+                    acknowledge(buffered.commit).await?;
+                    return Ok(buffered.outcome);
+                }
+                Err(Obstacle::Direct) => {
+                    self.claim = None;
+                    return shared
+                        .apply_directly(batch, Role::Follower, self.start)
+                        .await;
+                }
+                Err(obstacle) => self.clear(obstacle, &batch.keys(), progress).await?,
+            }
+        }
+    }
+
+    /// For a `record` that met an obstacle at its first try.
+    pub(crate) async fn record(mut self, key: &Key, delta: i64) -> Result<()> {
+        let shared = self.shared;
+        loop {
+            let progress = shared.ledger.progress.notified();
+            match shared.ledger.record(key, delta) {
+                Ok(commit) => return acknowledge(commit).await,
+                Err(Obstacle::Direct) => {
+                    let batch = Batch::new().add(key, delta);
+                    let applied = shared.apply_directly(batch, Role::Follower, self.start);
+                    return applied.await.map(drop);
+                }
+                Err(obstacle) => self.clear(obstacle, slice::from_ref(key), progress).await?,
+            }
+        }
+    }
+
+    /// `readings` has a place for each key.
+    pub(crate) async fn read(mut self, keys: &[Key], readings: &mut [Reading]) -> Result<()> {
+        let shared = self.shared;
+        let (mut aging, mut direct, mut saw_pending) = (Vec::new(), Vec::new(), false);
+        let mut left: Vec<usize> = (0..keys.len()).collect();
+        let pick = |places: &[usize]| Vec::from_iter(places.iter().map(|&at| keys[at].clone()));
+        loop {
+            let progress = shared.ledger.progress.notified();
+            let mut worst = None;
+            left.retain(|&at| match shared.ledger.read(&keys[at], &self.tolerance) {
+                Ok(known) => {
+                    readings[at] = known.reading;
+                    aging.extend(known.aging.then(|| keys[at].clone()));
+                    saw_pending |= known.pending;
+                    false
+                }
+                Err(Obstacle::Direct) => {
+                    direct.push(at);
+                    false
+                }
+                Err(obstacle) => {
+                    if worst.is_none() || !matches!(obstacle, Obstacle::Busy) {
+                        worst = Some(obstacle);
+                    }
+                    true
+                }
+            });
+            match worst {
+                Some(obstacle) => self.clear(obstacle, &pick(&left), progress).await?,
+                None => break,
+            }
+        }
+        self.refresh_ahead(&aging);
+        if !direct.is_empty() {
+            let stored = shared.read_directly(&pick(&direct), self.start).await?;
+            for (at, reading) in direct.into_iter().zip(stored) {
+                readings[at] = reading;
+            }
+        }
+        // Nobody is shown an add that a crash could still take back. A journal in trouble has told
+        // the adders so, and must not stop reads too.
+        if saw_pending
+            && let Some(Ok(Some(commit))) = shared.ledger.with_journal(|tail| tail.outstanding())
+        {
+            commit.wait().await;
+        }
+        Ok(())
+    }
+
+    fn refresh_ahead(&mut self, aging: &[Key]) {
+        // A call that had to wait has just loaded, or failed to.
+        if self.claim.take().is_none() {
+            self.shared.refresher.ask(aging);
+        }
+    }
+
+    /// Returns when it is worth asking the ledger again.
+    async fn clear(
+        &mut self,
+        obstacle: Obstacle,
+        keys: &[Key],
+        progress: Notified<'_>,
+    ) -> Result<()> {
+        let shared = self.shared;
+        if let Obstacle::Refused(error) = obstacle {
+            return Err(error);
+        }
+        if let Some(error) = self.failure.take() {
+            return Err(error);
+        }
+        if let Obstacle::Full = obstacle {
+            if self.wait(progress).await.is_none() {
+                let most = shared.config.max_pending_keys;
+                let what = format!("{most} keys are pending, and no flush made room");
+                return Err(shared.stuck(ErrorKind::Overloaded, &what));
+            }
+            return Ok(());
+        }
+        if self.claim.is_none() {
+            // What changed before the claim was made would wake nobody, so look again first.
+            self.claim = Some(shared.ledger.claim(keys.to_vec(), Role::Reader));
+            return Ok(());
+        }
+        if let Obstacle::Unloaded = obstacle {
+            if let Err(error) = self.load(keys).await {
+                shared.refresher.note_failure(&keys[..1]);
+                self.give_up(error);
+            }
+        } else if shared.health.lock().failing && !self.tolerance.earliest_if_sent.is_zero() {
+            self.tolerance.earliest_if_sent = Duration::ZERO;
+        } else if self.wait(progress).await.is_none() {
+            let what = "an earlier write of the key was not confirmed";
+            self.give_up(shared.stuck(ErrorKind::NotApplied, what));
+        }
+        Ok(())
+    }
+
+    async fn load(&self, keys: &[Key]) -> Result<()> {
+        let late = || crate::backing::late(ErrorKind::NotApplied, self.shared.config.deadline);
+        let loaded = self.wait(self.loads.read(keys)).await;
+        loaded.ok_or_else(late)?.map(drop)
+    }
+
+    /// Unlike `in_time`, fails after the deadline though the future is ready: the caller loops.
+    async fn wait<T>(&self, future: impl Future<Output = T>) -> Option<T> {
+        if self.shared.clock.now() > self.start + self.shared.config.deadline {
+            return None;
+        }
+        self.shared.in_time(self.start, future).await
+    }
+
+    fn give_up(&mut self, error: Error) {
+        self.failure = Some(error);
+        self.tolerance = Tolerance::default();
+    }
+}
+
+/// Waits for an add's record to reach the journal. If it does not, the add is in memory all the
+/// same, and is stored if the journal recovers.
+pub(crate) async fn acknowledge(commit: Option<Commit>) -> Result<()> {
+    let Some(commit) = commit else {
+        return Ok(());
+    };
+    let written = commit.wait().await.clone();
+    written.map_err(|error| error.with_kind(ErrorKind::OutcomeUnknown))
+}

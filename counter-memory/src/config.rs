@@ -1,0 +1,187 @@
+use std::{path::PathBuf, time::Duration};
+
+use counter_core::{Error, Result};
+use jiff::fmt::serde::unsigned_duration::required as duration;
+use serde::Deserialize;
+
+/// A chunk holds up to twice this and one batch, which must stay within the store's limit.
+const MOST_CHUNK_KEYS: usize = 40_000;
+const LONGEST: Duration = Duration::from_secs(366 * 24 * 60 * 60);
+
+/// How far an add gets into the journal before it is acknowledged.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum JournalMode {
+    /// Handed to the operating system: it survives the death of the process.
+    #[default]
+    Written,
+    /// Synced to the disk: it survives a power loss too.
+    Synced,
+}
+
+/// The settings of a [`WriteBehind`](crate::WriteBehind) store. They are checked when it opens.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[must_use]
+pub struct WriteBehindConfig {
+    #[serde(with = "duration")]
+    pub(crate) flush_interval: Duration,
+    pub(crate) flush_keys: usize,
+    pub(crate) chunk_keys: usize,
+    #[serde(with = "duration")]
+    pub(crate) chunk_pause: Duration,
+    pub(crate) max_pending_keys: usize,
+    #[serde(with = "duration")]
+    pub(crate) refresh_interval: Duration,
+    pub(crate) cached_keys: u64,
+    #[serde(with = "duration")]
+    pub(crate) deadline: Duration,
+    pub(crate) journal: Option<PathBuf>,
+    pub(crate) journal_mode: Option<JournalMode>,
+    pub(crate) journal_rewrite_bytes: u64,
+}
+
+impl Default for WriteBehindConfig {
+    fn default() -> Self {
+        Self {
+            flush_interval: Duration::from_secs(1),
+            flush_keys: 250_000,
+            chunk_keys: 10_000,
+            chunk_pause: Duration::from_millis(10),
+            max_pending_keys: 10_000_000,
+            refresh_interval: Duration::from_secs(1),
+            cached_keys: 100_000,
+            deadline: Duration::from_secs(10),
+            journal: None,
+            journal_mode: None,
+            journal_rewrite_bytes: 32 << 20,
+        }
+    }
+}
+
+impl WriteBehindConfig {
+    /// The defaults, with no journal.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// How long a delta waits before a flush starts. The default is 1 s.
+    pub fn flush_interval(mut self, interval: Duration) -> Self {
+        self.flush_interval = interval;
+        self
+    }
+
+    /// How many pending keys start a flush before its time. The default is 250,000; half of
+    /// [`max_pending_keys`](Self::max_pending_keys) does so too.
+    pub fn flush_keys(mut self, keys: usize) -> Self {
+        self.flush_keys = keys;
+        self
+    }
+
+    /// How many keys go to the backing store in one transaction, at most 40,000. The default is
+    /// 10,000. Keys that share a batch stay together, which can double it.
+    pub fn chunk_keys(mut self, keys: usize) -> Self {
+        self.chunk_keys = keys;
+        self
+    }
+
+    /// The rest that the backing store gets between chunks, unless a caller is waiting or memory
+    /// is half full. The default is 10 ms.
+    pub fn chunk_pause(mut self, pause: Duration) -> Self {
+        self.chunk_pause = pause;
+        self
+    }
+
+    /// The memory bound: with this many keys pending, adds to other keys wait. A long key counts
+    /// once more for each 128 bytes. The default is 10 million, which is about 1 GB.
+    pub fn max_pending_keys(mut self, keys: usize) -> Self {
+        self.max_pending_keys = keys;
+        self
+    }
+
+    /// How long a value loaded from the backing store is used. The default is 1 s.
+    pub fn refresh_interval(mut self, interval: Duration) -> Self {
+        self.refresh_interval = interval;
+        self
+    }
+
+    /// How many loaded values are kept. The default is 100,000.
+    pub fn cached_keys(mut self, keys: u64) -> Self {
+        self.cached_keys = keys;
+        self
+    }
+
+    /// How long a call waits for the backing store, the journal or room in memory. `flush` and
+    /// `close` give up after this long without progress. The default is 10 s.
+    pub fn deadline(mut self, deadline: Duration) -> Self {
+        self.deadline = deadline;
+        self
+    }
+
+    /// Keeps a journal in this directory, which is created if absent and belongs to one process.
+    pub fn journal(mut self, directory: impl Into<PathBuf>) -> Self {
+        self.journal = Some(directory.into());
+        self
+    }
+
+    /// What the journal survives. The default is [`Written`](JournalMode::Written).
+    pub fn journal_mode(mut self, mode: JournalMode) -> Self {
+        self.journal_mode = Some(mode);
+        self
+    }
+
+    /// The size at which the journal is rewritten with only what is pending, unless that would
+    /// save less than half. The default is 32 MiB.
+    pub fn journal_rewrite_bytes(mut self, bytes: u64) -> Self {
+        self.journal_rewrite_bytes = bytes;
+        self
+    }
+
+    /// One interval until a delta's flush starts, one for that flush, and a reading's life.
+    pub(crate) fn staleness(&self) -> Duration {
+        2 * self.flush_interval + self.refresh_interval
+    }
+
+    pub(crate) fn validate(&self, has_journal: bool) -> Result<()> {
+        let millisecond = Duration::from_millis(1);
+        for (name, value, least) in [
+            ("flush_interval", self.flush_interval, millisecond),
+            ("deadline", self.deadline, millisecond),
+            ("chunk_pause", self.chunk_pause, Duration::ZERO),
+            ("refresh_interval", self.refresh_interval, Duration::ZERO),
+        ] {
+            if !(least..=LONGEST).contains(&value) {
+                let message = format!("{name} is {value:?}; it must be from {least:?} to a year");
+                return Err(Error::invalid(message));
+            }
+        }
+        for (name, value) in [
+            ("flush_keys", self.flush_keys),
+            ("chunk_keys", self.chunk_keys),
+            ("max_pending_keys", self.max_pending_keys),
+        ] {
+            if value == 0 {
+                return Err(Error::invalid(format!("{name} must be at least 1")));
+            }
+        }
+        if self.chunk_keys > MOST_CHUNK_KEYS {
+            let keys = self.chunk_keys;
+            let message = format!("chunk_keys is {keys}; the limit is {MOST_CHUNK_KEYS}");
+            return Err(Error::invalid(message));
+        }
+        if self.journal_mode.is_some() && !has_journal {
+            return Err(Error::invalid(
+                "journal_mode is set, but no journal directory is",
+            ));
+        }
+        if self
+            .journal
+            .as_ref()
+            .is_some_and(|path| path.as_os_str().is_empty())
+        {
+            return Err(Error::invalid("the journal directory's path is empty"));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,172 @@
+//! Batches that only the backing store can decide.
+
+use std::{
+    sync::atomic::{AtomicU64, AtomicUsize, Ordering},
+    time::Duration,
+};
+
+use counter_core::{
+    Batch, Error, ErrorKind, Key, Outcome, Reading, Result,
+    protocol::{Clock, QUEUE_CAPACITY},
+};
+use futures_util::{StreamExt, stream};
+use tokio::sync::{mpsc, oneshot};
+
+use crate::{
+    backing::late,
+    ledger::{Claim, Role},
+    shared::Shared,
+    waiting::Backoff,
+};
+
+/// Batches in flight at once; the backing store groups them.
+const CONCURRENT_BATCHES: usize = 4_096;
+
+/// How long a batch of unknown outcome is repeated. Its first attempt can no longer arrive by then,
+/// and going on until the store has forgotten the token could count it twice.
+const LONGEST_DOUBT: Duration = Duration::from_secs(300);
+
+pub(crate) struct Direct {
+    jobs: mpsc::Sender<Job>,
+    token_prefix: String,
+    tokens_made: AtomicU64,
+    in_flight: AtomicUsize,
+}
+
+pub(crate) struct Job {
+    batch: Batch,
+    claim: Claim,
+    reply: oneshot::Sender<Result<Outcome>>,
+}
+
+impl Direct {
+    pub(crate) fn new(token_prefix: String) -> (Self, mpsc::Receiver<Job>) {
+        let (jobs, queue) = mpsc::channel(QUEUE_CAPACITY);
+        let direct = Self {
+            jobs,
+            token_prefix,
+            tokens_made: AtomicU64::new(0),
+            in_flight: AtomicUsize::new(0),
+        };
+        (direct, queue)
+    }
+
+    pub(crate) fn is_idle(&self) -> bool {
+        self.in_flight.load(Ordering::SeqCst) == 0
+    }
+
+    fn new_token(&self) -> String {
+        let number = self.tokens_made.fetch_add(1, Ordering::Relaxed);
+        format!("{}{number}", self.token_prefix)
+    }
+}
+
+impl Shared {
+    /// Blocks the batch's keys, flushes them, and has the lane apply it. The claim goes with the
+    /// job, so a caller that is cancelled neither frees the keys early nor leaves them blocked.
+    pub(crate) async fn apply_directly(
+        &self,
+        batch: Batch,
+        role: Role,
+        start: Duration,
+    ) -> Result<Outcome> {
+        self.ledger.check_open()?;
+        let claim = self.ledger.claim(batch.keys(), role);
+        self.flush_keys(claim.keys(), start).await?;
+
+        let room = self.in_time(start, self.direct.jobs.reserve()).await;
+        let room = room.ok_or_else(|| {
+            let message = "too many batches are waiting for the backing store";
+            Error::new(ErrorKind::Overloaded, message)
+        })?;
+        let (reply, answer) = oneshot::channel();
+        room.map_err(|_| Error::closed())?.send(Job {
+            batch,
+            claim,
+            reply,
+        });
+        match self.in_time(start, answer).await {
+            Some(Ok(result)) => result,
+            Some(Err(_)) => Err(Error::closed().with_kind(ErrorKind::OutcomeUnknown)),
+            None => Err(late(ErrorKind::OutcomeUnknown, self.config.deadline)),
+        }
+    }
+
+    /// Right whatever else is going on, as the store then holds all that came before the call.
+    pub(crate) async fn read_directly(
+        &self,
+        keys: &[Key],
+        start: Duration,
+    ) -> Result<Vec<Reading>> {
+        self.ledger.check_open()?;
+        self.flush_keys(keys, start).await?;
+        self.backing.load(keys).await
+    }
+
+    pub(crate) async fn run_direct(&self, mut queue: mpsc::Receiver<Job>) {
+        let jobs = stream::poll_fn(|context| queue.poll_recv(context));
+        let run = |job| self.run_job(job);
+        jobs.for_each_concurrent(CONCURRENT_BATCHES, run).await;
+    }
+
+    async fn run_job(&self, job: Job) {
+        if job.reply.is_closed() {
+            return;
+        }
+        // Counted before the check, so that `close` either waits for the batch or refuses it.
+        self.direct.in_flight.fetch_add(1, Ordering::SeqCst);
+        let result = match self.ledger.check_open() {
+            Ok(()) => self.apply_until_known(job.batch, &job.claim).await,
+            Err(closed) => Err(closed),
+        };
+        drop(job.claim);
+        // A caller that has gone needs no answer.
+        let _ = job.reply.send(result);
+        self.direct.in_flight.fetch_sub(1, Ordering::SeqCst);
+        if self.ledger.check_open().is_err() {
+            self.ledger.progress.notify_waiters();
+        }
+    }
+
+    /// Memory must not answer for the keys while the batch may still apply behind its back.
+    async fn apply_until_known(&self, mut batch: Batch, claim: &Claim) -> Result<Outcome> {
+        let is_own_token = batch.token_text().is_none();
+        if is_own_token {
+            batch = batch.token(self.direct.new_token());
+        }
+        let (start, mut backoff, mut in_doubt) = (self.clock.now(), Backoff::default(), false);
+        loop {
+            let tickets = claim.tickets(self.clock.now());
+            let error = match self.backing.apply(batch.clone()).await {
+                Ok(outcome) => {
+                    claim.install(&tickets, &outcome);
+                    let is_first_news = is_own_token && outcome.is_replay();
+                    return Ok(if is_first_news {
+                        as_news(&outcome)
+                    } else {
+                        outcome
+                    });
+                }
+                Err(error) => error,
+            };
+            in_doubt |= error.kind() == ErrorKind::OutcomeUnknown;
+            if !in_doubt {
+                return Err(error);
+            }
+            let is_lasting = matches!(error.kind(), ErrorKind::Invalid | ErrorKind::Closed);
+            if is_lasting || self.clock.now().saturating_sub(start) > LONGEST_DOUBT {
+                return Err(error.with_kind(ErrorKind::OutcomeUnknown));
+            }
+            backoff.pause(&self.clock).await;
+        }
+    }
+}
+
+/// The outcome without its replay flag, for a caller that gave no token.
+fn as_news(outcome: &Outcome) -> Outcome {
+    let readings = outcome.readings().to_vec();
+    match outcome.refusal() {
+        Some(refusal) => Outcome::refused(refusal, readings),
+        None => Outcome::applied(readings),
+    }
+}

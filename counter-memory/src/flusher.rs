@@ -1,0 +1,272 @@
+//! The lane that sends chunks, and the calls that wait for it.
+
+use std::{collections::BTreeSet, mem, time::Duration};
+
+use counter_core::{
+    Error, ErrorKind, Key, Result,
+    protocol::{Clock, timeout},
+    settle::{Disposition, Settlement},
+};
+
+use crate::{
+    backing::dropped,
+    ledger::{Attempt, SHARDS},
+    shared::Shared,
+    waiting::Backoff,
+};
+
+/// Keys are sorted this many at a time. A chunk of neighbours touches few pages of the database,
+/// but sorting ten million at once would hold up a thread for seconds.
+const SWEEP_KEYS: usize = 100_000;
+
+/// What callers have asked of the flusher.
+#[derive(Default)]
+pub(crate) struct Schedule {
+    /// Flushes of every key.
+    rounds: Turns,
+    /// Flushes of only the keys that calls are held up by. They get in between a round's chunks.
+    errands: Turns,
+    errand_keys: BTreeSet<Key>,
+}
+
+/// Numbers the runs of a job. A caller waits for one that starts after it asked.
+#[derive(Default)]
+struct Turns {
+    wanted: u64,
+    started: u64,
+    finished: u64,
+}
+
+impl Turns {
+    fn ask(&mut self) -> u64 {
+        self.wanted = self.started + 1;
+        self.wanted
+    }
+
+    fn is_wanted(&self) -> bool {
+        self.wanted > self.finished
+    }
+}
+
+impl Shared {
+    /// Returns once every delta buffered so far is stored. The deadline starts again with each
+    /// confirmed chunk, so that a big flush is not taken for a stuck one.
+    pub(crate) async fn flush_all(&self) -> Result<()> {
+        if self.ledger.is_empty() {
+            return Ok(());
+        }
+        let turn = self.schedule.lock().rounds.ask();
+        self.ledger.flusher.notify_one();
+        let is_done = || self.schedule.lock().rounds.finished >= turn;
+        while !is_done() {
+            if let Some(reason) = self.stopped.get() {
+                return Err(reason.clone());
+            }
+            let position = self.ledger.position();
+            let has_moved = || self.ledger.position() != position;
+            let moved = self.until(|| is_done() || has_moved() || self.stopped.get().is_some());
+            if self.in_time(self.clock.now(), moved).await.is_none() {
+                return Err(self.stuck(ErrorKind::NotApplied, "the flush made no progress"));
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns once the deltas buffered so far for these keys are stored.
+    pub(crate) async fn flush_keys(&self, keys: &[Key], start: Duration) -> Result<()> {
+        let pending = keys.iter().filter(|key| self.ledger.is_pending(key));
+        let pending: Vec<Key> = pending.cloned().collect();
+        if pending.is_empty() {
+            return Ok(());
+        }
+        let turn = {
+            let mut schedule = self.schedule.lock();
+            schedule.errand_keys.extend(pending);
+            schedule.errands.ask()
+        };
+        self.ledger.flusher.notify_one();
+        let is_done = || self.schedule.lock().errands.finished >= turn;
+        let ended = self.until(|| is_done() || self.stopped.get().is_some());
+        self.in_time(start, ended).await;
+        if is_done() {
+            return Ok(());
+        }
+        self.ledger.check_open()?;
+        let what = "the adds that were buffered before this call could not be flushed";
+        Err(self.stuck(ErrorKind::NotApplied, what))
+    }
+
+    /// The lane. It ends only if this writer can never send again.
+    pub(crate) async fn run_flusher(&self) {
+        let Err(error) = self.flush_for_ever().await;
+        tracing::error!(%error, "write-behind has stopped");
+        self.health.lock().last_error = Some(error.clone());
+        self.stop(error);
+    }
+
+    async fn flush_for_ever(&self) -> Result<std::convert::Infallible> {
+        // What a journal recovered has waited long enough.
+        let mut is_overdue = self.health.lock().pending_since.is_some();
+        loop {
+            self.run_errand().await?;
+            let now = self.clock.now();
+            let since = {
+                let since = &mut self.health.lock().pending_since;
+                *since = (!self.ledger.is_empty()).then(|| since.unwrap_or(now));
+                *since
+            };
+            let wait = since.map(|since| (since + self.config.flush_interval).saturating_sub(now));
+            let is_asked = self.schedule.lock().rounds.is_wanted();
+            if mem::take(&mut is_overdue)
+                || is_asked
+                || self.ledger.is_big_enough_to_flush()
+                || wait == Some(Duration::ZERO)
+            {
+                self.run_round().await?;
+            } else if let Some(wait) = wait {
+                let woken = timeout(&self.clock, wait, self.ledger.flusher.notified()).await;
+                is_overdue = woken.is_none();
+            } else {
+                self.ledger.flusher.notified().await;
+            }
+        }
+    }
+
+    async fn run_round(&self) -> Result<()> {
+        self.schedule.lock().rounds.started += 1;
+        let start = self.clock.now();
+        self.send_queued().await?;
+        let (mut keys, mut is_first) = (Vec::new(), true);
+        for shard in 0..SHARDS {
+            self.ledger.list_live(shard, &mut keys);
+            if keys.len() < SWEEP_KEYS && shard + 1 < SHARDS {
+                continue;
+            }
+            keys.sort_unstable();
+            for part in keys.chunks(self.config.chunk_keys) {
+                if !mem::take(&mut is_first) {
+                    self.pace().await?;
+                }
+                self.ledger.cut(part);
+                self.send_queued().await?;
+            }
+            keys.clear();
+        }
+        drop(keys);
+        // A batch or an errand may have frozen keys before their shard was listed.
+        self.send_queued().await?;
+        self.ledger.shrink();
+        self.health.lock().pending_since = Some(start);
+        self.schedule.lock().rounds.finished += 1;
+        self.ledger.progress.notify_waiters();
+        // A backing store that answers at once would let this lane keep its thread for ever.
+        self.clock.yield_now().await;
+        Ok(())
+    }
+
+    async fn pace(&self) -> Result<()> {
+        let is_asked = self.schedule.lock().rounds.is_wanted();
+        if is_asked || self.ledger.is_half_full() || self.config.chunk_pause.is_zero() {
+            self.clock.yield_now().await;
+        } else {
+            let woken = self.ledger.flusher.notified();
+            timeout(&self.clock, self.config.chunk_pause, woken).await;
+        }
+        self.run_errand().await
+    }
+
+    async fn run_errand(&self) -> Result<()> {
+        let keys = {
+            let mut schedule = self.schedule.lock();
+            if !schedule.errands.is_wanted() {
+                return Ok(());
+            }
+            schedule.errands.started += 1;
+            Vec::from_iter(mem::take(&mut schedule.errand_keys))
+        };
+        for part in keys.chunks(self.config.chunk_keys) {
+            self.ledger.cut(part);
+        }
+        self.send_queued().await?;
+        self.schedule.lock().errands.finished += 1;
+        self.ledger.progress.notify_waiters();
+        Ok(())
+    }
+
+    /// Sends the chunks that are queued now, each until it is confirmed.
+    async fn send_queued(&self) -> Result<()> {
+        let mut left = self.ledger.queued_chunks();
+        let (mut backoff, mut is_journaled) = (Backoff::default(), false);
+        while left > 0 && self.ledger.queued_chunks() > 0 {
+            match self.send_first(&mut is_journaled).await {
+                Ok(Sent::Confirmed) => (left, backoff) = (left - 1, Backoff::default()),
+                Ok(Sent::Barred) => self.until(|| !self.ledger.is_barred()).await,
+                Ok(Sent::Usurped(error)) => return Err(error),
+                Err(error) => {
+                    self.report(&error);
+                    backoff.pause(&self.clock).await;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    async fn send_first(&self, is_journaled: &mut bool) -> Result<Sent> {
+        // If the store had a chunk that the journal lost, recovery would send its adds again.
+        if let Some(journal) = self.journal.as_ref().filter(|_| !*is_journaled) {
+            journal.sync(&self.ledger).await?;
+            *is_journaled = true;
+        }
+        let Some(attempt) = self.ledger.begin_attempt(self.clock.now())? else {
+            return Ok(Sent::Barred);
+        };
+        let settlement = self.backing.settle(&attempt.chunk).await;
+        let settlement = settlement.inspect_err(|error| {
+            let may_apply = error.kind() == ErrorKind::OutcomeUnknown;
+            self.ledger.fail_attempt(attempt.is_resend || may_apply);
+        })?;
+
+        let (writer, number) = (attempt.chunk.writer(), attempt.chunk.number());
+        if settlement.mark() < number {
+            self.ledger.fail_attempt(false);
+            self.ledger.change_writer(self.backing.open_writer().await?);
+            *is_journaled = false;
+            let mark = settlement.mark();
+            let why = if mark + 1 == number {
+                "was retired"
+            } else {
+                "is ahead of the store, which has lost flushes that it had confirmed"
+            };
+            let message = format!("writer {writer} {why}; this process goes on under a new id");
+            return Err(Error::new(ErrorKind::Fenced, message));
+        }
+        if self.is_usurped(&attempt, &settlement) {
+            self.ledger.fail_attempt(attempt.is_resend);
+            let message = format!(
+                "another process is flushing as writer {writer}, from a copy of the journal or \
+                 after a restore of the database; this one has stopped, so as not to count twice"
+            );
+            return Ok(Sent::Usurped(Error::new(ErrorKind::Fenced, message)));
+        }
+        self.report_dropped(&dropped(&attempt.chunk, &settlement));
+        self.ledger.confirm(&attempt, &settlement);
+        let mut health = self.health.lock();
+        (health.last_flush, health.failing) = (Some(self.clock.now()), false);
+        drop(health);
+        self.ledger.progress.notify_waiters();
+        Ok(Sent::Confirmed)
+    }
+
+    /// Whether the store holds a chunk under this number that cannot be ours.
+    fn is_usurped(&self, attempt: &Attempt, settlement: &Settlement) -> bool {
+        let was_there = settlement.disposition() != Disposition::Applied;
+        settlement.mark() > attempt.chunk.number()
+            || (was_there && !attempt.is_resend && self.journal.is_some())
+    }
+}
+
+enum Sent {
+    Confirmed,
+    Barred,
+    Usurped(Error),
+}

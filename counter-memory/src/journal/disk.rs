@@ -1,0 +1,183 @@
+//! The journal's directory on a real disk.
+
+use std::{
+    fs::{self, File, TryLockError},
+    io::{self, Write},
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
+
+use async_trait::async_trait;
+use counter_core::{Error, ErrorKind, Result};
+use parking_lot::{Mutex, RwLock};
+
+use super::failure;
+use crate::protocol::JournalFile;
+
+const JOURNAL: &str = "journal";
+const NEXT_JOURNAL: &str = "journal.new";
+const LOCK: &str = "lock";
+
+/// A store that was just dropped, or a process that was just killed, lets go within moments.
+const LOCK_ATTEMPTS: u32 = 100;
+const LOCK_PAUSE: Duration = Duration::from_millis(10);
+
+/// The shipped [`JournalFile`].
+#[derive(Debug)]
+pub struct DiskJournal(Arc<Directory>);
+
+#[derive(Debug)]
+struct Directory {
+    path: PathBuf,
+    /// Each operation holds this for reading, so none is in progress once it has been released.
+    lock: RwLock<Option<Lock>>,
+    file: Mutex<Option<Arc<File>>>,
+}
+
+#[derive(Debug)]
+struct Lock(File);
+
+impl Drop for Lock {
+    fn drop(&mut self) {
+        // Closing is not enough while a child process that is just starting shares the descriptor.
+        let _ = self.0.unlock();
+    }
+}
+
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> io::Result<T> + Send + 'static,
+) -> io::Result<T> {
+    tokio::task::spawn_blocking(work).await?
+}
+
+impl DiskJournal {
+    /// Creates the directory if it is absent, and locks it.
+    pub async fn open(directory: &Path) -> Result<Self> {
+        let path = directory.to_owned();
+        let place = directory.display().to_string();
+        match blocking(move || Directory::open(path)).await {
+            Ok(Some(directory)) => Ok(Self(Arc::new(directory))),
+            Ok(None) => Err(Error::new(
+                ErrorKind::NotApplied,
+                format!(
+                    "the journal {place} is in use; close the store or process that has it, or \
+                     give each its own directory"
+                ),
+            )),
+            Err(cause) => Err(failure(&place, "open", cause)),
+        }
+    }
+
+    async fn run<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Directory) -> io::Result<T> + Send + 'static,
+    ) -> io::Result<T> {
+        let directory = Arc::clone(&self.0);
+        blocking(move || match &*directory.lock.read() {
+            Some(_) => work(&directory),
+            None => Err(io::Error::other("it has been released")),
+        })
+        .await
+    }
+}
+
+impl Directory {
+    /// `None` if somebody else has the lock.
+    fn open(path: PathBuf) -> io::Result<Option<Self>> {
+        let path = std::path::absolute(path)?;
+        let created = path.ancestors().take_while(|it| !it.exists()).count();
+        fs::create_dir_all(&path)?;
+        (path.ancestors().skip(1).take(created)).try_for_each(sync_directory)?;
+        let lock = (File::options().create(true).append(true)).open(path.join(LOCK))?;
+        for _ in 0..LOCK_ATTEMPTS {
+            match lock.try_lock() {
+                Ok(()) => {
+                    return Ok(Some(Self {
+                        path,
+                        lock: RwLock::new(Some(Lock(lock))),
+                        file: Mutex::new(None),
+                    }));
+                }
+                Err(TryLockError::WouldBlock) => std::thread::sleep(LOCK_PAUSE),
+                Err(TryLockError::Error(cause)) => return Err(cause),
+            }
+        }
+        Ok(None)
+    }
+
+    fn file(&self) -> io::Result<Arc<File>> {
+        let file = self.file.lock().clone();
+        file.ok_or_else(|| io::ErrorKind::NotFound.into())
+    }
+
+    fn replace(&self, bytes: &[u8]) -> io::Result<()> {
+        let next = self.path.join(NEXT_JOURNAL);
+        let mut file = File::create(&next)?;
+        if let Err(cause) = file.write_all(bytes).and_then(|()| file.sync_all()) {
+            // On a full disk the half-written file would keep it full.
+            let _ = fs::remove_file(&next);
+            return Err(cause);
+        }
+        fs::rename(&next, self.path.join(JOURNAL))?;
+        sync_directory(&self.path)?;
+        *self.file.lock() = Some(Arc::new(file));
+        Ok(())
+    }
+}
+
+/// Makes a change of the names in it durable, where the system lets a directory be opened.
+fn sync_directory(path: &Path) -> io::Result<()> {
+    if cfg!(unix) {
+        File::open(path)?.sync_all()?;
+    }
+    Ok(())
+}
+
+#[async_trait]
+impl JournalFile for DiskJournal {
+    fn place(&self) -> String {
+        self.0.path.join(JOURNAL).display().to_string()
+    }
+
+    async fn read(&self) -> io::Result<Option<Vec<u8>>> {
+        self.run(|directory| match fs::read(directory.path.join(JOURNAL)) {
+            Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(None),
+            read => read.map(Some),
+        })
+        .await
+    }
+
+    async fn replace(&self, bytes: Vec<u8>) -> io::Result<()> {
+        self.run(move |directory| directory.replace(&bytes)).await
+    }
+
+    async fn append(&self, bytes: Vec<u8>, sync: bool) -> io::Result<()> {
+        self.run(move |directory| {
+            let file = directory.file()?;
+            (&*file).write_all(&bytes)?;
+            if sync { file.sync_data() } else { Ok(()) }
+        })
+        .await
+    }
+
+    async fn sync(&self) -> io::Result<()> {
+        self.run(|directory| directory.file()?.sync_data()).await
+    }
+
+    async fn remove(&self) -> io::Result<()> {
+        self.run(|directory| {
+            directory.file.lock().take();
+            fs::remove_file(directory.path.join(JOURNAL))?;
+            sync_directory(&directory.path)
+        })
+        .await
+    }
+
+    async fn release(&self) {
+        let directory = Arc::clone(&self.0);
+        let release = move || directory.lock.write().take();
+        // If the runtime is shutting down, the lock goes with the last reference instead.
+        let _ = tokio::task::spawn_blocking(move || drop(release())).await;
+    }
+}

@@ -1,0 +1,150 @@
+//! The file's header and frames. `docs/write-behind.md` specifies them.
+
+use counter_core::{StoreId, settle::WriterId};
+
+use super::record::take;
+use crate::JournalMode;
+
+const FILE_MAGIC: [u8; 8] = *b"CNTRJRNL";
+const FORMAT: u32 = 1;
+/// Not UTF-8, so no key holds it.
+const FRAME_MAGIC: [u8; 4] = [0xf7, 0xc0, 0xfe, 0xc1];
+pub(super) const HEADER_BYTES: usize = 57;
+pub(super) const FRAME_HEAD_BYTES: usize = 28;
+
+#[derive(Clone, Copy)]
+pub(super) struct Header {
+    /// Tells recovery whether acknowledged records can be missing after a power loss.
+    pub(super) mode: JournalMode,
+    pub(super) store: StoreId,
+    pub(super) writer: WriterId,
+    /// The number of the chunk before the first one in the file.
+    pub(super) confirmed: u64,
+    /// Grows with each rewrite, so that blocks of an earlier file never pass for frames.
+    pub(super) generation: u64,
+}
+
+/// Why a file cannot be used.
+pub(super) enum Unreadable {
+    NotAJournal,
+    Format(u32),
+    /// In the header or frame that starts at this offset.
+    Damaged(usize),
+}
+
+pub(super) struct Contents<'a> {
+    pub(super) header: Header,
+    /// Each intact frame's offset and records.
+    pub(super) frames: Vec<(usize, &'a [u8])>,
+    /// The length of the torn tail after them.
+    pub(super) torn_bytes: usize,
+}
+
+struct FrameHead {
+    length: u64,
+    /// How much of the file was known to be synced when the frame was written.
+    synced: u64,
+    checksum: u32,
+}
+
+impl Header {
+    pub(super) fn encode(&self) -> Vec<u8> {
+        let mut bytes = Vec::from(FILE_MAGIC);
+        bytes.extend(FORMAT.to_le_bytes());
+        bytes.push(u8::from(self.mode == JournalMode::Synced));
+        bytes.extend(self.store.get().to_le_bytes());
+        for number in [self.writer.get(), self.confirmed, self.generation] {
+            bytes.extend(number.to_le_bytes());
+        }
+        bytes.extend(crc32fast::hash(&bytes).to_le_bytes());
+        bytes
+    }
+
+    fn decode(file: &[u8]) -> Result<Self, Unreadable> {
+        let mut rest = file;
+        if take(&mut rest).is_some_and(|magic| magic != FILE_MAGIC) {
+            return Err(Unreadable::NotAJournal);
+        }
+        if let Some(format) = take(&mut rest).map(u32::from_le_bytes)
+            && format != FORMAT
+        {
+            return Err(Unreadable::Format(format));
+        }
+        let header = Self::take_fields(&mut rest);
+        let is_intact = |header: &Self| file.starts_with(&header.encode());
+        header.filter(is_intact).ok_or(Unreadable::Damaged(0))
+    }
+
+    fn take_fields(bytes: &mut &[u8]) -> Option<Self> {
+        Some(Self {
+            mode: match take(bytes)? {
+                [0] => JournalMode::Written,
+                _ => JournalMode::Synced,
+            },
+            store: StoreId::new(u128::from_le_bytes(take(bytes)?)),
+            writer: WriterId::new(u64::from_le_bytes(take(bytes)?)),
+            confirmed: u64::from_le_bytes(take(bytes)?),
+            generation: u64::from_le_bytes(take(bytes)?),
+        })
+    }
+
+    /// Fills in the head of a frame: its first [`FRAME_HEAD_BYTES`], before the records.
+    pub(super) fn seal(&self, frame: &mut [u8], offset: u64, synced: u64) {
+        let (head, records) = frame.split_at_mut(FRAME_HEAD_BYTES);
+        head[..4].copy_from_slice(&FRAME_MAGIC);
+        head[4..12].copy_from_slice(&(records.len() as u64).to_le_bytes());
+        head[12..20].copy_from_slice(&synced.to_le_bytes());
+        head[20..24].copy_from_slice(&crc32fast::hash(records).to_le_bytes());
+        let checksum = self.head_checksum(offset, &head[..24]);
+        head[24..].copy_from_slice(&checksum.to_le_bytes());
+    }
+
+    fn head_checksum(&self, offset: u64, fields: &[u8]) -> u32 {
+        let mut hasher = crc32fast::Hasher::new();
+        for number in [self.writer.get(), self.generation, offset] {
+            hasher.update(&number.to_le_bytes());
+        }
+        hasher.update(fields);
+        hasher.finalize()
+    }
+
+    fn head_at(&self, file: &[u8], offset: usize) -> Option<FrameHead> {
+        let start = file.get(offset..)?;
+        let mut rest = start.strip_prefix(&FRAME_MAGIC)?;
+        let head = FrameHead {
+            length: u64::from_le_bytes(take(&mut rest)?),
+            synced: u64::from_le_bytes(take(&mut rest)?),
+            checksum: u32::from_le_bytes(take(&mut rest)?),
+        };
+        let checksum = u32::from_le_bytes(take(&mut rest)?);
+        (checksum == self.head_checksum(offset as u64, &start[..24])).then_some(head)
+    }
+
+    fn records_at<'a>(&self, file: &'a [u8], offset: usize) -> Option<&'a [u8]> {
+        let head = self.head_at(file, offset)?;
+        let records = file[offset + FRAME_HEAD_BYTES..].get(..head.length.try_into().ok()?)?;
+        (crc32fast::hash(records) == head.checksum).then_some(records)
+    }
+}
+
+impl<'a> Contents<'a> {
+    pub(super) fn parse(file: &'a [u8]) -> Result<Self, Unreadable> {
+        let header = Header::decode(file)?;
+        let (mut frames, mut end) = (Vec::new(), HEADER_BYTES);
+        while let Some(records) = header.records_at(file, end) {
+            frames.push((end, records));
+            end += FRAME_HEAD_BYTES + records.len();
+        }
+        // A crash can garble any unsynced block and keep later ones. It cannot touch the first
+        // frame, which was synced before the file got its name, or what a later one calls synced.
+        let mut later = (end + 1..file.len()).filter_map(|offset| header.head_at(file, offset));
+        if frames.is_empty() || later.any(|head| head.synced > end as u64) {
+            return Err(Unreadable::Damaged(end));
+        }
+        Ok(Self {
+            header,
+            frames,
+            torn_bytes: file.len() - end,
+        })
+    }
+}

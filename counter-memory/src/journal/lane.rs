@@ -1,0 +1,109 @@
+//! Writes the journal in groups: the adds that arrive during one write share the next.
+
+use std::{pin::pin, sync::Arc, time::Duration};
+
+use counter_core::{
+    Error, ErrorKind, Result,
+    protocol::{Clock, timeout},
+};
+use tokio::sync::Notify;
+
+use super::{Job, Tail, failure};
+use crate::{
+    JournalMode,
+    ledger::Ledger,
+    protocol::JournalFile,
+    shared::Shared,
+    waiting::{AnyClock, Backoff},
+};
+
+pub(crate) struct Journal {
+    pub(crate) file: Arc<dyn JournalFile>,
+    pub(crate) mode: JournalMode,
+    pub(crate) cut_bytes: u64,
+    pub(super) wake: Arc<Notify>,
+    pub(super) clock: AnyClock,
+    pub(super) deadline: Duration,
+}
+
+impl Journal {
+    pub(crate) async fn run(&self, shared: &Shared) {
+        let mut backoff = Backoff::default();
+        loop {
+            let Some(job) = shared.ledger.next_journal_job() else {
+                self.wake.notified().await;
+                continue;
+            };
+            let mut write = pin!(self.write(&shared.ledger, job));
+            // Keeping the deadline here spares each add a timer. The write is not abandoned, as
+            // it could land after a later one.
+            let written = match timeout(&self.clock, self.deadline, &mut write).await {
+                Some(written) => written,
+                None => {
+                    let late = self.late();
+                    shared.ledger.with_journal(|tail| tail.stall(&late));
+                    shared.report(&late);
+                    write.await
+                }
+            };
+            match written {
+                Ok(()) => {
+                    backoff = Backoff::default();
+                    // Those just answered often add again at once; let them into the next group.
+                    self.clock.yield_now().await;
+                }
+                Err(error) => {
+                    shared.report(&error);
+                    backoff.pause(&self.clock).await;
+                }
+            }
+        }
+    }
+
+    pub(super) async fn write(&self, ledger: &Ledger, job: Job) -> Result<()> {
+        let offset = job.offset;
+        let bytes = job.into_bytes();
+        let length = bytes.len() as u64;
+        let written = match offset {
+            Some(_) => self.file.append(bytes, self.mode == JournalMode::Synced),
+            None => self.file.replace(bytes),
+        };
+        written
+            .await
+            .map_err(|cause| self.fail(ledger, "write", cause))?;
+        if let Some(commit) = ledger
+            .with_journal(|tail| tail.written(offset, length))
+            .flatten()
+        {
+            commit.set(Ok(()));
+        }
+        Ok(())
+    }
+
+    /// Returns once every record so far would survive a power loss. Adds go on meanwhile.
+    pub(crate) async fn sync(&self, ledger: &Ledger) -> Result<()> {
+        let outstanding = ledger.with_journal(|tail| tail.outstanding());
+        if let Some(commit) = outstanding.transpose()?.flatten() {
+            commit.wait().await.clone()?;
+        }
+        if let Some(extent) = ledger.with_journal(|tail| tail.unsynced()).flatten() {
+            let synced = self.file.sync().await;
+            synced.map_err(|cause| self.fail(ledger, "sync", cause))?;
+            ledger.with_journal(|tail: &mut Tail| tail.mark_synced(extent));
+        }
+        Ok(())
+    }
+
+    fn fail(&self, ledger: &Ledger, doing: &str, cause: std::io::Error) -> Error {
+        let error = failure(&self.file.place(), doing, cause);
+        ledger.with_journal(|tail| tail.fail(&error));
+        error
+    }
+
+    fn late(&self) -> Error {
+        let (place, deadline) = (self.file.place(), self.deadline);
+        let message =
+            format!("the journal {place} took over {deadline:?} to write; check its disk");
+        Error::new(ErrorKind::NotApplied, message)
+    }
+}

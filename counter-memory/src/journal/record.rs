@@ -1,0 +1,83 @@
+//! The records inside a frame. `docs/write-behind.md` specifies them.
+
+use std::borrow::Cow;
+
+use counter_core::Key;
+
+const ADD: u8 = 1;
+const BATCH: u8 = 2;
+const CHUNK: u8 = 3;
+
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) enum Record<'a> {
+    Add((Key, i64)),
+    /// Adds that enter one chunk together.
+    Batch(Cow<'a, [(Key, i64)]>),
+    /// The live deltas of these keys became the chunk with this number.
+    Chunk(u64, Cow<'a, [(Key, i64)]>),
+}
+
+/// Encodes a [`Record::Add`] without cloning the key.
+pub(crate) fn put_add(bytes: &mut Vec<u8>, key: &Key, delta: i64) {
+    bytes.push(ADD);
+    put_delta(bytes, key, delta);
+}
+
+fn put_delta(bytes: &mut Vec<u8>, key: &Key, delta: i64) {
+    // The limits keep a key under 2,400 bytes.
+    bytes.extend((key.encoded().len() as u16).to_le_bytes());
+    bytes.extend(key.encoded().as_bytes());
+    bytes.extend(delta.to_le_bytes());
+}
+
+fn put_deltas(bytes: &mut Vec<u8>, deltas: &[(Key, i64)]) {
+    bytes.extend((deltas.len() as u32).to_le_bytes());
+    for (key, delta) in deltas {
+        put_delta(bytes, key, *delta);
+    }
+}
+
+impl Record<'_> {
+    pub(crate) fn put(&self, bytes: &mut Vec<u8>) {
+        match self {
+            Self::Add((key, delta)) => put_add(bytes, key, *delta),
+            Self::Batch(deltas) => {
+                bytes.push(BATCH);
+                put_deltas(bytes, deltas);
+            }
+            Self::Chunk(number, deltas) => {
+                bytes.push(CHUNK);
+                bytes.extend(number.to_le_bytes());
+                put_deltas(bytes, deltas);
+            }
+        }
+    }
+
+    /// Takes a record off the front; `None` if there is no valid one.
+    pub(super) fn take(bytes: &mut &[u8]) -> Option<Self> {
+        match take(bytes)? {
+            [ADD] => take_delta(bytes).map(Self::Add),
+            [BATCH] => Some(Self::Batch(take_deltas(bytes)?.into())),
+            [CHUNK] => {
+                let number = u64::from_le_bytes(take(bytes)?);
+                Some(Self::Chunk(number, take_deltas(bytes)?.into()))
+            }
+            _ => None,
+        }
+    }
+}
+
+pub(super) fn take<const N: usize>(bytes: &mut &[u8]) -> Option<[u8; N]> {
+    bytes.split_off(..N)?.try_into().ok()
+}
+
+fn take_delta(bytes: &mut &[u8]) -> Option<(Key, i64)> {
+    let length = usize::from(u16::from_le_bytes(take(bytes)?));
+    let key = Key::decode(str::from_utf8(bytes.split_off(..length)?).ok()?).ok()?;
+    Some((key, i64::from_le_bytes(take(bytes)?)))
+}
+
+fn take_deltas(bytes: &mut &[u8]) -> Option<Vec<(Key, i64)>> {
+    let count = u32::from_le_bytes(take(bytes)?);
+    (0..count).map(|_| take_delta(bytes)).collect()
+}

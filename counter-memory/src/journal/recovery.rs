@@ -1,0 +1,146 @@
+//! Opens a journal: rebuilds the ledger from it, or starts a new one.
+
+use std::sync::Arc;
+
+use counter_core::{
+    Error, Result,
+    settle::{Chunk, WriterId},
+};
+use tokio::sync::Notify;
+
+use super::{
+    Journal, Record, Tail, failure,
+    format::{Contents, Unreadable},
+};
+use crate::{
+    WriteBehindConfig,
+    backing::Backing,
+    ledger::{Deltas, Ledger},
+    protocol::JournalFile,
+};
+
+const START_AFRESH: &str = "to go on without the counts in it, move it away";
+
+pub(crate) struct Recovered {
+    pub(crate) ledger: Ledger,
+    pub(crate) journal: Journal,
+    /// What the last stored chunk dropped, which its sender may not have lived to report.
+    pub(crate) dropped: Deltas,
+}
+
+/// The file is not touched until it has been found good.
+pub(crate) async fn recover(
+    file: Arc<dyn JournalFile>,
+    backing: &Backing,
+    config: &WriteBehindConfig,
+    new_ledger: impl FnOnce(WriterId, u64) -> Ledger,
+) -> Result<Recovered> {
+    let place = file.place();
+    let store = backing.store_id().await?;
+    let bytes = file.read().await;
+    let bytes = bytes.map_err(|cause| failure(&place, "read", cause))?;
+    let contents = bytes.as_deref().map(Contents::parse).transpose();
+    let contents = contents.map_err(|why| unreadable(&place, &why))?;
+
+    let (mut ledger, dropped) = match &contents {
+        None => (new_ledger(backing.open_writer().await?, 0), Vec::new()),
+        Some(Contents { header, .. }) if header.store != store => {
+            return Err(Error::invalid(format!(
+                "the journal {place} belongs to the store {}, and this is {store}; open it with \
+                 its own database, or give this one another directory",
+                header.store
+            )));
+        }
+        Some(contents) => {
+            let ledger = new_ledger(contents.header.writer, contents.header.confirmed);
+            let dropped = replay(contents, &ledger, backing, &place).await?;
+            (ledger, dropped)
+        }
+    };
+    let generation = contents.as_ref().map_or(0, |it| it.header.generation);
+    let cut_bytes = contents.map_or(0, |it| it.torn_bytes as u64);
+    drop(bytes);
+
+    let journal = Journal {
+        file,
+        mode: config.journal_mode.unwrap_or_default(),
+        cut_bytes,
+        wake: Arc::new(Notify::new()),
+        clock: backing.clock.clone(),
+        deadline: config.deadline,
+    };
+    let wake = Arc::clone(&journal.wake);
+    ledger.attach_journal(Tail::new(config, store, generation, wake));
+    // The rewrite cuts a torn tail, and syncs chunks that the last process had only written.
+    if let Some(job) = ledger.next_journal_job() {
+        journal.write(&ledger, job).await?;
+    }
+    if cut_bytes > 0 {
+        tracing::warn!(journal = place, bytes = cut_bytes, "cut a torn tail");
+    }
+    Ok(Recovered {
+        ledger,
+        journal,
+        dropped,
+    })
+}
+
+async fn replay(
+    contents: &Contents<'_>,
+    ledger: &Ledger,
+    backing: &Backing,
+    place: &str,
+) -> Result<Deltas> {
+    let writer = contents.header.writer;
+    let probe = Chunk::new(writer, 0, Vec::new(), Vec::new())?;
+    let mark = backing.settle(&probe).await?.mark();
+
+    let (mut last, mut last_stored) = (contents.header.confirmed, None);
+    for &(offset, mut records) in &contents.frames {
+        let damaged = || unreadable(place, &Unreadable::Damaged(offset));
+        while !records.is_empty() {
+            match Record::take(&mut records).ok_or_else(damaged)? {
+                Record::Add(add) => ledger.replay_adds(&[add]).ok_or_else(damaged)?,
+                Record::Batch(adds) => ledger.replay_adds(&adds).ok_or_else(damaged)?,
+                Record::Chunk(number, deltas) if Some(number) == last.checked_add(1) => {
+                    let deltas = deltas.into_owned();
+                    ledger.replay_chunk(&deltas, number <= mark);
+                    last = number;
+                    if number == mark {
+                        last_stored = Some(deltas);
+                    }
+                }
+                Record::Chunk(..) => return Err(damaged()),
+            }
+        }
+    }
+    if mark > last {
+        return Err(Error::invalid(format!(
+            "the journal {place} is behind the store: it ends at flush {last} of writer {writer}, \
+             and the store has flush {mark}. It is an old copy or has lost its end, and replaying \
+             it would count twice; put the current journal back or, {START_AFRESH}"
+        )));
+    }
+    let Some(deltas) = last_stored else {
+        return Ok(Vec::new());
+    };
+    let chunk = Chunk::new(writer, mark, deltas, Vec::new())?;
+    let settlement = backing.settle(&chunk).await?;
+    Ok(crate::backing::dropped(&chunk, &settlement))
+}
+
+fn unreadable(place: &str, why: &Unreadable) -> Error {
+    Error::invalid(match why {
+        Unreadable::NotAJournal => {
+            format!("{place} is not a journal, or its start is damaged; {START_AFRESH}")
+        }
+        Unreadable::Format(format) => format!(
+            "the journal {place} has format {format}, which this version cannot read; open it \
+             with the version that wrote it or, {START_AFRESH}"
+        ),
+        Unreadable::Damaged(offset) => format!(
+            "the journal {place} is damaged at or after byte {offset}, in a part that had been \
+             synced; check its disk and, {START_AFRESH}"
+        ),
+    })
+}

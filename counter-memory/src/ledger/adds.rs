@@ -1,0 +1,187 @@
+//! Plain adds enter the ledger.
+
+use std::collections::BTreeMap;
+
+use counter_core::{Batch, Key, Outcome, rules};
+use parking_lot::MutexGuard;
+
+use super::{Book, Deltas, Known, Ledger, Obstacle, Shard, Tolerance};
+use crate::journal::{Commit, Record};
+
+/// An accepted batch.
+pub(crate) struct Buffered {
+    pub(crate) outcome: Outcome,
+    /// What the caller waits for before it answers.
+    pub(crate) commit: Option<Commit>,
+    /// Keys whose loaded values are due for a refresh.
+    pub(crate) aging: Vec<Key>,
+}
+
+impl Ledger {
+    /// The hot path: [`record`](Self::record) where there is nothing to wait for.
+    #[inline]
+    pub(crate) fn try_record(&self, key: &Key, delta: i64) -> bool {
+        !self.journaled && self.add_live(key, delta).is_ok()
+    }
+
+    /// Adds without looking at the value.
+    ///
+    /// A direct write of the key does not hold this up. The two overlap, so either order is right,
+    /// and whoever looks at the key meanwhile flushes it and asks the backing store.
+    pub(crate) fn record(&self, key: &Key, delta: i64) -> Result<Option<Commit>, Obstacle> {
+        let mut book = self.journaled.then(|| self.book());
+        let Some(journal) = book.as_mut().and_then(|book| book.journal.as_mut()) else {
+            return self.add_live(key, delta).map(|()| None);
+        };
+        self.check_open().map_err(Obstacle::Refused)?;
+        journal.check().map_err(Obstacle::Refused)?;
+        self.add_live(key, delta)?;
+        Ok(Some(journal.push_add(key, delta)))
+    }
+
+    #[inline]
+    fn add_live(&self, key: &Key, delta: i64) -> Result<(), Obstacle> {
+        let (hash, mut shard) = self.lock(key);
+        if !shard.shut
+            && let Some(pending) = shard.find(hash, key)
+        {
+            pending.live = pending.live.checked_add(delta).ok_or(Obstacle::Direct)?;
+            pending.dirty = true;
+            return Ok(());
+        }
+        self.add_first(&mut shard, hash, key, delta)
+    }
+
+    #[inline(never)]
+    fn add_first(
+        &self,
+        shard: &mut Shard,
+        hash: u64,
+        key: &Key,
+        delta: i64,
+    ) -> Result<(), Obstacle> {
+        self.check_shard(shard)?;
+        if self.is_full() {
+            return Err(Obstacle::Full);
+        }
+        let pending = self.entry(shard, hash, key);
+        (pending.live, pending.dirty) = (delta, true);
+        Ok(())
+    }
+
+    /// Applies a [plain](Batch::is_plain) batch to the values that this process sees.
+    pub(crate) fn add(&self, batch: &Batch, tolerance: &Tolerance) -> Result<Buffered, Obstacle> {
+        let deltas = sum_by_key(batch).ok_or(Obstacle::Direct)?;
+        let is_tied = deltas.len() > 1;
+        let mut book = (self.journaled || is_tied).then(|| self.book());
+        if let Some(book) = &mut book {
+            self.check_open().map_err(Obstacle::Refused)?;
+            if let Some(journal) = &book.journal {
+                journal.check().map_err(Obstacle::Refused)?;
+            }
+            if is_tied {
+                self.make_room_to_tie(book, &deltas)?;
+            }
+        }
+
+        let mut shards = self.lock_all(&deltas);
+        let (mut seen, mut aging) = (Vec::with_capacity(deltas.len()), Vec::new());
+        for (key, delta) in &deltas {
+            let (hash, shard) = shards.of(key);
+            let known: Known = self.look(shard, hash, key, tolerance)?;
+            match shard.find(hash, key) {
+                Some(pending) => drop(pending.live.checked_add(*delta).ok_or(Obstacle::Direct)?),
+                None if self.is_full() => return Err(Obstacle::Full),
+                None => {}
+            }
+            aging.extend(known.aging.then(|| key.clone()));
+            seen.push(known.reading);
+        }
+        let reading = |key: &Key| seen[deltas.partition_point(|(other, _)| other < key)];
+        let decision = rules::decide(batch, reading, |_, _| false).map_err(Obstacle::Refused)?;
+
+        for (key, delta) in &deltas {
+            let (hash, shard) = shards.of(key);
+            let pending = self.entry(shard, hash, key);
+            pending.live += delta;
+            pending.dirty = true;
+            if let Some(book) = book.as_mut().filter(|_| is_tied && !pending.tied) {
+                pending.tied = true;
+                book.tied.push(key.clone());
+            }
+        }
+        let journal = book.as_mut().and_then(|book| book.journal.as_mut());
+        Ok(Buffered {
+            outcome: decision.outcome,
+            commit: journal.map(|journal| journal.push(&Record::Batch(deltas.into()))),
+            aging,
+        })
+    }
+
+    /// Freezes the tied keys if this batch would make them too many for a chunk.
+    fn make_room_to_tie(&self, book: &mut Book, deltas: &Deltas) -> Result<(), Obstacle> {
+        if book.tied.is_empty() || book.tied.len() + deltas.len() <= self.chunk_keys {
+            return Ok(());
+        }
+        let is_tied = |(key, _): &(Key, i64)| {
+            let (hash, mut shard) = self.lock(key);
+            shard.find(hash, key).is_some_and(|pending| pending.tied)
+        };
+        if deltas.iter().all(is_tied) {
+            return Ok(());
+        }
+        if self.is_full() {
+            return Err(Obstacle::Full);
+        }
+        let tied = std::mem::take(&mut book.tied);
+        self.cut_locked(book, &tied);
+        Ok(())
+    }
+
+    fn lock_all(&self, deltas: &Deltas) -> Locked<'_> {
+        let index = |(key, _): &(Key, i64)| Self::shard_index(self.hash(key));
+        let wanted = deltas.iter().fold(0_u64, |set, add| set | 1 << index(add));
+        let mut guards = Vec::with_capacity(wanted.count_ones() as usize);
+        let mut rest = wanted;
+        while rest != 0 {
+            guards.push(self.shards[rest.trailing_zeros() as usize].0.lock());
+            rest &= rest - 1;
+        }
+        Locked {
+            ledger: self,
+            wanted,
+            guards,
+        }
+    }
+}
+
+/// The shards of a batch's keys.
+struct Locked<'a> {
+    ledger: &'a Ledger,
+    /// A bit for each shard.
+    wanted: u64,
+    guards: Vec<MutexGuard<'a, Shard>>,
+}
+
+const _: () = assert!(super::SHARDS <= u64::BITS as usize);
+
+impl Locked<'_> {
+    fn of(&mut self, key: &Key) -> (u64, &mut Shard) {
+        let hash = self.ledger.hash(key);
+        let below = self.wanted & ((1 << Ledger::shard_index(hash)) - 1);
+        (hash, &mut self.guards[below.count_ones() as usize])
+    }
+}
+
+/// In key order; `None` if a sum overflows.
+fn sum_by_key(batch: &Batch) -> Option<Deltas> {
+    if let [only] = batch.operations() {
+        return Some(vec![(only.key().clone(), only.action().plain_delta()?)]);
+    }
+    let mut sums: BTreeMap<Key, i64> = BTreeMap::new();
+    for operation in batch.operations() {
+        let sum = sums.entry(operation.key().clone()).or_default();
+        *sum = sum.checked_add(operation.action().plain_delta()?)?;
+    }
+    Some(sums.into_iter().collect())
+}

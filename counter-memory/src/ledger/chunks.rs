@@ -1,0 +1,216 @@
+//! Live deltas become chunks, which are sent and confirmed in order.
+
+use std::{sync::atomic::Ordering, time::Duration};
+
+use counter_core::{
+    Key, Result,
+    settle::{Chunk, Settlement, WriterId},
+};
+
+use super::{Book, Deltas, Ledger, Pending, Ticket};
+use crate::journal::Record;
+
+/// One sending of the first chunk.
+pub(crate) struct Attempt {
+    pub(crate) chunk: Chunk,
+    /// Whether an earlier attempt may have applied it.
+    pub(crate) is_resend: bool,
+    /// For each of the chunk's reads: its index among the deltas, and its ticket.
+    tickets: Vec<(usize, Ticket)>,
+}
+
+/// What a failed `close` finds.
+pub(crate) struct Leftovers {
+    /// Certainly not stored, and no longer in the ledger.
+    pub(crate) unsent: Deltas,
+    /// The chunk whose outcome is unknown. It stays in the ledger.
+    pub(crate) in_doubt: Deltas,
+}
+
+impl Ledger {
+    /// Appends the keys of one shard that have live deltas, in no particular order.
+    pub(crate) fn list_live(&self, shard: usize, keys: &mut Vec<Key>) {
+        let shard = self.shards[shard].0.lock();
+        let live = shard.pending.iter().filter(|(_, pending)| pending.dirty);
+        keys.extend(live.map(|(key, _)| key.clone()));
+    }
+
+    /// Freezes the live deltas of these keys, and of any keys tied to them, as the next chunk.
+    pub(crate) fn cut(&self, keys: &[Key]) {
+        self.cut_locked(&mut self.book(), keys);
+    }
+
+    pub(super) fn cut_locked(&self, book: &mut Book, keys: &[Key]) {
+        let mut deltas = Vec::with_capacity(keys.len());
+        let mut take = |key: &Key, only_tied: bool| {
+            let (hash, mut shard) = self.lock(key);
+            let Some(pending) = shard.find(hash, key).filter(|it| it.tied || !only_tied) else {
+                return false;
+            };
+            let was_tied = pending.tied;
+            if let Some(delta) = pending.take_live() {
+                self.freeze(pending, delta);
+                deltas.push((key.clone(), delta));
+            }
+            was_tied
+        };
+        let mut met_a_tie = false;
+        for key in keys {
+            met_a_tie |= take(key, false);
+        }
+        if met_a_tie {
+            for key in std::mem::take(&mut book.tied) {
+                // One that was taken above may have a new live delta, which must wait its turn.
+                take(&key, true);
+            }
+        }
+        if deltas.is_empty() {
+            return;
+        }
+        deltas.sort_unstable_by(|a, b| a.0.cmp(&b.0));
+        let number = book.confirmed + book.queue.len() as u64 + 1;
+        if let Some(journal) = &mut book.journal {
+            journal.push(&Record::Chunk(number, deltas.as_slice().into()));
+        }
+        book.queue.push_back(deltas);
+    }
+
+    pub(super) fn freeze(&self, pending: &mut Pending, delta: i64) {
+        if pending.chunks > 0 {
+            self.grow(1);
+        }
+        pending.freeze(delta);
+    }
+
+    pub(crate) fn queued_chunks(&self) -> usize {
+        self.book().queue.len()
+    }
+
+    /// The first chunk, which asks for the readings that calls are waiting for. `None` if there is
+    /// none, or if sending is barred.
+    pub(crate) fn begin_attempt(&self, now: Duration) -> Result<Option<Attempt>> {
+        let mut book = self.book();
+        let Some(deltas) = book.queue.front().filter(|_| !book.barred).cloned() else {
+            return Ok(None);
+        };
+        let (writer, number, is_resend) = (book.writer, book.confirmed + 1, book.in_doubt);
+        book.sending = true;
+        drop(book);
+
+        let (mut reads, mut tickets) = (Vec::new(), Vec::new());
+        for (index, (key, _)) in deltas.iter().enumerate() {
+            let (hash, mut shard) = self.lock(key);
+            if let Some(pending) = shard.find(hash, key) {
+                pending.sent = true;
+            }
+            shard.disturb(key);
+            if let Some(ticket) = Ticket::new(&shard, key, 0, now) {
+                reads.push(key.clone());
+                tickets.push((index, ticket));
+            }
+        }
+        Ok(Some(Attempt {
+            chunk: Chunk::new(writer, number, deltas, reads)?,
+            is_resend,
+            tickets,
+        }))
+    }
+
+    /// Ends an attempt that did not confirm the chunk.
+    pub(crate) fn fail_attempt(&self, in_doubt: bool) {
+        let mut book = self.book();
+        (book.sending, book.in_doubt) = (false, in_doubt);
+    }
+
+    /// Forgets the first chunk, which the store holds. Each key's delta leaves its pending state
+    /// and enters its loaded value under one lock, so no read sees it twice or not at all.
+    pub(crate) fn confirm(&self, attempt: &Attempt, settlement: &Settlement) {
+        let mut replies = attempt.tickets.iter().zip(settlement.readings()).peekable();
+        let mut dropped = settlement.dropped().to_vec();
+        dropped.sort_unstable();
+        for (index, (key, delta)) in attempt.chunk.deltas().iter().enumerate() {
+            let (hash, mut shard) = self.lock(key);
+            let installed = replies.next_if(|((at, _), _)| *at == index).is_some_and(
+                |((_, ticket), reading)| self.install_locked(&mut shard, key, *ticket, *reading),
+            );
+            if !installed {
+                let is_stored = dropped.binary_search(&index).is_err();
+                self.absorb(&mut shard, key, is_stored.then_some(*delta));
+            }
+            let Some(pending) = shard.find(hash, key) else {
+                continue;
+            };
+            pending.thaw(*delta);
+            if pending.chunks > 0 {
+                self.load.0.fetch_sub(1, Ordering::SeqCst);
+            } else if !pending.dirty {
+                self.forget(&mut shard, hash, key);
+            }
+        }
+        let mut book = self.book();
+        book.queue.pop_front();
+        book.confirmed += 1;
+        (book.sending, book.in_doubt) = (false, false);
+    }
+
+    /// Numbers the queued chunks afresh for a new writer. None of them may have been applied.
+    pub(crate) fn change_writer(&self, writer: WriterId) {
+        let mut book = self.book();
+        (book.writer, book.confirmed) = (writer, 0);
+        if let Some(journal) = &mut book.journal {
+            journal.demand_rewrite();
+        }
+    }
+
+    /// Forbids or allows further attempts.
+    pub(crate) fn bar_sending(&self, barred: bool) {
+        self.book().barred = barred;
+        self.progress.notify_waiters();
+    }
+
+    pub(crate) fn is_barred(&self) -> bool {
+        self.book().barred
+    }
+
+    pub(crate) fn is_sending(&self) -> bool {
+        self.book().sending
+    }
+
+    pub(crate) fn is_in_doubt(&self) -> bool {
+        let book = self.book();
+        book.sending || book.in_doubt
+    }
+
+    /// Takes out all that is certainly not stored. The ledger must be shut, and sending barred.
+    pub(crate) fn take_leftovers(&self) -> Leftovers {
+        let mut book = self.book();
+        let kept = usize::from(book.sending || book.in_doubt).min(book.queue.len());
+        let mut unsent: Deltas = book.queue.drain(kept..).flatten().collect();
+        for (key, delta) in &unsent {
+            let (hash, mut shard) = self.lock(key);
+            if let Some(pending) = shard.find(hash, key) {
+                pending.thaw(*delta);
+                let extra = usize::from(pending.chunks > 0);
+                self.load.0.fetch_sub(extra, Ordering::SeqCst);
+            }
+        }
+        book.tied.clear();
+        for shard in &self.shards {
+            shard.0.lock().pending.retain(|(key, pending)| {
+                unsent.extend(pending.take_live().map(|delta| (key.clone(), delta)));
+                if pending.chunks == 0 {
+                    self.load.0.fetch_sub(super::weight(key), Ordering::SeqCst);
+                }
+                pending.chunks > 0
+            });
+        }
+        unsent.sort_by(|a, b| a.0.cmp(&b.0));
+        unsent.dedup_by(|later, earlier| {
+            let sum = earlier.1.checked_add(later.1);
+            let sum = sum.filter(|_| later.0 == earlier.0);
+            sum.map(|sum| earlier.1 = sum).is_some()
+        });
+        let in_doubt = book.queue.front().cloned().unwrap_or_default();
+        Leftovers { unsent, in_doubt }
+    }
+}

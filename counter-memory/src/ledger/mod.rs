@@ -1,0 +1,236 @@
+//! Every state transition of write-behind. Nothing here waits or does I/O.
+//!
+//! A delta is *live* in its key's shard, then *frozen* in a numbered chunk, then confirmed and
+//! forgotten. Locks are taken in this order: the book, then shards by index. The journal's records
+//! are queued under the book's lock, so their order is the order of the transitions.
+
+mod adds;
+mod chunks;
+mod readings;
+mod shard;
+mod snapshot;
+
+use std::{
+    collections::VecDeque,
+    hash::Hasher,
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicUsize, Ordering},
+    },
+};
+
+use counter_core::{Error, Key, settle::WriterId};
+use foldhash::{SharedSeed, fast::FoldHasher};
+use parking_lot::{Mutex, MutexGuard};
+use tokio::sync::Notify;
+
+use self::shard::{Padded, Pending, Shard};
+pub(crate) use self::{
+    chunks::Attempt,
+    readings::{Claim, Known, Role, Ticket, Tolerance},
+};
+use crate::{WriteBehindConfig, journal::Tail, protocol::CleanCache};
+
+pub(crate) const SHARDS: usize = 64;
+
+/// Deltas with each key once.
+pub(crate) type Deltas = Vec<(Key, i64)>;
+
+/// Why the ledger cannot answer a call now. Nothing changed.
+pub(crate) enum Obstacle {
+    /// A value has to be loaded.
+    Unloaded,
+    /// A write of the key is in flight. Try again after [`Ledger::progress`].
+    Busy,
+    /// The memory bound is reached. Try again after [`Ledger::progress`].
+    Full,
+    /// Only the backing store knows the answer.
+    Direct,
+    Refused(Error),
+}
+
+pub(crate) struct Ledger {
+    shards: [Padded<Mutex<Shard>>; SHARDS],
+    book: Padded<Mutex<Book>>,
+    /// The weight of every pending key, and 1 for each of its chunks past the first.
+    load: Padded<AtomicUsize>,
+    seed: SharedSeed,
+    clean: Arc<dyn CleanCache>,
+    refusal: OnceLock<Error>,
+    journaled: bool,
+    max_load: usize,
+    flush_load: usize,
+    chunk_keys: usize,
+    /// Wakes the flusher.
+    pub(crate) flusher: Notify,
+    /// Tells every waiting call that something has changed.
+    pub(crate) progress: Notify,
+}
+
+/// The state that spans keys.
+struct Book {
+    writer: WriterId,
+    /// The number of the last confirmed chunk. The queue's chunks follow it.
+    confirmed: u64,
+    queue: VecDeque<Deltas>,
+    /// The keys of the live batches. They enter a chunk together, so that no batch is split.
+    tied: Vec<Key>,
+    /// Whether the first chunk is on its way now.
+    sending: bool,
+    /// Whether an earlier attempt may have applied the first chunk, or still may.
+    in_doubt: bool,
+    /// Whether a failing `close` has forbidden further attempts.
+    barred: bool,
+    journal: Option<Tail>,
+}
+
+fn weight(key: &Key) -> usize {
+    1 + key.encoded().len() / 128
+}
+
+impl Ledger {
+    pub(crate) fn new(
+        config: &WriteBehindConfig,
+        clean: Arc<dyn CleanCache>,
+        seed: u64,
+        writer: WriterId,
+        confirmed: u64,
+    ) -> Self {
+        let book = Book {
+            writer,
+            confirmed,
+            queue: VecDeque::new(),
+            tied: Vec::new(),
+            sending: false,
+            in_doubt: false,
+            barred: false,
+            journal: None,
+        };
+        Self {
+            shards: std::array::from_fn(|_| Padded::default()),
+            book: Padded(Mutex::new(book)),
+            load: Padded::default(),
+            seed: SharedSeed::from_u64(seed),
+            clean,
+            refusal: OnceLock::new(),
+            journaled: false,
+            max_load: config.max_pending_keys,
+            flush_load: (config.flush_keys).min(config.max_pending_keys.div_ceil(2)),
+            chunk_keys: config.chunk_keys,
+            flusher: Notify::new(),
+            progress: Notify::new(),
+        }
+    }
+
+    #[inline]
+    fn hash(&self, key: &Key) -> u64 {
+        let mut hasher = FoldHasher::with_seed(0, &self.seed);
+        hasher.write(key.encoded().as_bytes());
+        hasher.finish()
+    }
+
+    /// From bits that the shard's own table does not use.
+    #[inline]
+    fn shard_index(hash: u64) -> usize {
+        (hash >> 40) as usize % SHARDS
+    }
+
+    #[inline]
+    fn lock(&self, key: &Key) -> (u64, MutexGuard<'_, Shard>) {
+        let hash = self.hash(key);
+        (hash, self.shards[Self::shard_index(hash)].0.lock())
+    }
+
+    fn book(&self) -> MutexGuard<'_, Book> {
+        self.book.0.lock()
+    }
+
+    fn entry<'a>(&self, shard: &'a mut Shard, hash: u64, key: &Key) -> &'a mut Pending {
+        let rehash = |(other, _): &(Key, Pending)| self.hash(other);
+        let entry = shard.pending.entry(hash, |(other, _)| other == key, rehash);
+        let entry = entry.or_insert_with(|| {
+            self.grow(weight(key));
+            (key.clone(), Pending::default())
+        });
+        &mut entry.into_mut().1
+    }
+
+    fn forget(&self, shard: &mut Shard, hash: u64, key: &Key) {
+        if let Ok(entry) = shard.pending.find_entry(hash, |(other, _)| other == key) {
+            entry.remove();
+            self.load.0.fetch_sub(weight(key), Ordering::SeqCst);
+        }
+    }
+
+    fn grow(&self, weight: usize) {
+        let before = self.load.0.fetch_add(weight, Ordering::SeqCst);
+        if before == 0 || (before < self.flush_load && before + weight >= self.flush_load) {
+            self.flusher.notify_one();
+        }
+    }
+
+    fn load(&self) -> usize {
+        self.load.0.load(Ordering::SeqCst)
+    }
+
+    fn is_full(&self) -> bool {
+        self.load() >= self.max_load
+    }
+
+    pub(crate) fn is_half_full(&self) -> bool {
+        self.load() >= self.max_load / 2
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.load() == 0
+    }
+
+    pub(crate) fn is_big_enough_to_flush(&self) -> bool {
+        self.load() >= self.flush_load
+    }
+
+    pub(crate) fn is_pending(&self, key: &Key) -> bool {
+        let (hash, mut shard) = self.lock(key);
+        shard.find(hash, key).is_some()
+    }
+
+    pub(crate) fn pending_keys(&self) -> usize {
+        let shards = self.shards.iter();
+        shards.map(|shard| shard.0.lock().pending.len()).sum()
+    }
+
+    pub(crate) fn writer(&self) -> WriterId {
+        self.book().writer
+    }
+
+    /// Refuses every later call. The first reason stays.
+    pub(crate) fn shut(&self, reason: Error) {
+        self.refusal.get_or_init(|| reason);
+        for shard in &self.shards {
+            shard.0.lock().shut = true;
+        }
+        self.progress.notify_waiters();
+    }
+
+    pub(crate) fn check_open(&self) -> Result<(), Error> {
+        self.refusal.get().cloned().map_or(Ok(()), Err)
+    }
+
+    fn check_shard(&self, shard: &Shard) -> Result<(), Obstacle> {
+        if shard.shut {
+            self.check_open().map_err(Obstacle::Refused)?;
+        }
+        Ok(())
+    }
+
+    /// Gives back the memory of tables that a flush has emptied.
+    pub(crate) fn shrink(&self) {
+        for shard in &self.shards {
+            let pending = &mut shard.0.lock().pending;
+            // `capacity` would not do: it leaves out the buckets of removed keys.
+            if pending.num_buckets() > 64.max(8 * pending.len()) {
+                pending.shrink_to(2 * pending.len(), |(key, _)| self.hash(key));
+            }
+        }
+    }
+}

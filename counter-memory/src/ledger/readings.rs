@@ -1,0 +1,259 @@
+//! Loaded values: when one may be kept, and what this process sees on top of it.
+
+use std::{sync::Arc, time::Duration};
+
+use counter_core::{Key, Outcome, Reading};
+
+use super::{Ledger, Obstacle, Shard, shard::Watch};
+use crate::protocol::Loaded;
+
+/// How old a loaded value a call accepts, as the earliest `as_of`.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Tolerance {
+    pub(crate) earliest: Duration,
+    /// For a key whose chunk is in flight, which cannot be loaded until that is confirmed.
+    pub(crate) earliest_if_sent: Duration,
+    /// An earlier value is used, but due for a refresh.
+    pub(crate) aging: Duration,
+}
+
+/// A key's value as this process sees it.
+pub(crate) struct Known {
+    pub(crate) reading: Reading,
+    pub(crate) aging: bool,
+    pub(crate) pending: bool,
+}
+
+/// Taken before a request goes to the backing store. The reply's reading is kept only if no other
+/// write of the key was in flight then and none has started since: it might or might not hold one.
+#[derive(Clone, Copy)]
+pub(crate) struct Ticket {
+    epoch: u64,
+    as_of: Duration,
+}
+
+/// What a call does with the keys that it claims.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Role {
+    /// Waits for their values.
+    Reader,
+    /// Writes straight to the backing store, because it has a token, a member, a bound or a `set`.
+    /// Plain adds follow it there, as waiting for a stream of leaders could take for ever.
+    Leader,
+    /// Writes plain adds straight to the backing store. Later ones wait instead of following, or a
+    /// hot key would never return to memory.
+    Follower,
+}
+
+/// A call's interest in some keys. A writer's claim stops memory from answering for them.
+pub(crate) struct Claim {
+    ledger: Arc<Ledger>,
+    keys: Vec<Key>,
+    role: Role,
+}
+
+impl Ledger {
+    pub(crate) fn read(&self, key: &Key, tolerance: &Tolerance) -> Result<Known, Obstacle> {
+        let (hash, mut shard) = self.lock(key);
+        let is_written = |watch: &Watch| watch.writers > 0;
+        if shard.watched.get(key).is_some_and(is_written) {
+            return Err(Obstacle::Direct);
+        }
+        self.look(&mut shard, hash, key, tolerance)
+    }
+
+    pub(super) fn look(
+        &self,
+        shard: &mut Shard,
+        hash: u64,
+        key: &Key,
+        tolerance: &Tolerance,
+    ) -> Result<Known, Obstacle> {
+        self.check_shard(shard)?;
+        match shard.watched.get(key) {
+            Some(watch) if watch.leaders > 0 => return Err(Obstacle::Direct),
+            Some(watch) if watch.writers > 0 => return Err(Obstacle::Busy),
+            _ => {}
+        }
+        let pending = shard.find(hash, key).copied();
+        let (earliest, otherwise) = match pending {
+            Some(pending) if pending.sent => (tolerance.earliest_if_sent, Obstacle::Busy),
+            _ => (tolerance.earliest, Obstacle::Unloaded),
+        };
+        let loaded = self.loaded(shard, key);
+        let Loaded { reading, as_of } =
+            loaded.filter(|it| it.as_of >= earliest).ok_or(otherwise)?;
+        let value = pending.map(|pending| pending.on_top_of(reading.value()));
+        Ok(Known {
+            reading: match value {
+                Some(value) => with_value(reading, value.ok_or(Obstacle::Direct)?),
+                None => reading,
+            },
+            aging: as_of < tolerance.aging,
+            pending: pending.is_some(),
+        })
+    }
+
+    fn loaded(&self, shard: &Shard, key: &Key) -> Option<Loaded> {
+        match shard.watched.get(key) {
+            Some(watch) => watch.loaded,
+            None if shard.ever_loaded => self.clean.get(key),
+            None => None,
+        }
+    }
+
+    fn keep(&self, shard: &mut Shard, key: &Key, loaded: Option<Loaded>) {
+        if let Some(watch) = shard.watched.get_mut(key) {
+            watch.loaded = loaded;
+        }
+        shard.ever_loaded |= loaded.is_some();
+        match loaded {
+            Some(loaded) => self.clean.insert(key, loaded),
+            None => self.clean.remove(key),
+        }
+    }
+
+    /// Moves a confirmed delta into the key's loaded value.
+    pub(super) fn absorb(&self, shard: &mut Shard, key: &Key, delta: Option<i64>) {
+        if let Some(Loaded { reading, as_of }) = self.loaded(shard, key) {
+            let value = delta.and_then(|delta| reading.value().checked_add(delta));
+            let reading = value.map(|value| with_value(reading, value));
+            self.keep(shard, key, reading.map(|reading| Loaded { reading, as_of }));
+        }
+    }
+
+    /// Forgets the loaded value, as somebody has written round this store.
+    pub(crate) fn invalidate(&self, key: &Key) {
+        let (_, mut shard) = self.lock(key);
+        shard.disturb(key);
+        self.keep(&mut shard, key, None);
+    }
+
+    /// The stored reading, if it was loaded after `time`; `None` is before all time.
+    pub(crate) fn loaded_after(&self, key: &Key, time: Option<Duration>) -> Option<Reading> {
+        let loaded = self.loaded(&self.lock(key).1, key)?;
+        (Some(loaded.as_of) > time).then_some(loaded.reading)
+    }
+
+    pub(crate) fn ticket_to_load(&self, key: &Key, now: Duration) -> Option<Ticket> {
+        self.ticket_if_unsent(key, 0, now)
+    }
+
+    fn ticket_if_unsent(&self, key: &Key, own_writers: usize, now: Duration) -> Option<Ticket> {
+        let (hash, mut shard) = self.lock(key);
+        let is_sent = shard.find(hash, key).is_some_and(|pending| pending.sent);
+        Ticket::new(&shard, key, own_writers, now).filter(|_| !is_sent)
+    }
+
+    pub(crate) fn install(&self, key: &Key, ticket: Ticket, reading: Reading) {
+        self.install_locked(&mut self.lock(key).1, key, ticket, reading);
+    }
+
+    pub(super) fn install_locked(
+        &self,
+        shard: &mut Shard,
+        key: &Key,
+        Ticket { epoch, as_of }: Ticket,
+        reading: Reading,
+    ) -> bool {
+        let is_valid = (shard.watched.get(key)).is_some_and(|watch| watch.epoch == epoch);
+        if is_valid {
+            self.keep(shard, key, Some(Loaded { reading, as_of }));
+        }
+        is_valid
+    }
+
+    pub(crate) fn claim(self: &Arc<Self>, keys: Vec<Key>, role: Role) -> Claim {
+        let mut others_can_follow = false;
+        for key in &keys {
+            let (_, mut shard) = self.lock(key);
+            let (loaded, epoch) = (self.loaded(&shard, key), shard.next_epoch());
+            let watch = shard.watched.entry(key.clone()).or_insert(Watch {
+                calls: 0,
+                writers: 0,
+                leaders: 0,
+                epoch,
+                loaded,
+            });
+            watch.calls += 1;
+            if role != Role::Reader {
+                watch.writers += 1;
+                watch.leaders += usize::from(role == Role::Leader);
+                watch.epoch = epoch;
+                others_can_follow |= watch.leaders == 1 && watch.calls > watch.writers;
+                self.keep(&mut shard, key, None);
+            }
+        }
+        if others_can_follow {
+            self.progress.notify_waiters();
+        }
+        Claim {
+            ledger: Arc::clone(self),
+            keys,
+            role,
+        }
+    }
+}
+
+fn with_value(reading: Reading, value: i64) -> Reading {
+    Reading::new(value, reading.version()).with_held(reading.held())
+}
+
+impl Ticket {
+    pub(super) fn new(shard: &Shard, key: &Key, own_writers: usize, now: Duration) -> Option<Self> {
+        let watch = shard.watched.get(key)?;
+        (watch.writers == own_writers).then_some(Self {
+            epoch: watch.epoch,
+            as_of: now,
+        })
+    }
+}
+
+impl Claim {
+    pub(crate) fn keys(&self) -> &[Key] {
+        &self.keys
+    }
+
+    /// For the reply to a writer's request, in the order of the keys.
+    pub(crate) fn tickets(&self, now: Duration) -> Vec<Option<Ticket>> {
+        let ticket = |key| self.ledger.ticket_if_unsent(key, 1, now);
+        self.keys.iter().map(ticket).collect()
+    }
+
+    /// Keeps the readings of a writer's reply. The claim's keys must be sorted.
+    pub(crate) fn install(&self, tickets: &[Option<Ticket>], outcome: &Outcome) {
+        // A replay repeats the readings of the first time, however long ago that was.
+        if outcome.is_replay() {
+            return;
+        }
+        for (key, reading) in outcome.readings() {
+            if let Some(ticket) = self.keys.binary_search(key).ok().and_then(|at| tickets[at]) {
+                self.ledger.install(key, ticket, *reading);
+            }
+        }
+    }
+}
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        let mut others_can_go_on = false;
+        for key in &self.keys {
+            let (_, mut shard) = self.ledger.lock(key);
+            let Some(watch) = shard.watched.get_mut(key) else {
+                continue;
+            };
+            watch.calls -= 1;
+            if self.role != Role::Reader {
+                watch.writers -= 1;
+                watch.leaders -= usize::from(self.role == Role::Leader);
+                others_can_go_on |= watch.writers == 0 && watch.calls > 0;
+            }
+            if watch.calls == 0 {
+                shard.watched.remove(key);
+            }
+        }
+        if others_can_go_on {
+            self.ledger.progress.notify_waiters();
+        }
+    }
+}

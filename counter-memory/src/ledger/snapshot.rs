@@ -1,0 +1,103 @@
+//! The ledger as journal records, and back.
+
+use counter_core::{Key, settle::WriterId};
+
+use super::{Book, Deltas, Ledger};
+use crate::journal::{Job, Record, Tail, put_add};
+
+impl Ledger {
+    /// Starts journaling, with a rewrite that holds what was replayed.
+    pub(crate) fn attach_journal(&mut self, tail: Tail) {
+        self.journaled = true;
+        self.book.0.get_mut().journal = Some(tail);
+    }
+
+    /// Acts on the journal's state, if there is a journal.
+    pub(crate) fn with_journal<T>(&self, act: impl FnOnce(&mut Tail) -> T) -> Option<T> {
+        let mut book = self.journaled.then(|| self.book())?;
+        book.journal.as_mut().map(act)
+    }
+
+    /// What the journal's lane should write next.
+    pub(crate) fn next_journal_job(&self) -> Option<Job> {
+        let mut book = self.book();
+        let mut journal = book.journal.take()?;
+        let job = journal.next_job(book.writer, book.confirmed, |bytes| {
+            self.snapshot(&book, bytes);
+        });
+        book.journal = Some(journal);
+        job
+    }
+
+    /// With a journal, live deltas change only under the book's lock, so this sees one moment.
+    fn snapshot(&self, book: &Book, bytes: &mut Vec<u8>) {
+        // Chunks come first, as replaying one takes the live deltas of its keys.
+        for (number, deltas) in (book.confirmed + 1..).zip(&book.queue) {
+            Record::Chunk(number, deltas.into()).put(bytes);
+        }
+        let mut tied = Vec::with_capacity(book.tied.len());
+        for shard in &self.shards {
+            for (key, pending) in &shard.0.lock().pending {
+                if pending.tied {
+                    tied.push((key.clone(), pending.live));
+                } else if pending.dirty {
+                    put_add(bytes, key, pending.live);
+                }
+            }
+        }
+        if !tied.is_empty() {
+            Record::Batch(tied.into()).put(bytes);
+        }
+    }
+
+    /// Repeats a journaled add, whatever the memory bound. `None` if it overflows, which a
+    /// journaled one never did.
+    pub(crate) fn replay_adds(&self, deltas: &[(Key, i64)]) -> Option<()> {
+        for (key, delta) in deltas {
+            let (hash, mut shard) = self.lock(key);
+            let pending = self.entry(&mut shard, hash, key);
+            pending.live = pending.live.checked_add(*delta)?;
+            pending.dirty = true;
+            let newly_tied = deltas.len() > 1 && !pending.tied;
+            pending.tied |= newly_tied;
+            drop(shard);
+            if newly_tied {
+                self.book().tied.push(key.clone());
+            }
+        }
+        Some(())
+    }
+
+    /// Repeats a cut. The chunk is queued unless the store is known to hold it.
+    pub(crate) fn replay_chunk(&self, deltas: &Deltas, is_stored: bool) {
+        let mut book = self.book();
+        // The process may have sent the first one just before it died, and that may yet arrive.
+        let is_first = !is_stored && book.queue.is_empty();
+        for (key, delta) in deltas {
+            let (hash, mut shard) = self.lock(key);
+            let pending = self.entry(&mut shard, hash, key);
+            if pending.tied {
+                book.tied.clear();
+            }
+            pending.take_live();
+            pending.sent |= is_first;
+            if is_stored {
+                self.forget(&mut shard, hash, key);
+            } else {
+                self.freeze(pending, *delta);
+            }
+        }
+        if is_stored {
+            book.confirmed += 1;
+        } else {
+            book.in_doubt = true;
+            book.queue.push_back(deltas.clone());
+        }
+    }
+
+    /// The writer and the number of its last confirmed chunk.
+    pub(crate) fn position(&self) -> (WriterId, u64) {
+        let book = self.book();
+        (book.writer, book.confirmed)
+    }
+}

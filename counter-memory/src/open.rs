@@ -1,0 +1,115 @@
+//! Puts the parts together.
+
+use std::sync::Arc;
+
+use counter_core::{
+    Error, ErrorKind, Freshness, Result,
+    protocol::{Clock, gathered_reads},
+};
+use futures_util::future::BoxFuture;
+use parking_lot::Mutex;
+
+use crate::{
+    WriteBehind, WriteBehindConfig,
+    backing::Backing,
+    direct::Direct,
+    journal::recover,
+    ledger::Ledger,
+    loads::Refresher,
+    protocol::Ports,
+    shared::Shared,
+    waiting::{AnyClock, Latch, unless},
+};
+
+/// A part of the driver. Each may run on a task of its own.
+type Lane = BoxFuture<'static, ()>;
+
+pub(crate) async fn start(
+    ports: Ports<impl Clock>,
+    config: WriteBehindConfig,
+) -> Result<(WriteBehind, Vec<Lane>)> {
+    config.validate(ports.journal.is_some())?;
+    if let Freshness::Buffered { .. } = ports.backing.guarantee().freshness() {
+        let message = "write-behind cannot stand in front of another write-behind store";
+        return Err(Error::new(ErrorKind::Unsupported, message));
+    }
+    let clock = AnyClock::new(ports.clock);
+    let backing = Backing {
+        store: ports.backing,
+        clock: clock.clone(),
+        deadline: config.deadline,
+    };
+    let (clean, seed) = (ports.clean, ports.seed);
+    let new_ledger = |writer, confirmed| Ledger::new(&config, clean, seed, writer, confirmed);
+    let (ledger, journal, dropped) = match ports.journal {
+        Some(file) => {
+            let recovered = recover(file, &backing, &config, new_ledger).await?;
+            (recovered.ledger, Some(recovered.journal), recovered.dropped)
+        }
+        None => (new_ledger(backing.open_writer().await?, 0), None, vec![]),
+    };
+    let (direct, jobs) = Direct::new(ports.token_prefix);
+    let shared = Arc::new(Shared {
+        config,
+        clock: clock.clone(),
+        ledger: Arc::new(ledger),
+        backing,
+        journal,
+        schedule: Mutex::default(),
+        refresher: Refresher::default(),
+        direct,
+        health: Mutex::default(),
+        stopped: Latch::default(),
+    });
+    shared.report_dropped(&dropped);
+    shared.health.lock().pending_since = (!shared.ledger.is_empty()).then(|| clock.now());
+
+    let fetcher = Arc::clone(&shared);
+    let (loads, loader) = gathered_reads(clock, shared.config.deadline, move |keys| {
+        let shared = Arc::clone(&fetcher);
+        async move { shared.fetch(keys).await }
+    });
+    let refreshes = loads.clone();
+    let lanes = vec![
+        lane(&shared, |shared| async move {
+            match &shared.journal {
+                Some(journal) => journal.run(&shared).await,
+                None => std::future::pending().await,
+            }
+        }),
+        lane(&shared, |shared| async move { shared.run_flusher().await }),
+        lane(
+            &shared,
+            |shared| async move { shared.run_direct(jobs).await },
+        ),
+        lane(&shared, |shared| async move {
+            shared.run_refresher(&refreshes).await
+        }),
+        lane(&shared, |_| loader),
+    ];
+    Ok((WriteBehind::new(shared, loads), lanes))
+}
+
+fn lane<F>(shared: &Arc<Shared>, work: impl FnOnce(Arc<Shared>) -> F) -> Lane
+where
+    F: Future<Output = ()> + Send + 'static,
+{
+    let work = work(Arc::clone(shared));
+    let guard = StopOnDrop(Arc::clone(shared));
+    Box::pin(async move {
+        let guard = guard;
+        unless(guard.0.stopped.wait(), work).await;
+    })
+}
+
+/// If a lane dies with its runtime, the store must not go on taking adds that nobody will flush.
+struct StopOnDrop(Arc<Shared>);
+
+impl Drop for StopOnDrop {
+    fn drop(&mut self) {
+        if self.0.stopped.get().is_none() {
+            let message = "the store's background task has ended, perhaps with its runtime";
+            self.0.stop(Error::new(ErrorKind::Closed, message));
+        }
+    }
+}

@@ -1,0 +1,145 @@
+//! What the callers and the driver's lanes share.
+
+use std::{sync::Arc, time::Duration};
+
+use counter_core::{
+    Error, ErrorKind, Key, WriteBehindStats,
+    protocol::{Clock, timeout},
+};
+use parking_lot::Mutex;
+
+use crate::{
+    WriteBehindConfig,
+    backing::Backing,
+    direct::Direct,
+    flusher::Schedule,
+    journal::Journal,
+    ledger::Ledger,
+    loads::Refresher,
+    waiting::{AnyClock, Latch},
+};
+
+pub(crate) struct Shared {
+    pub(crate) config: WriteBehindConfig,
+    pub(crate) clock: AnyClock,
+    pub(crate) ledger: Arc<Ledger>,
+    pub(crate) backing: Backing,
+    pub(crate) journal: Option<Journal>,
+    pub(crate) schedule: Mutex<Schedule>,
+    pub(crate) refresher: Refresher,
+    pub(crate) direct: Direct,
+    pub(crate) health: Mutex<Health>,
+    /// Set, with the reason, when the lanes are to end.
+    pub(crate) stopped: Latch<Error>,
+}
+
+#[derive(Default)]
+pub(crate) struct Health {
+    /// No pending delta is older.
+    pub(crate) pending_since: Option<Duration>,
+    pub(crate) last_flush: Option<Duration>,
+    pub(crate) last_error: Option<Error>,
+    /// Whether an error has been reported since the last confirmed chunk.
+    pub(crate) failing: bool,
+    dropped: u64,
+    /// The drops that no `flush` or `close` has told of yet: how many, and the first.
+    untold: Option<(usize, (Key, i64))>,
+}
+
+impl Shared {
+    /// Notes a failure of a flush or of the journal, which will be tried again.
+    pub(crate) fn report(&self, error: &Error) {
+        let mut health = self.health.lock();
+        health.last_error = Some(error.clone());
+        let is_first = !std::mem::replace(&mut health.failing, true);
+        drop(health);
+        if is_first {
+            tracing::warn!(%error, "write-behind keeps its counts and will try again");
+        }
+        self.ledger.progress.notify_waiters();
+    }
+
+    pub(crate) fn report_dropped(&self, dropped: &[(Key, i64)]) {
+        let Some(first) = dropped.first() else {
+            return;
+        };
+        for (key, delta) in dropped {
+            tracing::error!(%key, delta, "dropped a buffered delta that would overflow");
+        }
+        let mut health = self.health.lock();
+        health.dropped += dropped.len() as u64;
+        health.last_error = Some(overflowed(dropped.len(), first));
+        health.untold.get_or_insert((0, first.clone())).0 += dropped.len();
+    }
+
+    /// Fails once for the deltas dropped since it last did.
+    pub(crate) fn tell_dropped(&self) -> Result<(), Error> {
+        let untold = self.health.lock().untold.take();
+        untold.map_or(Ok(()), |(count, first)| Err(overflowed(count, &first)))
+    }
+
+    /// Ends the lanes, and fails every call that waits for one.
+    pub(crate) fn stop(&self, reason: Error) {
+        self.stopped.set(reason.clone());
+        self.ledger.shut(reason.clone());
+        self.ledger.with_journal(|tail| tail.stall(&reason));
+    }
+
+    /// Waits until `is_done`, which is asked after each change in the ledger.
+    pub(crate) async fn until(&self, mut is_done: impl FnMut() -> bool) {
+        loop {
+            let progress = self.ledger.progress.notified();
+            if is_done() {
+                return;
+            }
+            progress.await;
+        }
+    }
+
+    /// The future's output, or `None` once the deadline of a call that began at `start` is past.
+    pub(crate) async fn in_time<T>(
+        &self,
+        start: Duration,
+        future: impl Future<Output = T>,
+    ) -> Option<T> {
+        let left = (start + self.config.deadline).saturating_sub(self.clock.now());
+        timeout(&self.clock, left, future).await
+    }
+
+    /// The error of a call that waited in vain for a flush, with the reason if one is known.
+    pub(crate) fn stuck(&self, kind: ErrorKind, what: &str) -> Error {
+        let message = format!("{what} within {:?}", self.config.deadline);
+        let health = self.health.lock();
+        match health.last_error.clone().filter(|_| health.failing) {
+            Some(cause) => {
+                Error::new(kind, format!("{message}: {}", cause.message())).with_source(cause)
+            }
+            None => Error::new(kind, message),
+        }
+    }
+
+    pub(crate) fn stats(&self) -> WriteBehindStats {
+        let mut stats = WriteBehindStats::default();
+        stats.pending_keys = self.ledger.pending_keys() as u64;
+        stats.journal_bytes = self.ledger.with_journal(|tail| tail.length()).unwrap_or(0);
+        stats.journal_cut_bytes = self.journal.as_ref().map_or(0, |journal| journal.cut_bytes);
+        let (health, now) = (self.health.lock(), self.clock.now());
+        let age = |time: Duration| now.saturating_sub(time);
+        stats.oldest_pending =
+            (stats.pending_keys > 0).then(|| health.pending_since.map_or(Duration::ZERO, age));
+        stats.since_last_flush = health.last_flush.map(age);
+        stats.last_error.clone_from(&health.last_error);
+        stats.dropped_deltas = health.dropped;
+        stats
+    }
+}
+
+fn overflowed(count: usize, (key, delta): &(Key, i64)) -> Error {
+    let others = match count - 1 {
+        0 => String::new(),
+        others => format!(", as were those of {others} more keys"),
+    };
+    Error::invalid(format!(
+        "{key} would overflow a 64-bit integer, so its buffered {delta} was dropped{others}"
+    ))
+}
