@@ -1,6 +1,10 @@
 //! Tests of the shared suite and of the server starter.
 
+#[cfg(feature = "memory")]
+mod broken;
 #[cfg(feature = "servers")]
 mod proxy;
 #[cfg(feature = "servers")]
 mod servers;
+#[cfg(feature = "memory")]
+mod volatile;

@@ -1,0 +1,9 @@
+//! The fixed cases. Each is named in one of the macros.
+
+pub mod batches;
+pub mod concurrent;
+pub mod known_failures;
+pub mod limits;
+pub mod processes;
+pub mod scans;
+pub mod settle;

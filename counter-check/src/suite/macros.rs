@@ -1,0 +1,166 @@
+/// Makes a module with a named test for each case of the [shared suite](mod@crate::suite).
+///
+/// The arguments are attributes for every test, the module's name, and a future that gives a
+/// [`Subject`](crate::suite::Subject) on fresh data, evaluated anew for each test.
+///
+/// A store that lacks an ability fails that ability's tests, unless it opts out of them:
+///
+/// | `without` | leaves out |
+/// |---|---|
+/// | `scan` | `list`, `top` and `purge` |
+/// | `processes` | closing one handle and opening another on the same data |
+///
+/// ```
+/// # async fn subject() -> counter_check::suite::Subject { panic!("only compiled") }
+/// counter_check::suite!(embedded, subject());
+/// counter_check::suite!(#[ignore = "needs a server"] remote, subject(), without: [scan]);
+/// # fn main() {}
+/// ```
+#[macro_export]
+macro_rules! suite {
+    ($(#[$attribute:meta])* $name:ident, $subject:expr $(, without: [$($lacks:ident),* $(,)?])? $(,)?) => {
+        mod $name {
+            $crate::__suite_opener!($subject);
+            $crate::__suite_tests!([$(#[$attribute])*]
+                absent_differs_from_a_written_zero
+                a_batch_applies_in_order_or_not_at_all
+                caps_and_floors_bind_only_their_own_adds
+                members_survive_set_and_not_remove
+                a_token_has_one_outcome
+                versions_never_fall
+                reads_keep_their_order
+                a_closed_store_refuses_calls
+                values_are_exact_to_both_ends
+                overflow_changes_nothing
+                an_overflowing_record_is_reported
+                awkward_text_stays_distinct
+                the_largest_keys_members_and_tokens_fit
+                the_largest_batch_fits
+                invalid_batches_change_nothing
+                random_batches_match_the_model
+                concurrent_adds_are_conserved
+                concurrent_adds_get_distinct_values
+                concurrent_reads_see_finished_writes
+                concurrent_takers_stop_at_the_floor
+                concurrent_joins_count_each_member_once
+                concurrent_repeats_of_a_token_apply_once
+                concurrent_batches_are_atomic
+                a_failing_batch_harms_no_other
+                cancelled_calls_harm_no_other
+                a_retry_does_not_count_twice
+                overlapping_flushes_count_once
+                cold_processes_add_to_the_stored_value
+                a_spent_cap_is_not_read_as_zero
+                a_cap_is_delivered_exactly
+                a_winner_is_not_told_full
+                leaving_twice_counts_once
+                opposite_key_orders_do_not_deadlock
+                one_overflow_does_not_poison_a_flush
+                counts_stay_in_their_own_period
+                a_recount_does_not_undo_racing_changes
+                a_stampede_outlives_its_first_reader
+            );
+            $crate::__suite_abilities!([$(#[$attribute])*] scan processes; $($($lacks)*)?);
+        }
+    };
+}
+
+/// As [`suite!`], for the contract of [`settle`](counter_core::settle), which a store needs to stand
+/// behind write-behind.
+#[macro_export]
+macro_rules! settle_suite {
+    ($(#[$attribute:meta])* $name:ident, $subject:expr $(,)?) => {
+        mod $name {
+            $crate::__suite_opener!($subject);
+            $crate::__suite_tests!([$(#[$attribute])*]
+                processes_agree_on_the_store_id
+                a_writer_id_is_never_given_twice
+                only_the_next_chunk_applies
+                a_chunk_adds_like_any_other_write
+                an_overflowing_delta_is_dropped_and_told
+                retired_and_unknown_writers_are_fenced
+                racing_resends_apply_once
+                racing_writers_are_conserved
+                a_large_chunk_of_awkward_keys_applies
+            );
+        }
+    };
+}
+
+/// As [`suite!`], for random crashes and lost messages.
+///
+/// The subject comes from [`Subject::new`](crate::suite::Subject::new), and passes its lowest store
+/// through [`Process::link`](crate::suite::Process::link).
+#[macro_export]
+macro_rules! recovery_suite {
+    ($(#[$attribute:meta])* $name:ident, $subject:expr $(,)?) => {
+        mod $name {
+            $crate::__suite_opener!($subject);
+            $crate::__suite_tests!([$(#[$attribute])*]
+                random_lost_messages_count_once
+                random_crashes_keep_the_guarantee
+            );
+        }
+    };
+}
+
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __suite_opener {
+    ($subject:expr) => {
+        #[allow(unused_imports)]
+        use super::*;
+
+        async fn __subject() -> $crate::suite::Subject {
+            $subject.await
+        }
+    };
+}
+
+/// Takes the abilities left, then those to strike out.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __suite_abilities {
+    ($attributes:tt $scan:tt $processes:tt; scan $($rest:tt)*) => {
+        $crate::__suite_abilities!($attributes - $processes; $($rest)*);
+    };
+    ($attributes:tt $scan:tt $processes:tt; processes $($rest:tt)*) => {
+        $crate::__suite_abilities!($attributes $scan -; $($rest)*);
+    };
+    ($attributes:tt $scan:tt $processes:tt; $unknown:ident $($rest:tt)*) => {
+        ::core::compile_error!("`without` takes `scan` and `processes`");
+    };
+    ($attributes:tt scan $processes:tt;) => {
+        $crate::__suite_tests!($attributes
+            lists_go_by_bytes_and_top_by_value
+            a_prefix_has_no_wildcards
+            purge_removes_only_its_selection
+            long_selections_are_paged_and_purged
+            random_scans_match_the_model
+        );
+        $crate::__suite_abilities!($attributes - $processes;);
+    };
+    ($attributes:tt - processes;) => {
+        $crate::__suite_tests!($attributes
+            closing_loses_nothing
+            members_and_tokens_outlive_a_process
+            a_quiet_count_reaches_other_processes
+        );
+    };
+    ($attributes:tt - -;) => {};
+}
+
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __suite_tests {
+    (@one [$($attribute:tt)*] $case:ident) => {
+        #[test]
+        $($attribute)*
+        fn $case() {
+            $crate::suite::protocol::run(__subject(), $crate::suite::protocol::$case);
+        }
+    };
+    ($attributes:tt $($case:ident)*) => {
+        $($crate::__suite_tests!(@one $attributes $case);)*
+    };
+}

@@ -1,0 +1,201 @@
+//! The reference model: what one store in one thread should answer.
+//!
+//! It is a plain map, and shares no logic with [`counter_core::rules`], so that the two can
+//! disagree. It has no versions, held units or expiry of tokens.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use counter_core::{
+    Action, Batch, Entry, Key, Operation, Order, Outcome, Reading, Reason, Refusal, Scan,
+    Selection, limits,
+};
+
+/// The state of a correct store.
+///
+/// ```
+/// use counter_check::suite::model::Model;
+/// use counter_core::{Batch, Key};
+///
+/// let (mut model, seats) = (Model::new(), Key::new("seats", 1)?);
+/// let answer = model.apply(&Batch::new().add_capped(&seats, 3, 2));
+/// assert!(answer.is_some_and(|outcome| !outcome.is_applied()));
+/// assert_eq!(model.value(&seats), None);
+/// # Ok::<(), counter_core::Error>(())
+/// ```
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Model {
+    values: BTreeMap<Key, i64>,
+    members: BTreeSet<(Key, String)>,
+    tokens: BTreeMap<String, (Vec<Operation>, Outcome)>,
+}
+
+/// Why a batch does not apply.
+enum Stop {
+    Refused(Refusal),
+    Overflow,
+}
+
+impl Model {
+    /// An empty store.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// A counter's value, or `None` if it is absent.
+    pub fn value(&self, key: &Key) -> Option<i64> {
+        self.values.get(key).copied()
+    }
+
+    /// A counter's reading, at version 0.
+    pub fn read(&self, key: &Key) -> Reading {
+        let written = |value| Reading::new(value, 0);
+        self.value(key).map_or(Reading::absent(0), written)
+    }
+
+    /// Applies a batch. The readings are at version 0. `None` stands for an
+    /// [`Invalid`](counter_core::ErrorKind::Invalid) error.
+    pub fn apply(&mut self, batch: &Batch) -> Option<Outcome> {
+        if !is_within_limits(batch) {
+            return None;
+        }
+        let (operations, token) = (batch.operations(), batch.token_text());
+        if let Some((first, outcome)) = token.and_then(|token| self.tokens.get(token)) {
+            return (first == operations).then(|| outcome.clone().into_replay());
+        }
+        let outcome = match self.run(operations) {
+            Ok(()) => Outcome::applied(self.readings(operations)),
+            Err(Stop::Refused(refusal)) => Outcome::refused(refusal, self.readings(operations)),
+            Err(Stop::Overflow) => return None,
+        };
+        if let Some(token) = token {
+            let first = (operations.to_vec(), outcome.clone());
+            self.tokens.insert(token.to_owned(), first);
+        }
+        Some(outcome)
+    }
+
+    /// The rows of a scan.
+    pub fn scan(&self, scan: &Scan) -> Vec<Entry> {
+        let mut rows = self.selected(scan.selection());
+        match scan.order() {
+            Order::Id { after } => rows.retain(|row| row.id().as_bytes() > after.as_bytes()),
+            _ => rows.sort_by_key(|row| -i128::from(row.value())),
+        }
+        rows.truncate(scan.limit());
+        rows
+    }
+
+    /// Removes the selected counters and tells how many there were.
+    pub fn purge(&mut self, selection: &Selection) -> u64 {
+        let rows = self.selected(selection);
+        for row in &rows {
+            self.values.remove(row.key());
+            self.members.retain(|(key, _)| key != row.key());
+        }
+        rows.len() as u64
+    }
+
+    fn selected(&self, selection: &Selection) -> Vec<Entry> {
+        let (name, period, prefix) = selection.parts();
+        let mut rows: Vec<Entry> = (self.values.iter())
+            .filter(|(key, _)| key.name() == name && key.period().unwrap_or("") == period)
+            .filter(|(key, _)| key.id().as_bytes().starts_with(prefix.as_bytes()))
+            .map(|(key, &value)| Entry::new(key.clone(), value))
+            .collect();
+        rows.sort_by(|a, b| a.id().as_bytes().cmp(b.id().as_bytes()));
+        rows
+    }
+
+    fn readings(&self, operations: &[Operation]) -> Vec<(Key, Reading)> {
+        let mut seen = BTreeSet::new();
+        let keys = operations.iter().map(Operation::key);
+        keys.filter(|&key| seen.insert(key))
+            .map(|key| (key.clone(), self.read(key)))
+            .collect()
+    }
+
+    /// Works on copies, and keeps them only if every operation goes through.
+    fn run(&mut self, operations: &[Operation]) -> Result<(), Stop> {
+        let (mut members, mut values) = (self.members.clone(), self.values.clone());
+        // Membership is judged first, for the whole batch.
+        for (index, operation) in operations.iter().enumerate() {
+            let refuse = |reason| Err(Stop::Refused(Refusal::new(index, reason)));
+            let pair = |member: &String| (operation.key().clone(), member.clone());
+            match operation.action() {
+                Action::Join { member, .. } if !members.insert(pair(member)) => {
+                    return refuse(Reason::AlreadyMember);
+                }
+                Action::Leave { member } if !members.remove(&pair(member)) => {
+                    return refuse(Reason::NotMember);
+                }
+                Action::Remove => members.retain(|(key, _)| key != operation.key()),
+                _ => {}
+            }
+        }
+        for (index, operation) in operations.iter().enumerate() {
+            let key = operation.key();
+            let after = step(values.get(key).copied(), operation.action())
+                .map_err(|reason| Stop::Refused(Refusal::new(index, reason)))?;
+            match after.map(i64::try_from) {
+                Some(Ok(value)) => values.insert(key.clone(), value),
+                Some(Err(_)) => return Err(Stop::Overflow),
+                None => values.remove(key),
+            };
+        }
+        (self.members, self.values) = (members, values);
+        Ok(())
+    }
+}
+
+/// The value after an action, as if integers had no ends; `None` while absent.
+fn step(before: Option<i64>, action: &Action) -> Result<Option<i128>, Reason> {
+    let now = i128::from(before.unwrap_or(0));
+    let (next, floor, cap) = match *action {
+        Action::Add { delta, floor, cap } => (now + i128::from(delta), floor, cap),
+        Action::Join { cap, .. } => (now + 1, None, cap),
+        Action::Leave { .. } => (now - 1, None, None),
+        Action::Set { value } => (value.into(), None, None),
+        Action::Remove => return Ok(None),
+        Action::Require { min, max } if now < min.into() || now > max.into() => {
+            return Err(Reason::OutOfRange);
+        }
+        Action::Require { .. } => return Ok(before.map(i128::from)),
+        ref other => unreachable!("the model is older than the action {other:?}"),
+    };
+    match (floor, cap) {
+        (_, Some(cap)) if next > now && next > cap.into() => Err(Reason::Cap),
+        (Some(floor), _) if next < now && next < floor.into() => Err(Reason::Floor),
+        _ => Ok(Some(next)),
+    }
+}
+
+fn is_within_limits(batch: &Batch) -> bool {
+    let fits = |text: &str, most| (1..=most).contains(&text.len()) && !text.contains('\0');
+    let mut members = (batch.operations().iter()).filter_map(|it| it.action().member());
+    batch.operations().len() <= limits::BATCH_OPERATIONS
+        && (batch.token_text()).is_none_or(|token| fits(token, limits::TOKEN_BYTES))
+        && members.all(|member| fits(member, limits::MEMBER_BYTES))
+}
+
+/// The outcome as the model would give it: with every version 0.
+pub fn without_versions(outcome: &Outcome) -> Outcome {
+    let readings = outcome.readings().iter();
+    let readings = readings.map(|(key, reading)| (key.clone(), without_version(*reading)));
+    let plain = match outcome.refusal() {
+        Some(refusal) => Outcome::refused(refusal, readings.collect()),
+        None => Outcome::applied(readings.collect()),
+    };
+    if outcome.is_replay() {
+        return plain.into_replay();
+    }
+    plain
+}
+
+pub(super) fn without_version(reading: Reading) -> Reading {
+    let plain = if reading.exists() {
+        Reading::new(reading.value(), 0)
+    } else {
+        Reading::absent(0)
+    };
+    plain.with_held(reading.held())
+}

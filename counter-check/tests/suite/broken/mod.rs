@@ -1,0 +1,115 @@
+//! Stores that are wrong on purpose, and the cases that catch each.
+
+mod buffer;
+mod client;
+mod replay;
+
+counter_check::suite!(sound_client, client::subject(client::Flaw::Sound));
+counter_check::settle_suite!(sound_client_settle, client::subject(client::Flaw::Sound));
+counter_check::recovery_suite!(sound_client_recovery, client::subject(client::Flaw::Sound));
+counter_check::recovery_suite!(sound_buffer_recovery, buffer::subject(buffer::Flaw::Sound));
+
+/// For each flaw, a test for each case that must catch it, with words from the case's complaint.
+/// The same store passes that case without the flaw.
+macro_rules! caught {
+    ($store:ident: $($flaw:ident { $($case:ident: $complaint:literal),+ $(,)? })*) => {$(
+        #[allow(non_snake_case)]
+        mod $flaw {
+            use counter_check::suite::protocol::{self, run};
+
+            use super::$store::{Flaw, subject};
+
+            $(#[test]
+            fn $case() {
+                run(subject(Flaw::Sound), protocol::$case);
+                super::assert_fails($complaint, || run(subject(Flaw::$flaw), protocol::$case));
+            })+
+        }
+    )*};
+}
+
+fn assert_fails(words: &str, case: fn()) {
+    let panic = std::panic::catch_unwind(case).expect_err("the case missed the flaw");
+    let complaint = (panic.downcast_ref::<String>().map(String::as_str))
+        .or(panic.downcast_ref::<&str>().copied())
+        .unwrap_or_default();
+    assert!(complaint.contains(words), "it failed for another reason");
+}
+
+caught! { client:
+    DropsAnAdd {
+        concurrent_adds_are_conserved: "for n \"hot\", not 320",
+        random_batches_match_the_model: "the model says",
+    }
+    DoublesAnAdd {
+        concurrent_adds_are_conserved: "for n \"hot\", not 320",
+        random_batches_match_the_model: "the model says",
+    }
+    ReadsThenSets { cold_processes_add_to_the_stored_value: "not 103" }
+    ChecksThenAdds {
+        a_cap_is_delivered_exactly: "right: 10",
+        concurrent_takers_stop_at_the_floor: "right: 20",
+    }
+    KeepsHalfABatch {
+        a_batch_applies_in_order_or_not_at_all: "right: [6, 2]",
+        random_batches_match_the_model: "the model says",
+    }
+    ReadsBackLater {
+        concurrent_batches_are_atomic: "a batch was torn",
+        concurrent_adds_get_distinct_values: "right: [1, 2, 3,",
+    }
+    FoldsCase { awkward_text_stays_distinct: "the model says" }
+    TrimsSpaces { awkward_text_stays_distinct: "the model says" }
+    CutsLongIds { the_largest_keys_members_and_tokens_fit: "the model says" }
+    IgnoresPeriods { counts_stay_in_their_own_period: "reads 7" }
+    ForgetsTokens {
+        a_retry_does_not_count_twice: "left: (3, false)",
+        random_batches_match_the_model: "the model says",
+        random_lost_messages_count_once: "the model allows",
+    }
+    KeepsTokensInTheProcess {
+        a_retry_does_not_count_twice: "left: (3, false)",
+        members_and_tokens_outlive_a_process: "is_replay",
+    }
+    AcceptsAReusedToken { a_token_has_one_outcome: "right: Some(Invalid)" }
+    RemovesBySettingZero {
+        absent_differs_from_a_written_zero: "removed",
+        members_survive_set_and_not_remove: "right: 1",
+        random_batches_match_the_model: "the model says",
+    }
+    SetForgetsMembers { members_survive_set_and_not_remove: "right: Some(AlreadyMember)" }
+    ChecksTheCapFirst { a_winner_is_not_told_full: "left: Some(Cap)" }
+    LetsStrangersLeave { leaving_twice_counts_once: "left: (4, 4)" }
+    RoundsThroughAFloat { values_are_exact_to_both_ends: "reads 9007199254740992" }
+    HidesOverflow { an_overflowing_record_is_reported: "right: Some(Invalid)" }
+    RestartsVersions { versions_never_fall: "did not grow" }
+    SortsReads { reads_keep_their_order: "wrong values" }
+    CachesForEver {
+        concurrent_reads_see_finished_writes: ", not ",
+        a_quiet_count_reaches_other_processes: "process 1 reads 0",
+    }
+    IgnoresClose { a_closed_store_refuses_calls: "right: Some(Closed)" }
+    IgnoresPrefixes {
+        a_prefix_has_no_wildcards: "the model says",
+        purge_removes_only_its_selection: "the model says",
+        random_scans_match_the_model: "the model says",
+    }
+    RetriesBlindly { random_lost_messages_count_once: "the model allows" }
+    CallsUnknownNotApplied { random_lost_messages_count_once: "the model allows" }
+    AppliesResends {
+        only_the_next_chunk_applies: "chunk 2",
+        racing_resends_apply_once: "right: (1, [10])",
+    }
+    NeverFences { retired_and_unknown_writers_are_fenced: "right: (Fenced" }
+    HidesDroppedDeltas { an_overflowing_delta_is_dropped_and_told: "[1, 3]" }
+}
+
+caught! { buffer:
+    ClaimsToBeDurable { random_crashes_keep_the_guarantee: "the model allows" }
+    ClaimsToBeLinearizable { a_quiet_count_reaches_other_processes: "process 1 reads 0" }
+    HasNoTimer { a_quiet_count_reaches_other_processes: "process 1 reads 0" }
+    ClosesWithoutFlushing { closing_loses_nothing: "right: 7" }
+    ClearsAfterSending { overlapping_flushes_count_once: "not 50" }
+    DropsAFailedFlush { random_lost_messages_count_once: "the model allows" }
+    RenumbersAResend { random_lost_messages_count_once: "the model allows" }
+}
