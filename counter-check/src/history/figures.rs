@@ -22,11 +22,11 @@ pub struct Figures {
     /// Keys that have a final read. `lost` and `doubled` cover only these.
     pub keys_with_final_read: usize,
     /// By how much the final reads fall short of the acknowledged writes, crash or no crash.
-    pub lost: u128,
+    pub lost: u64,
     /// By how much the final reads exceed every write that may have applied.
-    pub doubled: u128,
+    pub doubled: u64,
     /// By how much caps were passed.
-    pub overspent: u128,
+    pub overspent: u64,
 }
 
 impl Figures {
@@ -40,14 +40,17 @@ impl Figures {
             ..Self::default()
         };
         for track in tracks {
-            let units = |units: i128| units.max(0).unsigned_abs();
-            figures.overspent += caps::overspend(track).map_or(0, |proof| units(proof.units));
+            let count = |total: &mut u64, units: i128| {
+                *total = total.saturating_add(units.max(0).try_into().unwrap_or(u64::MAX));
+            };
+            let overspent = caps::overspend(track).map_or(0, |proof| proof.units);
+            count(&mut figures.overspent, overspent);
             let values = || converge::final_reads(track).map(|(_, value)| value);
             if let Some((lowest, highest)) = values().min().zip(values().max()) {
                 let range = |value| converge::nearest_range(track, value, Loss::Nothing);
                 figures.keys_with_final_read += 1;
-                figures.lost += units(range(lowest).0 - i128::from(lowest));
-                figures.doubled += units(i128::from(highest) - range(highest).1);
+                count(&mut figures.lost, range(lowest).0 - i128::from(lowest));
+                count(&mut figures.doubled, i128::from(highest) - range(highest).1);
             }
         }
         figures

@@ -1,0 +1,159 @@
+//! Histories in files: our own format, and Jepsen's.
+
+mod export;
+mod jepsen;
+mod line;
+mod native;
+mod syntax;
+
+use std::{
+    fmt, fs, io,
+    path::{Path, PathBuf},
+};
+
+use counter_core::Key;
+pub use native::{Recorder, Ticket};
+
+use super::History;
+
+/// Why a file is not a history. Displays with the path and the line.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ReadError {
+    path: Option<PathBuf>,
+    place: Option<(usize, usize)>,
+    message: String,
+}
+
+impl ReadError {
+    fn new(message: impl fmt::Display) -> Self {
+        Self {
+            path: None,
+            place: None,
+            message: message.to_string(),
+        }
+    }
+
+    /// An error at this byte of the text.
+    fn at(text: &str, offset: usize, message: impl fmt::Display) -> Self {
+        let before = &text[..text.floor_char_boundary(offset)];
+        let line = before.rsplit('\n').next().unwrap_or_default();
+        Self {
+            place: Some((before.matches('\n').count() + 1, line.chars().count() + 1)),
+            ..Self::new(message)
+        }
+    }
+
+    fn of_json(error: &serde_json::Error) -> Self {
+        let (line, column, message) = (error.line(), error.column(), error.to_string());
+        let place = format!(" at line {line} column {column}");
+        Self {
+            place: Some((line, column.max(1))),
+            ..Self::new(message.trim_end_matches(&place))
+        }
+    }
+
+    /// The line at fault, from 1.
+    pub fn line(&self) -> Option<usize> {
+        self.place.map(|(line, _)| line)
+    }
+}
+
+impl fmt::Display for ReadError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(path) = &self.path {
+            write!(f, "{}: ", path.display())?;
+        }
+        if let Some((line, column)) = self.place {
+            write!(f, "line {line}, column {column}: ")?;
+        }
+        f.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for ReadError {}
+
+impl History {
+    /// Reads our own format, or Jepsen's as EDN or JSON, whichever the bytes are.
+    ///
+    /// # Errors
+    /// If they are neither, naming the place.
+    pub fn parse(bytes: &[u8]) -> Result<Self, ReadError> {
+        let (text, ..) = encoding_rs::UTF_8.decode(bytes);
+        if text.trim().is_empty() {
+            return Err(ReadError::new("the file is empty"));
+        }
+        if !native::has_header(&text) {
+            return jepsen::read(&text);
+        }
+        let mut history = Self::new();
+        native::read(&text, &mut history)?;
+        Ok(history)
+    }
+
+    /// [`parse`](Self::parse), from a file.
+    ///
+    /// # Errors
+    /// As `parse`, or if the file cannot be read.
+    pub fn read(path: impl AsRef<Path>) -> Result<Self, ReadError> {
+        with_bytes(path.as_ref(), Self::parse)
+    }
+
+    /// Merges the [`Recorder`] files of one run. A process that was killed before it had written
+    /// its header adds nothing.
+    ///
+    /// # Errors
+    /// If a file cannot be read or is in another format, or all are empty.
+    pub fn read_all(paths: impl IntoIterator<Item: AsRef<Path>>) -> Result<Self, ReadError> {
+        let (mut history, mut is_empty) = (Self::new(), true);
+        for path in paths {
+            with_bytes(path.as_ref(), |bytes| {
+                let (text, ..) = encoding_rs::UTF_8.decode(bytes);
+                if native::is_cut_header(&text) {
+                    return Ok(());
+                }
+                if !native::has_header(&text) {
+                    let message =
+                        "only files that begin with a counter-history header can be merged";
+                    return Err(ReadError::at(&text, 0, message));
+                }
+                is_empty = false;
+                native::read(&text, &mut history)
+            })?;
+        }
+        match is_empty {
+            true => Err(ReadError::new("every file is empty")),
+            false => Ok(history),
+        }
+    }
+
+    /// Writes our own format, which keeps everything.
+    ///
+    /// # Errors
+    /// The writer's.
+    pub fn write(&self, out: impl io::Write) -> io::Result<()> {
+        native::write(self, out)
+    }
+
+    /// Writes one key's adds and reads as Jepsen's EDN. That format has no caps, members or
+    /// tokens, and its adds tell no value, so a violation may not survive the export.
+    ///
+    /// # Errors
+    /// The writer's, or [`InvalidInput`](io::ErrorKind::InvalidInput), before anything is written,
+    /// if the key is ever set or removed, or the history has no call on it.
+    pub fn write_jepsen(&self, key: &Key, out: impl io::Write) -> io::Result<()> {
+        export::write(self, key, out)
+    }
+}
+
+fn with_bytes<T>(
+    path: &Path,
+    read: impl FnOnce(&[u8]) -> Result<T, ReadError>,
+) -> Result<T, ReadError> {
+    let result = fs::read(path).map_err(ReadError::new);
+    result
+        .and_then(|bytes| read(&bytes))
+        .map_err(|error| ReadError {
+            path: Some(path.to_owned()),
+            ..error
+        })
+}
