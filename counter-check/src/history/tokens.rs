@@ -74,7 +74,7 @@ fn fold<'h>(
         return Ok(());
     };
 
-    // A replay may answer for any earlier attempt whose own outcome is unknown.
+    // A replay may answer for any earlier attempt of unknown outcome, or for its own resend.
     let origin = attempts.iter().find(|attempt| attempt.batch == best.batch);
     let start = origin.filter(|_| !is_first(best)).unwrap_or(best).start;
     let end = answered().map(|attempt| attempt.end).min().unwrap_or(NEVER);

@@ -1,1 +1,11 @@
-//! Tests.
+//! The history checker: against other checkers, on deliberate bugs, on files and at scale.
+
+mod agreement;
+mod brute_force;
+mod bugs;
+#[cfg(feature = "cli")]
+mod command;
+mod files;
+mod porcupine;
+mod scale;
+mod simulate;

@@ -35,6 +35,9 @@ pub fn read(text: &str) -> Result<History, ReadError> {
         import.position += 1;
         Ok(())
     })?;
+    if import.history.calls.is_empty() {
+        return Err(ReadError::new("the history has no add and no read"));
+    }
     Ok(import.history)
 }
 

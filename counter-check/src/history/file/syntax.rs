@@ -97,6 +97,8 @@ fn edn(text: &str, note: Note) -> Result<(), ReadError> {
             (Some('('), None) => (rest, closer) = (&rest[1..], Some(')')),
             (next, _) if next == closer => (rest, closer) = (&rest[1..], None),
             _ => {
+                let discarded = rest.strip_prefix("#_");
+                rest = discarded.unwrap_or(rest);
                 let (form, after) = edn::read(rest).map_err(|error| {
                     let (at, problem) = match error.code {
                         Code::UnexpectedEOF => (0, "the file ends inside this event".to_owned()),
@@ -107,7 +109,9 @@ fn edn(text: &str, note: Note) -> Result<(), ReadError> {
                     };
                     ReadError::at(text, offset(text, rest) + at, problem)
                 })?;
-                note(rest, edn_event(&form))?;
+                if discarded.is_none() {
+                    note(rest, edn_event(&form))?;
+                }
                 rest = after;
             }
         }
