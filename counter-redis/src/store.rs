@@ -9,9 +9,9 @@ use std::{
 
 use counter_core::{
     Batch, CounterStore, Counters, Entry, Error, ErrorKind, Freshness, Guarantee, Key, Maintenance,
-    Order, Outcome, Reading, Result, Scan, Selection, Stats, StoreId, async_trait,
-    limits::{BATCH_OPERATIONS, CHUNK_KEYS},
-    protocol::TokioClock,
+    Outcome, Reading, Result, Scan, Selection, Stats, StoreId, async_trait,
+    limits::CHUNK_KEYS,
+    protocol::{TokioClock, purge_by_batches},
     settle::{Chunk, Settlement, WriterId},
 };
 use tokio::sync::{RwLock, RwLockReadGuard};
@@ -196,18 +196,7 @@ impl CounterStore for RedisCache {
 
     async fn purge(&self, selection: &Selection) -> Result<u64> {
         // Through our own `apply`, which publishes each removal.
-        let (mut removed, mut after) = (0, String::new());
-        loop {
-            let scan = Scan::new(selection, Order::Id { after }, BATCH_OPERATIONS)?;
-            let page = self.scan(&scan).await?;
-            let Some(last) = page.last() else {
-                return Ok(removed);
-            };
-            after = last.id().to_owned();
-            let keys = page.iter().map(Entry::key);
-            drop(self.apply(keys.fold(Batch::new(), Batch::remove)).await?);
-            removed += page.len() as u64;
-        }
+        purge_by_batches(self, selection).await
     }
 
     async fn maintain(&self) -> Result<Maintenance> {

@@ -44,7 +44,7 @@ impl<N: Connection, C: Clock> Lanes for Handles<N, C> {
     async fn connect_error(&self) -> Option<Error> {
         match self.link.connected().await {
             Some(_) => None,
-            None => self.link.last_error(),
+            None => self.link.stats().last_error,
         }
     }
 

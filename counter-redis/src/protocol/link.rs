@@ -23,7 +23,6 @@ struct State<N> {
     phase: Phase<N>,
     trusted_from: Duration,
     stats: CacheStats,
-    last_error: Option<Error>,
 }
 
 enum Phase<N> {
@@ -49,7 +48,6 @@ impl<N: Connection, C: Clock> Link<N, C> {
             phase: Phase::Connecting,
             trusted_from: Duration::ZERO,
             stats: CacheStats::default(),
-            last_error: None,
         };
         Self {
             clock,
@@ -161,10 +159,6 @@ impl<N: Connection, C: Clock> Link<N, C> {
         stats
     }
 
-    pub fn last_error(&self) -> Option<Error> {
-        self.state.lock().last_error.clone()
-    }
-
     fn distrust(&self, state: &mut State<N>) {
         state.trusted_from = self.clock.now() + self.timing.ttl;
     }
@@ -174,7 +168,7 @@ impl<N: Connection, C: Clock> Link<N, C> {
         if !matches!(state.phase, Phase::Down) {
             tracing::warn!(cause = error.message(), "bypassing the cache");
         }
-        state.last_error = Some(error);
+        state.stats.last_error = Some(error);
         self.enter(state, next);
     }
 

@@ -128,11 +128,14 @@ impl RedisConnection {
         Self { wire, layout }
     }
 
-    /// Runs both scripts, so that a server which is busy, read-only or forbids them is found out
-    /// here rather than by callers.
+    /// Runs every command that we need, so that a server which is busy, read-only or forbids one
+    /// is found out here rather than by callers.
     pub(super) async fn probe(&self) -> RedisResult<()> {
         let names = self.layout.probe_keys();
         let claim = self.layout.claim_arguments(0);
+        // EVAL creates the entry, so that the next claim takes the script's other path.
+        let create = command(&["EVAL", CLAIM.source, "1"], &names[..1], &claim);
+        self.wire.send(create, &names[0]).await?;
         self.wire.request(Request::Claim(&claim), &names).await?;
         let evictions = [const { String::new() }; 4];
         let evict = Request::Publish(&evictions);

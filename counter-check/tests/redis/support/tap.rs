@@ -1,0 +1,67 @@
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, AtomicU64, Ordering::SeqCst},
+};
+
+use counter_core::{
+    Batch, CounterStore, Counters, Error, ErrorKind, Guarantee, Key, Outcome, Reading, Result,
+    StoreId, async_trait,
+};
+
+/// Counts and breaks the calls that reach a backing store.
+#[derive(Default)]
+pub struct Tap {
+    pub reads: AtomicU64,
+    pub is_down: AtomicBool,
+    pub loses_next_reply: AtomicBool,
+}
+
+struct Tapped(Counters, Arc<Tap>);
+
+impl Tap {
+    pub fn on(store: Counters) -> (Arc<Self>, Counters) {
+        let tap = Arc::new(Self::default());
+        (tap.clone(), Counters::new(Tapped(store, tap)))
+    }
+
+    fn check_up(&self) -> Result<()> {
+        if self.is_down.load(SeqCst) {
+            return Err(Error::new(ErrorKind::NotApplied, "the database is down"));
+        }
+        Ok(())
+    }
+}
+
+#[async_trait]
+impl CounterStore for Tapped {
+    async fn apply(&self, batch: Batch) -> Result<Outcome> {
+        self.1.check_up()?;
+        let outcome = self.0.apply(batch).await?;
+        if self.1.loses_next_reply.swap(false, SeqCst) {
+            return Err(Error::new(ErrorKind::OutcomeUnknown, "the reply was lost"));
+        }
+        Ok(outcome)
+    }
+
+    async fn read(&self, keys: &[Key]) -> Result<Vec<Reading>> {
+        self.1.check_up()?;
+        self.1.reads.fetch_add(1, SeqCst);
+        self.0.store().read(keys).await
+    }
+
+    async fn flush(&self) -> Result<()> {
+        self.0.flush().await
+    }
+
+    async fn close(&self) -> Result<()> {
+        self.0.close().await
+    }
+
+    fn guarantee(&self) -> Guarantee {
+        self.0.guarantee()
+    }
+
+    async fn store_id(&self) -> Result<StoreId> {
+        self.0.store().store_id().await
+    }
+}
