@@ -1,8 +1,8 @@
 use std::{fmt, slice, sync::Arc};
 
 use crate::{
-    Batch, CounterStore, Entry, Error, Guarantee, Key, Maintenance, Order, Outcome, Reading,
-    Receipt, Result, Scan, Selection, Stats,
+    Batch, CounterStore, Entry, Error, Guarantee, Key, Maintenance, Order, Outcome, Period,
+    Reading, Receipt, Result, Scan, Selection, Stats, rules,
 };
 
 const LIST_PAGE_ROWS: usize = 10_000;
@@ -89,6 +89,19 @@ impl Counters {
     pub async fn get_many(&self, keys: &[Key]) -> Result<Vec<i64>> {
         let readings = self.0.read(keys).await?;
         Ok(readings.iter().map(Reading::value).collect())
+    }
+
+    /// The values of the key's name and id in each of the periods, in their order.
+    pub async fn series(&self, key: &Key, periods: &[Period]) -> Result<Vec<i64>> {
+        let keys = Vec::from_iter(periods.iter().map(|period| key.in_period(period)));
+        self.get_many(&keys).await
+    }
+
+    /// The sum of a [`series`](Self::series). One that would overflow is an error.
+    pub async fn sum(&self, key: &Key, periods: &[Period]) -> Result<i64> {
+        let values = self.series(key, periods).await?;
+        let sum: i128 = values.into_iter().map(i128::from).sum();
+        sum.try_into().map_err(|_| rules::overflow(key))
     }
 
     /// The whole reading, which tells a written 0 from an absent counter.

@@ -12,6 +12,8 @@ mod fingerprint;
 mod guarantee;
 mod key;
 pub mod limits;
+mod members;
+mod minor_units;
 mod outcome;
 #[doc(hidden)]
 pub mod protocol;
@@ -29,6 +31,7 @@ pub use counters::Counters;
 pub use error::{Error, ErrorKind, Result};
 pub use guarantee::{Durability, Freshness, Guarantee};
 pub use key::{Key, Period};
+pub use minor_units::MinorUnits;
 pub use outcome::{Outcome, Reason, Receipt, Refusal};
 pub use reading::Reading;
 pub use scan::{Entry, Order, Scan, Selection};

@@ -18,6 +18,8 @@ pub const TOKEN_BYTES: usize = 256;
 pub const BATCH_OPERATIONS: usize = 1_000;
 /// The most rows that one scan returns.
 pub const SCAN_ROWS: usize = 100_000;
+/// The most periods in one range of a [`Calendar`](crate::Calendar).
+pub const RANGE_PERIODS: usize = 100_000;
 /// The most deltas in one write-behind chunk, and the most keys that it may ask to read.
 pub const CHUNK_KEYS: usize = 100_000;
 

@@ -20,6 +20,34 @@ pub enum Reason {
     NotMember,
 }
 
+impl Reason {
+    /// A name for scripts and stored data, which never changes: `cap`, `already_member` and so on.
+    pub const fn code(self) -> &'static str {
+        match self {
+            Self::Cap => "cap",
+            Self::HeldElsewhere => "held_elsewhere",
+            Self::Floor => "floor",
+            Self::OutOfRange => "out_of_range",
+            Self::AlreadyMember => "already_member",
+            Self::NotMember => "not_member",
+        }
+    }
+
+    /// The reason with this [`code`](Self::code).
+    pub fn from_code(code: &str) -> Option<Self> {
+        use Reason::*;
+        let all = [
+            Cap,
+            HeldElsewhere,
+            Floor,
+            OutOfRange,
+            AlreadyMember,
+            NotMember,
+        ];
+        all.into_iter().find(|reason| reason.code() == code)
+    }
+}
+
 impl fmt::Display for Reason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {

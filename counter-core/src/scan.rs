@@ -41,6 +41,17 @@ impl Selection {
         (&self.name, period, &self.prefix)
     }
 
+    /// Checks the [limits](crate::limits).
+    ///
+    /// # Errors
+    /// [`Invalid`](crate::ErrorKind::Invalid), naming the part at fault.
+    pub fn validate(&self) -> Result<()> {
+        if !self.prefix.is_empty() {
+            check_text("id prefix", &self.prefix, ID_BYTES)?;
+        }
+        check_text("name", &self.name, NAME_BYTES)
+    }
+
     /// Whether the key is one of those selected.
     pub fn contains(&self, key: &Key) -> bool {
         let (name, period, prefix) = self.parts();
@@ -77,10 +88,7 @@ impl Scan {
     /// # Errors
     /// If the name, the prefix, the starting id or `limit` breaks the [limits](crate::limits).
     pub fn new(selection: &Selection, order: Order, limit: usize) -> Result<Self> {
-        check_text("name", &selection.name, NAME_BYTES)?;
-        if !selection.prefix.is_empty() {
-            check_text("id prefix", &selection.prefix, ID_BYTES)?;
-        }
+        selection.validate()?;
         if let Order::Id { after } = &order
             && !after.is_empty()
         {

@@ -12,11 +12,14 @@
 mod config;
 #[doc(hidden)]
 pub mod protocol;
+mod recount;
 mod sql;
 mod sqlx09;
 mod store;
 mod transaction;
 
 pub use config::SqlConfig;
+pub use recount::{Correction, Recount};
+pub use sql::survey::SqlStatus;
 pub use store::SqlStore;
 pub use transaction::Transaction;

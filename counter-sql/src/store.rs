@@ -5,7 +5,7 @@ use std::{fmt, sync::Arc, time::Duration};
 use async_trait::async_trait;
 use counter_core::{
     Batch, CounterStore, Durability, Entry, Error, ErrorKind, Freshness, Guarantee, Key,
-    Maintenance, Outcome, Reading, Receipt, Result, Scan, StoreId,
+    Maintenance, Outcome, Reading, Receipt, Result, Scan, Selection, StoreId,
     protocol::{TokioClock, timeout},
     settle::{Chunk, Settlement, WriterId},
 };
@@ -13,10 +13,10 @@ use parking_lot::Mutex;
 use tokio::task::AbortHandle;
 
 use crate::{
-    SqlConfig, Transaction,
-    protocol::{self, Database, Engine, retrying},
+    Correction, Recount, SqlConfig, SqlStatus, Transaction,
+    protocol::{self, Database, Engine, Step, retrying},
     sql::{
-        self, Pool, SqlSession, Statements, schema,
+        self, Pool, SqlSession, Statements, schema, survey,
         wire::{OwnedWire, Wire},
     },
     sqlx09,
@@ -114,6 +114,50 @@ impl SqlStore {
         Ok(reading.value())
     }
 
+    /// Sets counters right from the application's own query, and returns what it changed, by key.
+    ///
+    /// The query and the counters are read in one snapshot, which locks nothing, and then each
+    /// difference is added. So the result is exact while transactions go on that write their rows
+    /// and [`apply_in`](Self::apply_in) together, and while other reconciles run. Stop any other
+    /// kind of writer of these counters first. A cache sees the changes within its TTL.
+    ///
+    /// # Errors
+    /// A query that fails or gives a wrong row changes nothing. After any other error some
+    /// counters may have been corrected; call it again.
+    #[tracing::instrument(skip_all)]
+    pub async fn reconcile(&self, recount: &Recount) -> Result<Vec<Correction>> {
+        sql::reconcile(&self.0.pool, recount).await
+    }
+
+    /// One selection for each name and period that has counters, in order; only for `name`, if
+    /// one is given.
+    pub async fn selections(&self, name: Option<&str>) -> Result<Vec<Selection>> {
+        if let Some(name) = name {
+            Selection::new(name).validate()?;
+        }
+        let mut found = Vec::new();
+        loop {
+            let next = self.retry(|| survey::next_selection(&self.0.pool, name, found.last()));
+            match next.await? {
+                Some(selection) => found.push(selection),
+                None => return Ok(found),
+            }
+        }
+    }
+
+    /// Whether any of the selected counters has a member.
+    pub async fn has_members(&self, selection: &Selection) -> Result<bool> {
+        selection.validate()?;
+        self.retry(|| survey::has_members(&self.0.pool, selection))
+            .await
+    }
+
+    /// The format, identity and sizes. It counts every row, within the store's deadline.
+    pub async fn status(&self) -> Result<SqlStatus> {
+        let id = self.store_id().await?;
+        self.retry(|| survey::status(&self.0.pool, id)).await
+    }
+
     /// The real port, for the contract suite. Exempt from the compatibility promise.
     #[doc(hidden)]
     pub fn protocol_database(&self) -> Arc<dyn Database> {
@@ -130,6 +174,10 @@ impl SqlStore {
             )));
         }
         Ok(SqlSession::in_callers_transaction(wire, statements))
+    }
+
+    async fn retry<T, F: Future<Output = Step<T>>>(&self, attempt: impl FnMut() -> F) -> Result<T> {
+        retrying(&TokioClock::default(), self.0.config.deadline, attempt).await
     }
 
     async fn in_time<T>(&self, steps: impl Future<Output = Result<T>>) -> Result<T> {
@@ -211,8 +259,7 @@ impl CounterStore for SqlStore {
     }
 
     async fn scan(&self, scan: &Scan) -> Result<Vec<Entry>> {
-        let (pool, deadline) = (&self.0.pool, self.0.config.deadline);
-        retrying(&TokioClock::default(), deadline, || sql::scan(pool, scan)).await
+        self.retry(|| sql::scan(&self.0.pool, scan)).await
     }
 
     async fn maintain(&self) -> Result<Maintenance> {

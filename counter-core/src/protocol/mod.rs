@@ -13,3 +13,9 @@ pub use crate::store::purge_by_batches;
 pub use clock::{Clock, TokioClock, timeout};
 pub use gather::{GatheredReads, QUEUE_CAPACITY, gathered_reads};
 pub use redact::redact_url;
+
+/// The error for something that needs a Cargo feature which is off.
+pub fn missing_feature(what: &str, feature: &str) -> crate::Error {
+    let message = format!("{what} needs the `{feature}` feature, which this build lacks");
+    crate::Error::new(crate::ErrorKind::Unsupported, message)
+}

@@ -1,6 +1,6 @@
 //! What the protocol needs of a database.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use async_trait::async_trait;
 use counter_core::{Error, Key, Reading, Refusal, settle::WriterId};
@@ -109,6 +109,8 @@ pub struct WriterRow {
 pub struct Writes {
     /// New contents of counter rows.
     pub rows: Vec<(Key, Row)>,
+    /// The keys among those that were `set`. A recount made before that no longer holds.
+    pub overwritten: BTreeSet<Key>,
     /// Who is (`true`) or is no longer a member.
     pub members: BTreeMap<Member, bool>,
     /// First outcomes of tokens.

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use counter_core::{Batch, Key, Outcome, Result, rules};
+use counter_core::{Action, Batch, Key, Outcome, Result, rules};
 
 use super::{Member, Row, Session, Step, TokenRecord, Writes};
 
@@ -11,6 +11,7 @@ pub(super) struct Workspace {
     keys: Vec<Key>,
     stored_rows: Vec<Row>,
     rows: Vec<Row>,
+    overwritten: BTreeSet<Key>,
     stored_members: BTreeSet<Member>,
     members: BTreeMap<Member, bool>,
     stored_tokens: BTreeMap<String, TokenRecord>,
@@ -43,6 +44,7 @@ impl Workspace {
             keys,
             stored_rows: rows.clone(),
             rows,
+            overwritten: BTreeSet::new(),
             stored_members: BTreeSet::new(),
             members: BTreeMap::new(),
             stored_tokens,
@@ -100,12 +102,18 @@ impl Workspace {
                     .insert(self.member(change.key, member), present);
             }
         }
+        if decision.outcome.is_applied() {
+            let operations = batch.operations().iter();
+            let sets = operations.filter(|op| matches!(op.action(), Action::Set { .. }));
+            self.overwritten.extend(sets.map(|op| op.key().clone()));
+        }
         Ok(decision.outcome)
     }
 
     /// What the applied batches changed.
     pub(super) fn into_writes(self) -> Writes {
         let mut writes = Writes {
+            overwritten: self.overwritten,
             members: self.members,
             tokens: self.tokens.into_iter().collect(),
             ..Writes::default()

@@ -1,6 +1,9 @@
 //! How the databases spell the same things.
 
-use counter_core::{Error, ErrorKind, Result, protocol::redact_url};
+use counter_core::{
+    Error, Result,
+    protocol::{missing_feature, redact_url},
+};
 
 /// A driver, as a URL names it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,8 +34,7 @@ impl Family {
             Self::Postgres => "postgres",
             Self::Mysql => "mysql",
         };
-        let message = format!("this URL needs the `{feature}` feature, which this build lacks");
-        Error::new(ErrorKind::Unsupported, message)
+        missing_feature("this URL", feature)
     }
 }
 

@@ -1,19 +1,23 @@
 //! The protocol's ports in SQL. A dialect is data: the same code runs on every database.
 
+mod builder;
 mod dialect;
 mod maintain;
 mod pool;
+mod reconcile;
 mod scan;
 pub(crate) mod schema;
 mod session;
 mod statement;
 mod statements;
+pub(crate) mod survey;
 mod token_format;
 pub(crate) mod wire;
 
 pub(crate) use dialect::{Dialect, Family};
 pub(crate) use maintain::maintain;
 pub(crate) use pool::Pool;
+pub(crate) use reconcile::reconcile;
 pub(crate) use scan::scan;
 pub(crate) use session::SqlSession;
 pub(crate) use statements::Statements;

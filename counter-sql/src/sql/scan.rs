@@ -1,18 +1,18 @@
 //! `list` and `top`: a range of the primary key.
 
-use counter_core::{Entry, Error, ErrorKind, Key, Order, Scan, limits::ID_BYTES};
+use counter_core::{Entry, Error, ErrorKind, Key, Order, Scan, Selection, limits::ID_BYTES};
 
 use super::{
     Dialect, Pool,
     schema::Tables,
     session::Link,
     statement::{Input, KEY_INPUTS, Statement},
-    wire::{Cell, Record, malformed},
+    wire::{Cell, Record, Wire, malformed},
 };
 use crate::protocol::{Failure, Step};
 
 pub(super) struct ScanStatements {
-    by_id: Statement,
+    pub(super) by_id: Statement,
     by_value: Statement,
 }
 
@@ -49,19 +49,34 @@ pub(crate) async fn scan(pool: &Pool, scan: &Scan) -> Step<Vec<Entry>> {
             return Err(Failure::Rejected(error));
         }
     };
-    let (name, period, prefix) = scan.selection().parts();
-    let padding = (ID_BYTES - prefix.len()).div_ceil(char::MAX.len_utf8());
-    let last = prefix.to_owned() + &char::MAX.to_string().repeat(padding);
+    let mut session = pool.lease().await?;
+    let (wire, limit) = (session.link.wire(), scan.limit() as i64);
+    entries(wire, statement, scan.selection(), after, limit).await
+}
+
+pub(super) async fn entries(
+    wire: &mut dyn Wire,
+    statement: &Statement,
+    selection: &Selection,
+    after: &str,
+    limit: i64,
+) -> Step<Vec<Entry>> {
+    let (name, period, prefix) = selection.parts();
+    let last = last_id(prefix);
     let mut cells = [name, period, prefix.max(after), &last, after]
         .map(Cell::Text)
         .to_vec();
-    cells.push(Cell::Int(scan.limit() as i64));
-    let records = statement
-        .run_once(pool.lease().await?.link.wire(), &cells)
-        .await?;
+    cells.push(Cell::Int(limit));
+    let records = statement.run_once(wire, &cells).await?;
     let entry = |record: &Record| {
         let key = Key::from_parts(name, period, &record.texts[0]).map_err(|_| malformed("id"))?;
         Ok(Entry::new(key, record.ints[0]))
     };
     records.iter().map(entry).collect()
+}
+
+/// No id with this prefix is higher.
+pub(super) fn last_id(prefix: &str) -> String {
+    let padding = (ID_BYTES - prefix.len()).div_ceil(char::MAX.len_utf8());
+    prefix.to_owned() + &char::MAX.to_string().repeat(padding)
 }

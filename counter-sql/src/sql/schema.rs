@@ -111,6 +111,7 @@ impl Tables {
     held {int} NOT NULL DEFAULT 0,
     version {int} NOT NULL,
     generation {int} NOT NULL,
+    set_version {int} NOT NULL DEFAULT 0,
     created_ms {int},
     updated_ms {int} NOT NULL,
     PRIMARY KEY (name, period, id)

@@ -61,6 +61,20 @@ impl<L: Link> SqlSession<L> {
         }
     }
 
+    /// Starts a transaction whose reads all see one moment, and take no locks.
+    pub(super) async fn begin_snapshot(&mut self) -> Step<()> {
+        self.link.set_in_transaction(true);
+        self.wait = Some(Wait::Long);
+        let script = match self.statements.dialect.family() {
+            Family::Sqlite => "BEGIN",
+            Family::Postgres => "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY",
+            Family::Mysql => {
+                "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; START TRANSACTION READ ONLY"
+            }
+        };
+        self.link.wire().execute(&script.into()).await
+    }
+
     async fn end_transaction(&mut self, script: Arc<str>) -> Step<()> {
         self.link.wire().execute(&script).await?;
         self.wait = None;
@@ -243,6 +257,7 @@ impl<L: Link> Session for SqlSession<L> {
                     version,
                     generation,
                     reading.exists().into(),
+                    version * i64::from(writes.overwritten.contains(key)),
                 ],
             )
         }));

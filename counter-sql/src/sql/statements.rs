@@ -6,6 +6,7 @@ use counter_core::limits::{MEMBER_BYTES, TOKEN_BYTES};
 
 use super::{
     Dialect, Family,
+    builder::{Builder, FROM_ROWS, Floor, postgres_lock_timeout},
     dialect::matches,
     maintain::MaintenanceStatements,
     scan::ScanStatements,
@@ -14,12 +15,13 @@ use super::{
         Input::{self, Int, LongText, Text},
         KEY_INPUTS, Statement,
     },
+    survey::SurveyStatements,
 };
 use crate::protocol::Wait;
 
 pub(super) const KEY: &str = "name, period, id";
 pub(super) const MEMBER_KEY: &str = "name, period, id, generation, member_id";
-const VALUE_COLUMNS: &str = "value, version, generation, created_ms, updated_ms";
+pub(super) const VALUE_COLUMNS: &str = "value, version, generation, created_ms, updated_ms";
 /// What `session::row` decodes. A row without a creation time is absent.
 pub(super) const ROW: &str =
     "name, period, id, value, held, version, COALESCE(created_ms, -1), generation";
@@ -71,6 +73,8 @@ pub(crate) struct Statements {
     pub(super) lock_writer: Statement,
     pub(super) write_writer: Statement,
     pub(super) scans: ScanStatements,
+    pub(super) survey: SurveyStatements,
+    pub(super) set_versions: Statement,
     pub(super) maintenance: MaintenanceStatements,
 }
 
@@ -136,11 +140,12 @@ impl Statements {
                 let upsert = builder.insert_values("0", "0", "NULL", Floor::IfMissing, "true", "value = old.value");
                 builder.locker(wait, &KEY_INPUTS, &upsert, values, KEY, ROW, 5)
             }),
-            write_rows: keyed(&[Int; 4], &dialect.upsert(
-                values, KEY, VALUE_COLUMNS,
-                &format!("SELECT <0>, <1>, <2>, <3>, <4>, <5>, CASE WHEN <6> = 1 THEN {now} END, {now} {FROM_ROWS}"),
+            write_rows: keyed(&[Int; 5], &dialect.upsert(
+                values, KEY, &format!("{VALUE_COLUMNS}, set_version"),
+                &format!("SELECT <0>, <1>, <2>, <3>, <4>, <5>, CASE WHEN <6> = 1 THEN {now} END, {now}, <7> {FROM_ROWS}"),
                 "created_ms = CASE WHEN old.generation = new.generation \
                  THEN COALESCE(old.created_ms, new.created_ms) ELSE new.created_ms END, \
+                 set_version = CASE WHEN new.set_version = 0 THEN old.set_version ELSE new.set_version END, \
                  value = new.value, version = new.version, generation = new.generation, updated_ms = new.updated_ms",
             )),
             lock_tokens: ByWait::new(|wait| {
@@ -179,186 +184,11 @@ impl Statements {
                 "UPDATE {writers} SET mark = <1>, dropped = <2>, retired = <3>, seen_ms = {now} WHERE id = <0>"
             )),
             scans: ScanStatements::new(dialect, tables),
+            survey: SurveyStatements::new(dialect, tables),
+            set_versions: keyed(&[Int], &format!(
+                "SELECT <3>, t.set_version FROM {}", dialect.looked_up_in(values, &matches(KEY))
+            )).returning(0, 2),
             maintenance: MaintenanceStatements::new(dialect, tables),
         }
     }
-}
-
-/// SQLite needs the `WHERE` to parse an upsert, and MariaDB takes none without a table.
-const FROM_ROWS: &str = "[FROM <rows> WHERE true]";
-
-/// When an upsert takes its shared lock on the version floor.
-///
-/// A new row starts at the floor. The lock keeps maintenance from deleting a tombstone and raising
-/// the floor between that reading and the commit, which would let a key's version fall.
-#[derive(PartialEq)]
-enum Floor {
-    Always,
-    /// Where it pays: PostgreSQL writes shared locks to disk.
-    IfMissing,
-}
-
-struct Builder<'a> {
-    dialect: Dialect,
-    tables: &'a Tables,
-}
-
-impl Builder<'_> {
-    fn begin(&self, wait: Wait, deadline: Duration) -> String {
-        match self.dialect.family() {
-            Family::Sqlite => "BEGIN IMMEDIATE".to_owned(),
-            // The connection is set to READ COMMITTED and a long wait.
-            Family::Mysql => "BEGIN".to_owned(),
-            // The idle timeout frees the locks of a client that is paused or cut off.
-            Family::Postgres => format!(
-                "BEGIN ISOLATION LEVEL READ COMMITTED; {}; \
-                 SET LOCAL idle_in_transaction_session_timeout = {}",
-                postgres_lock_timeout(wait),
-                deadline.as_millis().max(1000)
-            ),
-        }
-    }
-
-    fn left_look_up(&self) -> String {
-        let (values, same_key) = (&self.tables.values, matches(KEY));
-        match self.dialect {
-            // A plain join may be planned as a scan of the whole table.
-            Dialect::Postgres => format!(
-                "LEFT JOIN LATERAL (SELECT * FROM {values} t WHERE {same_key} LIMIT 1) t ON true"
-            ),
-            _ => format!("LEFT JOIN {values} t ON {same_key}"),
-        }
-    }
-
-    fn insert_values(
-        &self,
-        value: &str,
-        versions: &str,
-        created: &str,
-        floor: Floor,
-        condition: &str,
-        updates: &str,
-    ) -> String {
-        let Tables { meta, values, .. } = self.tables;
-        let stored = format!("SELECT version_floor FROM {meta} WHERE id = 1");
-        let (floor, from) = match self.dialect.family() {
-            Family::Sqlite => (format!("({stored})"), FROM_ROWS.to_owned()),
-            Family::Mysql => (
-                format!("({stored} LOCK IN SHARE MODE)"),
-                FROM_ROWS.to_owned(),
-            ),
-            Family::Postgres if floor == Floor::Always => {
-                (format!("({stored} FOR SHARE)"), FROM_ROWS.to_owned())
-            }
-            // A row that is found is locked, so it stays, and then any floor will do.
-            Family::Postgres => (
-                "f.start".to_owned(),
-                format!(
-                    "FROM [<rows>,] LATERAL (SELECT COALESCE(\
-                     (SELECT 0::bigint FROM {values} t WHERE {} FOR NO KEY UPDATE), \
-                     ({stored} FOR SHARE)) AS start OFFSET 0) f WHERE {condition}",
-                    matches(KEY)
-                ),
-            ),
-        };
-        let now = self.dialect.now();
-        let select = format!(
-            "SELECT <0>, <1>, <2>, {value}, {floor} + {versions}, {floor}, {created}, {now} {from}"
-        );
-        (self.dialect).upsert(values, KEY, VALUE_COLUMNS, &select, updates)
-    }
-
-    fn add(&self, versions: &str, floor: Floor, condition: &str) -> String {
-        let updates = "value = old.value + new.value, \
-             version = old.version + new.version - new.generation, \
-             created_ms = COALESCE(old.created_ms, new.created_ms), updated_ms = new.updated_ms";
-        self.insert_values(
-            "<3>",
-            versions,
-            self.dialect.now(),
-            floor,
-            condition,
-            updates,
-        )
-    }
-
-    fn add_and_commit(&self) -> String {
-        let brief = format!("(SELECT set_config('lock_timeout', '{BRIEF_MS}', true)) IS NOT NULL");
-        let add = self.add("<4>", Floor::IfMissing, &brief);
-        match self.dialect {
-            // No statement timer here: one that fires during the commit reports a failure although
-            // the rows are stored.
-            Dialect::Mariadb => format!(
-                "SET STATEMENT innodb_lock_wait_timeout = 0, max_statement_time = 0 FOR {add} RETURNING {ROW}"
-            ),
-            _ => format!("{add} RETURNING {ROW}"),
-        }
-    }
-
-    fn add_in_callers(&self) -> String {
-        let add = self.add("<4>", Floor::IfMissing, "true");
-        match self.dialect {
-            // An overflow returns no row: an error would abort the caller's transaction.
-            Dialect::Postgres => format!(
-                "{add} WHERE {}.value::numeric + excluded.value BETWEEN {} AND {} RETURNING {ROW}",
-                self.tables.values,
-                i64::MIN,
-                i64::MAX
-            ),
-            _ => format!("{add} RETURNING {ROW}"),
-        }
-    }
-
-    /// InnoDB's own lock timeout counts whole seconds, so shorter waits use a statement timer.
-    #[expect(clippy::too_many_arguments)]
-    fn locker(
-        &self,
-        wait: Wait,
-        inputs: &[Input],
-        upsert: &str,
-        table: &str,
-        key: &str,
-        result: &str,
-        ints: usize,
-    ) -> Locker {
-        let statement = |text: &str| Statement::new(self.dialect, inputs, text);
-        if self.dialect == Dialect::Mysql {
-            let (hint, suffix) = match wait {
-                Wait::Never => (String::new(), "NOWAIT"),
-                Wait::Brief => (format!("/*+ MAX_EXECUTION_TIME({BRIEF_MS}) */"), ""),
-                Wait::Long | Wait::Callers => (String::new(), ""),
-            };
-            let from = self.dialect.looked_up_in(table, &matches(key));
-            let select = format!("SELECT {hint} {result} FROM {from} FOR UPDATE {suffix}");
-            return Locker {
-                upsert: statement(upsert),
-                select: Some(statement(&select).returning(3, ints)),
-            };
-        }
-        let prefix = match (self.dialect, wait) {
-            (Dialect::Mariadb, Wait::Never) => {
-                "SET STATEMENT innodb_lock_wait_timeout = 0 FOR".to_owned()
-            }
-            (Dialect::Mariadb, Wait::Brief) => {
-                format!(
-                    "SET STATEMENT max_statement_time = {} FOR",
-                    f64::from(BRIEF_MS) / 1e3
-                )
-            }
-            _ => String::new(),
-        };
-        Locker {
-            upsert: statement(&format!("{prefix} {upsert} RETURNING {result}")).returning(3, ints),
-            select: None,
-        }
-    }
-}
-
-fn postgres_lock_timeout(wait: Wait) -> String {
-    let milliseconds = match wait {
-        Wait::Never => 1,
-        Wait::Brief => BRIEF_MS,
-        Wait::Long | Wait::Callers => 1000,
-    };
-    format!("SET LOCAL lock_timeout = {milliseconds}")
 }

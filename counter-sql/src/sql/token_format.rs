@@ -6,15 +6,6 @@ use serde::{Deserialize, Serialize};
 use super::wire::malformed;
 use crate::protocol::{Step, TokenRecord};
 
-const REASONS: [(Reason, &str); 6] = [
-    (Reason::Cap, "cap"),
-    (Reason::HeldElsewhere, "held_elsewhere"),
-    (Reason::Floor, "floor"),
-    (Reason::OutOfRange, "out_of_range"),
-    (Reason::AlreadyMember, "already_member"),
-    (Reason::NotMember, "not_member"),
-];
-
 #[derive(Serialize, Deserialize)]
 struct Stored<'a> {
     /// The operation's index and the reason.
@@ -25,16 +16,10 @@ struct Stored<'a> {
 }
 
 pub(super) fn encode(record: &TokenRecord) -> Step<[String; 2]> {
-    let refused = record.refusal.map(|refusal| {
-        let named = REASONS
-            .iter()
-            .find(|(reason, _)| *reason == refusal.reason());
-        let (_, name) = named.ok_or_else(|| malformed("refusal"))?;
-        Ok((refusal.operation(), *name))
-    });
+    let refused = |refusal: Refusal| (refusal.operation(), refusal.reason().code());
     let reading = |r: &Reading| (r.exists().then_some(r.value()), r.held(), r.version());
     let stored = Stored {
-        refused: refused.transpose()?,
+        refused: record.refusal.map(refused),
         readings: record.readings.iter().map(reading).collect(),
     };
     let fingerprint = format!("{:032x}", u128::from_be_bytes(record.fingerprint));
@@ -49,10 +34,7 @@ pub(super) fn decode(fingerprint: &str, outcome: &str) -> Step<Option<TokenRecor
     let parse = || {
         let stored: Stored = serde_json::from_str(outcome).ok()?;
         let refusal = match stored.refused {
-            Some((operation, name)) => {
-                let (reason, _) = REASONS.iter().find(|(_, known)| *known == name)?;
-                Some(Refusal::new(operation, *reason))
-            }
+            Some((operation, code)) => Some(Refusal::new(operation, Reason::from_code(code)?)),
             None => None,
         };
         let reading = |(value, held, version)| match value {

@@ -1,0 +1,191 @@
+//! The texts of the statements that lock or add, where the databases differ most.
+
+use std::time::Duration;
+
+use super::{
+    Dialect, Family,
+    dialect::matches,
+    schema::Tables,
+    statement::{Input, Statement},
+    statements::{BRIEF_MS, KEY, Locker, ROW, VALUE_COLUMNS},
+};
+use crate::protocol::Wait;
+
+/// SQLite needs the `WHERE` to parse an upsert, and MariaDB takes none without a table.
+pub(super) const FROM_ROWS: &str = "[FROM <rows> WHERE true]";
+
+/// When an upsert takes its shared lock on the version floor.
+///
+/// A new row starts at the floor. The lock keeps maintenance from deleting a tombstone and raising
+/// the floor between that reading and the commit, which would let a key's version fall.
+#[derive(PartialEq)]
+pub(super) enum Floor {
+    Always,
+    /// Where it pays: PostgreSQL writes shared locks to disk.
+    IfMissing,
+}
+
+pub(super) struct Builder<'a> {
+    pub(super) dialect: Dialect,
+    pub(super) tables: &'a Tables,
+}
+
+impl Builder<'_> {
+    pub(super) fn begin(&self, wait: Wait, deadline: Duration) -> String {
+        match self.dialect.family() {
+            Family::Sqlite => "BEGIN IMMEDIATE".to_owned(),
+            // The connection is set to READ COMMITTED and a long wait.
+            Family::Mysql => "BEGIN".to_owned(),
+            // The idle timeout frees the locks of a client that is paused or cut off.
+            Family::Postgres => format!(
+                "BEGIN ISOLATION LEVEL READ COMMITTED; {}; \
+                 SET LOCAL idle_in_transaction_session_timeout = {}",
+                postgres_lock_timeout(wait),
+                deadline.as_millis().max(1000)
+            ),
+        }
+    }
+
+    pub(super) fn left_look_up(&self) -> String {
+        let (values, same_key) = (&self.tables.values, matches(KEY));
+        match self.dialect {
+            // A plain join may be planned as a scan of the whole table.
+            Dialect::Postgres => format!(
+                "LEFT JOIN LATERAL (SELECT * FROM {values} t WHERE {same_key} LIMIT 1) t ON true"
+            ),
+            _ => format!("LEFT JOIN {values} t ON {same_key}"),
+        }
+    }
+
+    pub(super) fn insert_values(
+        &self,
+        value: &str,
+        versions: &str,
+        created: &str,
+        floor: Floor,
+        condition: &str,
+        updates: &str,
+    ) -> String {
+        let Tables { meta, values, .. } = self.tables;
+        let stored = format!("SELECT version_floor FROM {meta} WHERE id = 1");
+        let (floor, from) = match self.dialect.family() {
+            Family::Sqlite => (format!("({stored})"), FROM_ROWS.to_owned()),
+            Family::Mysql => (
+                format!("({stored} LOCK IN SHARE MODE)"),
+                FROM_ROWS.to_owned(),
+            ),
+            Family::Postgres if floor == Floor::Always => {
+                (format!("({stored} FOR SHARE)"), FROM_ROWS.to_owned())
+            }
+            // A row that is found is locked, so it stays, and then any floor will do.
+            Family::Postgres => (
+                "f.start".to_owned(),
+                format!(
+                    "FROM [<rows>,] LATERAL (SELECT COALESCE(\
+                     (SELECT 0::bigint FROM {values} t WHERE {} FOR NO KEY UPDATE), \
+                     ({stored} FOR SHARE)) AS start OFFSET 0) f WHERE {condition}",
+                    matches(KEY)
+                ),
+            ),
+        };
+        let now = self.dialect.now();
+        let select = format!(
+            "SELECT <0>, <1>, <2>, {value}, {floor} + {versions}, {floor}, {created}, {now} {from}"
+        );
+        (self.dialect).upsert(values, KEY, VALUE_COLUMNS, &select, updates)
+    }
+
+    pub(super) fn add(&self, versions: &str, floor: Floor, condition: &str) -> String {
+        let updates = "value = old.value + new.value, \
+             version = old.version + new.version - new.generation, \
+             created_ms = COALESCE(old.created_ms, new.created_ms), updated_ms = new.updated_ms";
+        self.insert_values(
+            "<3>",
+            versions,
+            self.dialect.now(),
+            floor,
+            condition,
+            updates,
+        )
+    }
+
+    pub(super) fn add_and_commit(&self) -> String {
+        let brief = format!("(SELECT set_config('lock_timeout', '{BRIEF_MS}', true)) IS NOT NULL");
+        let add = self.add("<4>", Floor::IfMissing, &brief);
+        match self.dialect {
+            // No statement timer here: one that fires during the commit reports a failure although
+            // the rows are stored.
+            Dialect::Mariadb => format!(
+                "SET STATEMENT innodb_lock_wait_timeout = 0, max_statement_time = 0 FOR {add} RETURNING {ROW}"
+            ),
+            _ => format!("{add} RETURNING {ROW}"),
+        }
+    }
+
+    pub(super) fn add_in_callers(&self) -> String {
+        let add = self.add("<4>", Floor::IfMissing, "true");
+        match self.dialect {
+            // An overflow returns no row: an error would abort the caller's transaction.
+            Dialect::Postgres => format!(
+                "{add} WHERE {}.value::numeric + excluded.value BETWEEN {} AND {} RETURNING {ROW}",
+                self.tables.values,
+                i64::MIN,
+                i64::MAX
+            ),
+            _ => format!("{add} RETURNING {ROW}"),
+        }
+    }
+
+    /// InnoDB's own lock timeout counts whole seconds, so shorter waits use a statement timer.
+    #[expect(clippy::too_many_arguments)]
+    pub(super) fn locker(
+        &self,
+        wait: Wait,
+        inputs: &[Input],
+        upsert: &str,
+        table: &str,
+        key: &str,
+        result: &str,
+        ints: usize,
+    ) -> Locker {
+        let statement = |text: &str| Statement::new(self.dialect, inputs, text);
+        if self.dialect == Dialect::Mysql {
+            let (hint, suffix) = match wait {
+                Wait::Never => (String::new(), "NOWAIT"),
+                Wait::Brief => (format!("/*+ MAX_EXECUTION_TIME({BRIEF_MS}) */"), ""),
+                Wait::Long | Wait::Callers => (String::new(), ""),
+            };
+            let from = self.dialect.looked_up_in(table, &matches(key));
+            let select = format!("SELECT {hint} {result} FROM {from} FOR UPDATE {suffix}");
+            return Locker {
+                upsert: statement(upsert),
+                select: Some(statement(&select).returning(3, ints)),
+            };
+        }
+        let prefix = match (self.dialect, wait) {
+            (Dialect::Mariadb, Wait::Never) => {
+                "SET STATEMENT innodb_lock_wait_timeout = 0 FOR".to_owned()
+            }
+            (Dialect::Mariadb, Wait::Brief) => {
+                format!(
+                    "SET STATEMENT max_statement_time = {} FOR",
+                    f64::from(BRIEF_MS) / 1e3
+                )
+            }
+            _ => String::new(),
+        };
+        Locker {
+            upsert: statement(&format!("{prefix} {upsert} RETURNING {result}")).returning(3, ints),
+            select: None,
+        }
+    }
+}
+
+pub(super) fn postgres_lock_timeout(wait: Wait) -> String {
+    let milliseconds = match wait {
+        Wait::Never => 1,
+        Wait::Brief => BRIEF_MS,
+        Wait::Long | Wait::Callers => 1000,
+    };
+    format!("SET LOCAL lock_timeout = {milliseconds}")
+}
