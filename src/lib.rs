@@ -1,3 +1,48 @@
-//! Exact counters.
+//! Exact counters for views, entrants, impressions and quota.
+//!
+//! [`connect`] or a [`Config`] opens a store and gives a [`Counters`] handle. Features choose the
+//! backends: `sqlite`, `postgres`, `mysql`, `redis` and `memory`; none is on by default.
+//!
+//! ```
+//! # #[cfg(feature = "memory")]
+//! # #[tokio::main]
+//! # async fn main() -> counter_store::Result<()> {
+//! use counter_store::Key;
+//!
+//! let counters = counter_store::connect("memory://").await?;
+//! let views = Key::new("views", 42)?;
+//! assert_eq!(counters.add(&views, 1).await?, 1);
+//! assert!(!counters.add_capped(&views, 5, 3).await?.is_applied());
+//! counters.close().await
+//! # }
+//! # #[cfg(not(feature = "memory"))]
+//! # fn main() {}
+//! ```
+#![cfg_attr(docsrs, feature(doc_cfg))]
 
-pub use counter_core::*;
+mod config;
+mod environment;
+mod open;
+
+pub use config::Config;
+pub use counter_core::{
+    Action, Batch, CacheStats, Calendar, CounterStore, Counters, Durability, Entry, Error,
+    ErrorKind, Freshness, Guarantee, Key, Maintenance, MinorUnits, Operation, Order, Outcome,
+    Period, Reading, Reason, Receipt, Refusal, Result, Scan, Selection, Stats, StoreId,
+    WriteBehindStats, async_trait, limits, rules, settle,
+};
+#[cfg(feature = "memory")]
+pub use counter_memory::{JournalMode, VolatileStore, WriteBehind, WriteBehindConfig};
+#[cfg(feature = "redis")]
+pub use counter_redis::{CacheConfig, RedisCache};
+#[cfg(any(feature = "mysql", feature = "postgres", feature = "sqlite"))]
+pub use counter_sql::{Correction, Recount, SqlConfig, SqlStatus, SqlStore, Transaction};
+
+/// Opens the store at this URL with default settings: `sqlite://counters.db`, `postgres://…`,
+/// `mysql://…`, `mariadb://…`, or `memory://` for one that keeps nothing.
+///
+/// # Errors
+/// As [`Config::open`].
+pub async fn connect(url: &str) -> Result<Counters> {
+    Config::new(url).open().await
+}

@@ -17,9 +17,10 @@ const TOKEN_RETENTION: Duration = Duration::from_secs(24 * 60 * 60);
 
 /// A linearizable store that lives and dies with the process: `memory://`, for unit tests.
 ///
-/// It follows the same rules and limits as the others, and remembers a token for a day.
+/// It follows the same rules and limits as the others, and by default remembers a token for a day.
 pub struct VolatileStore {
     id: StoreId,
+    token_retention: Duration,
     state: Mutex<State>,
 }
 
@@ -49,8 +50,14 @@ struct Writer {
 impl VolatileStore {
     /// An empty store.
     pub fn new() -> Self {
+        Self::with_token_retention(TOKEN_RETENTION)
+    }
+
+    /// An empty store that remembers a token for this long.
+    pub fn with_token_retention(token_retention: Duration) -> Self {
         Self {
             id: StoreId::new(uuid::Uuid::new_v4().as_u128()),
+            token_retention,
             state: Mutex::default(),
         }
     }
@@ -115,8 +122,8 @@ impl State {
         Ok(decision.outcome)
     }
 
-    fn expire_tokens(&mut self) -> u64 {
-        let expired = |(since, _): &mut (Instant, String)| since.elapsed() > TOKEN_RETENTION;
+    fn expire_tokens(&mut self, retention: Duration) -> u64 {
+        let expired = |(since, _): &mut (Instant, String)| since.elapsed() > retention;
         let mut count = 0;
         while let Some((_, token)) = self.tokens_by_age.pop_front_if(expired) {
             self.tokens.remove(&token);
@@ -139,7 +146,7 @@ impl CounterStore for VolatileStore {
         let Some(token) = batch.token_text() else {
             return state.apply(&batch);
         };
-        state.expire_tokens();
+        state.expire_tokens(self.token_retention);
         let fingerprint = batch.fingerprint();
         match state.tokens.get(token) {
             Some((first, outcome)) if *first == fingerprint => Ok(outcome.clone().into_replay()),
@@ -196,7 +203,7 @@ impl CounterStore for VolatileStore {
 
     async fn maintain(&self) -> Result<Maintenance> {
         let mut cleared = Maintenance::default();
-        cleared.tokens = self.open_state()?.expire_tokens();
+        cleared.tokens = self.open_state()?.expire_tokens(self.token_retention);
         Ok(cleared)
     }
 

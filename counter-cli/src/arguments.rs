@@ -1,0 +1,206 @@
+//! The command line.
+
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand};
+use counter_store::{Key, Period, Result, Selection};
+
+use crate::store::StoreOptions;
+
+/// Exact counters in SQLite, PostgreSQL, MySQL or MariaDB.
+#[derive(Parser)]
+#[command(
+    name = "counter",
+    version,
+    after_help = "Exit status: 0 done, 1 error, 2 usage, 3 refused."
+)]
+pub struct Arguments {
+    #[command(subcommand)]
+    pub command: Command,
+    /// Print results as JSON, one object a line
+    #[arg(long, global = true)]
+    pub json: bool,
+    #[command(flatten)]
+    pub store: StoreOptions,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    #[command(flatten)]
+    OnStore(StoreCommand),
+    /// Print the SQL that creates the tables, for an account that may not; connects to nothing
+    Schema,
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
+}
+
+#[derive(Subcommand)]
+pub enum StoreCommand {
+    #[command(flatten)]
+    One(OneCommand),
+    /// Print "id<TAB>value" for each counter of a name, by id
+    List(Many),
+    /// Print the highest counters of a name
+    Top {
+        #[command(flatten)]
+        counters: Many,
+        /// How many
+        #[arg(short = 'n', default_value_t = 10, value_name = "N")]
+        count: usize,
+    },
+    /// Add 1 for each non-empty line, the line being the id, and print how many were counted
+    Count(Count),
+    /// Write values as CSV with the header name,period,id,value
+    Export {
+        /// Only this name
+        name: Option<String>,
+        /// Only this period
+        #[arg(long, value_name = "LABEL")]
+        period: Option<String>,
+    },
+    /// Set the values in a CSV file, and print how many there were
+    Import {
+        /// Needs the columns name, id and value, and may have period; "-" is standard input
+        file: PathBuf,
+    },
+    /// Set a name's counters right from a query, and print "id<TAB>before<TAB>after" for each change
+    Reconcile {
+        #[command(flatten)]
+        counters: Many,
+        /// A SELECT on the same database whose rows are an id and its true value
+        #[arg(long, value_name = "SQL")]
+        query: String,
+    },
+    /// Remove a name's counters in one period, and print how many there were
+    Purge(Purge),
+    /// Clear expired tokens, and what removed counters left behind; an open store does so by itself
+    Maintain,
+    /// Print the store's format, identity, sizes and silent writers
+    Status,
+}
+
+#[derive(Subcommand)]
+pub enum OneCommand {
+    /// Add to a counter, and print its value
+    #[command(allow_negative_numbers = true)]
+    Add {
+        #[command(flatten)]
+        counter: One,
+        /// May be negative
+        #[arg(default_value_t = 1)]
+        delta: i64,
+        /// Refuse to raise the value above this
+        #[arg(long, value_name = "N")]
+        cap: Option<i64>,
+        /// Refuse to lower the value below this
+        #[arg(long, value_name = "N")]
+        floor: Option<i64>,
+        /// Apply once, however often the command is repeated with this token
+        #[arg(long, value_name = "T")]
+        token: Option<String>,
+    },
+    /// Print a counter's value; 0 if it was never written
+    #[command(allow_negative_numbers = true)]
+    Get(One),
+    /// Replace a counter's value
+    #[command(allow_negative_numbers = true)]
+    Set {
+        #[command(flatten)]
+        counter: One,
+        value: i64,
+    },
+    /// Remove a counter and forget its members
+    #[command(allow_negative_numbers = true)]
+    Remove(One),
+    /// Count a member once, and print the value; a duplicate is refused
+    #[command(allow_negative_numbers = true)]
+    Join {
+        #[command(flatten)]
+        counter: One,
+        member: String,
+        /// Refuse to raise the value above this
+        #[arg(long, value_name = "N")]
+        cap: Option<i64>,
+    },
+    /// Stop counting a member, and print the value; a stranger is refused
+    #[command(allow_negative_numbers = true)]
+    Leave {
+        #[command(flatten)]
+        counter: One,
+        member: String,
+    },
+}
+
+#[derive(Args)]
+pub struct Named {
+    /// What is counted, such as "views"
+    pub name: String,
+    /// A label such as 2026-12-25; each period has counters of its own
+    #[arg(long, value_name = "LABEL")]
+    period: Option<String>,
+}
+
+impl Named {
+    pub fn key(&self, id: &str) -> Result<Key> {
+        let period = self.period()?;
+        Key::from_parts(&self.name, period.as_ref().map_or("", Period::as_str), id)
+    }
+
+    fn period(&self) -> Result<Option<Period>> {
+        self.period.as_deref().map(Period::new).transpose()
+    }
+}
+
+#[derive(Args)]
+pub struct One {
+    #[command(flatten)]
+    named: Named,
+    /// What it is counted of, such as "post:42"
+    id: String,
+}
+
+impl One {
+    pub fn key(&self) -> Result<Key> {
+        self.named.key(&self.id)
+    }
+}
+
+#[derive(Args)]
+pub struct Many {
+    #[command(flatten)]
+    named: Named,
+    /// Only ids that start with this
+    #[arg(long, value_name = "TEXT")]
+    prefix: Option<String>,
+}
+
+impl Many {
+    pub fn selection(&self) -> Result<Selection> {
+        let all = Selection::new(&self.named.name);
+        let selection = all.with_prefix(self.prefix.as_deref().unwrap_or_default());
+        Ok(match self.named.period()? {
+            Some(period) => selection.in_period(&period),
+            None => selection,
+        })
+    }
+}
+
+#[derive(Args)]
+pub struct Count {
+    #[command(flatten)]
+    pub named: Named,
+    /// UTF-8 text; standard input if absent or "-"
+    pub file: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct Purge {
+    #[command(flatten)]
+    pub counters: Many,
+    /// Forget the members only, and keep the values
+    #[arg(long)]
+    pub members: bool,
+    /// Print how many counters there are, and change nothing
+    #[arg(long)]
+    pub dry_run: bool,
+}

@@ -1,0 +1,71 @@
+//! Turns lines of input into keys, on a thread, because reading a pipe blocks.
+
+use std::{
+    fs::File,
+    io::{self, BufRead, BufReader, Read},
+    path::Path,
+    thread,
+};
+
+use anyhow::{Context, Result, bail, ensure};
+use counter_store::{Key, limits::ID_BYTES};
+use tokio::sync::mpsc;
+
+use crate::arguments::Count;
+
+const QUEUED_LINES: usize = 16_384;
+const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
+/// The longest id, with room for a byte order mark and a line end.
+const LINE_BYTES: usize = ID_BYTES + 5;
+
+/// A line's key, or `None` for an empty line. Nothing follows an error.
+pub type Line = Result<Option<Key>>;
+
+pub fn read(count: Count) -> Result<mpsc::Receiver<Line>> {
+    // A bad name or period is no fault of the first line.
+    count.named.key("id")?;
+    let input: Box<dyn Read + Send> = match count.file.filter(|path| path != Path::new("-")) {
+        Some(path) => {
+            Box::new(File::open(&path).with_context(|| format!("cannot open {}", path.display()))?)
+        }
+        None => Box::new(io::stdin()),
+    };
+    let (sender, lines) = mpsc::channel(QUEUED_LINES);
+    thread::spawn(move || {
+        let (mut input, mut bytes) = (BufReader::new(input), Vec::new());
+        loop {
+            bytes.clear();
+            let mut limited = input.by_ref().take(LINE_BYTES as u64 + 1);
+            let line = match limited.read_until(b'\n', &mut bytes) {
+                Ok(0) => return,
+                Ok(_) => {
+                    id_in(&bytes).and_then(|id| Ok(id.map(|id| count.named.key(id)).transpose()?))
+                }
+                Err(error) => Err(error.into()),
+            };
+            let failed = line.is_err();
+            if sender.blocking_send(line).is_err() || failed {
+                return;
+            }
+        }
+    });
+    Ok(lines)
+}
+
+fn id_in(line: &[u8]) -> Result<Option<&str>> {
+    let too_long = line.len() > LINE_BYTES;
+    // On any line, since `cat` joins files that each start with one.
+    let line = line.strip_prefix(BYTE_ORDER_MARK).unwrap_or(line);
+    let line = line.strip_suffix(b"\n").unwrap_or(line);
+    let line = line.strip_suffix(b"\r").unwrap_or(line);
+    let Ok(id) = str::from_utf8(line) else {
+        ensure!(!too_long, "it is longer than {ID_BYTES} bytes");
+        bail!("it is not UTF-8 text");
+    };
+    ensure!(
+        !id.contains('\r'),
+        "it has a carriage return inside; lines must end in LF or CRLF"
+    );
+    ensure!(!too_long, "it is longer than {ID_BYTES} bytes");
+    Ok(Some(id).filter(|id| !id.is_empty()))
+}

@@ -1,0 +1,147 @@
+//! `counter count`. Lines are stored in runs, one after the other, so that what has been counted is
+//! always the start of the input.
+
+mod lines;
+
+use std::{collections::HashMap, fmt, pin::pin, time::Duration};
+
+use anyhow::{Result, anyhow};
+use counter_store::{Batch, Counters, ErrorKind, Key, limits::BATCH_OPERATIONS};
+use futures_util::future::join_all;
+use indicatif::{HumanCount, ProgressBar};
+use serde_json::json;
+use tokio::sync::mpsc::Receiver;
+
+use crate::{arguments::Count, output::Report};
+use lines::Line;
+
+/// A steady stream of few ids is stored at least this often.
+const RUN_LINES: u64 = 100_000;
+
+/// How far the input is stored.
+#[derive(Default)]
+struct Progress {
+    lines: u64,
+    counted: u64,
+}
+
+impl fmt::Display for Progress {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.lines {
+            0 => write!(f, "0 lines were counted"),
+            lines => write!(
+                f,
+                "{} lines were counted, those up to line {lines}",
+                self.counted
+            ),
+        }
+    }
+}
+
+/// Consecutive lines, and what ended them if the next one is bad.
+#[derive(Default)]
+struct Run {
+    lines: u64,
+    deltas: HashMap<Key, i64>,
+    bad_line: Option<anyhow::Error>,
+}
+
+impl Run {
+    /// Takes what has arrived, and never waits for more.
+    fn gather(first: Line, rest: &mut Receiver<Line>) -> Self {
+        let mut run = Self::default();
+        for line in std::iter::once(first).chain(std::iter::from_fn(|| rest.try_recv().ok())) {
+            match line {
+                Ok(Some(key)) => *run.deltas.entry(key).or_default() += 1,
+                Ok(None) => {}
+                Err(error) => {
+                    run.bad_line = Some(error);
+                    break;
+                }
+            }
+            run.lines += 1;
+            if run.deltas.len() == BATCH_OPERATIONS || run.lines == RUN_LINES {
+                break;
+            }
+        }
+        run
+    }
+
+    /// On failure, also tells whether some of the run may be stored.
+    async fn store(&self, counters: &Counters) -> Result<(), (counter_store::Error, bool)> {
+        let in_doubt = |error: &counter_store::Error| error.kind() == ErrorKind::OutcomeUnknown;
+        if counters.stats().write_behind.is_none() {
+            let add = |batch: Batch, (key, delta): (&Key, &i64)| batch.add(key, *delta);
+            let applied = counters.apply(self.deltas.iter().fold(Batch::new(), add));
+            return (applied.await.map(drop)).map_err(|error| (error.clone(), in_doubt(&error)));
+        }
+        // A batch would load each key's value.
+        let records = self.deltas.iter().map(|(key, n)| counters.record(key, *n));
+        let results = join_all(records).await;
+        let some = (results.iter()).any(|result| result.as_ref().err().is_none_or(in_doubt));
+        (results.into_iter().collect::<Result<(), _>>()).map_err(|error| (error, some))
+    }
+}
+
+pub async fn run(counters: &Counters, count: Count) -> Result<Report> {
+    let mut interrupted = pin!(interruption()?);
+    let mut lines = lines::read(count)?;
+    let spinner = ProgressBar::new_spinner();
+    spinner.enable_steady_tick(Duration::from_millis(200));
+    let mut progress = Progress::default();
+    loop {
+        spinner.set_message(format!("{} lines counted", HumanCount(progress.counted)));
+        let first = tokio::select! {
+            biased;
+            () = &mut interrupted => return Err(anyhow!("interrupted; {progress}")),
+            line = lines.recv() => line,
+        };
+        let Some(first) = first else { break };
+        let run = Run::gather(first, &mut lines);
+        if let Err((error, partly)) = run.store(counters).await {
+            let (from, to) = (progress.lines + 1, progress.lines + run.lines);
+            return Err(match partly {
+                true => anyhow!("{error}; {progress}, and perhaps lines {from} to {to}"),
+                false => anyhow!("{error}; {progress}"),
+            });
+        }
+        progress.lines += run.lines;
+        progress.counted += run.deltas.values().sum::<i64>().unsigned_abs();
+        if let Some(error) = run.bad_line {
+            return Err(anyhow!("line {}: {error}; {progress}", progress.lines + 1));
+        }
+    }
+    // An overflow shows only when write-behind flushes.
+    counters.flush().await?;
+    let dropped = counters
+        .stats()
+        .write_behind
+        .map_or(0, |it| it.dropped_deltas);
+    anyhow::ensure!(
+        dropped == 0,
+        "{dropped} adds would have overflowed and were dropped; all other lines were counted"
+    );
+    let json = json!({"counted": progress.counted, "lines": progress.lines});
+    Ok(Report::new(progress.counted, json))
+}
+
+/// Completes on Ctrl-C or SIGTERM, which then no longer end the process before it has flushed.
+#[cfg(unix)]
+fn interruption() -> Result<impl Future<Output = ()>> {
+    use tokio::signal::unix::{SignalKind, signal};
+
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut terminate = signal(SignalKind::terminate())?;
+    Ok(async move {
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+    })
+}
+
+#[cfg(not(unix))]
+fn interruption() -> Result<impl Future<Output = ()>> {
+    let mut interrupt = tokio::signal::windows::ctrl_c()?;
+    Ok(async move { drop(interrupt.recv().await) })
+}

@@ -1,0 +1,56 @@
+//! `list` and `top`.
+
+use anyhow::Result;
+use counter_store::{Counters, Entry, Selection};
+use serde_json::json;
+
+use crate::output::{Output, Report};
+
+const PAGE_ROWS: usize = 10_000;
+
+pub async fn list(
+    counters: &Counters,
+    selection: &Selection,
+    output: &mut Output,
+) -> Result<Report> {
+    // A listing sees only what is stored, and a recovered journal may hold more.
+    counters.flush().await?;
+    for_each(counters, selection, |entry| print(entry, output)).await?;
+    Ok(Report::default())
+}
+
+pub async fn top(
+    counters: &Counters,
+    selection: &Selection,
+    count: usize,
+    output: &mut Output,
+) -> Result<Report> {
+    counters.flush().await?;
+    for entry in counters.top(selection, count).await? {
+        print(&entry, output)?;
+    }
+    Ok(Report::default())
+}
+
+/// Visits the selected counters by id, a page in memory at a time.
+pub async fn for_each(
+    counters: &Counters,
+    selection: &Selection,
+    mut visit: impl FnMut(&Entry) -> Result<()>,
+) -> Result<()> {
+    let mut page = Vec::new();
+    loop {
+        let after = page.last().map(Entry::id);
+        page = counters.list_page(selection, after, PAGE_ROWS).await?;
+        page.iter().try_for_each(&mut visit)?;
+        if page.len() < PAGE_ROWS {
+            return Ok(());
+        }
+    }
+}
+
+fn print(entry: &Entry, output: &mut Output) -> Result<()> {
+    let (id, value) = (entry.id(), entry.value());
+    let json = || json!({"id": id, "value": value});
+    Ok(output.line(format_args!("{id}\t{value}"), json)?)
+}

@@ -1,0 +1,95 @@
+//! The commands of an operator.
+
+use anyhow::Result;
+use counter_store::{Counters, Recount, Selection};
+use serde_json::json;
+
+use crate::{
+    arguments::Purge,
+    listing,
+    output::{Output, Report},
+    store::Store,
+};
+
+pub async fn reconcile(
+    store: &Store,
+    selection: &Selection,
+    query: String,
+    output: &mut Output,
+) -> Result<Report> {
+    let recount = Recount::of_selection(selection, query);
+    for correction in store.sql().await?.reconcile(&recount).await? {
+        let (id, before, after) = (
+            correction.key().id(),
+            correction.before(),
+            correction.after(),
+        );
+        let json = || json!({"id": id, "before": before, "after": after});
+        output.line(format_args!("{id}\t{before}\t{after}"), json)?;
+    }
+    Ok(Report::default())
+}
+
+pub async fn purge(store: &Store, purge: Purge) -> Result<Report> {
+    let (counters, selection) = (&store.counters, purge.counters.selection()?);
+    counters.flush().await?;
+    let mut count = 0;
+    if purge.dry_run {
+        let tally = |_: &_| {
+            count += 1;
+            Ok(())
+        };
+        listing::for_each(counters, &selection, tally).await?;
+    } else {
+        count = match purge.members {
+            true => counters.purge_members(&selection).await?,
+            false => counters.purge(&selection).await?,
+        };
+        // No long-running store may ever come by to free the rows.
+        maintain(counters).await?;
+    }
+    let json = json!({"counters": count, "dry_run": purge.dry_run});
+    Ok(Report::new(count, json))
+}
+
+pub async fn maintain(counters: &Counters) -> Result<Report> {
+    let (mut tokens, mut members, mut tombstones) = (0, 0, 0);
+    loop {
+        let round = counters.maintain().await?;
+        tokens += round.tokens;
+        members += round.members;
+        tombstones += round.tombstones;
+        if !round.unfinished {
+            break;
+        }
+    }
+    Ok(fields([
+        ("tokens", tokens.into()),
+        ("members", members.into()),
+        ("tombstones", tombstones.into()),
+    ]))
+}
+
+pub async fn status(store: &Store) -> Result<Report> {
+    let status = store.sql().await?.status().await?;
+    Ok(fields([
+        ("format", status.format.into()),
+        ("store_id", status.store_id.to_string().into()),
+        ("counters", status.counters.into()),
+        ("tombstones", status.tombstones.into()),
+        ("members", status.members.into()),
+        ("tokens", status.tokens.into()),
+        ("writers", status.writers.into()),
+        ("silent_writers", status.silent_writers.into()),
+    ]))
+}
+
+/// One "name<TAB>value" a line, or one object.
+fn fields<const N: usize>(fields: [(&str, serde_json::Value); N]) -> Report {
+    let line = |(name, value): &(&str, serde_json::Value)| match value.as_str() {
+        Some(text) => format!("{name}\t{text}"),
+        None => format!("{name}\t{value}"),
+    };
+    let text = Vec::from_iter(fields.iter().map(line)).join("\n");
+    Report::new(text, fields.into_iter().collect())
+}

@@ -1,0 +1,167 @@
+//! Keeps text as text in a spreadsheet.
+//!
+//! Text that a spreadsheet or `import` would take for something else is written after an
+//! apostrophe. So is such text that already starts with apostrophes, which makes reading exact.
+
+use std::borrow::Cow;
+
+use anyhow::{Result, bail, ensure};
+
+const MONTHS: [&str; 12] = [
+    "jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec",
+];
+
+/// A name or an id, as it is written.
+pub fn from_text(text: &str) -> Cow<'_, str> {
+    mark(text, is_formula)
+}
+
+pub fn from_period(label: &str) -> Cow<'_, str> {
+    mark(label, is_special_period)
+}
+
+pub fn to_text(cell: &str) -> &str {
+    unmark(cell, is_formula)
+}
+
+/// The period's label; empty for none.
+pub fn to_period(cell: &str) -> Result<&str> {
+    ensure!(
+        !is_respelled_date(cell),
+        "the period {cell:?} may be a date that a spreadsheet has respelled; \
+         write it as 2026-12-25 or 2026-12, or after an apostrophe to keep it as it is"
+    );
+    Ok(if is_null(cell) {
+        ""
+    } else {
+        unmark(cell, is_special_period)
+    })
+}
+
+pub fn to_value(cell: &str) -> Result<i64> {
+    let number = cell.trim();
+    // One or two zeros are a number format's; three may be thousands.
+    let decimals = [".0", ".00", ",0", ",00"];
+    let whole = decimals.iter().find_map(|zeros| number.strip_suffix(zeros));
+    match whole.unwrap_or(number).parse() {
+        Ok(value) => Ok(value),
+        Err(_) => bail!(
+            "the value {cell:?} is not a whole number of 64 bits, in plain digits with no separators"
+        ),
+    }
+}
+
+fn mark(text: &str, is_special: fn(&str) -> bool) -> Cow<'_, str> {
+    match is_special(text.trim_start_matches('\'')) {
+        true => format!("'{text}").into(),
+        false => text.into(),
+    }
+}
+
+fn unmark(cell: &str, is_special: fn(&str) -> bool) -> &str {
+    let marked = |rest: &&str| is_special(rest.trim_start_matches('\''));
+    cell.strip_prefix('\'').filter(marked).unwrap_or(cell)
+}
+
+fn is_formula(text: &str) -> bool {
+    text.starts_with(['\t', '\r', '\n']) || text.trim_start().starts_with(['=', '+', '-', '@'])
+}
+
+fn is_special_period(label: &str) -> bool {
+    is_formula(label) || is_null(label) || is_respelled_date(label)
+}
+
+/// How database dumps spell a missing value.
+fn is_null(cell: &str) -> bool {
+    matches!(cell, "\\N" | "NULL")
+}
+
+/// A day or a month, perhaps with a time, that is not spelled as a calendar's labels are.
+fn is_respelled_date(label: &str) -> bool {
+    let parts = label.split(['-', '/', '.', ',', ' ', ':']);
+    let parts = Vec::from_iter(parts.filter(|part| !part.is_empty()));
+    let is_number = |part: &&str| part.len() <= 4 && part.bytes().all(|b| b.is_ascii_digit());
+    let is_month = |part: &&str| {
+        let start = part.get(..3).unwrap_or_default().to_ascii_lowercase();
+        MONTHS.contains(&&*start) && part.bytes().all(|b| b.is_ascii_alphabetic())
+    };
+    let is_date_part =
+        |part: &&str| is_number(part) || is_month(part) || ["AM", "PM"].contains(part);
+    let shape = label.replace(|c: char| c.is_ascii_digit(), "0");
+    parts.len() >= 2
+        && parts.iter().all(is_date_part)
+        && !["0000-00-00", "0000-00"].contains(&&*shape)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_text_comes_back_and_none_is_a_formula() {
+        let starts = ["", "'", "''", " ", "' "];
+        let texts = [
+            "=1+1",
+            "-5",
+            "@a",
+            "\tx",
+            "a",
+            "",
+            "NULL",
+            "\\N",
+            "25/12/2026",
+            "Dec-26",
+        ];
+        for text in starts
+            .iter()
+            .flat_map(|start| texts.map(|text| format!("{start}{text}")))
+        {
+            assert_eq!(to_text(&from_text(&text)), text);
+            assert_eq!(to_period(&from_period(&text)).unwrap(), text);
+            assert!(!is_formula(&from_text(&text)), "{text:?}");
+        }
+    }
+
+    #[test]
+    fn calendar_labels_pass_and_respelled_dates_do_not() {
+        for label in [
+            "2026-12-25",
+            "2026-12",
+            "2026-W52",
+            "2026-12-26T00+01:00",
+            "2026",
+            "bill-2026-12",
+        ] {
+            assert_eq!(to_period(label).unwrap(), label);
+            assert_eq!(from_period(label), label);
+        }
+        for date in [
+            "12/25/2026",
+            "25.12.26",
+            "2026/12/25",
+            "25 Dec 2026",
+            "December 25, 2026",
+            "2026-12-25 00:00:00",
+            "2026-1-5",
+        ] {
+            assert!(to_period(date).is_err(), "{date}");
+        }
+    }
+
+    #[test]
+    fn values_are_exact_or_refused() {
+        for (cell, value) in [(" 7 ", 7), ("+7", 7), ("-7.00", -7), ("7,0", 7)] {
+            assert_eq!(to_value(cell).unwrap(), value);
+        }
+        for cell in [
+            "",
+            "1.000",
+            "1,000",
+            "1.5",
+            "1.23E+18",
+            "9223372036854775808",
+        ] {
+            assert!(to_value(cell).is_err(), "{cell}");
+        }
+    }
+}

@@ -1,0 +1,9 @@
+//! `export` and `import`: values as CSV.
+
+mod cell;
+mod export;
+mod import;
+mod table;
+
+pub use export::export;
+pub use import::import;

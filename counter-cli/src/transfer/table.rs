@@ -1,0 +1,170 @@
+//! Reads the rows of a table as spreadsheets and databases save it.
+
+use std::{
+    fs::File,
+    io::{BufReader, Read, Seek},
+};
+
+use anyhow::{Context, Result, bail, ensure};
+use counter_store::Key;
+use csv::{ByteRecord, ReaderBuilder, Trim};
+use encoding_rs_io::DecodeReaderBytesBuilder;
+
+use super::cell;
+
+const SEPARATORS: [u8; 4] = *b",\t;|";
+/// The header is looked for in this much of the file.
+const HEAD_BYTES: u64 = 64 << 10;
+/// Far above the longest key, and it stops an unclosed quote from swallowing a large file.
+const ROW_BYTES: u64 = 1 << 20;
+
+pub struct Row {
+    /// See [`line_at`].
+    pub offset: u64,
+    pub key: Key,
+    pub value: i64,
+}
+
+/// Where the header is, and what it says.
+pub struct Layout {
+    separator: u8,
+    /// Rows up to and including the header.
+    skipped_rows: usize,
+    /// The header has spaces around its cells, so those in the rows are padding too.
+    padded: bool,
+    width: usize,
+    name: usize,
+    period: Option<usize>,
+    id: usize,
+    value: usize,
+}
+
+/// UTF-8, or UTF-16 after a byte order mark.
+fn text(mut file: &File) -> Result<impl Read> {
+    file.rewind()?;
+    let mut decoder = DecodeReaderBytesBuilder::new();
+    Ok(decoder.utf8_passthru(true).strip_bom(true).build(file))
+}
+
+fn records<R: Read>(input: R, separator: u8, trim: Trim) -> csv::Reader<R> {
+    let mut reader = ReaderBuilder::new();
+    reader.has_headers(false).flexible(true);
+    reader.delimiter(separator).trim(trim).from_reader(input)
+}
+
+impl Layout {
+    pub fn of(file: &File) -> Result<Self> {
+        let mut head = Vec::new();
+        text(file)?.take(HEAD_BYTES).read_to_end(&mut head)?;
+        let mut headers = Vec::new();
+        for separator in SEPARATORS {
+            let mut rows = records(&head[..], separator, Trim::None).into_byte_records();
+            let header = (rows.by_ref().map_while(Result::ok).enumerate())
+                .max_by_key(|(at, row)| (required_in(row), std::cmp::Reverse(*at)));
+            headers.extend(header.map(|(at, row)| (separator, at, row)));
+        }
+        let best = (headers.into_iter())
+            .max_by_key(|(_, at, row)| (required_in(row), std::cmp::Reverse(*at)));
+        let Some((separator, at, header)) = best.filter(|(.., row)| required_in(row) > 0) else {
+            bail!("there is no header with the columns name, id and value");
+        };
+        let column = |title: &str| {
+            let found = Vec::from_iter(positions(&header, title));
+            ensure!(found.len() <= 1, "the header has the column {title} twice");
+            Ok(found.first().copied())
+        };
+        let required =
+            |title| column(title)?.with_context(|| format!("the header has no column {title}"));
+        Ok(Self {
+            separator,
+            skipped_rows: at + 1,
+            padded: (header.iter().skip(1)).all(|title| title.starts_with(b" ")),
+            width: header.len(),
+            name: required("name")?,
+            period: column("period")?,
+            id: required("id")?,
+            value: required("value")?,
+        })
+    }
+
+    /// The rows below the header, but for empty ones. An error names its line, and ends them.
+    pub fn rows(&self, file: &File) -> Result<impl Iterator<Item = Result<Row>>> {
+        let trim = if self.padded { Trim::All } else { Trim::None };
+        let mut reader = records(text(file)?.take(0), self.separator, trim);
+        let mut record = ByteRecord::new();
+        let mut skipped = 0;
+        Ok(std::iter::from_fn(move || {
+            loop {
+                reader.get_mut().set_limit(ROW_BYTES);
+                match reader.read_byte_record(&mut record) {
+                    Ok(true) => {}
+                    Ok(false) => return None,
+                    Err(error) => return Some(Err(error.into())),
+                }
+                skipped += 1;
+                let empty = record.iter().all(|cell| cell.trim_ascii().is_empty());
+                if skipped > self.skipped_rows && !empty {
+                    let cut_off = reader.get_ref().limit() == 0;
+                    let offset = record.position().map_or(0, csv::Position::byte);
+                    let row = self.row(&record, offset, cut_off);
+                    return Some(row.or_else(|error| {
+                        Err(error.context(format!("line {}", line_at(file, offset)?)))
+                    }));
+                }
+            }
+        }))
+    }
+
+    fn row(&self, record: &ByteRecord, offset: u64, cut_off: bool) -> Result<Row> {
+        ensure!(
+            !cut_off,
+            "it is over {ROW_BYTES} bytes long, or a quote is never closed"
+        );
+        let surplus = record.iter().skip(self.width).any(|cell| !cell.is_empty());
+        let cell = |at: usize| match record.get(at).filter(|_| !surplus) {
+            Some(bytes) => str::from_utf8(bytes).ok().context("it is not UTF-8 text"),
+            None => bail!(
+                "it has {} cells, and the header has {}",
+                record.len(),
+                self.width
+            ),
+        };
+        let period = cell::to_period(self.period.map_or(Ok(""), cell)?)?;
+        let (name, id) = (
+            cell::to_text(cell(self.name)?),
+            cell::to_text(cell(self.id)?),
+        );
+        Ok(Row {
+            offset,
+            key: Key::from_parts(name, period, id)?,
+            value: cell::to_value(cell(self.value)?)?,
+        })
+    }
+}
+
+/// The line of the row that the reader began to look for at `offset`. The reader's own number is
+/// too low after CRLF and after empty lines. It moves the file's position, so no rows may follow.
+pub fn line_at(file: &File, offset: u64) -> Result<u64> {
+    let (mut line, mut previous) = (1, 0);
+    for (at, byte) in (0..).zip(BufReader::new(text(file)?).bytes()) {
+        let byte = byte?;
+        match byte {
+            b'\n' if previous == b'\r' => {}
+            b'\n' | b'\r' => line += 1,
+            _ if at >= offset => break,
+            _ => {}
+        }
+        previous = byte;
+    }
+    Ok(line)
+}
+
+fn positions(header: &ByteRecord, title: &str) -> impl Iterator<Item = usize> {
+    let is_it = move |cell: &[u8]| cell.trim_ascii().eq_ignore_ascii_case(title.as_bytes());
+    (header.iter().enumerate()).filter_map(move |(at, cell)| is_it(cell).then_some(at))
+}
+
+fn required_in(row: &ByteRecord) -> usize {
+    let present = |title: &&str| positions(row, title).next().is_some();
+    ["name", "id", "value"].into_iter().filter(present).count()
+}

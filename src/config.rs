@@ -1,0 +1,103 @@
+use std::{fmt, time::Duration};
+
+use counter_core::protocol::redact_url;
+use jiff::fmt::serde::unsigned_duration::optional as duration_text;
+use serde::Deserialize;
+
+// Settings of a layer that the build lacks are still read, so that opening can name the feature.
+#[cfg(feature = "redis")]
+pub(crate) type CacheSettings = crate::CacheConfig;
+#[cfg(not(feature = "redis"))]
+pub(crate) type CacheSettings = serde::de::IgnoredAny;
+#[cfg(feature = "memory")]
+pub(crate) type WriteBehindSettings = crate::WriteBehindConfig;
+#[cfg(not(feature = "memory"))]
+pub(crate) type WriteBehindSettings = serde::de::IgnoredAny;
+
+/// A whole stack: a database, an optional cache in front of it, and optional write-behind on top.
+///
+/// It comes from code, from [the environment](Self::from_env), or through serde, where the fields
+/// are `url` and the names of the methods below, and durations are text such as `"250ms"`. Values
+/// are checked when the stack is [opened](Self::open).
+#[derive(Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[must_use]
+pub struct Config {
+    pub(crate) url: String,
+    pub(crate) table_prefix: Option<String>,
+    #[serde(default, with = "duration_text")]
+    pub(crate) deadline: Option<Duration>,
+    #[serde(default, with = "duration_text")]
+    pub(crate) token_retention: Option<Duration>,
+    #[serde(default, with = "duration_text")]
+    pub(crate) maintenance_interval: Option<Duration>,
+    pub(crate) cache: Option<CacheSettings>,
+    pub(crate) write_behind: Option<WriteBehindSettings>,
+}
+
+impl Config {
+    /// The store at this URL, alone. See [`connect`](crate::connect) for the URLs.
+    pub fn new(url: impl Into<String>) -> Self {
+        Self {
+            url: url.into(),
+            table_prefix: None,
+            deadline: None,
+            token_retention: None,
+            maintenance_interval: None,
+            cache: None,
+            write_behind: None,
+        }
+    }
+
+    /// What the SQL tables' names start with: up to 40 of `a-z`, `0-9` and `_`. Default `counter_`.
+    pub fn table_prefix(mut self, prefix: impl Into<String>) -> Self {
+        self.table_prefix = Some(prefix.into());
+        self
+    }
+
+    /// How long a call to the database may take. Default 10 s.
+    pub fn deadline(mut self, deadline: Duration) -> Self {
+        self.deadline = Some(deadline);
+        self
+    }
+
+    /// How long, at least, a token is remembered. Default a day.
+    pub fn token_retention(mut self, retention: Duration) -> Self {
+        self.token_retention = Some(retention);
+        self
+    }
+
+    /// How often an open SQL store clears up by itself. Default a minute.
+    pub fn maintenance_interval(mut self, interval: Duration) -> Self {
+        self.maintenance_interval = Some(interval);
+        self
+    }
+
+    /// Puts a Redis cache in front of the database.
+    #[cfg(feature = "redis")]
+    pub fn cache(mut self, cache: crate::CacheConfig) -> Self {
+        self.cache = Some(cache);
+        self
+    }
+
+    /// Buffers plain adds in memory, above the database and any cache.
+    #[cfg(feature = "memory")]
+    pub fn write_behind(mut self, write_behind: crate::WriteBehindConfig) -> Self {
+        self.write_behind = Some(write_behind);
+        self
+    }
+}
+
+impl fmt::Debug for Config {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Config")
+            .field("url", &redact_url(&self.url))
+            .field("table_prefix", &self.table_prefix)
+            .field("deadline", &self.deadline)
+            .field("token_retention", &self.token_retention)
+            .field("maintenance_interval", &self.maintenance_interval)
+            .field("cache", &self.cache)
+            .field("write_behind", &self.write_behind)
+            .finish()
+    }
+}
