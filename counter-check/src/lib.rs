@@ -5,6 +5,8 @@
 
 #[cfg(feature = "history")]
 pub mod history;
+#[cfg(feature = "recipes")]
+pub mod recipes;
 #[cfg(feature = "servers")]
 pub mod servers;
 pub mod suite;

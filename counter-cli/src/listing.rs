@@ -13,8 +13,6 @@ pub async fn list(
     selection: &Selection,
     output: &mut Output,
 ) -> Result<Report> {
-    // A listing sees only what is stored, and a recovered journal may hold more.
-    counters.flush().await?;
     for_each(counters, selection, |entry| print(entry, output)).await?;
     Ok(Report::default())
 }
@@ -25,7 +23,6 @@ pub async fn top(
     count: usize,
     output: &mut Output,
 ) -> Result<Report> {
-    counters.flush().await?;
     for entry in counters.top(selection, count).await? {
         print(&entry, output)?;
     }

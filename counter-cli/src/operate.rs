@@ -18,7 +18,7 @@ pub async fn reconcile(
     output: &mut Output,
 ) -> Result<Report> {
     let recount = Recount::of_selection(selection, query);
-    for correction in store.sql().await?.reconcile(&recount).await? {
+    for correction in store.sql()?.reconcile(&recount).await? {
         let (id, before, after) = (
             correction.key().id(),
             correction.before(),
@@ -32,7 +32,6 @@ pub async fn reconcile(
 
 pub async fn purge(store: &Store, purge: Purge) -> Result<Report> {
     let (counters, selection) = (&store.counters, purge.counters.selection()?);
-    counters.flush().await?;
     let mut count = 0;
     if purge.dry_run {
         let tally = |_: &_| {
@@ -71,7 +70,7 @@ pub async fn maintain(counters: &Counters) -> Result<Report> {
 }
 
 pub async fn status(store: &Store) -> Result<Report> {
-    let status = store.sql().await?.status().await?;
+    let status = store.sql()?.status().await?;
     Ok(fields([
         ("format", status.format.into()),
         ("store_id", status.store_id.to_string().into()),

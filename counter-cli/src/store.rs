@@ -96,6 +96,8 @@ impl StoreOptions {
             true => (config.open().await?, None),
             false => (config.open_with_sql().await).map(|(all, sql)| (all, Some(sql)))?,
         };
+        // Listings see only what is stored, and a recovered journal may hold more.
+        counters.flush().await?;
         Ok(Store { counters, sql })
     }
 }
@@ -106,9 +108,8 @@ pub struct Store {
 }
 
 impl Store {
-    /// The database under the stack, once it has all that a journal held.
-    pub async fn sql(&self) -> Result<&SqlStore> {
-        self.counters.flush().await?;
+    /// The database under the stack.
+    pub fn sql(&self) -> Result<&SqlStore> {
         (self.sql.as_ref()).context("this command needs a SQL database")
     }
 }

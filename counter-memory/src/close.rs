@@ -80,11 +80,11 @@ impl Shared {
         self.briefly(journal.sync(&self.ledger)).await;
         let _ = self.shut_down().await;
         let (keys, place) = (self.ledger.pending_keys(), journal.file.place());
-        let message = format!(
-            "{}; the counts of {keys} keys stay in the journal {place}, and are stored when it is \
-             next opened",
-            cause.message()
-        );
+        let why = cause.message();
+        let mut message = format!("{why}; the counts of {keys} keys stay in the journal {place}");
+        if cause.kind() != ErrorKind::Fenced {
+            message += ", and are stored when it is next opened";
+        }
         Error::new(cause.kind(), message).with_source(cause)
     }
 

@@ -96,11 +96,17 @@ impl Shared {
         Err(self.stuck(ErrorKind::NotApplied, what))
     }
 
-    /// The lane. It ends only if this writer can never send again.
+    /// The lane. It ends only if another process turns out to be flushing as this writer.
     pub(crate) async fn run_flusher(&self) {
         let Err(error) = self.flush_for_ever().await;
         tracing::error!(%error, "write-behind has stopped");
         self.health.lock().last_error = Some(error.clone());
+        self.ledger.shut(error.clone());
+        self.ledger.note_usurper();
+        if let Some(journal) = &self.journal {
+            // The journal's lane reports a failure, and nothing more can be done about it.
+            let _ = journal.sync(&self.ledger).await;
+        }
         self.stop(error);
     }
 

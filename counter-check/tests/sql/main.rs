@@ -5,7 +5,10 @@ mod databases;
 mod faults;
 mod locks;
 mod maintenance;
+mod reconcile;
+mod reconcile_races;
 mod set_up;
+mod survey;
 
 use databases::{Database::*, subject};
 

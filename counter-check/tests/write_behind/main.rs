@@ -1,1 +1,54 @@
-//! Tests.
+//! The write-behind store in front of real databases.
+
+mod conservation;
+mod file;
+mod flushing;
+mod journal_damage;
+mod journal_errors;
+mod known_failures;
+mod logs;
+mod outage;
+mod reading;
+mod remote;
+mod servers;
+mod settings;
+mod sigkill;
+mod stack;
+
+use stack::{Database::*, NO_JOURNAL, SYNCED, WRITTEN, subject};
+
+macro_rules! suites {
+    ($(#[$attribute:meta])* $name:ident, $subject:expr) => {
+        mod $name {
+            use super::*;
+            counter_check::suite!($(#[$attribute])* suite, $subject);
+            counter_check::recovery_suite!($(#[$attribute])* recovery, $subject);
+        }
+    };
+}
+
+suites!(volatile, subject(Volatile, NO_JOURNAL));
+suites!(volatile_written, subject(Volatile, WRITTEN));
+suites!(volatile_synced, subject(Volatile, SYNCED));
+suites!(sqlite, subject(Sqlite, NO_JOURNAL));
+suites!(sqlite_written, subject(Sqlite, WRITTEN));
+suites!(
+    #[ignore = "needs PostgreSQL"]
+    postgres,
+    subject(Postgres, NO_JOURNAL)
+);
+suites!(
+    #[ignore = "needs PostgreSQL"]
+    postgres_written,
+    subject(Postgres, WRITTEN)
+);
+suites!(
+    #[ignore = "needs MariaDB or MySQL"]
+    mysql,
+    subject(Mysql, NO_JOURNAL)
+);
+suites!(
+    #[ignore = "needs MariaDB or MySQL"]
+    mysql_written,
+    subject(Mysql, WRITTEN)
+);

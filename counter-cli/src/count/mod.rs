@@ -111,16 +111,6 @@ pub async fn run(counters: &Counters, count: Count) -> Result<Report> {
             return Err(anyhow!("line {}: {error}; {progress}", progress.lines + 1));
         }
     }
-    // An overflow shows only when write-behind flushes.
-    counters.flush().await?;
-    let dropped = counters
-        .stats()
-        .write_behind
-        .map_or(0, |it| it.dropped_deltas);
-    anyhow::ensure!(
-        dropped == 0,
-        "{dropped} adds would have overflowed and were dropped; all other lines were counted"
-    );
     let json = json!({"counted": progress.counted, "lines": progress.lines});
     Ok(Report::new(progress.counted, json))
 }

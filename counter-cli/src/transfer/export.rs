@@ -15,7 +15,7 @@ pub async fn export(
     period: Option<&str>,
     output: &mut Output,
 ) -> Result<Report> {
-    let sql = store.sql().await?;
+    let sql = store.sql()?;
     let mut selections = sql.selections(name).await?;
     selections.retain(|selection| period.is_none_or(|label| selection.parts().1 == label));
     let mut table = csv::Writer::from_writer(output.raw());

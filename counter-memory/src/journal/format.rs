@@ -28,6 +28,7 @@ pub(super) struct Header {
 pub(super) enum Unreadable {
     NotAJournal,
     Format(u32),
+    Usurped,
     /// In the header or frame that starts at this offset.
     Damaged(usize),
 }

@@ -7,6 +7,7 @@ use counter_core::Key;
 const ADD: u8 = 1;
 const BATCH: u8 = 2;
 const CHUNK: u8 = 3;
+const USURPED: u8 = 4;
 
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Record<'a> {
@@ -15,6 +16,8 @@ pub(crate) enum Record<'a> {
     Batch(Cow<'a, [(Key, i64)]>),
     /// The live deltas of these keys became the chunk with this number.
     Chunk(u64, Cow<'a, [(Key, i64)]>),
+    /// Another process has flushed as this writer, so the mark says nothing about these chunks.
+    Usurped,
 }
 
 /// Encodes a [`Record::Add`] without cloning the key.
@@ -50,6 +53,7 @@ impl Record<'_> {
                 bytes.extend(number.to_le_bytes());
                 put_deltas(bytes, deltas);
             }
+            Self::Usurped => bytes.push(USURPED),
         }
     }
 
@@ -62,6 +66,7 @@ impl Record<'_> {
                 let number = u64::from_le_bytes(take(bytes)?);
                 Some(Self::Chunk(number, take_deltas(bytes)?.into()))
             }
+            [USURPED] => Some(Self::Usurped),
             _ => None,
         }
     }

@@ -111,6 +111,7 @@ async fn replay(
                     }
                 }
                 Record::Chunk(..) => return Err(damaged()),
+                Record::Usurped => return Err(unreadable(place, &Unreadable::Usurped)),
             }
         }
     }
@@ -137,6 +138,10 @@ fn unreadable(place: &str, why: &Unreadable) -> Error {
         Unreadable::Format(format) => format!(
             "the journal {place} has format {format}, which this version cannot read; open it \
              with the version that wrote it or, {START_AFRESH}"
+        ),
+        Unreadable::Usurped => format!(
+            "the journal {place} was in use while another process flushed as the same writer, so \
+             nothing tells which of its counts are stored; {START_AFRESH}"
         ),
         Unreadable::Damaged(offset) => format!(
             "the journal {place} is damaged at or after byte {offset}, in a part that had been \

@@ -162,6 +162,15 @@ impl Ledger {
         }
     }
 
+    /// Keeps recovery from taking another process's chunks for ours.
+    pub(crate) fn note_usurper(&self) {
+        let mut book = self.book();
+        book.usurped = true;
+        if let Some(journal) = &mut book.journal {
+            journal.demand_rewrite();
+        }
+    }
+
     /// Forbids or allows further attempts.
     pub(crate) fn bar_sending(&self, barred: bool) {
         self.book().barred = barred;

@@ -81,6 +81,8 @@ struct Book {
     in_doubt: bool,
     /// Whether a failing `close` has forbidden further attempts.
     barred: bool,
+    /// Whether another process has flushed as this writer.
+    usurped: bool,
     journal: Option<Tail>,
 }
 
@@ -104,6 +106,7 @@ impl Ledger {
             sending: false,
             in_doubt: false,
             barred: false,
+            usurped: false,
             journal: None,
         };
         Self {

@@ -31,6 +31,9 @@ impl Ledger {
 
     /// With a journal, live deltas change only under the book's lock, so this sees one moment.
     fn snapshot(&self, book: &Book, bytes: &mut Vec<u8>) {
+        if book.usurped {
+            Record::Usurped.put(bytes);
+        }
         // Chunks come first, as replaying one takes the live deltas of its keys.
         for (number, deltas) in (book.confirmed + 1..).zip(&book.queue) {
             Record::Chunk(number, deltas.into()).put(bytes);

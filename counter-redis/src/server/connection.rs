@@ -133,10 +133,10 @@ impl RedisConnection {
     pub(super) async fn probe(&self) -> RedisResult<()> {
         let names = self.layout.probe_keys();
         let claim = self.layout.claim_arguments(0);
-        // EVAL creates the entry, so that the next claim takes the script's other path.
-        let create = command(&["EVAL", CLAIM.source, "1"], &names[..1], &claim);
-        self.wire.send(create, &names[0]).await?;
         self.wire.request(Request::Claim(&claim), &names).await?;
+        // The entries now exist, so this takes the script's other path, and by the other command.
+        let again = command(&["EVAL", CLAIM.source, "1"], &names[..1], &claim);
+        self.wire.send(again, &names[0]).await?;
         let evictions = [const { String::new() }; 4];
         let evict = Request::Publish(&evictions);
         self.wire.request(evict, &names).await.map(drop)

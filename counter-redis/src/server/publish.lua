@@ -7,7 +7,9 @@ for i, key in ipairs(KEYS) do
   if entry then
     local reading, fills = ARGV[2 * i - 1], ARGV[2 * i]
     local state, header, nonce, version = string.match(entry, '^([PF])( %d+ (%x+) )(%d*)')
-    if reading == '' or not state or (state == 'F' and #version ~= 20) then
+    local damaged = not state or (state == 'F' and #version ~= 20)
+    -- Somebody else wrote a value that has no expiry; updating it would make it sound for ever.
+    if reading == '' or damaged or redis.call('PTTL', key) < 0 then
       redis.call('DEL', key)
     else
       -- Versions compare as text of one width, because Lua's numbers round above 2^53.

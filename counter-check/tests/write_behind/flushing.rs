@@ -1,0 +1,131 @@
+//! When flushes start, and what goes into them. Time is simulated.
+
+use std::time::Duration;
+
+use counter_core::{Batch, ErrorKind, Result};
+use tokio::time::sleep;
+
+use crate::{
+    remote::{Fate, Remote},
+    stack::{NO_JOURNAL, Stack, assert_says, key, keys, manual, record_each, stats},
+};
+
+const SECOND: Duration = Duration::from_secs(1);
+
+fn chunk_sizes(remote: &Remote) -> Vec<usize> {
+    Vec::from_iter(remote.link().chunks.iter().map(|it| it.deltas().len()))
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_quiet_key_is_stored_on_time_and_once() -> Result<()> {
+    let stack = Stack::volatile(NO_JOURNAL);
+    let (store, remote) = stack.open(0, manual().flush_interval(10 * SECOND)).await?;
+    store.record(&key("k"), 3).await?;
+    sleep(9 * SECOND).await;
+    let waiting = stats(&store);
+    assert_eq!((waiting.pending_keys, waiting.since_last_flush), (1, None));
+    assert_eq!(waiting.oldest_pending, Some(9 * SECOND));
+    assert!(remote.link().reads.is_empty() && remote.link().chunks.is_empty());
+
+    sleep(100 * SECOND).await;
+    assert_eq!(stack.stored(&[key("k")]).await?, [3]);
+    assert_eq!(chunk_sizes(&remote), [1]);
+    let flushed = stats(&store);
+    assert_eq!((flushed.pending_keys, flushed.oldest_pending), (0, None));
+    assert_eq!(flushed.since_last_flush, Some(99 * SECOND));
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn many_keys_are_flushed_early_in_paced_chunks() -> Result<()> {
+    let config = manual()
+        .flush_keys(25)
+        .chunk_keys(10)
+        .chunk_pause(10 * SECOND);
+    let (store, remote) = Stack::volatile(NO_JOURNAL).open(0, config).await?;
+    record_each(&store, &keys(24)).await?;
+    sleep(SECOND).await;
+    assert!(chunk_sizes(&remote).is_empty());
+    store.record(&key(24), 1).await?;
+    sleep(SECOND).await;
+    assert_eq!(chunk_sizes(&remote), [10]);
+    sleep(10 * SECOND).await;
+    assert_eq!(chunk_sizes(&remote), [10, 10]);
+    sleep(10 * SECOND).await;
+    assert_eq!(chunk_sizes(&remote), [10, 10, 5]);
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn only_changed_keys_go_out() -> Result<()> {
+    let (store, remote) = Stack::volatile(NO_JOURNAL).open(0, manual()).await?;
+    record_each(&store, &keys(100)).await?;
+    store.flush().await?;
+    store.get_many(&keys(100)).await?;
+    store.record(&key(7), 2).await?;
+    store.record(&key(7), 3).await?;
+    store.flush().await?;
+    assert_eq!(chunk_sizes(&remote), [100, 1]);
+    assert_eq!(remote.link().chunks[1].deltas(), [(key(7), 5)]);
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_batch_is_never_split_across_chunks() -> Result<()> {
+    let (store, remote) = Stack::volatile(NO_JOURNAL)
+        .open(0, manual().chunk_keys(4))
+        .await?;
+    for id in 0..20 {
+        let pair = Batch::new().add(&key(id), 1).add(&key(id + 100), -1);
+        assert!(store.apply(pair).await?.is_applied());
+    }
+    // This flushes one key ahead of the rest.
+    store.set(&key(19), 0).await?;
+    store.flush().await?;
+    assert_eq!(chunk_sizes(&remote), [4; 10]);
+    for chunk in &remote.link().chunks {
+        assert_eq!(chunk.deltas().iter().map(|(_, it)| it).sum::<i64>(), 0);
+    }
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_resent_chunk_takes_no_later_adds() -> Result<()> {
+    let stack = Stack::volatile(NO_JOURNAL);
+    let (store, remote) = stack.open(0, manual().flush_interval(SECOND)).await?;
+    remote.link().fates = [Fate::ReplyLostForGood].into();
+    store.record(&key("k"), 5).await?;
+    sleep(2 * SECOND).await;
+    store.record(&key("k"), 2).await?;
+    remote.link().down = false;
+    store.flush().await?;
+    for chunk in &remote.link().chunks {
+        let delta = [5, 2][chunk.number() as usize - 1];
+        assert_eq!(chunk.deltas(), [(key("k"), delta)]);
+    }
+    assert_eq!(stack.stored(&[key("k")]).await?, [7]);
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_retired_writer_moves_only_what_is_not_stored() -> Result<()> {
+    for fate in [Fate::ReplyLostForGood, Fate::Refused] {
+        let stack = Stack::volatile(NO_JOURNAL);
+        let (store, remote) = stack.open(0, manual().flush_keys(1)).await?;
+        remote.link().fates = [fate].into();
+        store.record(&key("k"), 5).await?;
+        sleep(Duration::from_millis(1)).await;
+        assert_eq!(remote.link().faults, 1);
+        let first = remote.link().chunks[0].writer();
+        stack.database().await?.store().close_writer(first).await?;
+        store.record(&key("k"), 2).await?;
+        remote.link().down = false;
+        store.flush().await?;
+        assert_eq!(stack.stored(&[key("k")]).await?, [7]);
+        assert_ne!(remote.link().chunks.last().unwrap().writer(), first);
+        let error = stats(&store).last_error.unwrap();
+        assert_eq!(error.kind(), ErrorKind::Fenced);
+        assert_says(&error, &["was retired"]);
+    }
+    Ok(())
+}

@@ -1,0 +1,57 @@
+//! Dropping a store that still has counts is never silent.
+
+use std::sync::Arc;
+
+use counter_core::Result;
+use parking_lot::Mutex;
+use tracing::{Event, Level, Metadata, Subscriber, field::Field, span};
+
+use crate::stack::{NO_JOURNAL, Stack, WRITTEN, key, manual};
+
+#[derive(Clone, Default)]
+struct Log(Arc<Mutex<Vec<(Level, String)>>>);
+
+impl Subscriber for Log {
+    fn enabled(&self, metadata: &Metadata<'_>) -> bool {
+        metadata.target().starts_with("counter_memory")
+    }
+
+    fn event(&self, event: &Event<'_>) {
+        let mut line = String::new();
+        event.record(&mut |field: &Field, value: &dyn std::fmt::Debug| {
+            line += &format!("{field}={value:?} ");
+        });
+        self.0.lock().push((*event.metadata().level(), line));
+    }
+
+    fn new_span(&self, _: &span::Attributes<'_>) -> span::Id {
+        span::Id::from_u64(1)
+    }
+
+    fn record(&self, _: &span::Id, _: &span::Record<'_>) {}
+    fn record_follows_from(&self, _: &span::Id, _: &span::Id) {}
+    fn enter(&self, _: &span::Id) {}
+    fn exit(&self, _: &span::Id) {}
+}
+
+#[tokio::test]
+async fn dropping_pending_counts_is_logged() -> Result<()> {
+    // With only one subscriber, a test on another thread could mark a call site as unwanted.
+    let _second = tracing::Dispatch::new(Log::default());
+    for (journal, level, words) in [
+        (NO_JOURNAL, Level::ERROR, "are lost"),
+        (WRITTEN, Level::WARN, "stay in the journal"),
+    ] {
+        let (stack, log) = (Stack::volatile(journal), Log::default());
+        let (flushed, _) = stack.open(0, manual()).await?;
+        let (pending, _) = stack.open(1, manual()).await?;
+        flushed.record(&key("k"), 1).await?;
+        flushed.flush().await?;
+        pending.record(&key("k"), 1).await?;
+        tracing::subscriber::with_default(log.clone(), || drop((flushed, pending)));
+        let lines = log.0.lock();
+        assert_eq!(Vec::from_iter(lines.iter().map(|line| line.0)), [level]);
+        assert!(lines[0].1.contains(words) && lines[0].1.contains("keys=1"));
+    }
+    Ok(())
+}

@@ -1,0 +1,137 @@
+//! A backing store whose link the test controls and watches.
+
+use std::{collections::VecDeque, sync::Arc};
+
+use counter_core::{
+    Batch, CounterStore, Counters, Durability, Entry, Error, ErrorKind, Freshness, Guarantee, Key,
+    Outcome, Reading, Result, Scan, StoreId, async_trait,
+    settle::{Chunk, Settlement, WriterId},
+};
+use parking_lot::{Mutex, MutexGuard};
+use tokio::sync::watch;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Fate {
+    Delivered,
+    Refused,
+    RequestLost,
+    /// Applied, with no reply.
+    ReplyLost,
+    /// As `ReplyLost`, and the link stays down.
+    ReplyLostForGood,
+}
+
+#[derive(Default)]
+pub struct Link {
+    pub down: bool,
+    /// For the next writes; those after them are delivered.
+    pub fates: VecDeque<Fate>,
+    pub store_id: Option<StoreId>,
+    /// Calls that failed because of the above.
+    pub faults: usize,
+    /// Every attempt at a chunk, whatever became of it.
+    pub chunks: Vec<Chunk>,
+    /// The keys of each read that the store has executed.
+    pub reads: Vec<Vec<Key>>,
+}
+
+#[derive(Clone)]
+pub struct Remote {
+    store: Arc<dyn CounterStore>,
+    link: Arc<Mutex<Link>>,
+    holding_reads: watch::Sender<bool>,
+}
+
+impl Remote {
+    pub fn to(store: Counters) -> Self {
+        Self {
+            store: Arc::clone(store.store()),
+            link: Arc::default(),
+            holding_reads: watch::Sender::new(false),
+        }
+    }
+
+    pub fn link(&self) -> MutexGuard<'_, Link> {
+        self.link.lock()
+    }
+
+    /// While set, reads execute and their replies wait.
+    pub fn hold_reads(&self, hold: bool) {
+        self.holding_reads.send_replace(hold);
+    }
+
+    fn fault(&self, kind: ErrorKind) -> Error {
+        self.link().faults += 1;
+        Error::new(kind, "the test broke the link")
+    }
+
+    fn reach(&self) -> Result<&dyn CounterStore> {
+        if self.link().down {
+            return Err(self.fault(ErrorKind::NotApplied));
+        }
+        Ok(&*self.store)
+    }
+
+    async fn write<T>(&self, call: impl Future<Output = Result<T>>) -> Result<T> {
+        self.reach()?;
+        let fate = self.link().fates.pop_front().unwrap_or(Fate::Delivered);
+        match fate {
+            Fate::Delivered => return call.await,
+            Fate::Refused => return Err(self.fault(ErrorKind::NotApplied)),
+            Fate::RequestLost => {}
+            Fate::ReplyLost | Fate::ReplyLostForGood => drop(call.await?),
+        }
+        self.link().down |= fate == Fate::ReplyLostForGood;
+        Err(self.fault(ErrorKind::OutcomeUnknown))
+    }
+}
+
+#[async_trait]
+impl CounterStore for Remote {
+    async fn apply(&self, batch: Batch) -> Result<Outcome> {
+        self.write(self.store.apply(batch)).await
+    }
+
+    async fn read(&self, keys: &[Key]) -> Result<Vec<Reading>> {
+        let readings = self.reach()?.read(keys).await;
+        self.link().reads.push(keys.to_vec());
+        let mut holding = self.holding_reads.subscribe();
+        drop(holding.wait_for(|holding| !holding).await);
+        readings
+    }
+
+    async fn flush(&self) -> Result<()> {
+        self.reach()?.flush().await
+    }
+
+    async fn close(&self) -> Result<()> {
+        self.store.close().await
+    }
+
+    /// The data outlives each process in front of it, even where it is in the test's memory.
+    fn guarantee(&self) -> Guarantee {
+        Guarantee::new(Freshness::Linearizable, Durability::Durable)
+    }
+
+    async fn scan(&self, scan: &Scan) -> Result<Vec<Entry>> {
+        self.reach()?.scan(scan).await
+    }
+
+    async fn store_id(&self) -> Result<StoreId> {
+        let real = self.reach()?.store_id().await?;
+        Ok(self.link().store_id.unwrap_or(real))
+    }
+
+    async fn open_writer(&self) -> Result<WriterId> {
+        self.reach()?.open_writer().await
+    }
+
+    async fn settle(&self, chunk: &Chunk) -> Result<Settlement> {
+        self.link().chunks.push(chunk.clone());
+        self.write(self.store.settle(chunk)).await
+    }
+
+    async fn close_writer(&self, writer: WriterId) -> Result<()> {
+        self.reach()?.close_writer(writer).await
+    }
+}

@@ -1,0 +1,7 @@
+//! The `counter` command, run as a user runs it.
+
+mod count;
+mod one;
+mod operate;
+mod shell;
+mod transfer;

@@ -1,0 +1,58 @@
+//! An operator's commands.
+
+use sqlx::{Connection, SqliteConnection};
+
+use crate::shell::{Shell, finish};
+
+#[test]
+fn purge_can_be_tried_first_and_can_keep_the_counts() {
+    let shell = Shell::new();
+    for line in [
+        "join seen a ann --period old",
+        "join seen b ann --period old",
+        "add seen a",
+    ] {
+        shell.ok(line);
+    }
+    assert_eq!(shell.ok("purge seen --period old --dry-run"), "2\n");
+    assert!(
+        shell
+            .ok("status")
+            .contains("counters\t3\ntombstones\t0\nmembers\t2\n")
+    );
+    assert_eq!(shell.ok("purge seen --period old --members"), "2\n");
+    assert!(
+        shell
+            .ok("status")
+            .contains("counters\t3\ntombstones\t0\nmembers\t0\n")
+    );
+    assert_eq!(shell.ok("purge seen --period old"), "2\n");
+    assert!(shell.ok("status --json").contains("\"counters\":1,"));
+    shell.ok("remove seen a");
+    assert_eq!(
+        shell.ok("maintain"),
+        "tokens\t0\nmembers\t0\ntombstones\t1\n"
+    );
+}
+
+#[tokio::test]
+async fn reconcile_prints_its_corrections() {
+    let shell = Shell::new();
+    shell.ok("set entrants 7 1");
+    let url = format!("sqlite://{}", shell.path("counters.db").display());
+    let mut application = SqliteConnection::connect(&url).await.unwrap();
+    let rows = "CREATE TABLE entrants (draw); INSERT INTO entrants VALUES (7), (7), (8)";
+    sqlx::raw_sql(rows).execute(&mut application).await.unwrap();
+    let query = "SELECT draw, COUNT(*) FROM entrants GROUP BY draw";
+    let ran = finish(shell.start(&["reconcile", "entrants", "--query", query]));
+    assert_eq!(ran.ok(), "7\t1\t2\n8\t0\t1\n");
+}
+
+#[test]
+fn the_schema_and_completions_need_no_database() {
+    let shell = Shell::new();
+    let schema = shell.ok("schema --db mysql:// --table-prefix app_");
+    assert!(schema.contains("CREATE TABLE IF NOT EXISTS app_values") && schema.contains("InnoDB"));
+    assert!(shell.ok("completions bash").contains("--write-behind"));
+    assert!(!shell.path("counters.db").exists());
+}
