@@ -31,6 +31,8 @@ pub struct Config {
     pub(crate) token_retention: Option<Duration>,
     #[serde(default, with = "duration_text")]
     pub(crate) maintenance_interval: Option<Duration>,
+    #[serde(default, with = "duration_text")]
+    pub(crate) retire_after: Option<Duration>,
     pub(crate) cache: Option<CacheSettings>,
     pub(crate) write_behind: Option<WriteBehindSettings>,
 }
@@ -44,6 +46,7 @@ impl Config {
             deadline: None,
             token_retention: None,
             maintenance_interval: None,
+            retire_after: None,
             cache: None,
             write_behind: None,
         }
@@ -73,6 +76,13 @@ impl Config {
         self
     }
 
+    /// Lets a SQL store retire the write-behind writers that have been silent for this long, and
+    /// charge their holds. By default none is.
+    pub fn retire_after(mut self, silence: Duration) -> Self {
+        self.retire_after = Some(silence);
+        self
+    }
+
     /// Puts a Redis cache in front of the database.
     #[cfg(feature = "redis")]
     pub fn cache(mut self, cache: crate::CacheConfig) -> Self {
@@ -96,6 +106,7 @@ impl fmt::Debug for Config {
             .field("deadline", &self.deadline)
             .field("token_retention", &self.token_retention)
             .field("maintenance_interval", &self.maintenance_interval)
+            .field("retire_after", &self.retire_after)
             .field("cache", &self.cache)
             .field("write_behind", &self.write_behind)
             .finish()

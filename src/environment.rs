@@ -15,6 +15,7 @@ impl Config {
     /// | `COUNTER_WRITE_BEHIND` | `true` or `1` turns write-behind on; `false` or `0` leaves it off |
     /// | `COUNTER_JOURNAL` | a journal's directory, which turns write-behind on too |
     /// | `COUNTER_JOURNAL_MODE` | `written` or `synced` |
+    /// | `COUNTER_ESCROW` | `name=max_hold`, with commas between several; turns write-behind on too |
     ///
     /// # Errors
     /// If `COUNTER_DB` is not set or a variable's value is not one of the above.
@@ -30,8 +31,9 @@ impl Config {
             &[("written", false), ("synced", true)],
         )?;
         let wanted = choice("COUNTER_WRITE_BEHIND", &switches)?.unwrap_or(false);
-        if wanted || journal.is_some() || synced.is_some() {
-            config.write_behind = Some(write_behind(journal, synced));
+        let escrow = escrow()?;
+        if wanted || journal.is_some() || synced.is_some() || !escrow.is_empty() {
+            config.write_behind = Some(write_behind(journal, synced, escrow));
         }
         Ok(config)
     }
@@ -56,6 +58,26 @@ fn choice(name: &str, choices: &[(&str, bool)]) -> Result<Option<bool>> {
     })
 }
 
+type Escrow = Vec<(String, i64)>;
+
+fn escrow() -> Result<Escrow> {
+    let parse = |item: &str| {
+        let pair = item.rsplit_once('=');
+        let pair =
+            pair.and_then(|(name, most)| Some((name.trim().into(), most.trim().parse().ok()?)));
+        pair.ok_or_else(|| {
+            Error::invalid(format!(
+                "COUNTER_ESCROW has {item:?}; each item must be like shown=100"
+            ))
+        })
+    };
+    let text = variable("COUNTER_ESCROW")?;
+    text.iter()
+        .flat_map(|text| text.split(','))
+        .map(parse)
+        .collect()
+}
+
 #[cfg(feature = "redis")]
 fn cache(url: String) -> crate::CacheConfig {
     crate::CacheConfig::new(url)
@@ -67,10 +89,17 @@ fn cache(_url: String) -> serde::de::IgnoredAny {
 }
 
 #[cfg(feature = "memory")]
-fn write_behind(journal: Option<String>, synced: Option<bool>) -> crate::WriteBehindConfig {
+fn write_behind(
+    journal: Option<String>,
+    synced: Option<bool>,
+    escrow: Escrow,
+) -> crate::WriteBehindConfig {
     use crate::JournalMode::{Synced, Written};
 
     let mut config = crate::WriteBehindConfig::new();
+    for (name, most) in escrow {
+        config = config.escrow(name, most);
+    }
     if let Some(directory) = journal {
         config = config.journal(directory);
     }
@@ -81,6 +110,10 @@ fn write_behind(journal: Option<String>, synced: Option<bool>) -> crate::WriteBe
 }
 
 #[cfg(not(feature = "memory"))]
-fn write_behind(_journal: Option<String>, _synced: Option<bool>) -> serde::de::IgnoredAny {
+fn write_behind(
+    _journal: Option<String>,
+    _synced: Option<bool>,
+    _escrow: Escrow,
+) -> serde::de::IgnoredAny {
     serde::de::IgnoredAny
 }

@@ -27,9 +27,9 @@ mod open;
 pub use config::Config;
 pub use counter_core::{
     Action, Batch, CacheStats, Calendar, CounterStore, Counters, Durability, Entry, Error,
-    ErrorKind, Freshness, Guarantee, Key, Maintenance, MinorUnits, Operation, Order, Outcome,
-    Period, Reading, Reason, Receipt, Refusal, Result, Scan, Selection, Stats, StoreId,
-    WriteBehindStats, async_trait, limits, rules, settle,
+    ErrorKind, Freshness, Guarantee, Key, Maintenance, MinorUnits, Operation, Order, Outcome, Peek,
+    Period, Reading, Reason, Receipt, Refusal, Result, Retirement, Scan, Selection, Stats, StoreId,
+    WriteBehindStats, Writer, async_trait, limits, rules, settle,
 };
 #[cfg(feature = "memory")]
 pub use counter_memory::{JournalMode, VolatileStore, WriteBehind, WriteBehindConfig};

@@ -53,6 +53,9 @@ impl Config {
         if let Some(interval) = self.maintenance_interval {
             sql = sql.maintenance_interval(interval);
         }
+        if let Some(silence) = self.retire_after {
+            sql = sql.retire_after(silence);
+        }
         sql
     }
 

@@ -77,6 +77,33 @@ pub enum StoreCommand {
     Maintain,
     /// Print the store's format, identity, sizes and silent writers
     Status,
+    /// Print "id<TAB>seconds silent" for each write-behind writer, and under it what it holds
+    Writers {
+        #[command(subcommand)]
+        action: Option<WriterAction>,
+    },
+}
+
+#[derive(Subcommand)]
+pub enum WriterAction {
+    /// Fence a writer, count the units that it holds as spent, and print them
+    Retire {
+        id: u64,
+        /// Free its units instead; if it had spent them, caps can be passed by as many
+        #[arg(long)]
+        release: bool,
+    },
+}
+
+impl StoreCommand {
+    /// The name that the command adds to.
+    pub fn name_added_to(&self) -> Option<&str> {
+        match self {
+            Self::One(OneCommand::Add { counter, .. }) => Some(&counter.named.name),
+            Self::Count(count) => Some(&count.named.name),
+            _ => None,
+        }
+    }
 }
 
 #[derive(Subcommand)]
@@ -191,6 +218,9 @@ pub struct Count {
     pub named: Named,
     /// UTF-8 text; standard input if absent or "-"
     pub file: Option<PathBuf>,
+    /// Skip the lines that would raise their id's value above this
+    #[arg(long, value_name = "N")]
+    pub cap: Option<i64>,
 }
 
 #[derive(Args)]

@@ -8,6 +8,7 @@ mod operate;
 mod output;
 mod store;
 mod transfer;
+mod writers;
 
 use std::{
     io::{self, Write},
@@ -48,14 +49,18 @@ async fn run(arguments: Arguments) -> Result<Option<String>> {
     let mut output = Output::new(arguments.json);
     let mut report = Report::default();
     match arguments.command {
-        Command::Schema => write!(output.raw(), "{}", arguments.store.config().sql().schema()?)?,
+        Command::Schema => write!(
+            output.raw(),
+            "{}",
+            arguments.store.config(None).sql().schema()?
+        )?,
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Arguments::command(), "counter", &mut script);
             output.raw().write_all(&script)?;
         }
         Command::OnStore(command) => {
-            let store = arguments.store.open().await?;
+            let store = arguments.store.open(command.name_added_to()).await?;
             let result = run_on(&store, command, &mut output).await;
             let closed = store.counters.close().await;
             if let (Err(error), Err(_)) = (&result, &closed) {
@@ -83,7 +88,7 @@ async fn run_on(store: &Store, command: StoreCommand, output: &mut Output) -> Re
             counters: many,
             count,
         } => listing::top(counters, &many.selection()?, count, output).await,
-        StoreCommand::Count(count) => count::run(counters, count).await,
+        StoreCommand::Count(count) => count::run(store, count).await,
         StoreCommand::Export { name, period } => {
             transfer::export(store, name.as_deref(), period.as_deref(), output).await
         }
@@ -94,6 +99,7 @@ async fn run_on(store: &Store, command: StoreCommand, output: &mut Output) -> Re
         StoreCommand::Purge(purge) => operate::purge(store, purge).await,
         StoreCommand::Maintain => operate::maintain(counters).await,
         StoreCommand::Status => operate::status(store).await,
+        StoreCommand::Writers { action } => writers::run(counters, action, output).await,
     }
 }
 

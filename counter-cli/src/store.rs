@@ -46,6 +46,18 @@ pub struct StoreOptions {
     #[arg(long, global = true, value_name = "MODE", env = "COUNTER_JOURNAL_MODE")]
     #[arg(ignore_case = true)]
     journal_mode: Option<Mode>,
+    /// Write-behind that serves capped adds from memory, out of units that it sets aside
+    #[arg(long, global = true)]
+    escrow: bool,
+    /// The most units of a counter that --escrow holds, and that a crash can cost
+    #[arg(
+        long,
+        global = true,
+        value_name = "N",
+        default_value_t = 1_000,
+        requires = "escrow"
+    )]
+    max_hold: i64,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -61,7 +73,8 @@ pub fn duration(text: &str) -> Result<Duration, jiff::Error> {
 }
 
 impl StoreOptions {
-    pub fn config(&self) -> Config {
+    /// `name` is the one that gets escrow.
+    pub fn config(&self, name: Option<&str>) -> Config {
         let mut config = Config::new(&self.db);
         let mut buffer = WriteBehindConfig::new();
         if let Some(prefix) = &self.table_prefix {
@@ -84,26 +97,37 @@ impl StoreOptions {
                 Mode::Synced => JournalMode::Synced,
             });
         }
-        if self.write_behind || self.journal.is_some() || self.journal_mode.is_some() {
+        if let Some(name) = name.filter(|_| self.escrow) {
+            buffer = buffer.escrow(name, self.max_hold);
+        }
+        let has_journal = self.journal.is_some() || self.journal_mode.is_some();
+        if self.write_behind || has_journal || (self.escrow && name.is_some()) {
             config = config.write_behind(buffer);
         }
         config
     }
 
-    pub async fn open(&self) -> Result<Store> {
-        let config = self.config();
+    pub async fn open(&self, name: Option<&str>) -> Result<Store> {
+        let config = self.config(name);
         let (counters, sql) = match self.db.starts_with("memory:") {
             true => (config.open().await?, None),
             false => (config.open_with_sql().await).map(|(all, sql)| (all, Some(sql)))?,
         };
         // Listings see only what is stored, and a recovered journal may hold more.
         counters.flush().await?;
-        Ok(Store { counters, sql })
+        Ok(Store {
+            counters,
+            sql,
+            deadline: self.deadline.unwrap_or(Duration::from_secs(10)),
+            max_hold: self.escrow.then_some(self.max_hold),
+        })
     }
 }
 
 pub struct Store {
     pub counters: Counters,
+    pub deadline: Duration,
+    pub max_hold: Option<i64>,
     sql: Option<SqlStore>,
 }
 

@@ -1,8 +1,8 @@
 use std::{fmt, slice, sync::Arc};
 
 use crate::{
-    Batch, CounterStore, Entry, Error, Guarantee, Key, Maintenance, Order, Outcome, Period,
-    Reading, Receipt, Result, Scan, Selection, Stats, rules,
+    Batch, CounterStore, Entry, Error, Guarantee, Key, Maintenance, Order, Outcome, Peek, Period,
+    Reading, Receipt, Result, Retirement, Scan, Selection, Stats, Writer, rules, settle::WriterId,
 };
 
 const LIST_PAGE_ROWS: usize = 10_000;
@@ -45,8 +45,18 @@ impl Counters {
     }
 
     /// Adds `delta` unless that raises the value above `cap`.
+    #[inline]
     pub async fn add_capped(&self, key: &Key, delta: i64, cap: i64) -> Result<Outcome> {
+        if let Some(outcome) = self.0.try_add_capped(key, delta, cap) {
+            return Ok(outcome);
+        }
         self.apply(Batch::new().add_capped(key, delta, cap)).await
+    }
+
+    /// What [`add_capped`](Self::add_capped) would answer, as far as this process knows without
+    /// I/O: a way to sift many candidates. Without escrow it is always [`Peek::Unknown`].
+    pub fn peek(&self, key: &Key, delta: i64, cap: i64) -> Peek {
+        self.0.peek(key, delta, cap)
     }
 
     /// Adds `delta` unless that lowers the value below `floor`.
@@ -162,6 +172,21 @@ impl Counters {
     /// Does one bounded round of clearing up. An open store does this by itself.
     pub async fn maintain(&self) -> Result<Maintenance> {
         self.0.maintain().await
+    }
+
+    /// The write-behind writers that have neither closed nor been retired, and what they hold.
+    pub async fn writers(&self) -> Result<Vec<Writer>> {
+        self.0.writers().await
+    }
+
+    /// Fences a writer, ends its holds and returns them. If its process is alive after all, that
+    /// goes on under a new id and loses no add. Safe to repeat.
+    pub async fn retire_writer(
+        &self,
+        writer: WriterId,
+        how: Retirement,
+    ) -> Result<Vec<(Key, i64)>> {
+        self.0.retire_writer(writer, how).await
     }
 
     /// Returns once every write acknowledged so far is in the backing store.

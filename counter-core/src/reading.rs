@@ -39,7 +39,8 @@ impl Reading {
         self.value
     }
 
-    /// Units that writers have set aside and may have spent. Every cap check counts them.
+    /// Units that writers have set aside and may have spent. Every cap check counts them. A
+    /// write-behind store leaves out its own, and tells 0 for an add that it serves from them.
     pub const fn held(&self) -> i64 {
         self.held
     }

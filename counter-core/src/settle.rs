@@ -4,6 +4,7 @@
 //! [`Chunk`]s through [`settle`](crate::CounterStore::settle), one at a time. The store keeps the
 //! writer's *mark*, the number of its last applied chunk, and applies only chunk `mark + 1`.
 
+pub use crate::escrow::HoldRequest;
 use crate::{Error, Key, Reading, Result, limits::CHUNK_KEYS};
 
 /// A write-behind writer. A store never gives out the same id twice.
@@ -35,6 +36,7 @@ pub struct Chunk {
     number: u64,
     deltas: Vec<(Key, i64)>,
     reads: Vec<Key>,
+    holds: Vec<HoldRequest>,
 }
 
 impl Chunk {
@@ -49,22 +51,31 @@ impl Chunk {
         mut deltas: Vec<(Key, i64)>,
         reads: Vec<Key>,
     ) -> Result<Self> {
-        if deltas.len().max(reads.len()) > CHUNK_KEYS {
-            return Err(Error::invalid(format!(
-                "the chunk has more than {CHUNK_KEYS} keys"
-            )));
-        }
-        deltas.sort_unstable_by(|a, b| a.0.cmp(&b.0));
-        if let Some(pair) = deltas.windows(2).find(|pair| pair[0].0 == pair[1].0) {
-            let key = &pair[0].0;
-            return Err(Error::invalid(format!("the chunk names {key} twice")));
-        }
+        check_length(reads.len())?;
+        sort_by_key(&mut deltas, |(key, _)| key)?;
         Ok(Self {
             writer,
             number,
             deltas,
             reads,
+            holds: Vec::new(),
         })
+    }
+
+    /// The same chunk, which after its deltas changes the writer's holds. A delta that spends held
+    /// units must come with a request that no longer keeps them.
+    ///
+    /// # Errors
+    /// If a key has two requests, or there are more than the [limit](CHUNK_KEYS).
+    pub fn with_holds(mut self, mut holds: Vec<HoldRequest>) -> Result<Self> {
+        sort_by_key(&mut holds, HoldRequest::key)?;
+        self.holds = holds;
+        Ok(self)
+    }
+
+    /// What the writer wants to hold, in key order.
+    pub fn holds(&self) -> &[HoldRequest] {
+        &self.holds
     }
 
     /// Whose it is.
@@ -88,6 +99,26 @@ impl Chunk {
     }
 }
 
+fn check_length(keys: usize) -> Result<()> {
+    if keys > CHUNK_KEYS {
+        let message = format!("the chunk has more than {CHUNK_KEYS} keys");
+        return Err(Error::invalid(message));
+    }
+    Ok(())
+}
+
+fn sort_by_key<T>(items: &mut [T], key: impl Fn(&T) -> &Key) -> Result<()> {
+    check_length(items.len())?;
+    items.sort_unstable_by(|a, b| key(a).cmp(key(b)));
+    match items.windows(2).find(|pair| key(&pair[0]) == key(&pair[1])) {
+        Some([item, _]) => Err(Error::invalid(format!(
+            "the chunk names {} twice",
+            key(item)
+        ))),
+        _ => Ok(()),
+    }
+}
+
 /// What a store did with a chunk.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -96,8 +127,11 @@ pub enum Disposition {
     Applied,
     /// It was not the next one, and nothing changed. If its number is the mark, it is a resend.
     Skipped,
-    /// The writer is retired or unknown, and nothing changed.
+    /// The writer is unknown, or retired with its holds released. Nothing changed.
     Fenced,
+    /// The writer is retired, and nothing changed. Its holds were charged, so the units that it
+    /// has spent from them are counted already.
+    Charged,
 }
 
 /// A store's answer to a chunk.
@@ -107,6 +141,7 @@ pub struct Settlement {
     mark: u64,
     dropped: Vec<usize>,
     readings: Vec<Reading>,
+    holds: Vec<i64>,
 }
 
 impl Settlement {
@@ -122,7 +157,20 @@ impl Settlement {
             mark,
             dropped,
             readings,
+            holds: Vec::new(),
         }
+    }
+
+    /// The same answer, stating [`holds`](Self::holds).
+    #[must_use]
+    pub fn with_holds(self, holds: Vec<i64>) -> Self {
+        Self { holds, ..self }
+    }
+
+    /// For each of [`Chunk::holds`], the writer's whole hold at its present mark, whatever the
+    /// disposition. A store without escrow states none.
+    pub fn holds(&self) -> &[i64] {
+        &self.holds
     }
 
     /// What the store did.

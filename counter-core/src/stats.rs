@@ -42,6 +42,10 @@ pub struct WriteBehindStats {
     pub last_error: Option<Error>,
     /// Deltas dropped because they would have overflowed.
     pub dropped_deltas: u64,
+    /// Units of escrow that this process holds and has not spent.
+    pub held_units: u64,
+    /// Capped adds that had to wait for the backing store to grant units.
+    pub escrow_waits: u64,
     /// The journal's size on disk.
     pub journal_bytes: u64,
     /// Bytes of a torn tail that recovery cut from the journal.

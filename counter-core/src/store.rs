@@ -3,8 +3,8 @@ use std::fmt;
 use async_trait::async_trait;
 
 use crate::{
-    Batch, Entry, Error, ErrorKind, Guarantee, Key, Order, Outcome, Reading, Result, Scan,
-    Selection, Stats,
+    Batch, Entry, Error, ErrorKind, Guarantee, Key, Order, Outcome, Peek, Reading, Result,
+    Retirement, Scan, Selection, Stats, Writer,
     limits::BATCH_OPERATIONS,
     settle::{Chunk, Settlement, WriterId},
 };
@@ -42,6 +42,16 @@ pub trait CounterStore: Send + Sync + 'static {
     /// happened.
     fn try_record(&self, _key: &Key, _delta: i64) -> bool {
         false
+    }
+
+    /// A capped add that applies, if it can without waiting. `None` means that nothing happened.
+    fn try_add_capped(&self, _key: &Key, _delta: i64, _cap: i64) -> Option<Outcome> {
+        None
+    }
+
+    /// What is known, without I/O, about a capped add.
+    fn peek(&self, _key: &Key, _delta: i64, _cap: i64) -> Peek {
+        Peek::Unknown
     }
 
     /// Reads past any cache, and brings the cache up to date.
@@ -83,9 +93,14 @@ pub trait CounterStore: Send + Sync + 'static {
         Err(unsupported("stand behind write-behind"))
     }
 
-    /// Retires a writer that has nothing left to send. Its mark is kept, and it is fenced from then
-    /// on. Safe to repeat.
-    async fn close_writer(&self, _writer: WriterId) -> Result<()> {
+    /// Fences a writer for good, keeps its mark, and ends its holds, which it returns by key. For
+    /// a writer that is retired or unknown it does nothing, so it is safe to repeat.
+    async fn retire_writer(&self, _writer: WriterId, _how: Retirement) -> Result<Vec<(Key, i64)>> {
+        Err(unsupported("stand behind write-behind"))
+    }
+
+    /// The writers that are not retired, by id.
+    async fn writers(&self) -> Result<Vec<Writer>> {
         Err(unsupported("stand behind write-behind"))
     }
 
@@ -128,6 +143,8 @@ pub struct Maintenance {
     pub members: u64,
     /// Rows of removed counters.
     pub tombstones: u64,
+    /// Silent writers that were retired.
+    pub writers: u64,
     /// Whether the round stopped at its bound, so that another would clear more.
     pub unfinished: bool,
 }

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use counter_core::{
-    Batch, CounterStore, Error, ErrorKind, Key, Outcome, Reading, Result, StoreId,
+    Batch, CounterStore, Error, ErrorKind, Key, Outcome, Reading, Result, Retirement, StoreId,
     protocol::timeout,
     settle::{Chunk, Settlement, WriterId},
 };
@@ -40,8 +40,8 @@ impl Backing {
         self.write(self.store.open_writer()).await
     }
 
-    pub(crate) async fn close_writer(&self, writer: WriterId) -> Result<()> {
-        self.ask(self.store.close_writer(writer)).await
+    pub(crate) async fn retire_writer(&self, writer: WriterId, how: Retirement) -> Result<Deltas> {
+        self.ask(self.store.retire_writer(writer, how)).await
     }
 
     pub(crate) async fn settle(&self, chunk: &Chunk) -> Result<Settlement> {

@@ -15,6 +15,10 @@ use crate::{
     waiting::AnyClock,
 };
 
+/// A call that has waited through this many chunks for units lets the backing store decide: more
+/// callers are waiting than a hold can serve.
+const CHUNKS_FOR_UNITS: u64 = 6;
+
 /// One call's way past the ledger's obstacles.
 pub(crate) struct Call<'a> {
     shared: &'a Shared,
@@ -42,16 +46,21 @@ impl<'a> Call<'a> {
 
     pub(crate) async fn apply(mut self, batch: Batch) -> Result<Outcome> {
         let shared = self.shared;
-        if !batch.is_plain() {
+        let Some(spends) = crate::spends::of(&batch, &shared.config) else {
             return shared.apply_directly(batch, Role::Leader, self.start).await;
-        }
+        };
         if batch.operations().is_empty() {
             shared.ledger.check_open()?;
             return Ok(Outcome::applied(Vec::new()));
         }
+        let mut first_chunk = None;
         loop {
             let progress = shared.ledger.progress.notified();
-            match shared.ledger.add(&batch, &self.tolerance) {
+            let added = match shared.ledger.add(&batch, &spends, &self.tolerance) {
+                Err(Obstacle::NoUnits) => Err(self.go_without_units(&mut first_chunk)),
+                added => added,
+            };
+            match added {
                 Ok(buffered) => {
                     self.refresh_ahead(&buffered.aging);
                     acknowledge(buffered.commit).await?;
@@ -65,6 +74,26 @@ impl<'a> Call<'a> {
                 }
                 Err(obstacle) => self.clear(obstacle, &batch.keys(), progress).await?,
             }
+        }
+    }
+
+    /// What stands in the way of a call that has found no units, once more.
+    fn go_without_units(&self, first_chunk: &mut Option<u64>) -> Obstacle {
+        let shared = self.shared;
+        let (_, chunk) = shared.ledger.position();
+        let mut health = shared.health.lock();
+        health.escrow_waits += u64::from(first_chunk.is_none());
+        let has_lasted = |since| shared.clock.now() >= since + shared.config.flush_interval;
+        if let Some(cause) = &health.last_error
+            && health.failing_since.is_some_and(has_lasted)
+        {
+            let message = format!("no units of the cap are held: {}", cause.message());
+            let error = Error::new(ErrorKind::NotApplied, message);
+            return Obstacle::Refused(error.with_source(cause.clone()));
+        }
+        match chunk.abs_diff(*first_chunk.get_or_insert(chunk)) {
+            CHUNKS_FOR_UNITS.. => Obstacle::Direct,
+            _ => Obstacle::NoUnits,
         }
     }
 
@@ -168,12 +197,19 @@ impl<'a> Call<'a> {
             self.claim = Some(shared.ledger.claim(keys.to_vec(), Role::Reader));
             return Ok(());
         }
-        if let Obstacle::Unloaded = obstacle {
+        if let Obstacle::NoUnits = obstacle {
+            if self.wait(progress).await.is_none() {
+                let what = "the backing store granted no units of the cap";
+                return Err(shared.stuck(ErrorKind::NotApplied, what));
+            }
+        } else if let Obstacle::Unloaded = obstacle {
             if let Err(error) = self.load(keys).await {
                 shared.refresher.note_failure(&keys[..1]);
                 self.give_up(error);
             }
-        } else if shared.health.lock().failing && !self.tolerance.earliest_if_sent.is_zero() {
+        } else if shared.health.lock().failing_since.is_some()
+            && !self.tolerance.earliest_if_sent.is_zero()
+        {
             self.tolerance.earliest_if_sent = Duration::ZERO;
         } else if self.wait(progress).await.is_none() {
             let what = "an earlier write of the key was not confirmed";

@@ -1,6 +1,6 @@
 //! The last flush, and what becomes of counts that it cannot store.
 
-use counter_core::{Error, ErrorKind, Result, protocol::Clock};
+use counter_core::{Error, ErrorKind, Result, Retirement, protocol::Clock};
 
 use crate::{journal::Journal, shared::Shared};
 
@@ -55,7 +55,8 @@ impl Shared {
     /// Everything is stored, so a failure to tidy up loses nothing: recovery finds an empty ledger.
     async fn finish(&self) -> Result<()> {
         let writer = self.ledger.writer();
-        if let Err(error) = self.backing.close_writer(writer).await {
+        // The last flush gave the holds back, unless a failed close has left them to be charged.
+        if let Err(error) = self.backing.retire_writer(writer, Retirement::Charge).await {
             tracing::warn!(%error, %writer, "the writer stays registered");
         }
         self.stop(Error::closed());
@@ -96,6 +97,13 @@ impl Shared {
             cause.message(),
             leftovers.unsent.len()
         );
+        if leftovers.holds > 0 {
+            message += &format!(
+                "; writer {} keeps its holds on {} counters, which cover its capped adds: retire it",
+                self.ledger.writer(),
+                leftovers.holds
+            );
+        }
         if !leftovers.in_doubt.is_empty() {
             kind = ErrorKind::OutcomeUnknown;
             message += &format!(

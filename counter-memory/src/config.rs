@@ -1,6 +1,6 @@
-use std::{path::PathBuf, time::Duration};
+use std::{collections::BTreeMap, path::PathBuf, time::Duration};
 
-use counter_core::{Error, Result};
+use counter_core::{Error, Key, Result};
 use jiff::fmt::serde::unsigned_duration::required as duration;
 use serde::Deserialize;
 
@@ -40,6 +40,7 @@ pub struct WriteBehindConfig {
     pub(crate) journal: Option<PathBuf>,
     pub(crate) journal_mode: Option<JournalMode>,
     pub(crate) journal_rewrite_bytes: u64,
+    pub(crate) escrow: BTreeMap<String, i64>,
 }
 
 impl Default for WriteBehindConfig {
@@ -56,6 +57,7 @@ impl Default for WriteBehindConfig {
             journal: None,
             journal_mode: None,
             journal_rewrite_bytes: 32 << 20,
+            escrow: BTreeMap::new(),
         }
     }
 }
@@ -138,9 +140,22 @@ impl WriteBehindConfig {
         self
     }
 
-    /// One interval until a delta's flush starts, one for that flush, and a reading's life.
+    /// Serves capped adds on this name from memory, out of units that the process sets aside in
+    /// the backing store. It holds at most `max_hold` units of each counter, which is all that its
+    /// death can cost. Call it once for each name; through serde it is a map.
+    pub fn escrow(mut self, name: impl Into<String>, max_hold: i64) -> Self {
+        self.escrow.insert(name.into(), max_hold);
+        self
+    }
+
+    /// One interval until a delta's flush starts, one for that flush, and a reading's life. The
+    /// reading of a held counter is renewed by this process's own flush.
     pub(crate) fn staleness(&self) -> Duration {
-        2 * self.flush_interval + self.refresh_interval
+        let life = match self.escrow.is_empty() {
+            true => self.refresh_interval,
+            false => self.refresh_interval.max(self.flush_interval),
+        };
+        2 * self.flush_interval + life
     }
 
     pub(crate) fn validate(&self, has_journal: bool) -> Result<()> {
@@ -163,6 +178,15 @@ impl WriteBehindConfig {
         ] {
             if value == 0 {
                 return Err(Error::invalid(format!("{name} must be at least 1")));
+            }
+        }
+        for (name, most) in &self.escrow {
+            Key::new(name, 0)
+                .map_err(|why| Error::invalid(format!("escrow: {}", why.message())))?;
+            if *most < 1 {
+                let message =
+                    format!("the largest hold on {name} is {most}; it must be at least 1");
+                return Err(Error::invalid(message));
             }
         }
         if self.chunk_keys > MOST_CHUNK_KEYS {

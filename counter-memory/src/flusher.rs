@@ -144,11 +144,12 @@ impl Shared {
         self.send_queued().await?;
         let (mut keys, mut is_first) = (Vec::new(), true);
         for shard in 0..SHARDS {
-            self.ledger.list_live(shard, &mut keys);
+            self.ledger.begin_round(shard, &mut keys);
             if keys.len() < SWEEP_KEYS && shard + 1 < SHARDS {
                 continue;
             }
             keys.sort_unstable();
+            keys.dedup();
             for part in keys.chunks(self.config.chunk_keys) {
                 if !mem::take(&mut is_first) {
                     self.pace().await?;
@@ -182,9 +183,11 @@ impl Shared {
     }
 
     async fn run_errand(&self) -> Result<()> {
+        let renewals = self.ledger.take_renewals();
         let keys = {
             let mut schedule = self.schedule.lock();
-            if !schedule.errands.is_wanted() {
+            schedule.errand_keys.extend(renewals);
+            if !schedule.errands.is_wanted() && schedule.errand_keys.is_empty() {
                 return Ok(());
             }
             schedule.errands.started += 1;
@@ -235,6 +238,7 @@ impl Shared {
         let (writer, number) = (attempt.chunk.writer(), attempt.chunk.number());
         if settlement.mark() < number {
             self.ledger.fail_attempt(false);
+            (self.ledger).end_holds(settlement.disposition() == Disposition::Charged);
             self.ledger.change_writer(self.backing.open_writer().await?);
             *is_journaled = false;
             let mark = settlement.mark();
@@ -257,7 +261,7 @@ impl Shared {
         self.report_dropped(&dropped(&attempt.chunk, &settlement));
         self.ledger.confirm(&attempt, &settlement);
         let mut health = self.health.lock();
-        (health.last_flush, health.failing) = (Some(self.clock.now()), false);
+        (health.last_flush, health.failing_since) = (Some(self.clock.now()), None);
         drop(health);
         self.ledger.progress.notify_waiters();
         Ok(Sent::Confirmed)

@@ -15,6 +15,7 @@ mod open;
 #[doc(hidden)]
 pub mod protocol;
 mod shared;
+mod spends;
 mod volatile;
 mod waiting;
 mod write_behind;

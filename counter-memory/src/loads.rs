@@ -19,6 +19,9 @@ use crate::{
     waiting::{AnyClock, Backoff},
 };
 
+/// How long other writers' holds are taken to be unchanged.
+const HOLDS_LIFE: Duration = Duration::from_millis(100);
+
 #[derive(Default)]
 pub(crate) struct Refresher {
     keys: Mutex<BTreeSet<Key>>,
@@ -60,6 +63,7 @@ impl Shared {
             earliest,
             earliest_if_sent: earliest,
             aging: start.saturating_sub(life / 2),
+            earliest_if_held: start.saturating_sub(life.min(HOLDS_LIFE)),
         }
     }
 

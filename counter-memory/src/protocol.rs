@@ -50,6 +50,10 @@ pub trait JournalFile: Send + Sync + 'static {
     /// Where it is, for messages.
     fn place(&self) -> String;
 
+    /// Names the present run of the operating system, if it can. While the name stays the same, no
+    /// completed append has been lost to a power cut.
+    fn boot(&self) -> Option<u128>;
+
     /// The whole file, or `None` if there is none.
     async fn read(&self) -> io::Result<Option<Vec<u8>>>;
 

@@ -39,8 +39,9 @@ pub(crate) struct Health {
     pub(crate) pending_since: Option<Duration>,
     pub(crate) last_flush: Option<Duration>,
     pub(crate) last_error: Option<Error>,
-    /// Whether an error has been reported since the last confirmed chunk.
-    pub(crate) failing: bool,
+    /// When the first error since the last confirmed chunk was reported.
+    pub(crate) failing_since: Option<Duration>,
+    pub(crate) escrow_waits: u64,
     dropped: u64,
     /// The drops that no `flush` or `close` has told of yet: how many, and the first.
     untold: Option<(usize, (Key, i64))>,
@@ -51,7 +52,8 @@ impl Shared {
     pub(crate) fn report(&self, error: &Error) {
         let mut health = self.health.lock();
         health.last_error = Some(error.clone());
-        let is_first = !std::mem::replace(&mut health.failing, true);
+        let is_first = health.failing_since.is_none();
+        health.failing_since.get_or_insert(self.clock.now());
         drop(health);
         if is_first {
             tracing::warn!(%error, "write-behind keeps its counts and will try again");
@@ -110,7 +112,11 @@ impl Shared {
     pub(crate) fn stuck(&self, kind: ErrorKind, what: &str) -> Error {
         let message = format!("{what} within {:?}", self.config.deadline);
         let health = self.health.lock();
-        match health.last_error.clone().filter(|_| health.failing) {
+        match health
+            .last_error
+            .clone()
+            .filter(|_| health.failing_since.is_some())
+        {
             Some(cause) => {
                 Error::new(kind, format!("{message}: {}", cause.message())).with_source(cause)
             }
@@ -121,6 +127,7 @@ impl Shared {
     pub(crate) fn stats(&self) -> WriteBehindStats {
         let mut stats = WriteBehindStats::default();
         stats.pending_keys = self.ledger.pending_keys() as u64;
+        stats.held_units = self.ledger.held_units();
         stats.journal_bytes = self.ledger.with_journal(|tail| tail.length()).unwrap_or(0);
         stats.journal_cut_bytes = self.journal.as_ref().map_or(0, |journal| journal.cut_bytes);
         let (health, now) = (self.health.lock(), self.clock.now());
@@ -129,6 +136,7 @@ impl Shared {
             (stats.pending_keys > 0).then(|| health.pending_since.map_or(Duration::ZERO, age));
         stats.since_last_flush = health.last_flush.map(age);
         stats.last_error.clone_from(&health.last_error);
+        stats.escrow_waits = health.escrow_waits;
         stats.dropped_deltas = health.dropped;
         stats
     }

@@ -8,7 +8,7 @@ use std::{
 use async_trait::async_trait;
 use counter_core::{
     Batch, CounterStore, Durability, Entry, Error, Freshness, Guarantee, Key, Maintenance, Order,
-    Outcome, Reading, Result, Scan, StoreId, rules,
+    Outcome, Reading, Result, Retirement, Scan, StoreId, Writer, rules,
     settle::{Chunk, Disposition, Settlement, WriterId},
 };
 use parking_lot::{Mutex, MutexGuard};
@@ -32,7 +32,7 @@ struct State {
     version_floor: u64,
     tokens: BTreeMap<String, ([u8; 16], Outcome)>,
     tokens_by_age: VecDeque<(Instant, String)>,
-    writers: Vec<Writer>,
+    writers: Vec<WriterRow>,
 }
 
 struct Counter {
@@ -40,11 +40,12 @@ struct Counter {
     members: BTreeSet<String>,
 }
 
-#[derive(Default)]
-struct Writer {
+struct WriterRow {
     mark: u64,
     dropped: Vec<usize>,
-    retired: bool,
+    retired: Option<Retirement>,
+    seen: Instant,
+    holds: BTreeMap<Key, i64>,
 }
 
 impl VolatileStore {
@@ -98,16 +99,9 @@ impl State {
         };
         let decision = rules::decide(batch, |key| self.reading(key), is_member)?;
         for change in decision.changes {
-            let reading = change.reading;
-            if !reading.exists() {
-                self.counters.remove(change.key);
-                self.version_floor = self.version_floor.max(reading.version());
+            let Some(counter) = self.put(change.key, change.reading) else {
                 continue;
-            }
-            let members = BTreeSet::new();
-            let entry = self.counters.entry(change.key.clone());
-            let counter = entry.or_insert(Counter { reading, members });
-            counter.reading = reading;
+            };
             if change.removed {
                 counter.members.clear();
             }
@@ -122,6 +116,41 @@ impl State {
         Ok(decision.outcome)
     }
 
+    /// An absent counter is kept only while units of it are held.
+    fn put(&mut self, key: &Key, reading: Reading) -> Option<&mut Counter> {
+        if !reading.exists() && reading.held() == 0 {
+            self.counters.remove(key);
+            self.version_floor = self.version_floor.max(reading.version());
+            return None;
+        }
+        let members = BTreeSet::new();
+        let entry = self.counters.entry(key.clone());
+        let counter = entry.or_insert(Counter { reading, members });
+        counter.reading = reading;
+        Some(counter)
+    }
+
+    /// Applies the writer's next chunk.
+    fn advance(&mut self, writer: usize, chunk: &Chunk) {
+        let mut dropped = Vec::new();
+        for (index, (key, delta)) in chunk.deltas().iter().enumerate() {
+            if self.apply(&Batch::new().add(key, *delta)).is_err() {
+                dropped.push(index);
+            }
+        }
+        for request in chunk.holds() {
+            let key = request.key();
+            let own = self.writers[writer].holds.remove(key).unwrap_or(0);
+            let (units, reading) = request.grant(own, self.reading(key));
+            self.put(key, reading);
+            if units > 0 {
+                self.writers[writer].holds.insert(key.clone(), units);
+            }
+        }
+        self.writers[writer].mark += 1;
+        self.writers[writer].dropped = dropped;
+    }
+
     fn expire_tokens(&mut self, retention: Duration) -> u64 {
         let expired = |(since, _): &mut (Instant, String)| since.elapsed() > retention;
         let mut count = 0;
@@ -132,9 +161,9 @@ impl State {
         count
     }
 
-    fn writer(&mut self, id: WriterId) -> Option<&mut Writer> {
+    fn writer_index(&self, id: WriterId) -> Option<usize> {
         let index = usize::try_from(id.get()).ok()?.checked_sub(1)?;
-        self.writers.get_mut(index)
+        (index < self.writers.len()).then_some(index)
     }
 }
 
@@ -190,7 +219,7 @@ impl CounterStore for VolatileStore {
         let state = self.open_state()?;
         let selected = (state.counters.range(first..))
             .take_while(|(key, _)| scan.selection().contains(key))
-            .filter(|(key, _)| key.id() != after)
+            .filter(|(key, counter)| key.id() != after && counter.reading.exists())
             .map(|(key, counter)| Entry::new(key.clone(), counter.reading.value()));
         if *scan.order() != Order::ValueDescending {
             return Ok(selected.take(scan.limit()).collect());
@@ -213,43 +242,71 @@ impl CounterStore for VolatileStore {
 
     async fn open_writer(&self) -> Result<WriterId> {
         let mut state = self.open_state()?;
-        state.writers.push(Writer::default());
+        state.writers.push(WriterRow {
+            mark: 0,
+            dropped: Vec::new(),
+            retired: None,
+            seen: Instant::now(),
+            holds: BTreeMap::new(),
+        });
         Ok(WriterId::new(state.writers.len() as u64))
     }
 
     async fn settle(&self, chunk: &Chunk) -> Result<Settlement> {
         let mut state = self.open_state()?;
-        let disposition = match state.writer(chunk.writer()) {
-            None | Some(Writer { retired: true, .. }) => Disposition::Fenced,
-            Some(writer) if chunk.number() == writer.mark + 1 => Disposition::Applied,
-            Some(_) => Disposition::Skipped,
+        let Some(index) = state.writer_index(chunk.writer()) else {
+            let readings = state.readings(chunk.reads());
+            let fenced = Settlement::new(Disposition::Fenced, 0, Vec::new(), readings);
+            return Ok(fenced.with_holds(vec![0; chunk.holds().len()]));
         };
-        let mut dropped = Vec::new();
+        let writer = &mut state.writers[index];
+        writer.seen = Instant::now();
+        let disposition = match writer.retired {
+            Some(Retirement::Charge) => Disposition::Charged,
+            Some(_) => Disposition::Fenced,
+            None if chunk.number() == writer.mark + 1 => Disposition::Applied,
+            None => Disposition::Skipped,
+        };
         if disposition == Disposition::Applied {
-            for (index, (key, delta)) in chunk.deltas().iter().enumerate() {
-                if state.apply(&Batch::new().add(key, *delta)).is_err() {
-                    dropped.push(index);
-                }
-            }
+            state.advance(index, chunk);
         }
-        let mut mark = 0;
-        if let Some(writer) = state.writer(chunk.writer()) {
-            if disposition == Disposition::Applied {
-                writer.mark += 1;
-                writer.dropped.clone_from(&dropped);
-            } else if chunk.number() == writer.mark {
-                dropped.clone_from(&writer.dropped);
-            }
-            mark = writer.mark;
-        }
+        let writer = &state.writers[index];
+        let dropped = (chunk.number() == writer.mark).then(|| writer.dropped.clone());
+        let holds = chunk.holds().iter();
+        let holds = holds.map(|request| writer.holds.get(request.key()).copied().unwrap_or(0));
         let readings = state.readings(chunk.reads());
-        Ok(Settlement::new(disposition, mark, dropped, readings))
+        let answer = Settlement::new(
+            disposition,
+            writer.mark,
+            dropped.unwrap_or_default(),
+            readings,
+        );
+        Ok(answer.with_holds(holds.collect()))
     }
 
-    async fn close_writer(&self, writer: WriterId) -> Result<()> {
-        if let Some(writer) = self.open_state()?.writer(writer) {
-            writer.retired = true;
+    async fn retire_writer(&self, writer: WriterId, how: Retirement) -> Result<Vec<(Key, i64)>> {
+        let mut state = self.open_state()?;
+        let Some(index) = state.writer_index(writer) else {
+            return Ok(Vec::new());
+        };
+        state.writers[index].retired.get_or_insert(how);
+        let holds = Vec::from_iter(std::mem::take(&mut state.writers[index].holds));
+        for (key, units) in &holds {
+            let reading = how.end_hold(*units, state.reading(key));
+            state.put(key, reading);
         }
-        Ok(())
+        Ok(holds)
+    }
+
+    async fn writers(&self) -> Result<Vec<Writer>> {
+        let state = self.open_state()?;
+        let live = (1..)
+            .zip(&state.writers)
+            .filter(|(_, row)| row.retired.is_none());
+        let describe = |(id, row): (u64, &WriterRow)| {
+            let holds = Vec::from_iter(row.holds.clone());
+            Writer::new(WriterId::new(id), row.seen.elapsed(), holds)
+        };
+        Ok(live.map(describe).collect())
     }
 }

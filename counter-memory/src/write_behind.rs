@@ -5,7 +5,8 @@ use std::{fmt, sync::Arc};
 use async_trait::async_trait;
 use counter_core::{
     Batch, CounterStore, Counters, Durability, Entry, Error, ErrorKind, Freshness, Guarantee, Key,
-    Maintenance, Outcome, Reading, Result, Scan, Selection, Stats, StoreId,
+    Maintenance, Outcome, Peek, Reading, Result, Retirement, Scan, Selection, Stats, StoreId,
+    Writer,
     limits::BATCH_OPERATIONS,
     protocol::{Clock, GatheredReads, TokioClock, purge_by_batches},
     settle::{Chunk, Settlement, WriterId},
@@ -23,8 +24,8 @@ use crate::{
 
 /// A store that counts in memory, and flushes deltas to a backing store exactly once.
 ///
-/// Plain adds are buffered. A batch with a token, a member, a bound, a `set` or a `remove` is
-/// decided by the backing store.
+/// Plain adds are buffered, and so are capped ones with [escrow](WriteBehindConfig::escrow). A batch
+/// with a token, a member, another bound, a `set` or a `remove` is decided by the backing store.
 ///
 /// Call `close` before the process ends. Dropping the store flushes nothing: counts that are still
 /// pending stay in the journal, or without one are lost, and either is logged.
@@ -152,6 +153,25 @@ impl CounterStore for WriteBehind {
         self.ledger.try_record(key, delta)
     }
 
+    #[inline]
+    fn try_add_capped(&self, key: &Key, delta: i64, cap: i64) -> Option<Outcome> {
+        let reading = self.ledger.try_spend(key, delta, cap)?;
+        Some(Outcome::applied(vec![(key.clone(), reading)]))
+    }
+
+    fn peek(&self, key: &Key, delta: i64, cap: i64) -> Peek {
+        let shared = &self.shared;
+        let Some(spend) = crate::spends::one(key, delta, cap, &shared.config) else {
+            return Peek::Unknown;
+        };
+        let tolerance = shared.tolerance(shared.clock.now());
+        let (peek, should_load) = self.ledger.peek(&spend, &tolerance);
+        if should_load {
+            shared.refresher.ask(std::slice::from_ref(key));
+        }
+        peek
+    }
+
     async fn refresh(&self, keys: &[Key]) -> Result<Vec<Reading>> {
         for key in keys {
             self.ledger.invalidate(key);
@@ -189,8 +209,14 @@ impl CounterStore for WriteBehind {
         not_a_backing_store()
     }
 
-    async fn close_writer(&self, _writer: WriterId) -> Result<()> {
-        not_a_backing_store()
+    async fn retire_writer(&self, writer: WriterId, how: Retirement) -> Result<Vec<(Key, i64)>> {
+        self.ledger.check_open()?;
+        self.shared.backing.store.retire_writer(writer, how).await
+    }
+
+    async fn writers(&self) -> Result<Vec<Writer>> {
+        self.ledger.check_open()?;
+        self.shared.backing.store.writers().await
     }
 
     fn stats(&self) -> Stats {
@@ -204,7 +230,14 @@ impl Drop for WriteBehind {
     fn drop(&mut self) {
         self.shared.stop(Error::closed());
         let keys = self.ledger.pending_keys();
-        if keys == 0 || self.closed.get_mut().is_some() {
+        if self.closed.get_mut().is_some() {
+            return;
+        }
+        let (units, writer) = (self.ledger.held_units(), self.ledger.writer());
+        if units > 0 {
+            tracing::warn!(units, %writer, "dropped without close; its units stay held");
+        }
+        if keys == 0 {
             return;
         }
         if let Some(journal) = &self.shared.journal {

@@ -9,7 +9,8 @@ use std::{
 
 use counter_core::{
     Batch, CounterStore, Counters, Entry, Error, ErrorKind, Freshness, Guarantee, Key, Maintenance,
-    Outcome, Reading, Result, Scan, Selection, Stats, StoreId, async_trait,
+    Outcome, Peek, Reading, Result, Retirement, Scan, Selection, Stats, StoreId, Writer,
+    async_trait,
     limits::CHUNK_KEYS,
     protocol::{TokioClock, purge_by_batches},
     settle::{Chunk, Settlement, WriterId},
@@ -180,6 +181,14 @@ impl CounterStore for RedisCache {
         false
     }
 
+    fn try_add_capped(&self, _key: &Key, _delta: i64, _cap: i64) -> Option<Outcome> {
+        None
+    }
+
+    fn peek(&self, _key: &Key, _delta: i64, _cap: i64) -> Peek {
+        Peek::Unknown
+    }
+
     async fn refresh(&self, keys: &[Key]) -> Result<Vec<Reading>> {
         let _publishing = self.begin()?;
         let result = self.0.backing.read(keys).await;
@@ -218,8 +227,7 @@ impl CounterStore for RedisCache {
             Ok(settled) => settled,
             Err(error) => {
                 if outdates_entries(&error) {
-                    let changed: Vec<&Key> = chunk.deltas().iter().map(|(key, _)| key).collect();
-                    self.evict(changed).await;
+                    self.evict(changed_keys(chunk)).await;
                 }
                 return Err(error);
             }
@@ -234,11 +242,20 @@ impl CounterStore for RedisCache {
             settled.mark(),
             settled.dropped().to_vec(),
             asked_for.copied().collect(),
-        ))
+        )
+        .with_holds(settled.holds().to_vec()))
     }
 
-    async fn close_writer(&self, writer: WriterId) -> Result<()> {
-        self.0.backing.close_writer(writer).await
+    async fn retire_writer(&self, writer: WriterId, how: Retirement) -> Result<Vec<(Key, i64)>> {
+        let _publishing = self.begin()?;
+        let holds = self.0.backing.retire_writer(writer, how).await?;
+        let keys = Vec::from_iter(holds.iter().map(|(key, _)| key));
+        self.evict(keys).await;
+        Ok(holds)
+    }
+
+    async fn writers(&self) -> Result<Vec<Writer>> {
+        self.0.backing.writers().await
     }
 
     fn stats(&self) -> Stats {
@@ -248,17 +265,25 @@ impl CounterStore for RedisCache {
     }
 }
 
+fn changed_keys(chunk: &Chunk) -> Vec<&Key> {
+    let held = chunk.holds().iter().map(|request| request.key());
+    let mut keys = Vec::from_iter(chunk.deltas().iter().map(|(key, _)| key).chain(held));
+    keys.sort();
+    keys.dedup();
+    keys
+}
+
 /// The same chunk, also reading the keys that it changes, and those of them that do not fit.
 fn also_reading_deltas(chunk: &Chunk) -> Result<(Chunk, Vec<Key>)> {
     let mut already_read: Vec<&Key> = chunk.reads().iter().collect();
     already_read.sort_unstable();
-    let changed = chunk.deltas().iter().map(|(key, _)| key);
+    let changed = changed_keys(chunk).into_iter();
     let added = changed.filter(|key| already_read.binary_search(key).is_err());
     let mut reads: Vec<Key> = chunk.reads().iter().chain(added).cloned().collect();
     let unread = reads.split_off(reads.len().min(CHUNK_KEYS));
     let deltas = chunk.deltas().to_vec();
     let wider = Chunk::new(chunk.writer(), chunk.number(), deltas, reads)?;
-    Ok((wider, unread))
+    Ok((wider.with_holds(chunk.holds().to_vec())?, unread))
 }
 
 impl From<RedisCache> for Counters {

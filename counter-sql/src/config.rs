@@ -1,7 +1,7 @@
 use std::{fmt, ops::RangeInclusive, time::Duration};
 
 use counter_core::{Error, Result, protocol::redact_url};
-use jiff::fmt::serde::unsigned_duration::required as duration_text;
+use jiff::fmt::serde::unsigned_duration::{optional as optional_text, required as duration_text};
 use serde::Deserialize;
 
 use crate::sql::{Family, schema::Tables};
@@ -24,6 +24,8 @@ pub struct SqlConfig {
     pub(crate) token_retention: Duration,
     #[serde(default = "default_maintenance", with = "duration_text")]
     pub(crate) maintenance_interval: Duration,
+    #[serde(default, with = "optional_text")]
+    pub(crate) retire_after: Option<Duration>,
 }
 
 fn default_prefix() -> String {
@@ -51,6 +53,7 @@ impl SqlConfig {
             deadline: default_deadline(),
             token_retention: default_retention(),
             maintenance_interval: default_maintenance(),
+            retire_after: None,
         }
     }
 
@@ -82,6 +85,14 @@ impl SqlConfig {
         self
     }
 
+    /// Lets maintenance retire the write-behind writers that have been silent for this long, from
+    /// 1 ms to a year, and charge their holds. By default none is.
+    #[must_use]
+    pub fn retire_after(mut self, silence: Duration) -> Self {
+        self.retire_after = Some(silence);
+        self
+    }
+
     /// The SQL that creates the tables, for an account that may not do so itself. It connects to
     /// nothing: only the URL's scheme matters.
     ///
@@ -98,6 +109,9 @@ impl SqlConfig {
     pub(crate) fn validate(&self) -> Result<()> {
         let up_to = |days: u32| Duration::from_millis(1)..=DAY * days;
         check("deadline", self.deadline, up_to(1))?;
+        if let Some(silence) = self.retire_after {
+            check("retire_after", silence, up_to(366))?;
+        }
         check("token_retention", self.token_retention, up_to(36_525))?;
         check(
             "maintenance_interval",
@@ -125,6 +139,7 @@ impl fmt::Debug for SqlConfig {
             .field("deadline", &self.deadline)
             .field("token_retention", &self.token_retention)
             .field("maintenance_interval", &self.maintenance_interval)
+            .field("retire_after", &self.retire_after)
             .finish()
     }
 }

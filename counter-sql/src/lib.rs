@@ -17,6 +17,7 @@ mod sql;
 mod sqlx09;
 mod store;
 mod transaction;
+mod upkeep;
 
 pub use config::SqlConfig;
 pub use recount::{Correction, Recount};

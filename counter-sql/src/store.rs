@@ -5,7 +5,7 @@ use std::{fmt, sync::Arc, time::Duration};
 use async_trait::async_trait;
 use counter_core::{
     Batch, CounterStore, Durability, Entry, Error, ErrorKind, Freshness, Guarantee, Key,
-    Maintenance, Outcome, Reading, Receipt, Result, Scan, Selection, StoreId,
+    Maintenance, Outcome, Reading, Receipt, Result, Retirement, Scan, Selection, StoreId, Writer,
     protocol::{TokioClock, timeout},
     settle::{Chunk, Settlement, WriterId},
 };
@@ -19,7 +19,7 @@ use crate::{
         self, Pool, SqlSession, Statements, schema, survey,
         wire::{OwnedWire, Wire},
     },
-    sqlx09,
+    sqlx09, upkeep,
 };
 
 /// Counters in SQLite, PostgreSQL, MySQL or MariaDB. Linearizable, and nothing acknowledged is lost.
@@ -74,7 +74,7 @@ impl SqlStore {
         }
         let (engine, driver) = protocol::engine(Arc::new(pool.clone()), opened.id, clock, deadline);
         runtime.spawn(driver);
-        let maintenance = keep_maintaining(pool.clone(), config.maintenance_interval, deadline);
+        let maintenance = upkeep::run(pool.clone(), config.clone());
         Ok(Self(Arc::new(Shared {
             config,
             engine,
@@ -192,27 +192,6 @@ impl SqlStore {
 
 const LEAST_TIME_TO_OPEN: Duration = Duration::from_secs(10);
 
-async fn maintain(pool: &Pool, deadline: Duration) -> Result<Maintenance> {
-    retrying(&TokioClock::default(), deadline, || sql::maintain(pool)).await
-}
-
-async fn keep_maintaining(pool: Pool, interval: Duration, deadline: Duration) {
-    let mut pause = interval;
-    loop {
-        tokio::time::sleep(pause).await;
-        let started = tokio::time::Instant::now();
-        pause = match maintain(&pool, deadline).await {
-            // A backlog gets half of the time, and callers the rest.
-            Ok(round) if round.unfinished => started.elapsed(),
-            Ok(_) => interval,
-            Err(error) => {
-                tracing::warn!(%error, "maintenance of the counter tables failed");
-                interval
-            }
-        };
-    }
-}
-
 impl Drop for Shared {
     fn drop(&mut self) {
         self.maintenance.abort();
@@ -263,7 +242,7 @@ impl CounterStore for SqlStore {
     }
 
     async fn maintain(&self) -> Result<Maintenance> {
-        maintain(&self.0.pool, self.0.config.deadline).await
+        upkeep::round(&self.0.pool, &self.0.config).await
     }
 
     async fn store_id(&self) -> Result<StoreId> {
@@ -278,7 +257,11 @@ impl CounterStore for SqlStore {
         self.0.engine.settle(chunk).await
     }
 
-    async fn close_writer(&self, writer: WriterId) -> Result<()> {
-        self.0.engine.close_writer(writer).await
+    async fn retire_writer(&self, writer: WriterId, how: Retirement) -> Result<Vec<(Key, i64)>> {
+        self.0.engine.retire_writer(writer, how).await
+    }
+
+    async fn writers(&self) -> Result<Vec<Writer>> {
+        self.retry(|| sql::writers(&self.0.pool)).await
     }
 }

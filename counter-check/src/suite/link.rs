@@ -10,7 +10,7 @@ use std::{
 
 use counter_core::{
     Batch, CounterStore, Counters, Entry, Error, ErrorKind, Guarantee, Key, Maintenance, Outcome,
-    Reading, Result, Scan, Selection, Stats, StoreId, async_trait,
+    Peek, Reading, Result, Retirement, Scan, Selection, Stats, StoreId, Writer, async_trait,
     settle::{Chunk, Settlement, WriterId},
 };
 use parking_lot::Mutex;
@@ -158,6 +158,14 @@ impl CounterStore for Link {
         false
     }
 
+    fn try_add_capped(&self, _key: &Key, _delta: i64, _cap: i64) -> Option<Outcome> {
+        None
+    }
+
+    fn peek(&self, key: &Key, delta: i64, cap: i64) -> Peek {
+        self.inner.peek(key, delta, cap)
+    }
+
     async fn refresh(&self, keys: &[Key]) -> Result<Vec<Reading>> {
         self.call(self.inner.refresh(keys)).await
     }
@@ -186,8 +194,12 @@ impl CounterStore for Link {
         self.write(self.inner.settle(chunk)).await
     }
 
-    async fn close_writer(&self, writer: WriterId) -> Result<()> {
-        self.call(self.inner.close_writer(writer)).await
+    async fn retire_writer(&self, writer: WriterId, how: Retirement) -> Result<Vec<(Key, i64)>> {
+        self.call(self.inner.retire_writer(writer, how)).await
+    }
+
+    async fn writers(&self) -> Result<Vec<Writer>> {
+        self.call(self.inner.writers()).await
     }
 
     fn stats(&self) -> Stats {

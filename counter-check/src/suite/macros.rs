@@ -82,6 +82,8 @@ macro_rules! settle_suite {
                 racing_resends_apply_once
                 racing_writers_are_conserved
                 a_large_chunk_of_awkward_keys_applies
+                random_holds_match_the_model
+                racing_holders_share_exactly_the_cap
             );
         }
     };

@@ -17,7 +17,7 @@
 //! | macro | for | checks |
 //! |---|---|---|
 //! | [`suite!`](crate::suite!) | every store | every answer against the [`model`], and concurrent use |
-//! | [`settle_suite!`](crate::settle_suite) | a store behind write-behind | writers, chunks and marks |
+//! | [`settle_suite!`](crate::settle_suite) | a store behind write-behind | writers, chunks, marks and holds |
 //! | [`recovery_suite!`](crate::recovery_suite) | a store that outlives a process | crashes and lost replies |
 //!
 //! A store is judged by the [`Guarantee`](counter_core::Guarantee) that it declares.
@@ -45,8 +45,8 @@ pub use subject::{Process, Subject};
 pub mod protocol {
     pub use super::{
         cases::{
-            batches::*, concurrent::*, known_failures::*, limits::*, processes::*, scans::*,
-            settle::*,
+            batches::*, concurrent::*, holds::*, known_failures::*, limits::*, processes::*,
+            scans::*, settle::*,
         },
         fixture::{Fixture, run},
         random::{random_batches_match_the_model, random_scans_match_the_model},

@@ -1,13 +1,13 @@
 //! The reference model: what one store in one thread should answer.
 //!
 //! It is a plain map, and shares no logic with [`counter_core::rules`], so that the two can
-//! disagree. It has no versions, held units or expiry of tokens.
+//! disagree. It has no versions or expiry of tokens.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use counter_core::{
-    Action, Batch, Entry, Key, Operation, Order, Outcome, Reading, Reason, Refusal, Scan,
-    Selection, limits,
+    Action, Batch, Entry, Key, Operation, Order, Outcome, Reading, Reason, Refusal, Retirement,
+    Scan, Selection, limits, settle::WriterId,
 };
 
 /// The state of a correct store.
@@ -26,6 +26,7 @@ use counter_core::{
 pub struct Model {
     values: BTreeMap<Key, i64>,
     members: BTreeSet<(Key, String)>,
+    holds: BTreeMap<(Key, WriterId), i64>,
     tokens: BTreeMap<String, (Vec<Operation>, Outcome)>,
 }
 
@@ -49,7 +50,37 @@ impl Model {
     /// A counter's reading, at version 0.
     pub fn read(&self, key: &Key) -> Reading {
         let written = |value| Reading::new(value, 0);
-        self.value(key).map_or(Reading::absent(0), written)
+        let reading = self.value(key).map_or(Reading::absent(0), written);
+        reading.with_held(self.held(key))
+    }
+
+    /// The units of a counter that a writer holds.
+    pub fn hold(&self, writer: WriterId, key: &Key) -> i64 {
+        self.holds.get(&(key.clone(), writer)).copied().unwrap_or(0)
+    }
+
+    /// Replaces a writer's hold. How many units to grant is each store's own choice.
+    pub fn set_hold(&mut self, writer: WriterId, key: &Key, units: i64) {
+        self.holds.insert((key.clone(), writer), units);
+        self.holds.retain(|_, units| *units != 0);
+    }
+
+    /// Ends a writer's holds, and returns them by key.
+    pub fn retire(&mut self, writer: WriterId, how: Retirement) -> Vec<(Key, i64)> {
+        let ended = self
+            .holds
+            .extract_if(.., |(_, holder), _| *holder == writer);
+        let ended = Vec::from_iter(ended.map(|((key, _), units)| (key, units)));
+        for (key, units) in ended.iter().filter(|_| how == Retirement::Charge) {
+            let value = self.values.entry(key.clone()).or_default();
+            *value = value.saturating_add(*units);
+        }
+        ended
+    }
+
+    fn held(&self, key: &Key) -> i64 {
+        let holds = self.holds.iter().filter(|((held, _), _)| held == key);
+        holds.map(|(_, units)| units).sum()
     }
 
     /// Applies a batch. The readings are at version 0. `None` stands for an
@@ -134,7 +165,7 @@ impl Model {
         }
         for (index, operation) in operations.iter().enumerate() {
             let key = operation.key();
-            let after = step(values.get(key).copied(), operation.action())
+            let after = step(values.get(key).copied(), self.held(key), operation.action())
                 .map_err(|reason| Stop::Refused(Refusal::new(index, reason)))?;
             match after.map(i64::try_from) {
                 Some(Ok(value)) => values.insert(key.clone(), value),
@@ -148,7 +179,7 @@ impl Model {
 }
 
 /// The value after an action, as if integers had no ends; `None` while absent.
-fn step(before: Option<i64>, action: &Action) -> Result<Option<i128>, Reason> {
+fn step(before: Option<i64>, held: i64, action: &Action) -> Result<Option<i128>, Reason> {
     let now = i128::from(before.unwrap_or(0));
     let (next, floor, cap) = match *action {
         Action::Add { delta, floor, cap } => (now + i128::from(delta), floor, cap),
@@ -164,6 +195,9 @@ fn step(before: Option<i64>, action: &Action) -> Result<Option<i128>, Reason> {
     };
     match (floor, cap) {
         (_, Some(cap)) if next > now && next > cap.into() => Err(Reason::Cap),
+        (_, Some(cap)) if next > now && next + i128::from(held) > cap.into() => {
+            Err(Reason::HeldElsewhere)
+        }
         (Some(floor), _) if next < now && next < floor.into() => Err(Reason::Floor),
         _ => Ok(Some(next)),
     }

@@ -163,5 +163,8 @@ async fn cancelled_calls_leave_no_transaction_open(place: Place) {
     for result in join_all([observer.set(&cancelled, 0), observer.set(&after, 0)]).await {
         result.unwrap();
     }
-    observer.store().close_writer(writer).await.unwrap();
+    observer
+        .retire_writer(writer, counter_core::Retirement::Release)
+        .await
+        .unwrap();
 }

@@ -70,7 +70,10 @@ async fn status_counts_rows_and_silent_writers(place: Place) {
             .unwrap(),
     );
     store
-        .close_writer(store.open_writer().await.unwrap())
+        .retire_writer(
+            store.open_writer().await.unwrap(),
+            counter_core::Retirement::Release,
+        )
         .await
         .unwrap();
     store.open_writer().await.unwrap();

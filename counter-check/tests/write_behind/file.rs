@@ -16,6 +16,7 @@ use crate::remote::Remote;
 pub struct Disk {
     pub bytes: Option<Vec<u8>>,
     pub synced: usize,
+    pub boot: u128,
     pub replacements: usize,
     pub appends: usize,
     pub full: bool,
@@ -48,7 +49,9 @@ impl MemoryFile {
     /// The least that a power loss leaves.
     pub fn after_power_loss(&self) -> Self {
         let synced = self.disk().synced;
-        Self::holding(self.bytes()[..synced].to_vec())
+        let file = Self::holding(self.bytes()[..synced].to_vec());
+        file.disk().boot = self.disk().boot + 1;
+        file
     }
 
     pub async fn open(&self, backing: &Remote, config: WriteBehindConfig) -> Result<Counters> {
@@ -82,6 +85,10 @@ impl Disk {
 impl JournalFile for MemoryFile {
     fn place(&self) -> String {
         "in memory".into()
+    }
+
+    fn boot(&self) -> Option<u128> {
+        Some(self.disk().boot)
     }
 
     async fn read(&self) -> io::Result<Option<Vec<u8>>> {

@@ -117,7 +117,11 @@ async fn a_retired_writer_moves_only_what_is_not_stored() -> Result<()> {
         sleep(Duration::from_millis(1)).await;
         assert_eq!(remote.link().faults, 1);
         let first = remote.link().chunks[0].writer();
-        stack.database().await?.store().close_writer(first).await?;
+        stack
+            .database()
+            .await?
+            .retire_writer(first, counter_core::Retirement::Release)
+            .await?;
         store.record(&key("k"), 2).await?;
         remote.link().down = false;
         store.flush().await?;

@@ -44,6 +44,8 @@ async fn a_miss_is_not_read_as_zero(stack: Stack) -> Result<()> {
     let (store, remote) = stack.open(0, manual().cached_keys(0)).await?;
     for _evicted in 0..2 {
         remote.link().down = true;
+        // A refresh in progress keeps the value from eviction.
+        crate::stack::eventually("the eviction", async || store.get(&k).await.is_err()).await;
         let errors = [
             store.get(&k).await.unwrap_err(),
             store.add(&k, 1).await.unwrap_err(),

@@ -1,6 +1,7 @@
 //! The write-behind store in front of real databases.
 
 mod conservation;
+mod escrow;
 mod file;
 mod flushing;
 mod journal_damage;
@@ -8,6 +9,7 @@ mod journal_errors;
 mod known_failures;
 mod logs;
 mod outage;
+mod persistent;
 mod reading;
 mod remote;
 mod servers;
@@ -30,6 +32,18 @@ macro_rules! suites {
 suites!(volatile, subject(Volatile, NO_JOURNAL));
 suites!(volatile_written, subject(Volatile, WRITTEN));
 suites!(volatile_synced, subject(Volatile, SYNCED));
+counter_check::suite!(volatile_escrow, persistent::subject(Volatile, NO_JOURNAL));
+counter_check::suite!(sqlite_escrow, persistent::subject(Sqlite, WRITTEN));
+counter_check::suite!(
+    #[ignore = "needs PostgreSQL"]
+    postgres_escrow,
+    persistent::subject(Postgres, NO_JOURNAL)
+);
+counter_check::suite!(
+    #[ignore = "needs MariaDB or MySQL"]
+    mysql_escrow,
+    persistent::subject(Mysql, NO_JOURNAL)
+);
 suites!(sqlite, subject(Sqlite, NO_JOURNAL));
 suites!(sqlite_written, subject(Sqlite, WRITTEN));
 suites!(

@@ -4,7 +4,7 @@ use std::{collections::VecDeque, sync::Arc};
 
 use counter_core::{
     Batch, CounterStore, Counters, Durability, Entry, Error, ErrorKind, Freshness, Guarantee, Key,
-    Outcome, Reading, Result, Scan, StoreId, async_trait,
+    Outcome, Reading, Result, Retirement, Scan, StoreId, async_trait,
     settle::{Chunk, Settlement, WriterId},
 };
 use parking_lot::{Mutex, MutexGuard};
@@ -131,7 +131,11 @@ impl CounterStore for Remote {
         self.write(self.store.settle(chunk)).await
     }
 
-    async fn close_writer(&self, writer: WriterId) -> Result<()> {
-        self.reach()?.close_writer(writer).await
+    async fn retire_writer(&self, writer: WriterId, how: Retirement) -> Result<Vec<(Key, i64)>> {
+        self.reach()?.retire_writer(writer, how).await
+    }
+
+    async fn writers(&self) -> Result<Vec<counter_core::Writer>> {
+        self.reach()?.writers().await
     }
 }

@@ -1,6 +1,7 @@
 //! `counter count`. Lines are stored in runs, one after the other, so that what has been counted is
 //! always the start of the input.
 
+mod capped;
 mod lines;
 
 use std::{collections::HashMap, fmt, pin::pin, time::Duration};
@@ -12,7 +13,7 @@ use indicatif::{HumanCount, ProgressBar};
 use serde_json::json;
 use tokio::sync::mpsc::Receiver;
 
-use crate::{arguments::Count, output::Report};
+use crate::{arguments::Count, output::Report, store::Store};
 use lines::Line;
 
 /// A steady stream of few ids is stored at least this often.
@@ -23,6 +24,7 @@ const RUN_LINES: u64 = 100_000;
 struct Progress {
     lines: u64,
     counted: u64,
+    skipped: u64,
 }
 
 impl fmt::Display for Progress {
@@ -67,6 +69,20 @@ impl Run {
         run
     }
 
+    /// Tells how many lines the cap had no room for.
+    async fn store_within(
+        &self,
+        store: &Store,
+        cap: i64,
+    ) -> Result<u64, (counter_store::Error, bool)> {
+        let add = async |(key, &lines)| Ok(lines - capped::add(store, key, lines, cap).await?);
+        let skipped = join_all(self.deltas.iter().map(add)).await.into_iter();
+        let skipped: Result<i64, _> = skipped.sum();
+        skipped
+            .map(i64::unsigned_abs)
+            .map_err(|error| (error, true))
+    }
+
     /// On failure, also tells whether some of the run may be stored.
     async fn store(&self, counters: &Counters) -> Result<(), (counter_store::Error, bool)> {
         let in_doubt = |error: &counter_store::Error| error.kind() == ErrorKind::OutcomeUnknown;
@@ -83,7 +99,8 @@ impl Run {
     }
 }
 
-pub async fn run(counters: &Counters, count: Count) -> Result<Report> {
+pub async fn run(store: &Store, count: Count) -> Result<Report> {
+    let cap = count.cap;
     let mut interrupted = pin!(interruption()?);
     let mut lines = lines::read(count)?;
     let spinner = ProgressBar::new_spinner();
@@ -98,20 +115,35 @@ pub async fn run(counters: &Counters, count: Count) -> Result<Report> {
         };
         let Some(first) = first else { break };
         let run = Run::gather(first, &mut lines);
-        if let Err((error, partly)) = run.store(counters).await {
+        let stored = match cap {
+            Some(cap) => run.store_within(store, cap).await,
+            None => run.store(&store.counters).await.map(|()| 0),
+        };
+        let skipped = stored.map_err(|(error, partly)| {
             let (from, to) = (progress.lines + 1, progress.lines + run.lines);
-            return Err(match partly {
+            match partly {
                 true => anyhow!("{error}; {progress}, and perhaps lines {from} to {to}"),
                 false => anyhow!("{error}; {progress}"),
-            });
-        }
+            }
+        })?;
+        progress.skipped += skipped;
         progress.lines += run.lines;
-        progress.counted += run.deltas.values().sum::<i64>().unsigned_abs();
+        progress.counted += run.deltas.values().sum::<i64>().unsigned_abs() - skipped;
         if let Some(error) = run.bad_line {
             return Err(anyhow!("line {}: {error}; {progress}", progress.lines + 1));
         }
     }
-    let json = json!({"counted": progress.counted, "lines": progress.lines});
+    spinner.finish_and_clear();
+    let mut json = json!({"counted": progress.counted, "lines": progress.lines});
+    if cap.is_some() {
+        json["skipped"] = progress.skipped.into();
+    }
+    if progress.skipped > 0 {
+        eprintln!(
+            "counter: skipped {} lines, as their caps are spent",
+            progress.skipped
+        );
+    }
     Ok(Report::new(progress.counted, json))
 }
 

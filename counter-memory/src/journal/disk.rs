@@ -140,6 +140,11 @@ impl JournalFile for DiskJournal {
         self.0.path.join(JOURNAL).display().to_string()
     }
 
+    fn boot(&self) -> Option<u128> {
+        let id = fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?;
+        uuid::Uuid::try_parse(id.trim()).ok().map(|id| id.as_u128())
+    }
+
     async fn read(&self) -> io::Result<Option<Vec<u8>>> {
         self.run(|directory| match fs::read(directory.path.join(JOURNAL)) {
             Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(None),

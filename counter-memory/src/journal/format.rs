@@ -1,4 +1,4 @@
-//! The file's header and frames. `docs/write-behind.md` specifies them.
+//! The file's header and frames. `docs/formats.md` specifies them.
 
 use counter_core::{StoreId, settle::WriterId};
 

@@ -1,13 +1,17 @@
-//! The records inside a frame. `docs/write-behind.md` specifies them.
+//! The records inside a frame. `docs/formats.md` specifies them.
 
 use std::borrow::Cow;
 
-use counter_core::Key;
+use counter_core::{Key, settle::HoldRequest};
+
+use crate::ledger::{Frozen, Hold};
 
 const ADD: u8 = 1;
 const BATCH: u8 = 2;
 const CHUNK: u8 = 3;
 const USURPED: u8 = 4;
+const SPENT: u8 = 5;
+const BOOT: u8 = 6;
 
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Record<'a> {
@@ -15,9 +19,13 @@ pub(crate) enum Record<'a> {
     /// Adds that enter one chunk together.
     Batch(Cow<'a, [(Key, i64)]>),
     /// The live deltas of these keys became the chunk with this number.
-    Chunk(u64, Cow<'a, [(Key, i64)]>),
+    Chunk(u64, Cow<'a, Frozen>),
     /// Another process has flushed as this writer, so the mark says nothing about these chunks.
     Usurped,
+    /// The writer may hold units of this key, and this many of its live adds came from them.
+    Spent((Key, i64)),
+    /// The run of the operating system that wrote the file.
+    Boot(u128),
 }
 
 /// Encodes a [`Record::Add`] without cloning the key.
@@ -40,6 +48,19 @@ fn put_deltas(bytes: &mut Vec<u8>, deltas: &[(Key, i64)]) {
     }
 }
 
+fn put_holds(bytes: &mut Vec<u8>, holds: &[Hold]) {
+    bytes.extend((holds.len() as u32).to_le_bytes());
+    for Hold { request, spent } in holds {
+        put_delta(bytes, request.key(), *spent);
+        let (need, target, cap) = request.ask();
+        bytes.extend(
+            [request.keep(), need, target, cap]
+                .map(i64::to_le_bytes)
+                .as_flattened(),
+        );
+    }
+}
+
 impl Record<'_> {
     pub(crate) fn put(&self, bytes: &mut Vec<u8>) {
         match self {
@@ -48,10 +69,19 @@ impl Record<'_> {
                 bytes.push(BATCH);
                 put_deltas(bytes, deltas);
             }
-            Self::Chunk(number, deltas) => {
+            Self::Chunk(number, frozen) => {
                 bytes.push(CHUNK);
                 bytes.extend(number.to_le_bytes());
-                put_deltas(bytes, deltas);
+                put_deltas(bytes, &frozen.deltas);
+                put_holds(bytes, &frozen.holds);
+            }
+            Self::Spent((key, units)) => {
+                bytes.push(SPENT);
+                put_delta(bytes, key, *units);
+            }
+            Self::Boot(boot) => {
+                bytes.push(BOOT);
+                bytes.extend(boot.to_le_bytes());
             }
             Self::Usurped => bytes.push(USURPED),
         }
@@ -64,8 +94,11 @@ impl Record<'_> {
             [BATCH] => Some(Self::Batch(take_deltas(bytes)?.into())),
             [CHUNK] => {
                 let number = u64::from_le_bytes(take(bytes)?);
-                Some(Self::Chunk(number, take_deltas(bytes)?.into()))
+                let (deltas, holds) = (take_deltas(bytes)?, take_holds(bytes)?);
+                Some(Self::Chunk(number, Cow::Owned(Frozen { deltas, holds })))
             }
+            [SPENT] => take_delta(bytes).map(Self::Spent),
+            [BOOT] => take(bytes).map(u128::from_le_bytes).map(Self::Boot),
             [USURPED] => Some(Self::Usurped),
             _ => None,
         }
@@ -85,4 +118,15 @@ fn take_delta(bytes: &mut &[u8]) -> Option<(Key, i64)> {
 fn take_deltas(bytes: &mut &[u8]) -> Option<Vec<(Key, i64)>> {
     let count = u32::from_le_bytes(take(bytes)?);
     (0..count).map(|_| take_delta(bytes)).collect()
+}
+
+fn take_holds(bytes: &mut &[u8]) -> Option<Vec<Hold>> {
+    let count = u32::from_le_bytes(take(bytes)?);
+    let take_hold = |_| {
+        let (key, spent) = take_delta(bytes)?;
+        let mut number = || take(bytes).map(i64::from_le_bytes);
+        let request = HoldRequest::keeping(key, number()?).asking(number()?, number()?, number()?);
+        (spent >= 0 && request.keep() >= 0).then_some(Hold { request, spent })
+    };
+    (0..count).map(take_hold).collect()
 }

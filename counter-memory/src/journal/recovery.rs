@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use counter_core::{
-    Error, Result,
+    Error, Result, Retirement,
     settle::{Chunk, WriterId},
 };
 use tokio::sync::Notify;
@@ -13,7 +13,7 @@ use super::{
     format::{Contents, Unreadable},
 };
 use crate::{
-    WriteBehindConfig,
+    JournalMode, WriteBehindConfig,
     backing::Backing,
     ledger::{Deltas, Ledger},
     protocol::JournalFile,
@@ -35,7 +35,7 @@ pub(crate) async fn recover(
     config: &WriteBehindConfig,
     new_ledger: impl FnOnce(WriterId, u64) -> Ledger,
 ) -> Result<Recovered> {
-    let place = file.place();
+    let (place, boot) = (file.place(), file.boot());
     let store = backing.store_id().await?;
     let bytes = file.read().await;
     let bytes = bytes.map_err(|cause| failure(&place, "read", cause))?;
@@ -53,7 +53,10 @@ pub(crate) async fn recover(
         }
         Some(contents) => {
             let ledger = new_ledger(contents.header.writer, contents.header.confirmed);
-            let dropped = replay(contents, &ledger, backing, &place).await?;
+            let (dropped, written_in) = replay(contents, &ledger, backing, &place).await?;
+            let was_running = boot.is_some() && boot == written_in && contents.torn_bytes == 0;
+            let is_whole = was_running || contents.header.mode == JournalMode::Synced;
+            end_holds(&ledger, backing, config, is_whole).await?;
             (ledger, dropped)
         }
     };
@@ -70,7 +73,7 @@ pub(crate) async fn recover(
         deadline: config.deadline,
     };
     let wake = Arc::clone(&journal.wake);
-    ledger.attach_journal(Tail::new(config, store, generation, wake));
+    ledger.attach_journal(Tail::new(config, store, generation, boot, wake));
     // The rewrite cuts a torn tail, and syncs chunks that the last process had only written.
     if let Some(job) = ledger.next_journal_job() {
         journal.write(&ledger, job).await?;
@@ -85,29 +88,56 @@ pub(crate) async fn recover(
     })
 }
 
+/// Queues the return of the last process's holds. If acknowledged spends may be missing from the
+/// journal, the holds are charged instead, before a rewrite can make the file look whole.
+async fn end_holds(
+    ledger: &Ledger,
+    backing: &Backing,
+    config: &WriteBehindConfig,
+    is_whole: bool,
+) -> Result<()> {
+    let keys = ledger.account_keys();
+    if !is_whole && !keys.is_empty() {
+        let writer = ledger.writer();
+        let holds = backing
+            .retire_writer(writer, Retirement::Charge)
+            .await?
+            .len();
+        tracing::warn!(%writer, holds, "the journal may have lost spends; its holds are charged");
+    }
+    for part in keys.chunks(config.chunk_keys) {
+        ledger.cut(part);
+    }
+    Ok(())
+}
+
+/// Returns what the last stored chunk dropped, and the boot that wrote the file.
 async fn replay(
     contents: &Contents<'_>,
     ledger: &Ledger,
     backing: &Backing,
     place: &str,
-) -> Result<Deltas> {
+) -> Result<(Deltas, Option<u128>)> {
     let writer = contents.header.writer;
     let probe = Chunk::new(writer, 0, Vec::new(), Vec::new())?;
     let mark = backing.settle(&probe).await?.mark();
 
-    let (mut last, mut last_stored) = (contents.header.confirmed, None);
+    let (mut last, mut last_stored, mut boot) = (contents.header.confirmed, None, None);
     for &(offset, mut records) in &contents.frames {
         let damaged = || unreadable(place, &Unreadable::Damaged(offset));
         while !records.is_empty() {
             match Record::take(&mut records).ok_or_else(damaged)? {
                 Record::Add(add) => ledger.replay_adds(&[add]).ok_or_else(damaged)?,
                 Record::Batch(adds) => ledger.replay_adds(&adds).ok_or_else(damaged)?,
-                Record::Chunk(number, deltas) if Some(number) == last.checked_add(1) => {
-                    let deltas = deltas.into_owned();
-                    ledger.replay_chunk(&deltas, number <= mark);
+                Record::Spent((key, units)) => {
+                    ledger.replay_spent(&key, units).ok_or_else(damaged)?
+                }
+                Record::Boot(id) => boot = Some(id),
+                Record::Chunk(number, frozen) if Some(number) == last.checked_add(1) => {
+                    ledger.replay_chunk(&frozen, number <= mark);
                     last = number;
                     if number == mark {
-                        last_stored = Some(deltas);
+                        last_stored = Some(frozen.into_owned().deltas);
                     }
                 }
                 Record::Chunk(..) => return Err(damaged()),
@@ -123,11 +153,11 @@ async fn replay(
         )));
     }
     let Some(deltas) = last_stored else {
-        return Ok(Vec::new());
+        return Ok((Vec::new(), boot));
     };
     let chunk = Chunk::new(writer, mark, deltas, Vec::new())?;
     let settlement = backing.settle(&chunk).await?;
-    Ok(crate::backing::dropped(&chunk, &settlement))
+    Ok((crate::backing::dropped(&chunk, &settlement), boot))
 }
 
 fn unreadable(place: &str, why: &Unreadable) -> Error {

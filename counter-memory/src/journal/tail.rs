@@ -16,6 +16,7 @@ pub(crate) type Commit = Arc<Latch<Result<()>>>;
 
 pub(crate) struct Tail {
     header: Header,
+    boot: Option<u128>,
     /// The next frame, with room for its head.
     frame: Vec<u8>,
     next: Commit,
@@ -51,6 +52,7 @@ impl Tail {
         config: &WriteBehindConfig,
         store: StoreId,
         generation: u64,
+        boot: Option<u128>,
         wake: Arc<Notify>,
     ) -> Self {
         let header = Header {
@@ -62,6 +64,7 @@ impl Tail {
         };
         Self {
             header,
+            boot,
             frame: vec![0; FRAME_HEAD_BYTES],
             next: Commit::default(),
             writing: None,
@@ -139,6 +142,9 @@ impl Tail {
             (offset, self.synced) = (None, 0);
             bytes = self.header.encode();
             bytes.resize(HEADER_BYTES + FRAME_HEAD_BYTES, 0);
+            if let Some(boot) = self.boot {
+                Record::Boot(boot).put(&mut bytes);
+            }
             snapshot(&mut bytes);
         }
         Some(Job {

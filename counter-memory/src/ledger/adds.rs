@@ -1,14 +1,14 @@
-//! Plain adds enter the ledger.
+//! Adds enter the ledger.
 
 use std::collections::BTreeMap;
 
-use counter_core::{Batch, Key, Outcome, rules};
+use counter_core::{Action, Batch, Key, Outcome, Reason, rules};
 use parking_lot::MutexGuard;
 
-use super::{Book, Deltas, Known, Ledger, Obstacle, Shard, Tolerance};
+use super::{Book, Deltas, Ledger, Obstacle, Shard, Spend, Tolerance};
 use crate::journal::{Commit, Record};
 
-/// An accepted batch.
+/// A batch that memory has answered.
 pub(crate) struct Buffered {
     pub(crate) outcome: Outcome,
     /// What the caller waits for before it answers.
@@ -69,8 +69,14 @@ impl Ledger {
         Ok(())
     }
 
-    /// Applies a [plain](Batch::is_plain) batch to the values that this process sees.
-    pub(crate) fn add(&self, batch: &Batch, tolerance: &Tolerance) -> Result<Buffered, Obstacle> {
+    /// Applies a batch of adds to the values that this process sees. `spends` are its capped ones,
+    /// in key order.
+    pub(crate) fn add(
+        &self,
+        batch: &Batch,
+        spends: &[Spend],
+        tolerance: &Tolerance,
+    ) -> Result<Buffered, Obstacle> {
         let deltas = sum_by_key(batch).ok_or(Obstacle::Direct)?;
         let is_tied = deltas.len() > 1;
         let mut book = (self.journaled || is_tied).then(|| self.book());
@@ -86,9 +92,18 @@ impl Ledger {
 
         let mut shards = self.lock_all(&deltas);
         let (mut seen, mut aging) = (Vec::with_capacity(deltas.len()), Vec::new());
+        let mut uncovered = Vec::new();
         for (key, delta) in &deltas {
             let (hash, shard) = shards.of(key);
-            let known: Known = self.look(shard, hash, key, tolerance)?;
+            let known = match spends.binary_search_by(|spend| spend.key.cmp(key)) {
+                Ok(at) => {
+                    let spend = &spends[at];
+                    let (known, is_covered) = self.look_to_spend(shard, hash, spend, tolerance)?;
+                    uncovered.extend((!is_covered).then_some((spend, known.holds_are_old)));
+                    known
+                }
+                Err(_) => self.look(shard, hash, key, tolerance)?,
+            };
             match shard.find(hash, key) {
                 Some(pending) => drop(pending.live.checked_add(*delta).ok_or(Obstacle::Direct)?),
                 None if self.is_full() => return Err(Obstacle::Full),
@@ -99,6 +114,26 @@ impl Ledger {
         }
         let reading = |key: &Key| seen[deltas.partition_point(|(other, _)| other < key)];
         let decision = rules::decide(batch, reading, |_, _| false).map_err(Obstacle::Refused)?;
+        if let Some(refusal) = decision.outcome.refusal() {
+            let key = batch.operations()[refusal.operation()].key();
+            let may_be_back = refusal.reason() == Reason::HeldElsewhere;
+            uncovered.retain(|(spend, is_old)| may_be_back && *is_old && spend.key == key);
+        }
+        let wishes = uncovered
+            .iter()
+            .map(|(it, _)| self.wish(shards.of(it.key).1, it));
+        if let Some(obstacle) = wishes.reduce(|first, _| first) {
+            return Err(obstacle);
+        }
+        if !decision.outcome.is_applied() {
+            // The refusal shows adds, which a crash must not take back.
+            let journal = book.as_ref().and_then(|book| book.journal.as_ref());
+            return Ok(Buffered {
+                outcome: decision.outcome,
+                commit: journal.and_then(|journal| journal.outstanding().ok()?),
+                aging,
+            });
+        }
 
         for (key, delta) in &deltas {
             let (hash, shard) = shards.of(key);
@@ -110,7 +145,13 @@ impl Ledger {
                 book.tied.push(key.clone());
             }
         }
-        let journal = book.as_mut().and_then(|book| book.journal.as_mut());
+        let mut journal = book.as_mut().and_then(|book| book.journal.as_mut());
+        for Spend { key, delta, .. } in spends {
+            self.spend(shards.of(key).1, key, *delta);
+            if let Some(journal) = &mut journal {
+                journal.push(&Record::Spent(((*key).clone(), *delta)));
+            }
+        }
         Ok(Buffered {
             outcome: decision.outcome,
             commit: journal.map(|journal| journal.push(&Record::Batch(deltas.into()))),
@@ -175,13 +216,17 @@ impl Locked<'_> {
 
 /// In key order; `None` if a sum overflows.
 fn sum_by_key(batch: &Batch) -> Option<Deltas> {
+    let delta = |action: &Action| match action {
+        Action::Add { delta, .. } => Some(*delta),
+        _ => None,
+    };
     if let [only] = batch.operations() {
-        return Some(vec![(only.key().clone(), only.action().plain_delta()?)]);
+        return Some(vec![(only.key().clone(), delta(only.action())?)]);
     }
     let mut sums: BTreeMap<Key, i64> = BTreeMap::new();
     for operation in batch.operations() {
         let sum = sums.entry(operation.key().clone()).or_default();
-        *sum = sum.checked_add(operation.action().plain_delta()?)?;
+        *sum = sum.checked_add(delta(operation.action())?)?;
     }
     Some(sums.into_iter().collect())
 }

@@ -1,13 +1,13 @@
 //! Live deltas become chunks, which are sent and confirmed in order.
 
-use std::{sync::atomic::Ordering, time::Duration};
+use std::{borrow::Cow, sync::atomic::Ordering, time::Duration};
 
 use counter_core::{
     Key, Result,
     settle::{Chunk, Settlement, WriterId},
 };
 
-use super::{Book, Deltas, Ledger, Pending, Ticket};
+use super::{Book, Deltas, Frozen, Ledger, Pending, Shard, Ticket};
 use crate::journal::Record;
 
 /// One sending of the first chunk.
@@ -15,7 +15,8 @@ pub(crate) struct Attempt {
     pub(crate) chunk: Chunk,
     /// Whether an earlier attempt may have applied it.
     pub(crate) is_resend: bool,
-    /// For each of the chunk's reads: its index among the deltas, and its ticket.
+    frozen: Frozen,
+    /// For each of the chunk's reads: its index among the parts, and its ticket.
     tickets: Vec<(usize, Ticket)>,
 }
 
@@ -25,12 +26,19 @@ pub(crate) struct Leftovers {
     pub(crate) unsent: Deltas,
     /// The chunk whose outcome is unknown. It stays in the ledger.
     pub(crate) in_doubt: Deltas,
+    /// How many counters the writer may still hold units of.
+    pub(crate) holds: usize,
 }
 
 impl Ledger {
-    /// Appends the keys of one shard that have live deltas, in no particular order.
-    pub(crate) fn list_live(&self, shard: usize, keys: &mut Vec<Key>) {
-        let shard = self.shards[shard].0.lock();
+    /// Begins a round in one shard: appends its keys that have live deltas or holds, in no
+    /// particular order.
+    pub(crate) fn begin_round(&self, shard: usize, keys: &mut Vec<Key>) {
+        let mut shard = self.shards[shard].0.lock();
+        for (key, account) in shard.accounts() {
+            account.begin_round();
+            keys.push(key.clone());
+        }
         let live = shard.pending.iter().filter(|(_, pending)| pending.dirty);
         keys.extend(live.map(|(key, _)| key.clone()));
     }
@@ -41,16 +49,26 @@ impl Ledger {
     }
 
     pub(super) fn cut_locked(&self, book: &mut Book, keys: &[Key]) {
-        let mut deltas = Vec::with_capacity(keys.len());
+        let (mut deltas, mut holds) = (Vec::with_capacity(keys.len()), Vec::new());
         let mut take = |key: &Key, only_tied: bool| {
             let (hash, mut shard) = self.lock(key);
-            let Some(pending) = shard.find(hash, key).filter(|it| it.tied || !only_tied) else {
+            let pending = shard.find(hash, key);
+            let was_tied = pending.as_ref().is_some_and(|pending| pending.tied);
+            if only_tied && !was_tied {
                 return false;
-            };
-            let was_tied = pending.tied;
-            if let Some(delta) = pending.take_live() {
+            }
+            if let Some(pending) = pending
+                && let Some(delta) = pending.take_live()
+            {
                 self.freeze(pending, delta);
                 deltas.push((key.clone(), delta));
+            }
+            // A direct write is judged by the store, which cannot tell that the units are its own.
+            let is_written = shard.watched.get(key).is_some_and(|it| it.writers > 0);
+            let give_back = is_written || shard.shut;
+            if let Some(account) = shard.account(key) {
+                holds.extend(account.cut(key, give_back));
+                self.close_account_if_finished(&mut shard, key);
             }
             was_tied
         };
@@ -64,15 +82,17 @@ impl Ledger {
                 take(&key, true);
             }
         }
-        if deltas.is_empty() {
+        if deltas.is_empty() && holds.is_empty() {
             return;
         }
         deltas.sort_unstable_by(|a, b| a.0.cmp(&b.0));
+        holds.sort_unstable_by(|a, b| a.request.key().cmp(b.request.key()));
+        let frozen = Frozen { deltas, holds };
         let number = book.confirmed + book.queue.len() as u64 + 1;
         if let Some(journal) = &mut book.journal {
-            journal.push(&Record::Chunk(number, deltas.as_slice().into()));
+            journal.push(&Record::Chunk(number, Cow::Borrowed(&frozen)));
         }
-        book.queue.push_back(deltas);
+        book.queue.push_back(frozen);
     }
 
     pub(super) fn freeze(&self, pending: &mut Pending, delta: i64) {
@@ -80,6 +100,18 @@ impl Ledger {
             self.grow(1);
         }
         pending.freeze(delta);
+    }
+
+    fn thaw(&self, shard: &mut Shard, hash: u64, key: &Key, delta: i64) {
+        let Some(pending) = shard.find(hash, key) else {
+            return;
+        };
+        pending.thaw(delta);
+        if pending.chunks > 0 {
+            self.load.0.fetch_sub(1, Ordering::SeqCst);
+        } else if !pending.dirty {
+            self.forget(shard, hash, key);
+        }
     }
 
     pub(crate) fn queued_chunks(&self) -> usize {
@@ -90,7 +122,7 @@ impl Ledger {
     /// none, or if sending is barred.
     pub(crate) fn begin_attempt(&self, now: Duration) -> Result<Option<Attempt>> {
         let mut book = self.book();
-        let Some(deltas) = book.queue.front().filter(|_| !book.barred).cloned() else {
+        let Some(frozen) = book.queue.front().filter(|_| !book.barred).cloned() else {
             return Ok(None);
         };
         let (writer, number, is_resend) = (book.writer, book.confirmed + 1, book.in_doubt);
@@ -98,20 +130,26 @@ impl Ledger {
         drop(book);
 
         let (mut reads, mut tickets) = (Vec::new(), Vec::new());
-        for (index, (key, _)) in deltas.iter().enumerate() {
-            let (hash, mut shard) = self.lock(key);
-            if let Some(pending) = shard.find(hash, key) {
+        for (index, part) in frozen.parts().enumerate() {
+            let (hash, mut shard) = self.lock(part.key);
+            if let Some(pending) = shard.find(hash, part.key).filter(|_| part.delta.is_some()) {
                 pending.sent = true;
             }
-            shard.disturb(key);
-            if let Some(ticket) = Ticket::new(&shard, key, 0, now) {
-                reads.push(key.clone());
+            if let Some(account) = shard.account(part.key).filter(|_| part.hold.is_some()) {
+                account.sent = true;
+            }
+            shard.disturb(part.key);
+            if let Some(ticket) = Ticket::new(&shard, part.key, 0, now) {
+                reads.push(part.key.clone());
                 tickets.push((index, ticket));
             }
         }
+        let holds = frozen.holds.iter().map(|hold| hold.request.clone());
+        let chunk = Chunk::new(writer, number, frozen.deltas.clone(), reads)?;
         Ok(Some(Attempt {
-            chunk: Chunk::new(writer, number, deltas, reads)?,
+            chunk: chunk.with_holds(holds.collect())?,
             is_resend,
+            frozen,
             tickets,
         }))
     }
@@ -128,23 +166,24 @@ impl Ledger {
         let mut replies = attempt.tickets.iter().zip(settlement.readings()).peekable();
         let mut dropped = settlement.dropped().to_vec();
         dropped.sort_unstable();
-        for (index, (key, delta)) in attempt.chunk.deltas().iter().enumerate() {
-            let (hash, mut shard) = self.lock(key);
+        for (index, part) in attempt.frozen.parts().enumerate() {
+            let (key, (hash, mut shard)) = (part.key, self.lock(part.key));
+            if let Some((at, account)) = part.hold.zip(shard.account(key)) {
+                account.confirm(settlement.holds().get(at).map_or(0, |&hold| hold.max(0)));
+            }
             let installed = replies.next_if(|((at, _), _)| *at == index).is_some_and(
                 |((_, ticket), reading)| self.install_locked(&mut shard, key, *ticket, *reading),
             );
-            if !installed {
-                let is_stored = dropped.binary_search(&index).is_err();
-                self.absorb(&mut shard, key, is_stored.then_some(*delta));
+            if let Some(at) = part.delta {
+                let delta = attempt.frozen.deltas[at].1;
+                if !installed {
+                    let is_stored = dropped.binary_search(&at).is_err();
+                    self.absorb(&mut shard, key, is_stored.then_some(delta));
+                }
+                self.thaw(&mut shard, hash, key, delta);
             }
-            let Some(pending) = shard.find(hash, key) else {
-                continue;
-            };
-            pending.thaw(*delta);
-            if pending.chunks > 0 {
-                self.load.0.fetch_sub(1, Ordering::SeqCst);
-            } else if !pending.dirty {
-                self.forget(&mut shard, hash, key);
+            if part.hold.is_some() {
+                self.close_account_if_finished(&mut shard, key);
             }
         }
         let mut book = self.book();
@@ -194,7 +233,10 @@ impl Ledger {
     pub(crate) fn take_leftovers(&self) -> Leftovers {
         let mut book = self.book();
         let kept = usize::from(book.sending || book.in_doubt).min(book.queue.len());
-        let mut unsent: Deltas = book.queue.drain(kept..).flatten().collect();
+        // The holds stay in the store and will be charged, so what was spent is not handed back.
+        let holds = self.account_keys();
+        self.end_holds_locked(&mut book, true, kept);
+        let mut unsent: Deltas = book.queue.drain(kept..).flat_map(|it| it.deltas).collect();
         for (key, delta) in &unsent {
             let (hash, mut shard) = self.lock(key);
             if let Some(pending) = shard.find(hash, key) {
@@ -219,7 +261,12 @@ impl Ledger {
             let sum = sum.filter(|_| later.0 == earlier.0);
             sum.map(|sum| earlier.1 = sum).is_some()
         });
-        let in_doubt = book.queue.front().cloned().unwrap_or_default();
-        Leftovers { unsent, in_doubt }
+        unsent.retain(|(key, delta)| *delta != 0 || holds.binary_search(key).is_err());
+        let in_doubt = book.queue.front().cloned().unwrap_or_default().deltas;
+        Leftovers {
+            unsent,
+            in_doubt,
+            holds: holds.len(),
+        }
     }
 }

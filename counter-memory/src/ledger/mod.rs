@@ -4,14 +4,17 @@
 //! forgotten. Locks are taken in this order: the book, then shards by index. The journal's records
 //! are queued under the book's lock, so their order is the order of the transitions.
 
+mod account;
 mod adds;
 mod chunks;
+mod escrow;
+mod frozen;
 mod readings;
 mod shard;
 mod snapshot;
 
 use std::{
-    collections::VecDeque,
+    collections::{BTreeSet, VecDeque},
     hash::Hasher,
     sync::{
         Arc, OnceLock,
@@ -26,7 +29,10 @@ use tokio::sync::Notify;
 
 use self::shard::{Padded, Pending, Shard};
 pub(crate) use self::{
+    account::Hold,
     chunks::Attempt,
+    escrow::Spend,
+    frozen::Frozen,
     readings::{Claim, Known, Role, Ticket, Tolerance},
 };
 use crate::{WriteBehindConfig, journal::Tail, protocol::CleanCache};
@@ -44,6 +50,8 @@ pub(crate) enum Obstacle {
     Busy,
     /// The memory bound is reached. Try again after [`Ledger::progress`].
     Full,
+    /// The flusher has been asked for units of escrow. Try again after [`Ledger::progress`].
+    NoUnits,
     /// Only the backing store knows the answer.
     Direct,
     Refused(Error),
@@ -52,8 +60,10 @@ pub(crate) enum Obstacle {
 pub(crate) struct Ledger {
     shards: [Padded<Mutex<Shard>>; SHARDS],
     book: Padded<Mutex<Book>>,
-    /// The weight of every pending key, and 1 for each of its chunks past the first.
+    /// The weight of every pending key and account, and 1 for each of its chunks past the first.
     load: Padded<AtomicUsize>,
+    /// Locked last.
+    renewals: Mutex<BTreeSet<Key>>,
     seed: SharedSeed,
     clean: Arc<dyn CleanCache>,
     refusal: OnceLock<Error>,
@@ -72,7 +82,7 @@ struct Book {
     writer: WriterId,
     /// The number of the last confirmed chunk. The queue's chunks follow it.
     confirmed: u64,
-    queue: VecDeque<Deltas>,
+    queue: VecDeque<Frozen>,
     /// The keys of the live batches. They enter a chunk together, so that no batch is split.
     tied: Vec<Key>,
     /// Whether the first chunk is on its way now.
@@ -113,6 +123,7 @@ impl Ledger {
             shards: std::array::from_fn(|_| Padded::default()),
             book: Padded(Mutex::new(book)),
             load: Padded::default(),
+            renewals: Mutex::default(),
             seed: SharedSeed::from_u64(seed),
             clean,
             refusal: OnceLock::new(),
@@ -194,7 +205,7 @@ impl Ledger {
 
     pub(crate) fn is_pending(&self, key: &Key) -> bool {
         let (hash, mut shard) = self.lock(key);
-        shard.find(hash, key).is_some()
+        shard.find(hash, key).is_some() || shard.account(key).is_some()
     }
 
     pub(crate) fn pending_keys(&self) -> usize {

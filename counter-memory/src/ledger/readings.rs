@@ -15,6 +15,8 @@ pub(crate) struct Tolerance {
     pub(crate) earliest_if_sent: Duration,
     /// An earlier value is used, but due for a refresh.
     pub(crate) aging: Duration,
+    /// For a refusal as "held elsewhere", since units come back far sooner than values go stale.
+    pub(crate) earliest_if_held: Duration,
 }
 
 /// A key's value as this process sees it.
@@ -22,6 +24,19 @@ pub(crate) struct Known {
     pub(crate) reading: Reading,
     pub(crate) aging: bool,
     pub(crate) pending: bool,
+    /// Whether the units held elsewhere may have come back since.
+    pub(super) holds_are_old: bool,
+}
+
+impl Known {
+    pub(super) fn covered(reading: Reading) -> Self {
+        Self {
+            reading,
+            aging: false,
+            pending: true,
+            holds_are_old: false,
+        }
+    }
 }
 
 /// Taken before a request goes to the backing store. The reply's reading is kept only if no other
@@ -76,9 +91,9 @@ impl Ledger {
             _ => {}
         }
         let pending = shard.find(hash, key).copied();
-        let (earliest, otherwise) = match pending {
-            Some(pending) if pending.sent => (tolerance.earliest_if_sent, Obstacle::Busy),
-            _ => (tolerance.earliest, Obstacle::Unloaded),
+        let (earliest, otherwise) = match shard.is_sent(hash, key) {
+            true => (tolerance.earliest_if_sent, Obstacle::Busy),
+            false => (tolerance.earliest, Obstacle::Unloaded),
         };
         let loaded = self.loaded(shard, key);
         let Loaded { reading, as_of } =
@@ -91,6 +106,7 @@ impl Ledger {
             },
             aging: as_of < tolerance.aging,
             pending: pending.is_some(),
+            holds_are_old: as_of < tolerance.earliest_if_held,
         })
     }
 
@@ -102,7 +118,7 @@ impl Ledger {
         }
     }
 
-    fn keep(&self, shard: &mut Shard, key: &Key, loaded: Option<Loaded>) {
+    pub(super) fn keep(&self, shard: &mut Shard, key: &Key, loaded: Option<Loaded>) {
         if let Some(watch) = shard.watched.get_mut(key) {
             watch.loaded = loaded;
         }
@@ -141,7 +157,7 @@ impl Ledger {
 
     fn ticket_if_unsent(&self, key: &Key, own_writers: usize, now: Duration) -> Option<Ticket> {
         let (hash, mut shard) = self.lock(key);
-        let is_sent = shard.find(hash, key).is_some_and(|pending| pending.sent);
+        let is_sent = shard.is_sent(hash, key);
         Ticket::new(&shard, key, own_writers, now).filter(|_| !is_sent)
     }
 
@@ -158,23 +174,33 @@ impl Ledger {
     ) -> bool {
         let is_valid = (shard.watched.get(key)).is_some_and(|watch| watch.epoch == epoch);
         if is_valid {
+            let own = shard
+                .account(key)
+                .map_or(0, |it| it.stored.unwrap_or(i64::MAX));
+            let reading = reading.with_held(reading.held().saturating_sub(own).max(0));
             self.keep(shard, key, Some(Loaded { reading, as_of }));
         }
         is_valid
+    }
+
+    pub(super) fn watch<'a>(&self, shard: &'a mut Shard, key: &Key) -> &'a mut Watch {
+        let (loaded, epoch) = (self.loaded(shard, key), shard.next_epoch());
+        shard.watched.entry(key.clone()).or_insert(Watch {
+            calls: 0,
+            writers: 0,
+            leaders: 0,
+            epoch,
+            loaded,
+            account: None,
+        })
     }
 
     pub(crate) fn claim(self: &Arc<Self>, keys: Vec<Key>, role: Role) -> Claim {
         let mut others_can_follow = false;
         for key in &keys {
             let (_, mut shard) = self.lock(key);
-            let (loaded, epoch) = (self.loaded(&shard, key), shard.next_epoch());
-            let watch = shard.watched.entry(key.clone()).or_insert(Watch {
-                calls: 0,
-                writers: 0,
-                leaders: 0,
-                epoch,
-                loaded,
-            });
+            let epoch = shard.next_epoch();
+            let watch = self.watch(&mut shard, key);
             watch.calls += 1;
             if role != Role::Reader {
                 watch.writers += 1;
@@ -195,7 +221,7 @@ impl Ledger {
     }
 }
 
-fn with_value(reading: Reading, value: i64) -> Reading {
+pub(super) fn with_value(reading: Reading, value: i64) -> Reading {
     Reading::new(value, reading.version()).with_held(reading.held())
 }
 
@@ -248,9 +274,7 @@ impl Drop for Claim {
                 watch.leaders -= usize::from(self.role == Role::Leader);
                 others_can_go_on |= watch.writers == 0 && watch.calls > 0;
             }
-            if watch.calls == 0 {
-                shard.watched.remove(key);
-            }
+            shard.unwatch_if_unused(key);
         }
         if others_can_go_on {
             self.ledger.progress.notify_waiters();

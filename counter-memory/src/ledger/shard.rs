@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use counter_core::Key;
 use hashbrown::HashTable;
 
+use super::account::Account;
 use crate::protocol::Loaded;
 
 /// Aligned so that the locks of two shards never share a cache line.
@@ -44,7 +45,7 @@ pub(super) struct Pending {
 
 const _: () = assert!(size_of::<(Key, Pending)>() <= 48);
 
-/// A key that calls in progress need.
+/// A key that calls in progress need, or that this process holds units of.
 pub(super) struct Watch {
     pub(super) calls: usize,
     /// Those of the calls that write straight to the backing store.
@@ -55,6 +56,7 @@ pub(super) struct Watch {
     pub(super) epoch: u64,
     /// What the clean cache was told, safe from eviction.
     pub(super) loaded: Option<Loaded>,
+    pub(super) account: Option<Box<Account>>,
 }
 
 impl Shard {
@@ -62,6 +64,29 @@ impl Shard {
     pub(super) fn find(&mut self, hash: u64, key: &Key) -> Option<&mut Pending> {
         let found = self.pending.find_mut(hash, |(other, _)| other == key);
         found.map(|(_, pending)| pending)
+    }
+
+    #[inline]
+    pub(super) fn account(&mut self, key: &Key) -> Option<&mut Account> {
+        self.watched.get_mut(key)?.account.as_deref_mut()
+    }
+
+    pub(super) fn accounts(&mut self) -> impl Iterator<Item = (&Key, &mut Account)> {
+        let watches = self.watched.iter_mut();
+        watches.filter_map(|(key, watch)| Some((key, watch.account.as_deref_mut()?)))
+    }
+
+    pub(super) fn unwatch_if_unused(&mut self, key: &Key) {
+        let is_unused = |watch: &Watch| watch.calls == 0 && watch.account.is_none();
+        if self.watched.get(key).is_some_and(is_unused) {
+            self.watched.remove(key);
+        }
+    }
+
+    /// Whether a chunk with this key has been sent, so that the store may or may not hold it.
+    pub(super) fn is_sent(&mut self, hash: u64, key: &Key) -> bool {
+        self.find(hash, key).is_some_and(|pending| pending.sent)
+            || self.account(key).is_some_and(|account| account.sent)
     }
 
     pub(super) fn next_epoch(&mut self) -> u64 {

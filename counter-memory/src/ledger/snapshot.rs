@@ -1,8 +1,10 @@
 //! The ledger as journal records, and back.
 
+use std::borrow::Cow;
+
 use counter_core::{Key, settle::WriterId};
 
-use super::{Book, Deltas, Ledger};
+use super::{Book, Frozen, Ledger, account::Account};
 use crate::journal::{Job, Record, Tail, put_add};
 
 impl Ledger {
@@ -35,12 +37,16 @@ impl Ledger {
             Record::Usurped.put(bytes);
         }
         // Chunks come first, as replaying one takes the live deltas of its keys.
-        for (number, deltas) in (book.confirmed + 1..).zip(&book.queue) {
-            Record::Chunk(number, deltas.into()).put(bytes);
+        for (number, frozen) in (book.confirmed + 1..).zip(&book.queue) {
+            Record::Chunk(number, Cow::Borrowed(frozen)).put(bytes);
         }
         let mut tied = Vec::with_capacity(book.tied.len());
         for shard in &self.shards {
-            for (key, pending) in &shard.0.lock().pending {
+            let mut shard = shard.0.lock();
+            for (key, account) in shard.accounts() {
+                Record::Spent((key.clone(), account.spent)).put(bytes);
+            }
+            for (key, pending) in &shard.pending {
                 if pending.tied {
                     tied.push((key.clone(), pending.live));
                 } else if pending.dirty {
@@ -71,12 +77,30 @@ impl Ledger {
         Some(())
     }
 
+    /// Repeats a spend, whose add has a record of its own.
+    pub(crate) fn replay_spent(&self, key: &Key, units: i64) -> Option<()> {
+        let (_, mut shard) = self.lock(key);
+        let account = self.open_account(&mut shard, key, Account::default);
+        account.spent = account.spent.checked_add(units).filter(|_| units >= 0)?;
+        Some(())
+    }
+
     /// Repeats a cut. The chunk is queued unless the store is known to hold it.
-    pub(crate) fn replay_chunk(&self, deltas: &Deltas, is_stored: bool) {
+    pub(crate) fn replay_chunk(&self, frozen: &Frozen, is_stored: bool) {
         let mut book = self.book();
         // The process may have sent the first one just before it died, and that may yet arrive.
         let is_first = !is_stored && book.queue.is_empty();
-        for (key, delta) in deltas {
+        for hold in &frozen.holds {
+            let key = hold.request.key();
+            let (_, mut shard) = self.lock(key);
+            let account = self.open_account(&mut shard, key, Account::default);
+            account.sent |= is_first;
+            account.spent = 0;
+            if !is_stored {
+                account.enqueue(hold);
+            }
+        }
+        for (key, delta) in &frozen.deltas {
             let (hash, mut shard) = self.lock(key);
             let pending = self.entry(&mut shard, hash, key);
             if pending.tied {
@@ -94,7 +118,7 @@ impl Ledger {
             book.confirmed += 1;
         } else {
             book.in_doubt = true;
-            book.queue.push_back(deltas.clone());
+            book.queue.push_back(frozen.clone());
         }
     }
 

@@ -11,7 +11,7 @@ use std::{
 use async_trait::async_trait;
 use counter_core::{
     Batch, CounterStore, Durability, Error, ErrorKind, Freshness, Guarantee, Key, Outcome, Reading,
-    Result, StoreId,
+    Result, Retirement, StoreId,
     protocol::{Clock, GatheredReads, QUEUE_CAPACITY, gathered_reads, timeout},
     settle::{Chunk, Settlement, WriterId},
 };
@@ -21,6 +21,7 @@ use tokio::sync::{mpsc, oneshot};
 use super::{
     Database,
     committer::{self, Message},
+    holds,
     job::Job,
     retry::Context,
     settle,
@@ -161,12 +162,11 @@ impl<C: Clock> CounterStore for Engine<C> {
         })
     }
 
-    async fn close_writer(&self, writer: WriterId) -> Result<()> {
+    async fn retire_writer(&self, writer: WriterId, how: Retirement) -> Result<Vec<(Key, i64)>> {
         self.check_open()?;
-        let closed = self
-            .context
-            .repeat(&writer, |on, id| settle::close_writer(on, *id).boxed());
-        (closed.await).map_err(|error| error.with_kind(ErrorKind::OutcomeUnknown))
+        let order = (writer, how);
+        let retired = (self.context).repeat(&order, |on, it| holds::retire(on, it.0, it.1).boxed());
+        (retired.await).map_err(|error| error.with_kind(ErrorKind::OutcomeUnknown))
     }
 }
 

@@ -7,6 +7,7 @@ mod blockers;
 mod callers;
 mod committer;
 mod engine;
+mod holds;
 mod job;
 mod plain;
 mod port;
@@ -19,4 +20,4 @@ pub use engine::{Engine, engine};
 pub use port::{
     Database, Failure, Increment, Member, Row, Session, Step, TokenRecord, Wait, WriterRow, Writes,
 };
-pub(crate) use retry::retrying;
+pub(crate) use {holds::retire, retry::retrying};

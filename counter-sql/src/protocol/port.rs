@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use async_trait::async_trait;
-use counter_core::{Error, Key, Reading, Refusal, settle::WriterId};
+use counter_core::{Error, Key, Reading, Refusal, Retirement, settle::WriterId};
 
 /// The result of one step on a database.
 pub type Step<T> = Result<T, Failure>;
@@ -100,8 +100,8 @@ pub struct WriterRow {
     pub mark: u64,
     /// The indexes of the deltas that this chunk dropped.
     pub dropped: Vec<usize>,
-    /// Whether the writer is fenced.
-    pub retired: bool,
+    /// How the writer was fenced, if it was.
+    pub retired: Option<Retirement>,
 }
 
 /// Changes to rows and tokens that the transaction has locked.
@@ -167,6 +167,12 @@ pub trait Session: Send {
 
     /// Locks a writer's row.
     async fn lock_writer(&mut self, writer: WriterId) -> Step<Option<WriterRow>>;
+
+    /// A locked writer's holds, by key: all of them, or those that it has on these keys.
+    async fn holds(&mut self, writer: WriterId, keys: Option<&[Key]>) -> Step<Vec<(Key, i64)>>;
+
+    /// Replaces these holds of a locked writer; 0 deletes one.
+    async fn write_holds(&mut self, writer: WriterId, holds: &[(Key, i64)]) -> Step<()>;
 
     /// Stores a locked writer's row, and notes that the writer was seen.
     async fn write_writer(&mut self, writer: WriterId, row: &WriterRow) -> Step<()>;

@@ -4,12 +4,12 @@
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use counter_core::{
-    Batch, Key,
+    Batch, Key, Retirement,
     settle::{Chunk, Disposition, Settlement, WriterId},
 };
 
 use super::{
-    Failure, Session, Step, Wait, WriterRow,
+    Failure, Session, Step, Wait, WriterRow, holds,
     workspace::{Workspace, sorted},
 };
 
@@ -18,15 +18,6 @@ pub(super) async fn open_writer(session: &mut dyn Session) -> Step<WriterId> {
     let writer = session.insert_writer().await?;
     session.commit().await?;
     Ok(writer)
-}
-
-pub(super) async fn close_writer(session: &mut dyn Session, writer: WriterId) -> Step<()> {
-    session.begin(Wait::Long).await?;
-    if let Some(mut row) = session.lock_writer(writer).await? {
-        row.retired = true;
-        session.write_writer(writer, &row).await?;
-    }
-    session.commit().await
 }
 
 /// One call's tries at a chunk.
@@ -48,7 +39,7 @@ pub(super) async fn settle(session: &mut dyn Session, delivery: &Delivery<'_>) -
 
 async fn try_to_settle(session: &mut dyn Session, delivery: &Delivery<'_>) -> Step<Settlement> {
     let chunk = delivery.chunk;
-    let (disposition, mut row) = match advance(session, delivery, false).await {
+    let (disposition, mut row, holds) = match advance(session, delivery, false).await {
         Err(Failure::Overflow) => {
             session.rollback().await?;
             advance(session, delivery, true).await?
@@ -65,45 +56,47 @@ async fn try_to_settle(session: &mut dyn Session, delivery: &Delivery<'_>) -> St
     };
     let reading = |key: &Key| found[keys.partition_point(|other| other < key)];
     let readings = chunk.reads().iter().map(reading).collect();
-    Ok(Settlement::new(
-        disposition,
-        row.mark,
-        row.dropped,
-        readings,
-    ))
+    Ok(Settlement::new(disposition, row.mark, row.dropped, readings).with_holds(holds))
 }
 
 async fn advance(
     session: &mut dyn Session,
     delivery: &Delivery<'_>,
     key_by_key: bool,
-) -> Step<(Disposition, WriterRow)> {
+) -> Step<(Disposition, WriterRow, Vec<i64>)> {
     let chunk = delivery.chunk;
     session.begin(Wait::Long).await?;
     let mut row = match session.lock_writer(chunk.writer()).await? {
-        Some(row) if !row.retired => row,
+        Some(row) if row.retired.is_none() => row,
         fenced => {
             session.rollback().await?;
-            return Ok((Disposition::Fenced, fenced.unwrap_or_default()));
+            let row = fenced.unwrap_or_default();
+            let disposition = match row.retired {
+                Some(Retirement::Charge) => Disposition::Charged,
+                _ => Disposition::Fenced,
+            };
+            return Ok((disposition, row, vec![0; chunk.holds().len()]));
         }
     };
-    let mut disposition = Disposition::Skipped;
-    if chunk.number() == row.mark + 1 {
-        disposition = Disposition::Applied;
+    let (disposition, holds) = if chunk.number() == row.mark + 1 {
         row.mark += 1;
         row.dropped.clear();
+        holds::lock_ahead(session, chunk).await?;
         if key_by_key {
             row.dropped = add_key_by_key(session, chunk.deltas()).await?;
         } else if !chunk.deltas().is_empty() {
             session.add_in_bulk(chunk.deltas()).await?;
         }
-    }
+        (Disposition::Applied, holds::grant(session, chunk).await?)
+    } else {
+        (Disposition::Skipped, holds::stated(session, chunk).await?)
+    };
     session.write_writer(chunk.writer(), &row).await?;
     delivery
         .in_doubt
         .store(disposition == Disposition::Applied, Relaxed);
     session.commit().await?;
-    Ok((disposition, row))
+    Ok((disposition, row, holds))
 }
 
 /// Returns the indexes of the deltas that would overflow.

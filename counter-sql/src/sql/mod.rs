@@ -13,6 +13,7 @@ mod statements;
 pub(crate) mod survey;
 mod token_format;
 pub(crate) mod wire;
+mod writers;
 
 pub(crate) use dialect::{Dialect, Family};
 pub(crate) use maintain::maintain;
@@ -21,3 +22,4 @@ pub(crate) use reconcile::reconcile;
 pub(crate) use scan::scan;
 pub(crate) use session::SqlSession;
 pub(crate) use statements::Statements;
+pub(crate) use writers::writers;

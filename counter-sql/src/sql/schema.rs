@@ -23,6 +23,7 @@ pub(crate) struct Tables {
     pub(super) members: String,
     pub(super) tokens: String,
     pub(super) writers: String,
+    pub(super) holds: String,
     pub(super) sweep: String,
 }
 
@@ -42,6 +43,7 @@ impl Tables {
             members: table("members"),
             tokens: table("tokens"),
             writers: table("writers"),
+            holds: table("holds"),
             sweep: table("sweep"),
         })
     }
@@ -55,6 +57,7 @@ impl Tables {
             members,
             tokens,
             writers,
+            holds,
             sweep,
         } = self;
         // Text compares as bytes. Even MySQL's binary collations ignore trailing spaces.
@@ -136,6 +139,12 @@ CREATE TABLE IF NOT EXISTS {tokens} (
     retired {int} NOT NULL,
     seen_ms {int} NOT NULL
 ){serial_options};
+CREATE TABLE IF NOT EXISTS {holds} (
+    writer {int} NOT NULL,
+    {key},
+    units {int} NOT NULL,
+    PRIMARY KEY (writer, name, period, id)
+){options};
 CREATE TABLE IF NOT EXISTS {sweep} (
     {key},
     queued_ms {int} NOT NULL,

@@ -258,6 +258,7 @@ impl<L: Link> Session for SqlSession<L> {
                     generation,
                     reading.exists().into(),
                     version * i64::from(writes.overwritten.contains(key)),
+                    reading.held(),
                 ],
             )
         }));
@@ -298,48 +299,26 @@ impl<L: Link> Session for SqlSession<L> {
     }
 
     async fn insert_writer(&mut self) -> Step<WriterId> {
-        let (statements, wire) = (&self.statements, self.link.wire());
-        let mut records = statements.insert_writer.run_once(wire, &[]).await?;
-        if let Some(inserted) = &statements.inserted_writer {
-            records = inserted.run_once(wire, &[]).await?;
-        }
-        let record = records.first().ok_or_else(|| malformed("writer"))?;
-        Ok(WriterId::new(record.ints[0].cast_unsigned()))
+        self.statements.writers.insert(self.link.wire()).await
     }
 
     async fn lock_writer(&mut self, writer: WriterId) -> Step<Option<WriterRow>> {
-        let id = [Cell::Int(writer.get().cast_signed())];
-        let records = self
-            .statements
-            .lock_writer
-            .run_once(self.link.wire(), &id)
-            .await?;
-        let decode = |record: &Record| {
-            let dropped = record.texts[0].split_whitespace().map(str::parse);
-            Ok(WriterRow {
-                mark: record.ints[0].cast_unsigned(),
-                dropped: dropped
-                    .collect::<Result<_, _>>()
-                    .map_err(|_| malformed("writer"))?,
-                retired: record.ints[1] != 0,
-            })
-        };
-        records.first().map(decode).transpose()
+        self.statements.writers.lock(self.link.wire(), writer).await
+    }
+
+    async fn holds(&mut self, writer: WriterId, keys: Option<&[Key]>) -> Step<Vec<(Key, i64)>> {
+        let writers = &self.statements.writers;
+        writers.holds(self.link.wire(), writer, keys).await
+    }
+
+    async fn write_holds(&mut self, writer: WriterId, holds: &[(Key, i64)]) -> Step<()> {
+        let writers = &self.statements.writers;
+        writers.write_holds(self.link.wire(), writer, holds).await
     }
 
     async fn write_writer(&mut self, writer: WriterId, row: &WriterRow) -> Step<()> {
-        let dropped = Vec::from_iter(row.dropped.iter().map(usize::to_string)).join(" ");
-        let cells = [
-            Cell::Int(writer.get().cast_signed()),
-            Cell::Int(row.mark.cast_signed()),
-            Cell::Text(&dropped),
-            Cell::Int(row.retired.into()),
-        ];
-        let written = self
-            .statements
-            .write_writer
-            .run_once(self.link.wire(), &cells);
-        written.await.map(drop)
+        let writers = &self.statements.writers;
+        writers.write(self.link.wire(), writer, row).await
     }
 
     async fn commit(&mut self) -> Step<()> {

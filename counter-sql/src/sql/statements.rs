@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use counter_core::limits::{MEMBER_BYTES, TOKEN_BYTES};
 
 use super::{
-    Dialect, Family,
+    Dialect,
     builder::{Builder, FROM_ROWS, Floor, postgres_lock_timeout},
     dialect::matches,
     maintain::MaintenanceStatements,
@@ -16,6 +16,7 @@ use super::{
         KEY_INPUTS, Statement,
     },
     survey::SurveyStatements,
+    writers::WriterStatements,
 };
 use crate::protocol::Wait;
 
@@ -68,10 +69,7 @@ pub(crate) struct Statements {
     pub(super) write_members: Statement,
     pub(super) delete_members: Statement,
     pub(super) queue_sweep: Statement,
-    pub(super) insert_writer: Statement,
-    pub(super) inserted_writer: Option<Statement>,
-    pub(super) lock_writer: Statement,
-    pub(super) write_writer: Statement,
+    pub(super) writers: WriterStatements,
     pub(super) scans: ScanStatements,
     pub(super) survey: SurveyStatements,
     pub(super) set_versions: Statement,
@@ -90,7 +88,6 @@ impl Statements {
             values,
             members,
             tokens,
-            writers,
             sweep,
             ..
         } = tables;
@@ -115,10 +112,6 @@ impl Statements {
                 updates,
             )
         };
-        let new_writer = format!(
-            "INSERT INTO {writers} (mark, dropped, retired, seen_ms) VALUES (0, '', 0, {now})"
-        );
-        let is_mysql = dialect.family() == Family::Mysql;
         Self {
             dialect,
             begin: ByWait::new(|wait| builder.begin(wait, deadline).into()),
@@ -140,13 +133,13 @@ impl Statements {
                 let upsert = builder.insert_values("0", "0", "NULL", Floor::IfMissing, "true", "value = old.value");
                 builder.locker(wait, &KEY_INPUTS, &upsert, values, KEY, ROW, 5)
             }),
-            write_rows: keyed(&[Int; 5], &dialect.upsert(
-                values, KEY, &format!("{VALUE_COLUMNS}, set_version"),
-                &format!("SELECT <0>, <1>, <2>, <3>, <4>, <5>, CASE WHEN <6> = 1 THEN {now} END, {now}, <7> {FROM_ROWS}"),
+            write_rows: keyed(&[Int; 6], &dialect.upsert(
+                values, KEY, &format!("{VALUE_COLUMNS}, set_version, held"),
+                &format!("SELECT <0>, <1>, <2>, <3>, <4>, <5>, CASE WHEN <6> = 1 THEN {now} END, {now}, <7>, <8> {FROM_ROWS}"),
                 "created_ms = CASE WHEN old.generation = new.generation \
                  THEN COALESCE(old.created_ms, new.created_ms) ELSE new.created_ms END, \
                  set_version = CASE WHEN new.set_version = 0 THEN old.set_version ELSE new.set_version END, \
-                 value = new.value, version = new.version, generation = new.generation, updated_ms = new.updated_ms",
+                 value = new.value, held = new.held, version = new.version, generation = new.generation, updated_ms = new.updated_ms",
             )),
             lock_tokens: ByWait::new(|wait| {
                 let upsert = write_tokens("''", "''", "expires_ms = old.expires_ms");
@@ -169,20 +162,7 @@ impl Statements {
                 sweep, KEY, "queued_ms", &format!("SELECT <0>, <1>, <2>, {now} {FROM_ROWS}"),
                 "queued_ms = old.queued_ms",
             )),
-            insert_writer: match is_mysql {
-                true => statement(&[], &new_writer),
-                false => statement(&[], &format!("{new_writer} RETURNING id")).returning(0, 1),
-            },
-            inserted_writer: is_mysql.then(|| {
-                statement(&[], "SELECT CAST(LAST_INSERT_ID() AS SIGNED)").returning(0, 1)
-            }),
-            lock_writer: statement(&[Int], &format!(
-                "SELECT dropped, mark, retired FROM {writers} WHERE id = <0> {}",
-                dialect.locking("FOR UPDATE")
-            )).returning(1, 2),
-            write_writer: statement(&[Int, Int, LongText, Int], &format!(
-                "UPDATE {writers} SET mark = <1>, dropped = <2>, retired = <3>, seen_ms = {now} WHERE id = <0>"
-            )),
+            writers: WriterStatements::new(dialect, tables),
             scans: ScanStatements::new(dialect, tables),
             survey: SurveyStatements::new(dialect, tables),
             set_versions: keyed(&[Int], &format!(

@@ -29,10 +29,10 @@ impl Driver for sqlx::MySql {
             (1205 | 1969 | 3024 | 3572, _) => Failure::Blocked(error),
             // Deadlock, and a row that changed since the snapshot.
             (1213 | 1020, _) => Failure::Conflict(error),
-            // Too many connections, a full table, read-only; data, constraints, login, names, rights.
-            (1040 | 1114 | 1290 | 1836, _) | (_, Some("22" | "23" | "28" | "3D" | "42")) => {
-                Failure::Rejected(error)
-            }
+            // Too many connections, a full table, read-only, a wrong number of columns; then the
+            // classes for cardinality, data, constraints, login, names and rights.
+            (1040 | 1114 | 1290 | 1836 | 1353 | 4002, _)
+            | (_, Some("21" | "22" | "23" | "28" | "3D" | "42")) => Failure::Rejected(error),
             _ => Failure::Lost(error),
         }
     }

@@ -122,7 +122,9 @@ pub async fn one_overflow_does_not_poison_a_flush(fixture: &Fixture) -> Result<(
         Ok(())
     })
     .await?;
-    processes[0].flush().await?;
+    let told_now = is_buffered(&processes[0]).then_some(ErrorKind::Invalid);
+    let flushed = failure(processes[0].flush().await);
+    assert!(flushed.is_none() || flushed == told_now, "{flushed:?}");
     processes[0].record(&key(250), 1).await?;
     let keys: Vec<Key> = (0..=250).map(key).collect();
     let mut totals: Vec<_> = keys.iter().map(|key| (key, 1)).collect();

@@ -53,13 +53,13 @@ pub async fn overflow_changes_nothing(fixture: &Fixture) -> Result<()> {
     Ok(())
 }
 
-/// At once, or by a buffer in its statistics when it flushes.
+/// At once, or by a buffer at its next flush and in its statistics.
 pub async fn an_overflowing_record_is_reported(fixture: &Fixture) -> Result<()> {
     let (store, k) = (fixture.open().await?, key("k"));
     store.set(&k, i64::MAX).await?;
     let answer = failure(store.record(&k, 1).await);
     if answer.is_none() && is_buffered(&store) {
-        store.flush().await?;
+        assert_eq!(failure(store.flush().await), INVALID, "the next flush");
         let dropped = store.stats().write_behind.map(|it| it.dropped_deltas);
         assert_eq!(dropped, Some(1), "dropped deltas in the statistics");
     } else {

@@ -2,6 +2,7 @@
 
 pub mod batches;
 pub mod concurrent;
+pub mod holds;
 pub mod known_failures;
 pub mod limits;
 pub mod processes;

@@ -1,9 +1,10 @@
-//! The contract of `open_writer`, `settle` and `close_writer`.
+//! The contract of `open_writer`, `settle` and `retire_writer`.
 
 use std::collections::BTreeSet;
 
 use counter_core::{
     Counters, Key, Reading, Reason, Result,
+    Retirement::Release,
     limits::ID_BYTES,
     settle::{
         Chunk,
@@ -51,7 +52,7 @@ pub async fn a_writer_id_is_never_given_twice(fixture: &Fixture) -> Result<()> {
     let processes = fixture.open_many::<2>().await?;
     let open_and_close = async |it: Counters, _| {
         let writer = it.store().open_writer().await?;
-        it.store().close_writer(writer).await?;
+        it.retire_writer(writer, Release).await?;
         Ok(writer)
     };
     let mut ids = BTreeSet::from_iter(race(&processes, 8, open_and_close).await?);
@@ -176,7 +177,7 @@ pub async fn retired_and_unknown_writers_are_fenced(fixture: &Fixture) -> Result
     let five = [(key("k"), 5)];
     assert_eq!(send(&store, writer, 1, &five).await?.disposition(), Applied);
     for _safe_to_repeat in 0..2 {
-        other.store().close_writer(writer).await?;
+        other.retire_writer(writer, Release).await?;
         other.maintain().await?;
         for number in [2, 1, 0] {
             assert_eq!(
@@ -190,7 +191,7 @@ pub async fn retired_and_unknown_writers_are_fenced(fixture: &Fixture) -> Result
             told(&send(&store, unknown, 1, &five).await?),
             (Fenced, 0, vec![5])
         );
-        store.store().close_writer(unknown).await?;
+        store.retire_writer(unknown, Release).await?;
     }
     Ok(())
 }

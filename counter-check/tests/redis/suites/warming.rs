@@ -1,6 +1,6 @@
 use counter_core::{
     Batch, CounterStore, Counters, Entry, Guarantee, Key, Maintenance, Outcome, Reading, Result,
-    Scan, Selection, Stats, StoreId, async_trait,
+    Retirement, Scan, Selection, Stats, StoreId, async_trait,
     settle::{Chunk, Settlement, WriterId},
 };
 
@@ -98,8 +98,8 @@ impl CounterStore for Warming {
         self.cache.store().open_writer().await
     }
 
-    async fn close_writer(&self, writer: WriterId) -> Result<()> {
-        self.cache.store().close_writer(writer).await
+    async fn retire_writer(&self, writer: WriterId, how: Retirement) -> Result<Vec<(Key, i64)>> {
+        self.cache.store().retire_writer(writer, how).await
     }
 
     fn stats(&self) -> Stats {

@@ -9,7 +9,7 @@ use std::{
 use counter_check::suite::{Subject, share};
 use counter_core::{
     Action, Batch, CounterStore, Counters, Durability, Entry, ErrorKind, Freshness, Guarantee, Key,
-    Outcome, Reading, Reason, Refusal, Result, Scan, Selection, StoreId, async_trait,
+    Outcome, Reading, Reason, Refusal, Result, Retirement, Scan, Selection, StoreId, async_trait,
     settle::{Chunk, Disposition, Settlement, WriterId},
 };
 use counter_memory::VolatileStore;
@@ -275,10 +275,10 @@ impl CounterStore for Client {
         Ok(answer)
     }
 
-    async fn close_writer(&self, writer: WriterId) -> Result<()> {
+    async fn retire_writer(&self, writer: WriterId, how: Retirement) -> Result<Vec<(Key, i64)>> {
         if self.flaw == NeverFences {
-            return Ok(());
+            return Ok(Vec::new());
         }
-        self.database.store().close_writer(writer).await
+        self.database.store().retire_writer(writer, how).await
     }
 }

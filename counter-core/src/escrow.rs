@@ -1,0 +1,145 @@
+//! Escrow: a write-behind writer sets units of a cap aside, and then spends them without asking.
+
+use std::time::Duration;
+
+use crate::{Key, Reading, settle::WriterId};
+
+/// Beyond what its callers wait for, a writer gets at most one part in this many of the room.
+const SHARES: i64 = 4;
+
+/// What a process knows about a cap without asking the database.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Peek {
+    /// It holds the units, so the add would apply from memory.
+    Held,
+    /// The add would be refused, as the cap is spent.
+    Spent,
+    /// The add would be refused, as other processes hold the rest of the cap.
+    HeldElsewhere,
+    /// Only the database can tell.
+    Unknown,
+}
+
+/// A writer's wish for its hold on one counter. Each amount is a whole hold, not a change.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[must_use]
+pub struct HoldRequest {
+    key: Key,
+    keep: i64,
+    need: i64,
+    target: i64,
+    cap: i64,
+}
+
+impl HoldRequest {
+    /// Gives back all but `keep` units, which the writer may go on spending meanwhile.
+    pub fn keeping(key: Key, keep: i64) -> Self {
+        Self {
+            key,
+            keep,
+            need: 0,
+            target: 0,
+            cap: 0,
+        }
+    }
+
+    /// Also asks for `need` units if they fit under `cap`, and for `target` if there is ample room.
+    pub fn asking(self, need: i64, target: i64, cap: i64) -> Self {
+        Self {
+            need,
+            target,
+            cap,
+            ..self
+        }
+    }
+
+    /// The counter.
+    pub fn key(&self) -> &Key {
+        &self.key
+    }
+
+    /// The units that stay held whatever the cap.
+    pub fn keep(&self) -> i64 {
+        self.keep
+    }
+
+    /// The need, the target and the cap, as given to [`asking`](Self::asking).
+    pub fn ask(&self) -> (i64, i64, i64) {
+        (self.need, self.target, self.cap)
+    }
+
+    /// The writer's new hold and the counter's new reading, given its present hold and the reading
+    /// after the chunk's deltas. A backend stores both with the chunk.
+    pub fn grant(&self, own: i64, reading: Reading) -> (i64, Reading) {
+        let others = reading.held().saturating_sub(own).max(0);
+        let room = i128::from(self.cap) - i128::from(reading.value()) - i128::from(others);
+        // The upper end keeps the sum of all holds within an `i64`.
+        let room = room.clamp(0, (i64::MAX - others).into()) as i64;
+        let needed = if self.need <= room { self.need } else { 0 };
+        let share = self.target.min(room / SHARES);
+        let units = self.keep.min(own).max(needed).max(share).max(0);
+        if units == own {
+            return (units, reading);
+        }
+        let value = reading.exists().then_some(reading.value());
+        (units, next(reading, value, others.saturating_add(units)))
+    }
+}
+
+/// What becomes of a retired writer's holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Retirement {
+    /// They count as spent. No cap is passed, and units that were never spent are lost.
+    Charge,
+    /// They are freed. A cap can be passed by as many as the writer had spent and not flushed.
+    Release,
+}
+
+impl Retirement {
+    /// A counter's reading once a hold of `units` on it has ended this way.
+    pub fn end_hold(self, units: i64, reading: Reading) -> Reading {
+        let value = match self {
+            Self::Charge => Some(reading.value().saturating_add(units)),
+            Self::Release => reading.exists().then_some(reading.value()),
+        };
+        next(reading, value, reading.held().saturating_sub(units).max(0))
+    }
+}
+
+fn next(reading: Reading, value: Option<i64>, held: i64) -> Reading {
+    let version = reading.version() + 1;
+    let reading = value.map_or(Reading::absent(version), |it| Reading::new(it, version));
+    reading.with_held(held)
+}
+
+/// A write-behind writer that has neither closed nor been retired.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Writer {
+    id: WriterId,
+    silence: Duration,
+    holds: Vec<(Key, i64)>,
+}
+
+impl Writer {
+    /// A line of a store's list of writers.
+    pub fn new(id: WriterId, silence: Duration, holds: Vec<(Key, i64)>) -> Self {
+        Self { id, silence, holds }
+    }
+
+    /// Which one.
+    pub fn id(&self) -> WriterId {
+        self.id
+    }
+
+    /// How long ago it last flushed. One that holds units does so at each flush interval.
+    pub fn silence(&self) -> Duration {
+        self.silence
+    }
+
+    /// The units that it holds, by key.
+    pub fn holds(&self) -> &[(Key, i64)] {
+        &self.holds
+    }
+}

@@ -1,0 +1,198 @@
+//! The rows of write-behind writers, and of their holds.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use counter_core::{Key, Retirement, Writer, settle::WriterId};
+
+use super::{
+    Dialect, Family, Pool,
+    builder::FROM_ROWS,
+    dialect::matches,
+    schema::Tables,
+    session::Link,
+    statement::{
+        Input::{self, Int, LongText},
+        KEY_INPUTS, Statement, key_with,
+    },
+    wire::{Cell, Record, Wire, malformed},
+};
+use crate::protocol::{Session, Step, WriterRow};
+
+const HOLD_KEY: &str = "name, period, id, writer";
+/// What each value of the `retired` column stands for.
+const RETIREMENTS: [Option<Retirement>; 3] =
+    [None, Some(Retirement::Charge), Some(Retirement::Release)];
+
+pub(super) struct WriterStatements {
+    insert: Statement,
+    inserted: Option<Statement>,
+    lock: Statement,
+    write: Statement,
+    live: Statement,
+    every_hold: Statement,
+    holds_of_writer: Statement,
+    holds_on_keys: Statement,
+    write_holds: Statement,
+    delete_holds: Statement,
+}
+
+fn id(writer: WriterId) -> i64 {
+    writer.get().cast_signed()
+}
+
+impl WriterStatements {
+    pub(super) fn new(dialect: Dialect, tables: &Tables) -> Self {
+        let Tables { writers, holds, .. } = tables;
+        let now = dialect.now();
+        let statement = |inputs: &[Input], text: &str| Statement::new(dialect, inputs, text);
+        let keyed = |more: &[Input], text: &str| statement(&[&KEY_INPUTS, more].concat(), text);
+        let is_mysql = dialect.family() == Family::Mysql;
+        let insert = format!(
+            "INSERT INTO {writers} (mark, dropped, retired, seen_ms) VALUES (0, '', 0, {now})"
+        );
+        let lock = format!(
+            "SELECT dropped, mark, retired FROM {writers} WHERE id = <0> {}",
+            dialect.locking("FOR UPDATE")
+        );
+        let write = format!(
+            "UPDATE {writers} SET mark = <1>, dropped = <2>, retired = <3>, seen_ms = {now} WHERE id = <0>"
+        );
+        let live =
+            format!("SELECT id, {now} - seen_ms FROM {writers} WHERE retired = 0 ORDER BY id");
+        let select = "SELECT t.name, t.period, t.id, t.units, t.writer FROM";
+        let on_keys = dialect.looked_up_in(holds, &matches(HOLD_KEY));
+        let rows = format!("SELECT <0>, <1>, <2>, <3>, <4> {FROM_ROWS}");
+        let upsert = dialect.upsert(holds, HOLD_KEY, "units", &rows, "units = new.units");
+        Self {
+            insert: match is_mysql {
+                true => statement(&[], &insert),
+                false => statement(&[], &format!("{insert} RETURNING id")).returning(0, 1),
+            },
+            inserted: is_mysql
+                .then(|| statement(&[], "SELECT CAST(LAST_INSERT_ID() AS SIGNED)").returning(0, 1)),
+            lock: statement(&[Int], &lock).returning(1, 2),
+            write: statement(&[Int, Int, LongText, Int], &write),
+            live: statement(&[], &live).returning(0, 2),
+            every_hold: statement(&[], &format!("{select} {holds} t")).returning(3, 2),
+            holds_of_writer: statement(&[Int], &format!("{select} {holds} t WHERE t.writer = <0>"))
+                .returning(3, 2),
+            holds_on_keys: keyed(&[Int], &format!("{select} {on_keys}")).returning(3, 2),
+            write_holds: keyed(&[Int, Int], &upsert),
+            delete_holds: keyed(&[Int], &dialect.delete(holds, HOLD_KEY)),
+        }
+    }
+
+    pub(super) async fn insert(&self, wire: &mut dyn Wire) -> Step<WriterId> {
+        let mut records = self.insert.run_once(wire, &[]).await?;
+        if let Some(inserted) = &self.inserted {
+            records = inserted.run_once(wire, &[]).await?;
+        }
+        let record = records.first().ok_or_else(|| malformed("writer"))?;
+        Ok(WriterId::new(record.ints[0].cast_unsigned()))
+    }
+
+    pub(super) async fn lock(
+        &self,
+        wire: &mut dyn Wire,
+        writer: WriterId,
+    ) -> Step<Option<WriterRow>> {
+        let records = self.lock.run_once(wire, &[Cell::Int(id(writer))]).await?;
+        let decode = |record: &Record| {
+            let dropped = record.texts[0].split_whitespace().map(str::parse);
+            Some(WriterRow {
+                mark: record.ints[0].cast_unsigned(),
+                dropped: dropped.collect::<Result<_, _>>().ok()?,
+                retired: *RETIREMENTS.get(usize::try_from(record.ints[1]).ok()?)?,
+            })
+        };
+        let decode = |record| decode(record).ok_or_else(|| malformed("writer"));
+        records.first().map(decode).transpose()
+    }
+
+    pub(super) async fn write(
+        &self,
+        wire: &mut dyn Wire,
+        writer: WriterId,
+        row: &WriterRow,
+    ) -> Step<()> {
+        let dropped = Vec::from_iter(row.dropped.iter().map(usize::to_string)).join(" ");
+        let retired = (0..).zip(RETIREMENTS).find(|(_, how)| *how == row.retired);
+        let cells = [
+            Cell::Int(id(writer)),
+            Cell::Int(row.mark.cast_signed()),
+            Cell::Text(&dropped),
+            Cell::Int(retired.ok_or_else(|| malformed("writer"))?.0),
+        ];
+        self.write.run_once(wire, &cells).await.map(drop)
+    }
+
+    pub(super) async fn holds(
+        &self,
+        wire: &mut dyn Wire,
+        writer: WriterId,
+        keys: Option<&[Key]>,
+    ) -> Step<Vec<(Key, i64)>> {
+        let records = match keys {
+            Some(keys) => {
+                let cells = Vec::from_iter(keys.iter().flat_map(|key| key_with(key, [id(writer)])));
+                self.holds_on_keys.run(wire, &cells).await?
+            }
+            None => {
+                (self
+                    .holds_of_writer
+                    .run_once(wire, &[Cell::Int(id(writer))]))
+                .await?
+            }
+        };
+        Ok(by_writer(&records)?.into_values().flatten().collect())
+    }
+
+    pub(super) async fn write_holds(
+        &self,
+        wire: &mut dyn Wire,
+        writer: WriterId,
+        holds: &[(Key, i64)],
+    ) -> Step<()> {
+        let (mut kept, mut ended) = (Vec::new(), Vec::new());
+        for (key, units) in holds {
+            match units {
+                0 => ended.extend(key_with(key, [id(writer)])),
+                _ => kept.extend(key_with(key, [id(writer), *units])),
+            }
+        }
+        self.write_holds.run(wire, &kept).await?;
+        self.delete_holds.run(wire, &ended).await.map(drop)
+    }
+}
+
+fn by_writer(records: &[Record]) -> Step<BTreeMap<i64, BTreeMap<Key, i64>>> {
+    let mut holds: BTreeMap<i64, BTreeMap<Key, i64>> = BTreeMap::new();
+    for record in records {
+        let [units, writer, ..] = record.ints;
+        holds
+            .entry(writer)
+            .or_default()
+            .insert(record.key()?, units);
+    }
+    Ok(holds)
+}
+
+pub(crate) async fn writers(pool: &Pool) -> Step<Vec<Writer>> {
+    let statements = &pool.statements().writers;
+    let mut session = pool.lease().await?;
+    session.begin_snapshot().await?;
+    let live = statements.live.run_once(session.link.wire(), &[]).await?;
+    let holds = statements
+        .every_hold
+        .run_once(session.link.wire(), &[])
+        .await?;
+    session.rollback().await?;
+    let mut holds = by_writer(&holds)?;
+    let describe = |record: &Record| {
+        let [id, silent_ms, ..] = record.ints;
+        let silence = Duration::from_millis(silent_ms.try_into().unwrap_or(0));
+        let holds = Vec::from_iter(holds.remove(&id).unwrap_or_default());
+        Writer::new(WriterId::new(id.cast_unsigned()), silence, holds)
+    };
+    Ok(live.iter().map(describe).collect())
+}

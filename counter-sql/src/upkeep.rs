@@ -1,0 +1,50 @@
+//! What an open store does by itself from time to time.
+
+use counter_core::{Maintenance, Result, Retirement, protocol::TokioClock};
+
+use crate::{
+    SqlConfig,
+    protocol::{retire, retrying},
+    sql::{self, Pool},
+};
+
+/// The most silent writers that one round retires.
+const ROUND_WRITERS: usize = 100;
+
+#[tracing::instrument(name = "maintain", level = "debug", skip_all)]
+pub(crate) async fn round(pool: &Pool, config: &SqlConfig) -> Result<Maintenance> {
+    let (clock, deadline) = (TokioClock::default(), config.deadline);
+    let mut cleared = retrying(&clock, deadline, || sql::maintain(pool)).await?;
+    let Some(longest_silence) = config.retire_after else {
+        return Ok(cleared);
+    };
+    let mut silent = retrying(&clock, deadline, || sql::writers(pool)).await?;
+    silent.retain(|writer| writer.silence() > longest_silence);
+    cleared.unfinished |= silent.len() > ROUND_WRITERS;
+    for writer in silent.iter().take(ROUND_WRITERS).map(|it| it.id()) {
+        let charge =
+            || async { retire(&mut pool.lease().await?, writer, Retirement::Charge).await };
+        for (key, units) in retrying(&clock, deadline, charge).await? {
+            tracing::warn!(%writer, %key, units, "charged the hold of a silent writer");
+        }
+        cleared.writers += 1;
+    }
+    Ok(cleared)
+}
+
+pub(crate) async fn run(pool: Pool, config: SqlConfig) {
+    let mut pause = config.maintenance_interval;
+    loop {
+        tokio::time::sleep(pause).await;
+        let started = tokio::time::Instant::now();
+        pause = match round(&pool, &config).await {
+            // A backlog gets half of the time, and callers the rest.
+            Ok(round) if round.unfinished => started.elapsed(),
+            Ok(_) => config.maintenance_interval,
+            Err(error) => {
+                tracing::warn!(%error, "maintenance of the counter tables failed");
+                config.maintenance_interval
+            }
+        };
+    }
+}
