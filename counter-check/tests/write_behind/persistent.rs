@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use counter_check::suite::{Process, Subject};
 use counter_core::{
     Batch, CounterStore, Counters, Entry, Guarantee, Key, Outcome, Reading, Reason, Result, Scan,
-    Selection, async_trait,
+    Selection, Stats, async_trait,
 };
 use counter_memory::JournalMode;
 
@@ -63,6 +63,10 @@ impl CounterStore for Persistent {
 
     fn try_add_capped(&self, key: &Key, delta: i64, cap: i64) -> Option<Outcome> {
         self.0.store().try_add_capped(key, delta, cap)
+    }
+
+    fn stats(&self) -> Stats {
+        self.0.stats()
     }
 
     async fn scan(&self, scan: &Scan) -> Result<Vec<Entry>> {

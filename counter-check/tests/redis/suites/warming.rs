@@ -1,6 +1,6 @@
 use counter_core::{
-    Batch, CounterStore, Counters, Entry, Guarantee, Key, Maintenance, Outcome, Reading, Result,
-    Retirement, Scan, Selection, Stats, StoreId, async_trait,
+    Batch, CounterStore, Counters, Entry, Guarantee, Key, Maintenance, Outcome, Peek, Reading, Result,
+    Retirement, Scan, Selection, Stats, StoreId, Writer, async_trait,
     settle::{Chunk, Settlement, WriterId},
 };
 
@@ -100,6 +100,18 @@ impl CounterStore for Warming {
 
     async fn retire_writer(&self, writer: WriterId, how: Retirement) -> Result<Vec<(Key, i64)>> {
         self.cache.store().retire_writer(writer, how).await
+    }
+
+    async fn writers(&self) -> Result<Vec<Writer>> {
+        self.cache.writers().await
+    }
+
+    fn try_add_capped(&self, key: &Key, delta: i64, cap: i64) -> Option<Outcome> {
+        self.cache.store().try_add_capped(key, delta, cap)
+    }
+
+    fn peek(&self, key: &Key, delta: i64, cap: i64) -> Peek {
+        self.cache.peek(key, delta, cap)
     }
 
     fn stats(&self) -> Stats {

@@ -275,6 +275,10 @@ impl CounterStore for Client {
         Ok(answer)
     }
 
+    async fn writers(&self) -> Result<Vec<counter_core::Writer>> {
+        self.database.writers().await
+    }
+
     async fn retire_writer(&self, writer: WriterId, how: Retirement) -> Result<Vec<(Key, i64)>> {
         if self.flaw == NeverFences {
             return Ok(Vec::new());
