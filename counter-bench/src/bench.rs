@@ -10,10 +10,10 @@ use std::{
 
 use anyhow::Result;
 use counter_check::servers::{Kind, Server, ServerConfig, unique_prefix};
-use counter_store::{Config, Key};
+use counter_store::{Config, Counters, Key, Selection};
 use tempfile::TempDir;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Database {
     Sqlite,
     Postgres,
@@ -102,4 +102,35 @@ impl Bench {
 pub fn keys(count: usize) -> Result<Vec<Key>> {
     let keys = (0..count).map(|id| Key::new("views", id));
     Ok(keys.collect::<Result<_, _>>()?)
+}
+
+/// The sum of those keys in the backing store, after a flush.
+pub async fn total(counters: &Counters) -> Result<i64> {
+    counters.flush().await?;
+    let stored = counters.list(&Selection::new("views")).await?;
+    Ok(stored.iter().map(|entry| entry.value()).sum())
+}
+
+/// Seeded draws from those keys, the nth about 1/n as often as the first. They are made ahead, so
+/// that drawing costs next to nothing.
+pub struct Zipf {
+    draws: Vec<Key>,
+    next: usize,
+}
+
+impl Zipf {
+    pub fn new(count: usize) -> Result<Self> {
+        let (keys, mut random) = (keys(count)?, fastrand::Rng::with_seed(1));
+        let mut rank = || ((count + 1) as f64).powf(random.f64()) as usize - 1;
+        let draws = (0..1 << 16).map(|_| keys[rank().min(count - 1)].clone());
+        Ok(Self {
+            draws: draws.collect(),
+            next: 0,
+        })
+    }
+
+    pub fn draw(&mut self) -> &Key {
+        self.next = (self.next + 1) & (self.draws.len() - 1);
+        &self.draws[self.next]
+    }
 }

@@ -3,10 +3,14 @@
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use counter_store::Counters;
 use futures_util::{FutureExt, future::LocalBoxFuture};
 use serde::Serialize;
 
-use crate::{bench::Bench, load::Tally};
+use crate::{
+    bench::Bench,
+    load::{Operation, Tally, spin},
+};
 
 type Run = dyn for<'a> Fn(&'a Bench) -> LocalBoxFuture<'a, Result<Rounds>>;
 
@@ -130,6 +134,41 @@ pub async fn alternate(
         }
     }
     Ok(rounds)
+}
+
+/// For write-behind. Our turns are long enough to span timed flushes, and what is left is flushed
+/// before the baseline's turn, so as not to slow that.
+pub async fn on_threads(
+    bench: &Bench,
+    threads: usize,
+    counters: &Counters,
+    ours: &impl Operation,
+    baseline: &impl Operation,
+) -> Result<Rounds> {
+    let ours = async |time| {
+        let tally = spin(threads, 4 * time, ours).await?;
+        Ok(counters.flush().await.map(|()| tally)?)
+    };
+    alternate(bench, ours, async |time| {
+        spin(threads, time, baseline).await
+    })
+    .await
+}
+
+pub async fn worse_of_one_and_two_threads(
+    bench: &Bench,
+    counters: &Counters,
+    ours: &impl Operation,
+    baseline: &impl Operation,
+) -> Result<Rounds> {
+    let one = on_threads(bench, 1, counters, ours, baseline).await?;
+    let two = on_threads(bench, 2, counters, ours, baseline).await?;
+    eprintln!("  one thread {:.2}, two {:.2}", one.ratio(), two.ratio());
+    Ok(Rounds {
+        our_operations: one.our_operations + two.our_operations,
+        baseline_operations: one.baseline_operations + two.baseline_operations,
+        rates: if one.ratio() < two.ratio() { one } else { two }.rates,
+    })
 }
 
 #[cfg(test)]

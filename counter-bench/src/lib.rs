@@ -1,8 +1,11 @@
 //! What the criterion benches and the `counter-bench` command share. Not published.
 #![allow(missing_docs)]
 
+pub mod backend;
 pub mod bench;
 pub mod cases;
+pub mod chart;
 pub mod comparison;
 pub mod hand_written;
 pub mod load;
+pub mod measure;

@@ -58,3 +58,27 @@ pub async fn drive(tasks: usize, time: Duration, operation: &impl Operation) -> 
         elapsed,
     })
 }
+
+/// As [`drive`], for calls that rarely wait: each loop has a thread, and leaves the runtime free.
+pub async fn spin(threads: usize, time: Duration, operation: &impl Operation) -> Result<Tally> {
+    let started = Instant::now();
+    let mut loops = JoinSet::new();
+    for thread in 0..threads {
+        let operation = operation.clone();
+        let work = async move {
+            let (mut random, mut done) = (fastrand::Rng::with_seed(thread as u64), 0);
+            while started.elapsed() < time {
+                for _ in 0..1_000 {
+                    operation.run(random.usize(..)).await?;
+                }
+                done += 1_000;
+            }
+            anyhow::Ok(done)
+        };
+        loops.spawn_blocking(|| tokio::runtime::Handle::current().block_on(work));
+    }
+    Ok(Tally {
+        operations: loops.join_all().await.into_iter().sum::<Result<u64>>()?,
+        elapsed: started.elapsed(),
+    })
+}

@@ -1,5 +1,9 @@
 //! The cases of `counter-bench compare`.
 
+mod flush;
+#[cfg(feature = "peers")]
+mod peers;
+mod record;
 mod redis;
 mod sql;
 
@@ -9,5 +13,9 @@ pub fn all() -> Vec<Case> {
     let mut cases = Vec::new();
     cases.extend(sql::cases());
     cases.extend(redis::cases());
+    cases.extend(record::cases());
+    #[cfg(feature = "peers")]
+    cases.extend(peers::cases());
+    cases.extend(flush::cases());
     cases
 }

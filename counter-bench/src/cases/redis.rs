@@ -1,6 +1,6 @@
 //! The cache against plain GETs, and against the SQL store alone.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 use counter_check::servers::{Kind, unique_prefix};
@@ -9,6 +9,7 @@ use redis::{AsyncCommands, aio::MultiplexedConnection, io::tcp::TcpSettings};
 
 use super::sql::Add;
 use crate::{
+    backend::trusting,
     bench::{Bench, Database, keys},
     comparison::{Case, Rounds, alternate},
     load::{Operation, drive},
@@ -48,11 +49,7 @@ pub fn cases() -> Vec<Case> {
 /// A cache with the default TTL, once it trusts its entries.
 async fn cached(bench: &Bench, db: Database) -> Result<Counters> {
     let cache = CacheConfig::new(bench.url(Kind::Redis)?).prefix(unique_prefix());
-    let counters = bench.config(db)?.cache(cache).open().await?;
-    while healthy(&counters)?.bypassed {
-        tokio::time::sleep(Duration::from_millis(50)).await;
-    }
-    Ok(counters)
+    trusting(bench.config(db)?.cache(cache).open().await?).await
 }
 
 /// Fails if Redis ever did, because the run would then have measured the bypass.
@@ -99,15 +96,19 @@ impl Operation for Get {
     }
 }
 
+pub async fn connect(url: &str) -> Result<MultiplexedConnection> {
+    let server: redis::ConnectionInfo = url.parse()?;
+    let server = server.set_tcp_settings(TcpSettings::default().set_nodelay(true));
+    let client = redis::Client::open(server)?;
+    Ok(client.get_multiplexed_async_connection().await?)
+}
+
 #[derive(Clone)]
 struct PlainGet(MultiplexedConnection, Arc<[String]>);
 
 impl PlainGet {
     async fn stored_in(url: &str, key_count: usize) -> Result<Self> {
-        let server: redis::ConnectionInfo = url.parse()?;
-        let server = server.set_tcp_settings(TcpSettings::default().set_nodelay(true));
-        let client = redis::Client::open(server)?;
-        let mut connection = client.get_multiplexed_async_connection().await?;
+        let mut connection = connect(url).await?;
         let prefix = unique_prefix();
         let names = (0..key_count).map(|id| format!("{prefix}views:{id}"));
         let names: Arc<[String]> = names.collect();

@@ -1,16 +1,12 @@
 //! `counter-check history`: judges a recorded history.
 
-use std::{
-    error::Error,
-    io::{self, Write},
-    path::PathBuf,
-    process::ExitCode,
-    time::Duration,
-};
+use std::{error::Error, io, path::PathBuf, process::ExitCode, time::Duration};
 
 use counter_check::history::{Check, Checker, History, Loss, Time, Verdict};
 use counter_core::Key;
 use serde_json::json;
+
+use crate::output::{duration, print, unless_pipe_closed};
 
 /// Judges a recorded history: ours, or Jepsen's or Maelstrom's as EDN or JSON.
 ///
@@ -75,18 +71,7 @@ enum Forgiven {
     Capped,
 }
 
-fn duration(text: &str) -> Result<Duration, jiff::Error> {
-    jiff::fmt::friendly::SpanParser::new().parse_unsigned_duration(text)
-}
-
-pub fn run(args: Args) -> ExitCode {
-    judge(&args).unwrap_or_else(|error| {
-        eprintln!("error: {error}");
-        ExitCode::from(2)
-    })
-}
-
-fn judge(args: &Args) -> Result<ExitCode, Box<dyn Error>> {
+pub fn run(args: &Args) -> Result<ExitCode, Box<dyn Error>> {
     let history = match &args.files[..] {
         [file] => History::read(file),
         files => History::read_all(files),
@@ -111,7 +96,7 @@ fn judge(args: &Args) -> Result<ExitCode, Box<dyn Error>> {
         true => as_json(&checker, check, &verdict),
         false => as_text(&history, &checker, check, &verdict),
     };
-    unless_pipe_closed(writeln!(io::stdout(), "{report}"))?;
+    print(report)?;
     Ok(ExitCode::from(match verdict {
         Verdict::Holds => 0,
         Verdict::Violated(_) => 1,
@@ -187,12 +172,4 @@ fn as_json(checker: &Checker, check: Check, verdict: &Verdict) -> String {
         "figures": checker.figures(),
     })
     .to_string()
-}
-
-/// A reader such as `head` has seen enough, which changes no verdict.
-fn unless_pipe_closed(result: io::Result<()>) -> io::Result<()> {
-    result.or_else(|error| match error.kind() {
-        io::ErrorKind::BrokenPipe => Ok(()),
-        _ => Err(error),
-    })
 }

@@ -1,6 +1,6 @@
 use counter_core::{
-    Batch, CounterStore, Counters, Entry, Guarantee, Key, Maintenance, Outcome, Peek, Reading, Result,
-    Retirement, Scan, Selection, Stats, StoreId, Writer, async_trait,
+    Batch, CounterStore, Counters, Entry, Guarantee, Key, Maintenance, Outcome, Peek, Reading,
+    Result, Retirement, Scan, Selection, Stats, StoreId, Writer, async_trait,
     settle::{Chunk, Settlement, WriterId},
 };
 

@@ -1,0 +1,139 @@
+//! Puts a finished schedule's history to the history checker.
+
+use std::{hash::BuildHasher, rc::Rc};
+
+use foldhash::{HashMap, quality::FixedState};
+
+use super::{
+    Fault,
+    world::{Record, Stage},
+};
+use crate::{
+    history::{Check, Checker, History, Loss, Request, Response, Verdict},
+    promise::{self, Circumstances},
+};
+
+/// A check that a schedule fails.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Violation {
+    /// Which.
+    pub check: Check,
+    /// Whether the store had promised it, under the schedule's faults.
+    pub breaks_promise: bool,
+    /// What is wrong, in a sentence.
+    pub summary: String,
+}
+
+impl Violation {
+    pub(super) fn is_like(&self, other: &Self) -> bool {
+        (self.check, self.breaks_promise) == (other.check, other.breaks_promise)
+    }
+}
+
+/// Judges each history once.
+#[derive(Default)]
+pub(super) struct Judge(pub HashMap<u64, Rc<[Violation]>>);
+
+impl Judge {
+    pub fn violations(&mut self, stage: &Stage, record: &Record) -> Rc<[Violation]> {
+        let entry = self.0.entry(FixedState::default().hash_one(record));
+        entry
+            .or_insert_with(|| violations(stage, record).into())
+            .clone()
+    }
+}
+
+pub(super) fn violations(stage: &Stage, record: &Record) -> Vec<Violation> {
+    let violation = |check, breaks_promise, summary| Violation {
+        check,
+        breaks_promise,
+        summary,
+    };
+    let (None, Some(guarantee)) = (&record.stuck, stage.guarantee) else {
+        let summary = record.stuck.clone().unwrap_or_default();
+        return vec![violation(Check::Progress, true, summary)];
+    };
+    let (history, events) = (record.history(stage), circumstances(stage, record));
+    let mut checker = Some(Checker::new(&history).terse());
+    let mut fails = |check, loss| {
+        let forgiving = checker.take()?.forgiving(loss);
+        let verdict = match (check, forgiving.check(check)) {
+            (Check::Progress, _) => progress(stage, &history, record),
+            (Check::Caps, Verdict::Holds) if events.escrow => caps_in_some_order(&history),
+            (_, verdict) => complaint(verdict),
+        };
+        checker = Some(forgiving);
+        verdict
+    };
+    let mut found = Vec::new();
+    for (check, loss) in promise::promised(guarantee, events) {
+        found.extend(fails(check, loss).map(|summary| violation(check, true, summary)));
+    }
+    for rung in Check::rungs(promise::staleness(guarantee)) {
+        if !found.iter().any(|it: &Violation| it.check == rung) {
+            let summary = fails(rung, Loss::Nothing);
+            found.extend(summary.map(|summary| violation(rung, false, summary)));
+        }
+    }
+    found
+}
+
+fn complaint(verdict: Verdict) -> Option<String> {
+    match verdict {
+        Verdict::Holds => None,
+        Verdict::Violated(witness) => Some(witness.summary().to_owned()),
+        undecided => Some(undecided.to_string()),
+    }
+}
+
+fn circumstances(stage: &Stage, record: &Record) -> Circumstances {
+    let faults = &record.faults;
+    Circumstances {
+        shared: stage.scenario.processes() > 1,
+        escrow: stage.subject.stack.has_escrow(),
+        power_was_lost: faults.contains(&Fault::PowerLoss),
+        // A publish is tried twice, so the store's word is not enough after one lost message.
+        publish_failed: record.publish_failed
+            && (faults.len() > 1 || faults.contains(&Fault::RedisCutOff)),
+        // A journal that waits for its process to start again is as slow as can be.
+        was_slow: record.crashes() > 0 || faults.contains(&Fault::Delay) || faults.len() > 1,
+    }
+}
+
+/// Without a fault every call is answered, and with one every final read.
+fn progress(stage: &Stage, history: &History, record: &Record) -> Option<String> {
+    let mut calls = history.calls().iter();
+    let is_due = |request: &Request| {
+        (record.faults.is_empty() && !stage.scenario.invites_errors())
+            || matches!(request, Request::FinalRead(_))
+    };
+    let failed =
+        calls.find(|it| it.end().is_some() && !it.is_answered() && is_due(it.request()))?;
+    Some(format!("{} got no answer", failed.request()))
+}
+
+/// Whether the capped adds that applied fit their own caps in some order that respects real time.
+/// Escrow tells values that lag, so only the decisions are kept.
+fn caps_in_some_order(history: &History) -> Option<String> {
+    let mut decisions = History::new();
+    for call in history.calls() {
+        let response = match (call.request(), call.response()) {
+            (Request::Apply(_), Response::Outcome(it)) if it.is_applied() && !it.is_replay() => {
+                Response::Done
+            }
+            (Request::Apply(_), it @ (Response::Done | Response::Unknown)) => it.clone(),
+            _ => continue,
+        };
+        let Request::Apply(batch) = call.request() else {
+            continue;
+        };
+        let id = decisions.begin(call.process(), call.start(), call.request().clone());
+        // A plain add may sit in a buffer while other processes spend.
+        if let Some(end) = call.end().filter(|_| !batch.is_plain()) {
+            decisions.end(id, end, response);
+        }
+    }
+    let verdict = Checker::new(&decisions).terse().check(Check::Linearizable);
+    complaint(verdict).map(|_| "in every order, some capped add passes its cap".into())
+}

@@ -1,0 +1,38 @@
+//! The model checker: it runs the shipped protocol code over simulated servers, through every
+//! schedule and fault within stated bounds, and judges each history.
+//!
+//! ```
+//! use counter_check::explore::{Fault, Search};
+//!
+//! let scenario = "A: add x 1; B: read x".parse()?;
+//! let search = Search::new("recipe-f".parse()?, scenario).only(&[Fault::LostReply]);
+//! let findings = search.exhaustive();
+//! assert!(findings.finished);
+//! let mut found = findings.counterexamples.into_iter();
+//! let twice = found.find(|it| it.violation().breaks_promise).unwrap();
+//! assert_eq!(twice.minimised().scenario().to_string(), "A: add x 1");
+//! # Ok::<(), counter_core::Error>(())
+//! ```
+
+mod catalog;
+mod counterexample;
+mod fault;
+mod judge;
+mod memo;
+mod process;
+mod report;
+mod scenario;
+mod search;
+mod sim;
+mod subject;
+mod survey;
+mod world;
+
+pub use counterexample::{Counterexample, Replay, Schedule};
+pub use fault::Fault;
+pub use judge::Violation;
+pub use report::Report;
+pub use scenario::Scenario;
+pub use search::{Findings, Search};
+pub use subject::Subject;
+pub use survey::{Depth, Survey};

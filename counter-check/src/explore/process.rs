@@ -1,0 +1,235 @@
+//! One life of one process: the shipped code, polled by hand.
+//!
+//! What it does depends only on the inputs that it has had, so those stand for its state.
+
+use std::{
+    mem,
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    task::{Context, Wake, Waker},
+    time::Duration,
+};
+
+use counter_core::{
+    Batch, Counters, ErrorKind, Guarantee, Outcome, Receipt, Result, Retirement, protocol::Clock,
+};
+use counter_sql::protocol::{Database, Failure, Wait, apply_in};
+use futures_util::{FutureExt, future::BoxFuture};
+use parking_lot::Mutex;
+
+use super::{
+    scenario::Operation,
+    sim::{Reply, Request, mailbox::Mailbox, ports::Clean},
+    subject::Stack,
+};
+use crate::history::Response;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Input {
+    /// Always the first. No two lives share an `identity`.
+    Boot {
+        identity: u64,
+        boot: u32,
+    },
+    Start(usize, Arc<Operation>),
+    Cancel(usize),
+    /// Answers a request, or fires a timer.
+    Reply(u32, Reply),
+    ForgetCleanValues,
+}
+
+/// What a process did after an input, until it could do no more.
+#[derive(Debug, Default, PartialEq)]
+pub struct Output {
+    pub opened: Option<Result<Guarantee, String>>,
+    pub sent: Vec<(u32, Arc<Request>)>,
+    pub abandoned: Vec<u32>,
+    pub closed_sessions: Vec<u32>,
+    pub returned: Vec<(usize, Response)>,
+    /// All that are set, not only the new ones.
+    pub timers: Vec<(u32, Duration)>,
+    pub has_clean_values: bool,
+    pub has_failed_to_publish: bool,
+}
+
+/// What the code of a process can reach.
+pub struct Machine {
+    pub mailbox: Mailbox,
+    pub clean: Arc<Clean>,
+    pub identity: u64,
+    pub boot: u32,
+    spawned: Mutex<Vec<Task>>,
+    store: OnceLock<Counters>,
+    output: Mutex<Output>,
+}
+
+struct Task {
+    call: Option<usize>,
+    future: BoxFuture<'static, ()>,
+    is_woken: Arc<Flag>,
+}
+
+struct Flag(AtomicBool);
+
+impl Wake for Flag {
+    fn wake(self: Arc<Self>) {
+        self.0.store(true, Relaxed);
+    }
+}
+
+impl Machine {
+    pub fn spawn(&self, future: impl Future<Output = ()> + Send + 'static) {
+        self.spawn_call(None, future);
+    }
+
+    fn spawn_call(&self, call: Option<usize>, future: impl Future<Output = ()> + Send + 'static) {
+        self.spawned.lock().push(Task {
+            call,
+            // Inside a Tokio runtime, its budget would otherwise make channels yield at odd times.
+            future: tokio::task::unconstrained(future).boxed(),
+            is_woken: Arc::new(Flag(AtomicBool::new(true))),
+        });
+    }
+
+    async fn perform(&self, operation: &Operation) -> Response {
+        let Some(counters) = self.store.get() else {
+            return Response::Failed;
+        };
+        match operation {
+            Operation::Apply(batch) => counters.apply(batch.clone()).await.into(),
+            Operation::Record(key, delta) => counters.record(key, *delta).await.into(),
+            Operation::InTransaction { batch, commits } => {
+                let outcome = self.in_transaction(counters, batch, *commits).await;
+                outcome.transpose().map_or(Response::Failed, Response::from)
+            }
+            Operation::Read(keys) | Operation::FinalRead(keys) => {
+                counters.store().read(keys).await.into()
+            }
+            Operation::Flush => counters.flush().await.into(),
+            Operation::Close => counters.close().await.into(),
+            Operation::Retire(writer) => {
+                let retired = counters.retire_writer(*writer, Retirement::Charge).await;
+                retired.map(drop).into()
+            }
+            Operation::Sleep(duration) => Ok(self.mailbox.sleep(*duration).await).into(),
+        }
+    }
+
+    /// The documented recipe for the caller's own transaction. `None` if it is rolled back.
+    async fn in_transaction(
+        &self,
+        counters: &Counters,
+        batch: &Batch,
+        commits: bool,
+    ) -> Result<Option<Outcome>> {
+        let mut session = self.mailbox.session().await.map_err(Failure::into_error)?;
+        let begun = session.begin(Wait::Callers).await;
+        begun.map_err(Failure::into_error)?;
+        let outcome = apply_in(session.as_mut(), batch).await?;
+        if !commits {
+            // Ends like a commit that the server refuses, after others have had their turn.
+            let _ = session.read(&[]).await;
+            return Ok(None);
+        }
+        let completed = async {
+            session.commit().await.map_err(Failure::into_error)?;
+            counters.refresh(Receipt::new(outcome.clone())).await
+        };
+        match completed.await {
+            Ok(()) => Ok(Some(outcome)),
+            Err(error) => Err(error.with_kind(ErrorKind::OutcomeUnknown)),
+        }
+    }
+}
+
+pub struct Process {
+    stack: Stack,
+    machine: Option<Arc<Machine>>,
+    tasks: Vec<Task>,
+}
+
+impl Process {
+    pub fn new(stack: Stack) -> Self {
+        Self {
+            stack,
+            machine: None,
+            tasks: Vec::new(),
+        }
+    }
+
+    pub fn step(&mut self, now: Duration, input: &Input) -> Output {
+        if let Input::Boot { identity, boot } = *input {
+            self.boot(identity, boot);
+        }
+        let machine = self.machine.clone().expect("the first input is a boot");
+        machine.mailbox.state().now = now;
+        match input {
+            Input::Boot { .. } => {}
+            Input::Start(call, operation) => {
+                let (call, operation, own) = (*call, operation.clone(), machine.clone());
+                machine.spawn_call(Some(call), async move {
+                    let response = own.perform(&operation).await;
+                    own.output.lock().returned.push((call, response));
+                });
+            }
+            Input::Cancel(call) => self.tasks.retain(|task| task.call != Some(*call)),
+            Input::Reply(id, reply) => machine.mailbox.deliver(*id, reply.clone()),
+            Input::ForgetCleanValues => machine.clean.0.lock().clear(),
+        }
+        while self.poll_woken(&machine) {}
+
+        let cache = match self.stack.has_redis() {
+            true => machine.store.get().and_then(|store| store.stats().cache),
+            false => None,
+        };
+        let mut state = machine.mailbox.state();
+        let sent = state.sent.drain(..).map(|(id, it)| (id, Arc::new(it)));
+        Output {
+            sent: sent.collect(),
+            abandoned: mem::take(&mut state.abandoned),
+            closed_sessions: mem::take(&mut state.closed_sessions),
+            timers: Vec::from_iter(state.timers.iter().map(|(id, due)| (*id, *due))),
+            has_clean_values: !machine.clean.0.lock().is_empty(),
+            has_failed_to_publish: cache.is_some_and(|cache| cache.failed_publishes > 0),
+            ..mem::take(&mut machine.output.lock())
+        }
+    }
+
+    fn boot(&mut self, identity: u64, boot: u32) {
+        let machine = Arc::new(Machine {
+            mailbox: Mailbox::default(),
+            clean: Arc::default(),
+            identity,
+            boot,
+            spawned: Mutex::default(),
+            store: OnceLock::new(),
+            output: Mutex::default(),
+        });
+        let (own, stack) = (machine.clone(), self.stack);
+        machine.spawn(async move {
+            let opened = match stack.open(&own).await {
+                Ok(store) => Ok(own.store.get_or_init(|| store.into()).guarantee()),
+                Err(error) => Err(error.to_string()),
+            };
+            own.output.lock().opened = Some(opened);
+        });
+        self.machine = Some(machine);
+    }
+
+    fn poll_woken(&mut self, machine: &Machine) -> bool {
+        self.tasks.append(&mut machine.spawned.lock());
+        let mut any = false;
+        self.tasks.retain_mut(|task| {
+            if !task.is_woken.0.swap(false, Relaxed) {
+                return true;
+            }
+            any = true;
+            let waker = Waker::from(task.is_woken.clone());
+            let poll = task.future.as_mut().poll(&mut Context::from_waker(&waker));
+            poll.is_pending()
+        });
+        any
+    }
+}

@@ -1,0 +1,233 @@
+//! What the clients of a search do, and its text form.
+
+use std::{fmt, str::FromStr, time::Duration};
+
+use counter_core::{Batch, Error, Key, Result, settle::WriterId};
+
+use crate::history::Request;
+
+/// The name of every counter in a scenario.
+pub(super) const NAME: &str = "n";
+pub(super) const PROCESSES: [&str; 5] = ["A", "B", "C", "D", "direct"];
+/// The process that uses the SQL store itself, whatever the subject.
+pub(super) const DIRECT: usize = 4;
+const MOST_OPERATIONS: usize = 40;
+const MOST_SLEEP_MS: u64 = 60_000;
+
+/// Clients that run side by side, each making its calls in order.
+///
+/// As text: `first A: set x 5; A: add x 1, read x; B: add x 1 cap 6 + join y ann token t`.
+/// `docs/checking.md` lists the operations.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Scenario {
+    pub(super) clients: Vec<Client>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct Client {
+    pub process: usize,
+    /// Runs alone and without faults, before the search begins.
+    pub is_first: bool,
+    pub operations: Vec<(String, Operation)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Operation {
+    Apply(Batch),
+    Record(Key, i64),
+    /// `apply_in`, and then either a commit and a refresh, or a rollback.
+    InTransaction {
+        batch: Batch,
+        commits: bool,
+    },
+    Read(Vec<Key>),
+    FinalRead(Vec<Key>),
+    Flush,
+    Close,
+    Retire(WriterId),
+    Sleep(Duration),
+}
+
+impl Operation {
+    /// How it stands in a history, if it does.
+    pub fn request(&self) -> Option<Request> {
+        Some(match self {
+            Self::Apply(batch) | Self::InTransaction { batch, .. } => Request::Apply(batch.clone()),
+            Self::Record(key, delta) => Request::Apply(Batch::new().add(key, *delta)),
+            Self::Read(keys) => Request::Read(keys.clone()),
+            Self::FinalRead(keys) => Request::FinalRead(keys.clone()),
+            Self::Flush | Self::Close => Request::Flush,
+            Self::Retire(_) | Self::Sleep(_) => return None,
+        })
+    }
+}
+
+impl Scenario {
+    /// How many processes take part.
+    pub fn processes(&self) -> usize {
+        self.process_numbers().len()
+    }
+
+    /// How many calls are searched over; those that come `first` and sleeps do not count.
+    pub fn operations(&self) -> usize {
+        let clients = self.clients.iter().filter(|client| !client.is_first);
+        let operations = clients.flat_map(|client| &client.operations);
+        let calls = operations.filter(|(_, it)| !matches!(it, Operation::Sleep(_)));
+        calls.count()
+    }
+
+    pub(super) fn process_numbers(&self) -> Vec<usize> {
+        let is_used = |number: &usize| self.clients.iter().any(|it| it.process == *number);
+        (0..PROCESSES.len()).filter(is_used).collect()
+    }
+
+    pub(super) fn requests(&self) -> impl Iterator<Item = Request> {
+        let operations = self.clients.iter().flat_map(|client| &client.operations);
+        operations.filter_map(|(_, operation)| operation.request())
+    }
+
+    /// Whether a call can fail without a fault: by a rollback, a close or an overflow.
+    pub(super) fn invites_errors(&self) -> bool {
+        let mut operations = self.clients.iter().flat_map(|client| &client.operations);
+        operations.any(|(text, operation)| {
+            let is_huge =
+                |word: &str| number(word).is_ok_and(|it: i64| it.unsigned_abs() >> 56 > 0);
+            matches!(
+                operation,
+                Operation::Close | Operation::InTransaction { commits: false, .. }
+            ) || text.split(' ').any(is_huge)
+        })
+    }
+
+    pub(super) fn keys(&self) -> Vec<Key> {
+        let keys = self.requests().flat_map(|request| match request {
+            Request::Apply(batch) => batch.keys(),
+            Request::Read(keys) => keys,
+            _ => Vec::new(),
+        });
+        Vec::from_iter(std::collections::BTreeSet::from_iter(keys))
+    }
+
+    /// Every scenario that has one operation fewer.
+    pub(super) fn smaller(&self) -> Vec<Self> {
+        let mut smaller = Vec::new();
+        for (index, client) in self.clients.iter().enumerate() {
+            for operation in 0..client.operations.len() {
+                let mut clients = self.clients.clone();
+                clients[index].operations.remove(operation);
+                clients.retain(|client| !client.operations.is_empty());
+                smaller.extend((!clients.is_empty()).then_some(Self { clients }));
+            }
+        }
+        smaller
+    }
+}
+
+impl FromStr for Scenario {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let clients = text.split(';').filter(|client| !client.trim().is_empty());
+        let clients: Vec<Client> = clients.map(client).collect::<Result<_>>()?;
+        let count: usize = clients.iter().map(|client| client.operations.len()).sum();
+        if !(1..=MOST_OPERATIONS).contains(&count) {
+            return Err(Error::invalid(format!(
+                "the scenario has {count} operations; it needs from 1 to {MOST_OPERATIONS}"
+            )));
+        }
+        Ok(Self { clients })
+    }
+}
+
+fn client(text: &str) -> Result<Client> {
+    let (head, operations) = text.split_once(':').unwrap_or_default();
+    let name = head.trim().strip_prefix("first ");
+    let is_named = |it: &&str| it.eq_ignore_ascii_case(name.unwrap_or(head).trim());
+    let Some(process) = PROCESSES.iter().position(is_named) else {
+        return Err(Error::invalid(format!(
+            "{:?} must start with A, B, C, D or direct, and a colon",
+            text.trim()
+        )));
+    };
+    let operation = |text: &str| {
+        let words = Vec::from_iter(text.split_whitespace());
+        Ok((words.join(" "), operation(&words)?))
+    };
+    Ok(Client {
+        process,
+        is_first: name.is_some(),
+        operations: operations
+            .split(',')
+            .map(operation)
+            .collect::<Result<_>>()?,
+    })
+}
+
+fn operation(words: &[&str]) -> Result<Operation> {
+    Ok(match words {
+        ["flush"] => Operation::Flush,
+        ["close"] => Operation::Close,
+        ["retire", writer] => Operation::Retire(WriterId::new(number(writer)?)),
+        ["sleep", milliseconds] => match number(milliseconds)? {
+            short @ ..=MOST_SLEEP_MS => Operation::Sleep(Duration::from_millis(short)),
+            _ => return Err(Error::invalid("a sleep lasts 60000 ms at most")),
+        },
+        ["record", id, delta] => Operation::Record(key(id)?, number(delta)?),
+        ["read", ids @ ..] if !ids.is_empty() => {
+            Operation::Read(ids.iter().map(|id| key(id)).collect::<Result<_>>()?)
+        }
+        [end @ ("commit" | "rollback"), words @ ..] => Operation::InTransaction {
+            batch: batch(words)?,
+            commits: *end == "commit",
+        },
+        _ => Operation::Apply(batch(words)?),
+    })
+}
+
+fn batch(words: &[&str]) -> Result<Batch> {
+    if let [words @ .., "token", token] = words {
+        return Ok(batch(words)?.token(*token));
+    }
+    let mut parts = words.split(|word| *word == "+");
+    parts.try_fold(Batch::new(), |batch, words| {
+        Ok(match words {
+            ["add", id, delta] => batch.add(&key(id)?, number(delta)?),
+            ["add", id, delta, "cap", cap] => {
+                batch.add_capped(&key(id)?, number(delta)?, number(cap)?)
+            }
+            ["add", id, delta, "floor", floor] => {
+                batch.add_floored(&key(id)?, number(delta)?, number(floor)?)
+            }
+            ["join", id, member] => batch.join(&key(id)?, *member),
+            ["join", id, member, "cap", cap] => batch.join_capped(&key(id)?, *member, number(cap)?),
+            ["leave", id, member] => batch.leave(&key(id)?, *member),
+            ["set", id, value] => batch.set(&key(id)?, number(value)?),
+            ["remove", id] => batch.remove(&key(id)?),
+            _ => {
+                let text = words.join(" ");
+                return Err(Error::invalid(format!("{text:?} is not an operation")));
+            }
+        })
+    })
+}
+
+fn key(id: &str) -> Result<Key> {
+    Key::new(NAME, id)
+}
+
+fn number<T: FromStr>(word: &str) -> Result<T> {
+    let not_a_number = |_| Error::invalid(format!("{word:?} is not a number that fits here"));
+    word.parse().map_err(not_a_number)
+}
+
+impl fmt::Display for Scenario {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let client = |client: &Client| {
+            let first = if client.is_first { "first " } else { "" };
+            let operations = Vec::from_iter(client.operations.iter().map(|it| it.0.as_str()));
+            let name = PROCESSES[client.process];
+            format!("{first}{name}: {}", operations.join(", "))
+        };
+        f.write_str(&Vec::from_iter(self.clients.iter().map(client)).join("; "))
+    }
+}

@@ -1,0 +1,351 @@
+//! Holds each simulated port and its real one to the same behaviour: both get the same seeded
+//! calls, and must give the same answers. `COUNTER_TEST_SEED` picks other calls.
+
+use std::{collections::BTreeMap, pin::pin, time::Duration};
+
+use counter_core::{Key, Reading, Retirement, StoreId, protocol::Clock, settle::WriterId};
+use counter_memory::protocol::{DiskJournal, JournalFile};
+use counter_redis::{
+    CacheConfig,
+    protocol::{Claim, Connection, Connector, Nonce, RedisConnector, Update},
+};
+use counter_sql::{
+    SqlConfig, SqlStore,
+    protocol::{
+        Database, Failure, Increment, Member, Session, Step, TokenRecord, Wait, WriterRow, Writes,
+    },
+};
+use fastrand::Rng;
+use futures_util::FutureExt;
+
+use super::{
+    Request,
+    disk::Disk,
+    mailbox::Mailbox,
+    ports::Journal,
+    redis::{RedisServer, TTL},
+    sql::SqlServer,
+};
+use crate::servers::{Kind, Server, shared_url, unique_prefix};
+
+/// Executes each request as soon as it is sent.
+#[derive(Default)]
+struct Simulation {
+    mailbox: Mailbox,
+    sql: SqlServer,
+    redis: RedisServer,
+    disk: Disk,
+}
+
+impl Simulation {
+    fn run<T>(&mut self, future: impl Future<Output = T>) -> T {
+        let mut future = pin!(future);
+        loop {
+            let output = future.as_mut().now_or_never();
+            for session in std::mem::take(&mut self.mailbox.state().closed_sessions) {
+                self.sql.close((0, 0, session));
+            }
+            if let Some(output) = output {
+                return output;
+            }
+            let (id, request) = self.mailbox.state().sent.remove(0);
+            let reply = match request {
+                Request::Sql(session, it) => self.sql.execute((0, 0, session), &it),
+                Request::Redis(it) => self.redis.execute(&it, self.mailbox.now()),
+                Request::Disk(it) => self.disk.execute(&it),
+            };
+            self.mailbox.deliver(id, reply);
+        }
+    }
+}
+
+fn seed() -> u64 {
+    let seed = std::env::var("COUNTER_TEST_SEED").map_or(1, |it| it.parse().unwrap());
+    println!("replay with COUNTER_TEST_SEED={seed}");
+    seed
+}
+
+fn some_keys(random: &mut Rng) -> Vec<Key> {
+    let chosen = random.u8(1..8);
+    let ids = (0..3).filter(|id| chosen >> id & 1 == 1);
+    ids.map(|id| Key::new("n", id).unwrap()).collect()
+}
+
+/// Notes an answer, and passes it on.
+fn note<T: std::fmt::Debug>(log: &mut Vec<String>, step: Step<T>) -> Step<T> {
+    log.push(match &step {
+        Ok(answer) => format!("{answer:?}"),
+        // SQLite has one lock, and so is busy where the others name a row.
+        Err(Failure::Blocked(_) | Failure::Conflict(_)) => "locked".into(),
+        Err(Failure::Overflow) => "overflow".into(),
+        Err(other) => panic!("{other:?}"),
+    });
+    step
+}
+
+async fn change(on: &mut dyn Session, random: &mut Rng, log: &mut Vec<String>) -> Step<()> {
+    let (keys, writer) = (some_keys(random), WriterId::new(random.u64(1..4)));
+    let token = format!("t{}", random.u8(..30));
+    if let Some(row) = note(log, on.lock_writer(writer).await)? {
+        note(log, on.holds(writer, None).await)?;
+        let holds = Vec::from_iter(keys.iter().map(|it| (it.clone(), random.i64(0..3))));
+        on.write_holds(writer, &holds).await?;
+        note(log, on.holds(writer, Some(&some_keys(random))).await)?;
+        let row = WriterRow {
+            mark: row.mark + 1,
+            dropped: Vec::from_iter(0..random.usize(..3)),
+            retired: random
+                .choice([None, Some(Retirement::Charge), Some(Retirement::Release)])
+                .flatten(),
+        };
+        on.write_writer(writer, &row).await?;
+    }
+    let is_used = note(log, on.lock_tokens(&[&token]).await)?[0].is_some();
+    let mut writes = Writes::default();
+    for (key, mut row) in keys.iter().zip(note(log, on.lock_rows(&keys).await)?) {
+        let member = Member {
+            key: key.clone(),
+            generation: row.generation,
+            member: format!("m{}", random.u8(..2)),
+        };
+        let is_member = note(log, on.has_members(std::slice::from_ref(&member)).await)?[0];
+        writes.members.insert(member, !is_member);
+        let version = row.reading.version() + 1;
+        row.reading = Reading::new(random.i64(-5..5), version).with_held(random.i64(0..3));
+        if random.u8(..5) == 0 {
+            (row.reading, row.generation) = (Reading::absent(version), version);
+        }
+        writes.rows.push((key.clone(), row));
+    }
+    if !is_used {
+        let record = TokenRecord {
+            fingerprint: [random.u8(..); 16],
+            refusal: None,
+            readings: writes.rows.iter().map(|(_, row)| row.reading).collect(),
+        };
+        writes.tokens.push((token, record));
+    }
+    on.write(&writes).await?;
+    let delta = if random.u8(..4) == 0 { i64::MAX } else { 2 };
+    let deltas = Vec::from_iter(keys.iter().map(|key| (key.clone(), delta)));
+    note(log, on.add_in_bulk(&deltas).await)?;
+    note(log, on.read(&keys).await)?;
+    Ok(())
+}
+
+async fn sql_answers(database: &dyn Database, seed: u64, can_add: bool) -> Step<Vec<String>> {
+    let (random, mut log) = (&mut Rng::with_seed(seed), Vec::new());
+    let all = [0, 1, 2].map(|id| Key::new("n", id).unwrap());
+    for round in 0..60 {
+        let (mut own, mut other) = (database.session().await?, database.session().await?);
+        if can_add {
+            let increment = |key| Increment {
+                key,
+                delta: random.i64(0..3),
+                versions: random.u32(1..3),
+            };
+            let increments = Vec::from_iter(all.clone().into_iter().skip(round % 3).map(increment));
+            let _ = note(&mut log, own.add(&increments).await);
+        }
+        own.begin(Wait::Long).await?;
+        if round < 2 {
+            note(&mut log, own.insert_writer().await)?;
+            own.commit().await?;
+            continue;
+        }
+        let changed = change(own.as_mut(), random, &mut log).await;
+        note(&mut log, other.read(&all).await)?;
+        if changed.is_ok() && round % 4 == 0 {
+            let rival = async {
+                other.begin(Wait::Never).await?;
+                other.lock_rows(&all).await
+            };
+            let _ = note(&mut log, rival.await);
+            other.rollback().await?;
+        }
+        match random.u8(..6) {
+            0 => drop(own),
+            2.. if changed.is_ok() => own.commit().await?,
+            _ => own.rollback().await?,
+        }
+        // Waits, if need be, for the server to notice a dropped session.
+        other.begin(Wait::Long).await?;
+        note(&mut log, other.lock_rows(&all).await)?;
+        other.rollback().await?;
+    }
+    Ok(log)
+}
+
+fn assert_same(real: &[String], simulated: &[String], kinds: &[&str]) {
+    for (index, (real, simulated)) in real.iter().zip(simulated).enumerate() {
+        assert_eq!(real, simulated, "answer {index}");
+    }
+    assert_eq!(real.len(), simulated.len());
+    for kind in kinds {
+        assert!(real.iter().any(|it| it.contains(kind)), "no {kind} came up");
+    }
+}
+
+async fn compare_with_database(url: &str) {
+    let config = SqlConfig::new(url).table_prefix(unique_prefix());
+    let store = SqlStore::open(config).await.unwrap();
+    let (database, seed) = (store.protocol_database(), seed());
+    let can_add = database.session().await.unwrap().can_add();
+    let real = sql_answers(&*database, seed, can_add).await.unwrap();
+    let mut simulation = Simulation::default();
+    let mailbox = simulation.mailbox.clone();
+    let simulated = simulation.run(sql_answers(&mailbox, seed, can_add));
+    assert_same(
+        &real,
+        &simulated.unwrap(),
+        &["locked", "overflow", "[true]"],
+    );
+}
+
+#[tokio::test]
+async fn the_database_is_like_sqlite() {
+    let folder = tempfile::tempdir().unwrap();
+    compare_with_database(&format!("sqlite://{}/db", folder.path().display())).await;
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn the_database_is_like_postgres() {
+    compare_with_database(&shared_url(Kind::Postgres)).await;
+}
+
+#[tokio::test]
+#[ignore = "needs MariaDB or MySQL"]
+async fn the_database_is_like_mysql() {
+    compare_with_database(&shared_url(Kind::Mysql)).await;
+}
+
+/// Nonces differ between the two, so each is told by when it was first seen.
+async fn redis_answers(connection: &impl Connection, seed: u64) -> Vec<String> {
+    let (random, mut log) = (&mut Rng::with_seed(seed), Vec::new());
+    let mut nonces: BTreeMap<Key, Vec<Nonce>> = BTreeMap::new();
+    for attempt in 0..600 {
+        let keys = some_keys(random);
+        if random.u8(..3) == 0 {
+            for (key, claim) in keys
+                .iter()
+                .zip(connection.claim(&keys, attempt).await.unwrap())
+            {
+                let seen = nonces.entry(key.clone()).or_default();
+                log.push(match claim {
+                    Claim::Unfilled(nonce) => {
+                        seen.extend((!seen.contains(&nonce)).then_some(nonce));
+                        format!("unfilled {:?}", seen.iter().position(|it| *it == nonce))
+                    }
+                    other => format!("{other:?}"),
+                });
+            }
+            continue;
+        }
+        let update = |key: &Key| {
+            let version = random.u64(..8) + (1 << 60);
+            let reading = match version % 4 {
+                0 => Reading::absent(version),
+                _ => Reading::new(random.i64(..), version).with_held(random.i64(0..3)),
+            };
+            let recent = nonces.get(key).into_iter().flatten().rev();
+            let fills = recent.copied().nth(random.usize(..3));
+            let raise = (random.u8(..5) > 0).then_some(Update::Raise { reading, fills });
+            (key.clone(), raise.unwrap_or(Update::Evict))
+        };
+        let updates = Vec::from_iter(keys.iter().map(update));
+        connection.publish(&updates).await.unwrap();
+        log.push(format!("{:?}", connection.lookup(&keys).await.unwrap()));
+    }
+    log
+}
+
+fn connector(server: &Server, ttl: Duration) -> RedisConnector {
+    let config = CacheConfig::new(server.url()).timeout(Duration::from_secs(30));
+    RedisConnector::new(&config.ttl(ttl), StoreId::new(1)).unwrap()
+}
+
+#[tokio::test]
+#[ignore = "needs Redis"]
+async fn the_scripts_are_like_redis() {
+    let (server, seed) = (Server::start(Kind::Redis).unwrap(), seed());
+    let connector = connector(&server, Duration::from_secs(600));
+    let real = redis_answers(&connector.connect().await.unwrap(), seed).await;
+    let mut simulation = Simulation::default();
+    let mailbox = simulation.mailbox.clone();
+    let connection = simulation.run(mailbox.connect()).unwrap();
+    let simulated = simulation.run(redis_answers(&connection, seed));
+    assert_same(&real, &simulated, &["Filled", "unfilled Some(3)", "None"]);
+}
+
+/// Claims and fills an entry, and tells whether it answers.
+async fn touch(connection: &impl Connection, fills: bool) -> counter_core::Result<bool> {
+    let keys = [Key::new("n", 0)?];
+    if fills {
+        let nonce = match connection.claim(&keys, 1).await?[0] {
+            Claim::Unfilled(nonce) => Some(nonce),
+            _ => None,
+        };
+        let (reading, fills) = (Reading::new(1, u64::from(nonce.is_none())), nonce);
+        let update = (keys[0].clone(), Update::Raise { reading, fills });
+        connection.publish(&[update]).await?;
+    }
+    Ok(connection.lookup(&keys).await?[0].is_some())
+}
+
+#[tokio::test]
+#[ignore = "needs Redis"]
+async fn entries_die_unextended_and_a_restart_breaks_connections_as_in_redis() {
+    let mut server = Server::start(Kind::Redis).unwrap();
+    let real = connector(&server, TTL).connect().await.unwrap();
+    let mut simulation = Simulation::default();
+    let mailbox = simulation.mailbox.clone();
+    let simulated = simulation.run(mailbox.connect()).unwrap();
+    let mut first = None;
+    for (tenths, fills) in [(0, true), (5, true), (11, false)] {
+        if let Some(first) = first {
+            tokio::time::sleep_until(first + TTL * tenths / 10).await;
+        }
+        mailbox.state().now = TTL * tenths / 10;
+        simulation.redis.expire(mailbox.now());
+        assert_eq!(simulation.run(touch(&simulated, fills)).unwrap(), fills);
+        let answers = touch(&real, fills).await.unwrap();
+        let first = *first.get_or_insert_with(tokio::time::Instant::now);
+        // On a stalled machine the entry may have died and been made again.
+        if fills && first.elapsed() > TTL * 8 / 10 {
+            break;
+        }
+        assert!(fills || !answers, "the entry outlived its TTL");
+    }
+    server.restart().unwrap();
+    simulation.redis.restart(BTreeMap::new(), mailbox.now());
+    assert!(touch(&real, false).await.is_err());
+    assert!(simulation.run(touch(&simulated, false)).is_err());
+}
+
+async fn journal_answers(file: &dyn JournalFile, seed: u64) -> std::io::Result<Vec<String>> {
+    let (random, mut log) = (&mut Rng::with_seed(seed), Vec::new());
+    for _ in 0..100 {
+        let found = file.read().await?;
+        let bytes = Vec::from_iter((0..random.u8(1..5)).map(|_| random.u8(..)));
+        match random.u8(..10) {
+            0 if found.is_some() => file.remove().await?,
+            1 if found.is_some() => file.sync().await?,
+            3.. if found.is_some() => file.append(bytes, random.bool()).await?,
+            _ => file.replace(bytes).await?,
+        }
+        log.push(format!("{found:?}"));
+    }
+    Ok(log)
+}
+
+#[tokio::test]
+async fn the_disk_is_like_a_journal_file() {
+    let (folder, seed) = (tempfile::tempdir().unwrap(), seed());
+    let file = DiskJournal::open(folder.path()).await.unwrap();
+    let real = journal_answers(&file, seed).await.unwrap();
+    let mut simulation = Simulation::default();
+    let (mailbox, boot) = (simulation.mailbox.clone(), 0);
+    let simulated = simulation.run(journal_answers(&Journal { mailbox, boot }, seed));
+    assert_same(&real, &simulated.unwrap(), &["None", "Some"]);
+}

@@ -1,0 +1,69 @@
+//! Simulated servers, as plain data, and the ports through which the shipped code reaches them.
+
+#[cfg(all(test, feature = "servers"))]
+mod contract;
+pub mod disk;
+pub mod mailbox;
+pub mod ports;
+pub mod redis;
+pub mod sql;
+
+use counter_core::{Key, Reading, settle::WriterId};
+use counter_redis::protocol::Claim;
+use counter_sql::protocol::{Row, TokenRecord, WriterRow};
+
+/// One call on a port.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Request {
+    /// On the process's session with this number.
+    Sql(u32, sql::Statement),
+    Redis(redis::Command),
+    Disk(disk::Access),
+}
+
+/// A server's answer.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Reply {
+    Done,
+    /// A broken connection, or a disk error.
+    Failed,
+    Blocked,
+    Overflow,
+    Readings(Vec<Reading>),
+    Tokens(Vec<Option<TokenRecord>>),
+    Rows(Vec<Row>),
+    Flags(Vec<bool>),
+    Writer(WriterId),
+    WriterRow(Option<WriterRow>),
+    Holds(Vec<(Key, i64)>),
+    /// With the run of the server that the connection belongs to.
+    Connected(u32),
+    Found(Vec<Option<Reading>>),
+    Claims(Vec<Claim>),
+    Number(Option<i64>),
+    Bytes(Option<Vec<u8>>),
+}
+
+impl Request {
+    /// Whether it can change something after its sender has stopped waiting.
+    pub fn outlives_sender(&self) -> bool {
+        use {redis::Command, sql::Statement};
+        match self {
+            Self::Sql(_, it) => matches!(it, Statement::Commit | Statement::Add(_)),
+            Self::Redis(it) => {
+                !matches!(it, Command::Connect | Command::Lookup(..) | Command::Get(_))
+            }
+            Self::Disk(it) => *it != disk::Access::Read,
+        }
+    }
+
+    /// Whether another process can overtake its reply. Locked rows and a process's own disk cannot
+    /// change meanwhile, so for those a slow reply is the same as a slow request.
+    pub fn reply_can_age(&self) -> bool {
+        use sql::Statement::{Add, Commit, Read};
+        matches!(
+            self,
+            Self::Redis(_) | Self::Sql(_, Read(_) | Add(_) | Commit)
+        )
+    }
+}

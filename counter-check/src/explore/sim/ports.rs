@@ -1,0 +1,279 @@
+//! The ports of the shipped code. Each call becomes one request in the process's mailbox.
+
+use std::{collections::BTreeMap, io, time::Duration};
+
+use async_trait::async_trait;
+use counter_core::{Error, ErrorKind, Key, Reading, Result, settle::WriterId};
+use counter_memory::protocol::{CleanCache, JournalFile, Loaded};
+use counter_redis::protocol::{Claim, Connection, Connector, Update};
+use counter_sql::protocol::{
+    Database, Failure, Increment, Member, Row, Session, Step, TokenRecord, Wait, WriterRow, Writes,
+};
+use parking_lot::Mutex;
+
+use super::{Reply, Request, disk::Access, mailbox::Mailbox, redis::Command, sql::Statement};
+use crate::recipes::PlainCache;
+
+/// Takes the contents of the expected kind of reply, and makes an error of any other.
+macro_rules! expect {
+    ($reply:expr, Done, $error:expr) => {
+        match $reply.await {
+            Reply::Done => Ok(()),
+            other => Err($error(other)),
+        }
+    };
+    ($reply:expr, $kind:ident, $error:expr) => {
+        match $reply.await {
+            Reply::$kind(contents) => Ok(contents),
+            other => Err($error(other)),
+        }
+    };
+}
+
+fn broken(_: Reply) -> Error {
+    Error::new(ErrorKind::NotApplied, "the connection broke")
+}
+
+fn failure(reply: Reply) -> Failure {
+    match reply {
+        Reply::Blocked => Failure::Blocked(Error::new(ErrorKind::NotApplied, "a row is locked")),
+        Reply::Overflow => Failure::Overflow,
+        other => Failure::Lost(broken(other)),
+    }
+}
+
+fn disk_error(_: Reply) -> io::Error {
+    io::Error::other("input/output error")
+}
+
+#[async_trait]
+impl Database for Mailbox {
+    async fn session(&self) -> Step<Box<dyn Session>> {
+        let (mailbox, id) = (self.clone(), self.state().new_id());
+        Ok(Box::new(SqlSession { mailbox, id }))
+    }
+}
+
+struct SqlSession {
+    mailbox: Mailbox,
+    id: u32,
+}
+
+impl SqlSession {
+    async fn run(&self, statement: Statement) -> Reply {
+        self.mailbox.ask(Request::Sql(self.id, statement)).await
+    }
+}
+
+impl Drop for SqlSession {
+    fn drop(&mut self) {
+        self.mailbox.state().closed_sessions.push(self.id);
+    }
+}
+
+#[async_trait]
+impl Session for SqlSession {
+    async fn read(&mut self, keys: &[Key]) -> Step<Vec<Reading>> {
+        expect!(self.run(Statement::Read(keys.into())), Readings, failure)
+    }
+
+    fn can_add(&self) -> bool {
+        true
+    }
+
+    async fn add(&mut self, increments: &[Increment]) -> Step<Vec<Reading>> {
+        let add = Statement::Add(increments.into());
+        expect!(self.run(add), Readings, failure)
+    }
+
+    async fn begin(&mut self, wait: Wait) -> Step<()> {
+        let begin = Statement::Begin(wait != Wait::Never);
+        expect!(self.run(begin), Done, failure)
+    }
+
+    async fn set_wait(&mut self, wait: Wait) -> Step<()> {
+        let set = Statement::SetWait(wait != Wait::Never);
+        expect!(self.run(set), Done, failure)
+    }
+
+    async fn lock_tokens(&mut self, tokens: &[&str]) -> Step<Vec<Option<TokenRecord>>> {
+        let tokens = tokens.iter().map(|&token| token.to_owned()).collect();
+        expect!(self.run(Statement::LockTokens(tokens)), Tokens, failure)
+    }
+
+    async fn lock_rows(&mut self, keys: &[Key]) -> Step<Vec<Row>> {
+        expect!(self.run(Statement::LockRows(keys.into())), Rows, failure)
+    }
+
+    async fn has_members(&mut self, members: &[Member]) -> Step<Vec<bool>> {
+        let find = Statement::HasMembers(members.into());
+        expect!(self.run(find), Flags, failure)
+    }
+
+    async fn write(&mut self, writes: &Writes) -> Step<()> {
+        expect!(self.run(Statement::Write(writes.clone())), Done, failure)
+    }
+
+    async fn add_in_bulk(&mut self, deltas: &[(Key, i64)]) -> Step<()> {
+        let increment = |(key, delta): &(Key, i64)| Increment {
+            key: key.clone(),
+            delta: *delta,
+            versions: 1,
+        };
+        let add = Statement::AddInBulk(deltas.iter().map(increment).collect());
+        expect!(self.run(add), Done, failure)
+    }
+
+    async fn insert_writer(&mut self) -> Step<WriterId> {
+        expect!(self.run(Statement::InsertWriter), Writer, failure)
+    }
+
+    async fn lock_writer(&mut self, writer: WriterId) -> Step<Option<WriterRow>> {
+        expect!(self.run(Statement::LockWriter(writer)), WriterRow, failure)
+    }
+
+    async fn holds(&mut self, writer: WriterId, keys: Option<&[Key]>) -> Step<Vec<(Key, i64)>> {
+        let find = Statement::Holds(writer, keys.map(Vec::from));
+        expect!(self.run(find), Holds, failure)
+    }
+
+    async fn write_holds(&mut self, writer: WriterId, holds: &[(Key, i64)]) -> Step<()> {
+        let write = Statement::WriteHolds(writer, holds.into());
+        expect!(self.run(write), Done, failure)
+    }
+
+    async fn write_writer(&mut self, writer: WriterId, row: &WriterRow) -> Step<()> {
+        let write = Statement::WriteWriter(writer, row.clone());
+        expect!(self.run(write), Done, failure)
+    }
+
+    async fn commit(&mut self) -> Step<()> {
+        expect!(self.run(Statement::Commit), Done, failure)
+    }
+
+    async fn rollback(&mut self) -> Step<()> {
+        expect!(self.run(Statement::Rollback), Done, failure)
+    }
+}
+
+impl Mailbox {
+    async fn redis(&self, command: Command) -> Reply {
+        self.ask(Request::Redis(command)).await
+    }
+}
+
+pub struct RedisConnection {
+    mailbox: Mailbox,
+    run: u32,
+}
+
+impl Connector for Mailbox {
+    type Connection = RedisConnection;
+
+    async fn connect(&self) -> Result<RedisConnection> {
+        let run = expect!(self.redis(Command::Connect), Connected, broken)?;
+        let mailbox = self.clone();
+        Ok(RedisConnection { mailbox, run })
+    }
+}
+
+impl Connection for RedisConnection {
+    async fn lookup(&self, keys: &[Key]) -> Result<Vec<Option<Reading>>> {
+        let lookup = Command::Lookup(self.run, keys.into());
+        expect!(self.mailbox.redis(lookup), Found, broken)
+    }
+
+    async fn claim(&self, keys: &[Key], attempt: u64) -> Result<Vec<Claim>> {
+        let claim = Command::Claim(self.run, keys.into(), attempt);
+        expect!(self.mailbox.redis(claim), Claims, broken)
+    }
+
+    async fn publish(&self, updates: &[(Key, Update)]) -> Result<()> {
+        let publish = Command::Publish(self.run, updates.into());
+        expect!(self.mailbox.redis(publish), Done, broken)
+    }
+}
+
+#[async_trait]
+impl PlainCache for Mailbox {
+    async fn get(&self, name: &str) -> Result<Option<i64>> {
+        expect!(self.redis(Command::Get(name.into())), Number, broken)
+    }
+
+    async fn increment(&self, name: &str, delta: i64) -> Result<()> {
+        let increment = Command::Increment(name.into(), delta);
+        expect!(self.redis(increment), Done, broken)
+    }
+
+    async fn set_if_absent(&self, name: &str, value: i64, life: Duration) -> Result<bool> {
+        let set = Command::SetIfAbsent(name.into(), value, life);
+        Ok(expect!(self.redis(set), Flags, broken)? == [true])
+    }
+
+    async fn delete(&self, name: &str) -> Result<()> {
+        expect!(self.redis(Command::Delete(name.into())), Done, broken)
+    }
+}
+
+pub struct Journal {
+    pub mailbox: Mailbox,
+    pub boot: u32,
+}
+
+impl Journal {
+    async fn change(&self, access: Access) -> io::Result<()> {
+        expect!(self.mailbox.ask(Request::Disk(access)), Done, disk_error)
+    }
+}
+
+#[async_trait]
+impl JournalFile for Journal {
+    fn place(&self) -> String {
+        "on the simulated disk".into()
+    }
+
+    fn boot(&self) -> Option<u128> {
+        Some(self.boot.into())
+    }
+
+    async fn read(&self) -> io::Result<Option<Vec<u8>>> {
+        let read = Request::Disk(Access::Read);
+        expect!(self.mailbox.ask(read), Bytes, disk_error)
+    }
+
+    async fn replace(&self, bytes: Vec<u8>) -> io::Result<()> {
+        self.change(Access::Replace(bytes)).await
+    }
+
+    async fn append(&self, bytes: Vec<u8>, sync: bool) -> io::Result<()> {
+        self.change(Access::Append(bytes, sync)).await
+    }
+
+    async fn sync(&self) -> io::Result<()> {
+        self.change(Access::Sync).await
+    }
+
+    async fn remove(&self) -> io::Result<()> {
+        self.change(Access::Remove).await
+    }
+
+    async fn release(&self) {}
+}
+
+/// A clean cache that forgets only when the explorer says so.
+#[derive(Default)]
+pub struct Clean(pub Mutex<BTreeMap<Key, Loaded>>);
+
+impl CleanCache for Clean {
+    fn get(&self, key: &Key) -> Option<Loaded> {
+        self.0.lock().get(key).copied()
+    }
+
+    fn insert(&self, key: &Key, loaded: Loaded) {
+        self.0.lock().insert(key.clone(), loaded);
+    }
+
+    fn remove(&self, key: &Key) {
+        self.0.lock().remove(key);
+    }
+}

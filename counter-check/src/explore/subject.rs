@@ -1,0 +1,194 @@
+//! The stores and recipes that can be explored, and how each is put together over the ports.
+
+use std::{
+    fmt,
+    str::FromStr,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
+    time::Duration,
+};
+
+use counter_core::{CounterStore, Error, Result, StoreId};
+use counter_memory::{
+    JournalMode, WriteBehindConfig,
+    protocol::{JournalFile, Ports},
+};
+use counter_redis::protocol::Timing;
+
+use super::{
+    process::Machine,
+    scenario::NAME,
+    sim::{ports::Journal, redis::TTL},
+};
+use crate::recipes::{BlindRetry, Buffer, CountedCache, Flush};
+
+const FLUSH_INTERVAL: Duration = Duration::from_secs(1);
+/// Less than a pause, so that one pause outdates a loaded value.
+const REFRESH_INTERVAL: Duration = Duration::from_millis(900);
+/// More than a TTL, so that a slow reply can outlive its entry and still be accepted.
+const REDIS_TIMEOUT: Duration = Duration::from_millis(1500);
+const SQL_DEADLINE: Duration = Duration::from_secs(4);
+const LARGEST_HOLD: i64 = 8;
+
+/// A shipped store, or a recipe, that the explorer can run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Subject {
+    name: &'static str,
+    pub(super) stack: Stack,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Stack {
+    Sql,
+    Cache,
+    WriteBehind(Option<JournalMode>),
+    WriteBehindOverCache,
+    Escrow(Option<JournalMode>),
+    CountedCache,
+    Buffer(Flush),
+    BlindRetry,
+}
+
+impl Subject {
+    /// Every subject: the shipped stores, and then the recipes.
+    pub fn all() -> Vec<Self> {
+        let (written, synced) = (Some(JournalMode::Written), Some(JournalMode::Synced));
+        let all = [
+            ("sql", Stack::Sql),
+            ("cache", Stack::Cache),
+            ("write-behind", Stack::WriteBehind(None)),
+            ("write-behind-written", Stack::WriteBehind(written)),
+            ("write-behind-synced", Stack::WriteBehind(synced)),
+            ("write-behind-cache", Stack::WriteBehindOverCache),
+            ("escrow", Stack::Escrow(None)),
+            ("escrow-written", Stack::Escrow(written)),
+            ("escrow-synced", Stack::Escrow(synced)),
+            ("recipe-a", Stack::CountedCache),
+            ("recipe-b", Stack::Buffer(Flush::ThenReload)),
+            ("recipe-c", Stack::Buffer(Flush::ReloadAndRotate)),
+            ("recipe-d", Stack::Buffer(Flush::AbsoluteTotals)),
+            ("recipe-e", Stack::Buffer(Flush::AtThreshold(3))),
+            ("recipe-f", Stack::BlindRetry),
+        ];
+        all.map(|(name, stack)| Self { name, stack }).into()
+    }
+
+    /// As the command spells it.
+    pub fn name(self) -> &'static str {
+        self.name
+    }
+
+    /// Whether it is one of the [recipes](crate::recipes), which are meant to be caught.
+    pub fn is_recipe(self) -> bool {
+        use Stack::*;
+        matches!(self.stack, CountedCache | Buffer(_) | BlindRetry)
+    }
+}
+
+impl FromStr for Subject {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        crate::names::find("subject", name, Self::all(), |it| it.name)
+    }
+}
+
+impl fmt::Display for Subject {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name)
+    }
+}
+
+impl Stack {
+    pub fn has_redis(self) -> bool {
+        use Stack::*;
+        matches!(self, Cache | WriteBehindOverCache | CountedCache)
+    }
+
+    /// Whether it keeps values that grow old, so that time matters even if no timer fires.
+    pub fn has_ages(self) -> bool {
+        !matches!(self, Self::Sql | Self::BlindRetry)
+    }
+
+    pub fn journal(self) -> Option<JournalMode> {
+        match self {
+            Self::WriteBehind(mode) | Self::Escrow(mode) => mode,
+            _ => None,
+        }
+    }
+
+    pub fn has_escrow(self) -> bool {
+        matches!(self, Self::Escrow(_))
+    }
+
+    pub async fn open(self, machine: &Machine) -> Result<Arc<dyn CounterStore>> {
+        let mailbox = &machine.mailbox;
+        let database = Arc::new(mailbox.clone());
+        if self == Self::CountedCache {
+            let cache = CountedCache::new(database.clone(), database, mailbox.clone(), TTL);
+            return Ok(Arc::new(cache));
+        }
+        let (id, clock) = (StoreId::new(1), mailbox.clone());
+        let (engine, driver) = counter_sql::protocol::engine(database, id, clock, SQL_DEADLINE);
+        machine.spawn(driver);
+        let sql = Arc::new(engine);
+        match self {
+            Self::Sql | Self::CountedCache => Ok(sql),
+            Self::BlindRetry => Ok(Arc::new(BlindRetry::new(sql))),
+            Self::Cache => cache(sql, machine),
+            Self::WriteBehindOverCache => self.write_behind(cache(sql, machine)?, machine).await,
+            Self::WriteBehind(_) | Self::Escrow(_) => self.write_behind(sql, machine).await,
+            Self::Buffer(flush) => {
+                let (buffer, driver) = Buffer::new(sql, flush, mailbox.clone(), FLUSH_INTERVAL);
+                machine.spawn(driver);
+                Ok(Arc::new(buffer))
+            }
+        }
+    }
+
+    async fn write_behind(
+        self,
+        backing: Arc<dyn CounterStore>,
+        machine: &Machine,
+    ) -> Result<Arc<dyn CounterStore>> {
+        let mut config = WriteBehindConfig::new()
+            .flush_interval(FLUSH_INTERVAL)
+            .refresh_interval(REFRESH_INTERVAL)
+            .chunk_pause(Duration::ZERO)
+            // So that two keys make two chunks, unless a batch ties them.
+            .chunk_keys(1);
+        let mut journal: Option<Arc<dyn JournalFile>> = None;
+        if let Some(mode) = self.journal() {
+            let (mailbox, boot) = (machine.mailbox.clone(), machine.boot);
+            journal = Some(Arc::new(Journal { mailbox, boot }));
+            config = config.journal_mode(mode);
+        }
+        if self.has_escrow() {
+            config = config.escrow(NAME, LARGEST_HOLD);
+        }
+        let ports = Ports {
+            backing,
+            journal,
+            clock: machine.mailbox.clone(),
+            clean: machine.clean.clone(),
+            token_prefix: format!("{}:", machine.identity),
+            seed: 1,
+        };
+        let (store, driver) = counter_memory::protocol::open(ports, config).await?;
+        machine.spawn(driver);
+        Ok(Arc::new(store))
+    }
+}
+
+fn cache(backing: Arc<dyn CounterStore>, machine: &Machine) -> Result<Arc<dyn CounterStore>> {
+    let next = AtomicU64::new(machine.identity << 32);
+    let attempts = move || next.fetch_add(1, Ordering::Relaxed);
+    let (connector, clock) = (machine.mailbox.clone(), machine.mailbox.clone());
+    let timing = Timing::new(TTL, REDIS_TIMEOUT);
+    let (cache, driver) =
+        counter_redis::protocol::cache(backing, connector, clock, attempts, timing)?;
+    machine.spawn(driver);
+    Ok(Arc::new(cache))
+}

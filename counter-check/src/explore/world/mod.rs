@@ -1,0 +1,189 @@
+//! The state of one schedule, as plain data that can be copied and hashed.
+
+mod choices;
+mod ends;
+mod record;
+mod steps;
+mod words;
+
+use std::{
+    collections::BTreeSet,
+    hash::{BuildHasher, Hash, Hasher},
+    rc::Rc,
+    sync::Arc,
+    time::Duration,
+};
+
+use counter_core::Guarantee;
+use foldhash::quality::FixedState;
+
+pub use self::{
+    choices::{Choice, Cost},
+    record::Record,
+};
+use super::{
+    Fault, Scenario, Subject,
+    memo::{Memo, Node},
+    scenario::{DIRECT, Operation, PROCESSES},
+    sim::{
+        Reply, Request,
+        disk::Disk,
+        redis::{Entries, RedisServer},
+        sql::SqlServer,
+    },
+    subject::Stack,
+};
+
+/// How long a pause lasts, unless a timer is due sooner.
+const PAUSE: Duration = Duration::from_secs(1);
+/// How long after the last call or fault the final reads are made. Every staleness bound is less.
+const SETTLING: Duration = Duration::from_secs(4);
+/// A schedule that is this long is going round in circles.
+const MOST_STEPS: u32 = 3_000;
+
+/// What all the schedules of one scenario share.
+pub struct Stage {
+    pub subject: Subject,
+    pub scenario: Scenario,
+    /// Those of the scenario, and then a final read for each process.
+    calls: Vec<Call>,
+    memos: Vec<Memo>,
+    pub guarantee: Option<Guarantee>,
+    /// Kept only while a schedule is being told.
+    pub story: Option<Vec<String>>,
+}
+
+struct Call {
+    process: usize,
+    operation: Arc<Operation>,
+    /// Whether it waits for the call before it in the list.
+    follows: bool,
+    part: Part,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Part {
+    Opening,
+    Searched,
+    Final,
+}
+
+impl Stage {
+    pub fn new(subject: Subject, scenario: &Scenario) -> Self {
+        let mut calls = Vec::new();
+        for client in &scenario.clients {
+            for (index, (_, operation)) in client.operations.iter().enumerate() {
+                calls.push(Call {
+                    process: client.process,
+                    operation: Arc::new(operation.clone()),
+                    follows: index > 0,
+                    part: match client.is_first {
+                        true => Part::Opening,
+                        false => Part::Searched,
+                    },
+                });
+            }
+        }
+        calls.extend(scenario.process_numbers().into_iter().map(|process| Call {
+            process,
+            operation: Arc::new(Operation::FinalRead(scenario.keys())),
+            follows: false,
+            part: Part::Final,
+        }));
+        let mut stage = Self {
+            subject,
+            scenario: scenario.clone(),
+            calls,
+            memos: Vec::new(),
+            guarantee: None,
+            story: None,
+        };
+        stage.memos = Vec::from_iter((0..PROCESSES.len()).map(|it| Memo::new(stage.stack(it))));
+        stage
+    }
+
+    /// How many states of single processes are remembered.
+    pub fn size(&self) -> usize {
+        self.memos.iter().map(Memo::len).sum()
+    }
+
+    fn stack(&self, process: usize) -> Stack {
+        match process {
+            DIRECT => Stack::Sql,
+            _ => self.subject.stack,
+        }
+    }
+
+    fn tell(&mut self, line: impl FnOnce() -> String) {
+        if let Some(story) = &mut self.story {
+            story.push(line());
+        }
+    }
+}
+
+#[derive(Clone)]
+pub struct World {
+    now: Duration,
+    /// When the last call returned, or the last fault had its effect.
+    quiet_since: Duration,
+    hosts: [Host; PROCESSES.len()],
+    /// Sorted by sender and id.
+    messages: Vec<Message>,
+    sql: Rc<SqlServer>,
+    redis: Rc<RedisServer>,
+    /// What Redis has held, and so can come back with.
+    snapshots: Rc<BTreeSet<Entries>>,
+    pub record: Rc<Record>,
+    pub pauses: usize,
+    steps: u32,
+}
+
+/// A process, and what outlives it.
+#[derive(Clone, Default, Hash)]
+struct Host {
+    status: Status,
+    node: Node,
+    life: u32,
+    disk: Rc<Disk>,
+    is_cut_off: bool,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Hash)]
+enum Status {
+    #[default]
+    Unused,
+    Down,
+    Opening,
+    Up,
+}
+
+#[derive(Clone, Hash)]
+struct Message {
+    process: usize,
+    life: u32,
+    id: u32,
+    request: Arc<Request>,
+    /// Set once it has executed.
+    reply: Option<Rc<Reply>>,
+    /// Whether its sender has died or given up.
+    is_orphan: bool,
+}
+
+impl World {
+    pub fn faults(&self) -> &[Fault] {
+        &self.record.faults
+    }
+
+    /// The same for two worlds only if every future is. Snapshots matter while a fault can follow.
+    pub fn fingerprint(&self, faults_remain: bool) -> u64 {
+        let mut hasher = FixedState::default().build_hasher();
+        (self.now, self.quiet_since, self.pauses).hash(&mut hasher);
+        (&self.hosts, &self.messages, &self.sql, &self.redis).hash(&mut hasher);
+        (&self.record, faults_remain.then_some(&self.snapshots)).hash(&mut hasher);
+        hasher.finish()
+    }
+
+    fn record(&mut self) -> &mut Record {
+        Rc::make_mut(&mut self.record)
+    }
+}

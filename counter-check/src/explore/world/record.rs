@@ -1,0 +1,172 @@
+//! What the clients saw. Schedules that differ only in ways that no check can tell hash alike.
+
+use std::{
+    hash::{Hash, Hasher},
+    rc::Rc,
+    time::Duration,
+};
+
+use counter_core::{Batch, Key, Reading};
+
+use super::{Fault, Stage};
+use crate::{
+    history::{History, Process, Request, Response, Time},
+    promise::nanoseconds,
+};
+
+/// Stands in a history for the database itself: its final contents, and the holds that it charged.
+const DATABASE: Process = 0;
+
+/// An event's time. Its place among the events of one moment shows only through `after`.
+#[derive(Clone, Copy)]
+struct Moment {
+    time: Duration,
+    order: u32,
+}
+
+impl Hash for Moment {
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        self.time.hash(hasher);
+    }
+}
+
+impl Moment {
+    fn ticks(self) -> Time {
+        nanoseconds(self.time) + Time::from(self.order)
+    }
+}
+
+/// The start of a call, or a crash.
+#[derive(Clone, Copy, Hash)]
+struct Start {
+    moment: Moment,
+    /// A bit for each call that had ended by then, and the number of crashes so far.
+    after: (u64, usize),
+}
+
+#[derive(Clone, Hash)]
+struct Entry {
+    start: Start,
+    end: Option<(Moment, Rc<Response>)>,
+}
+
+#[derive(Clone, Default)]
+pub struct Record {
+    calls: Vec<Option<Entry>>,
+    crashes: Vec<(usize, Start)>,
+    events: u32,
+    pub faults: Vec<Fault>,
+    pub publish_failed: bool,
+    /// Why the schedule cannot go on, or did not end as it should.
+    pub stuck: Option<String>,
+    pub stored: Vec<(Key, Reading)>,
+    pub charged: Vec<(Key, i64)>,
+}
+
+impl Hash for Record {
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        (&self.calls, &self.crashes, &self.faults).hash(hasher);
+        (self.publish_failed, &self.stuck).hash(hasher);
+        (&self.stored, &self.charged).hash(hasher);
+    }
+}
+
+impl Record {
+    pub(super) fn new(calls: usize) -> Self {
+        Self {
+            calls: vec![None; calls],
+            ..Self::default()
+        }
+    }
+
+    pub fn crashes(&self) -> usize {
+        self.crashes.len()
+    }
+
+    pub(super) fn has_started(&self, call: usize) -> bool {
+        self.calls[call].is_some()
+    }
+
+    pub(super) fn has_ended(&self, call: usize) -> bool {
+        self.calls[call].as_ref().is_some_and(|it| it.end.is_some())
+    }
+
+    pub(super) fn running(&self) -> impl Iterator<Item = usize> {
+        (0..self.calls.len()).filter(|&call| self.has_started(call) && !self.has_ended(call))
+    }
+
+    fn moment(&mut self, time: Duration) -> Moment {
+        self.events += 1;
+        let order = self.events;
+        Moment { time, order }
+    }
+
+    fn start(&mut self, now: Duration) -> Start {
+        let ended = (0..self.calls.len()).filter(|&call| self.has_ended(call));
+        let after = (ended.map(|call| 1 << call).sum(), self.crashes.len());
+        let moment = self.moment(now);
+        Start { moment, after }
+    }
+
+    pub(super) fn begin(&mut self, call: usize, now: Duration) {
+        let start = self.start(now);
+        self.calls[call] = Some(Entry { start, end: None });
+    }
+
+    pub(super) fn end(&mut self, call: usize, now: Duration, response: Response) {
+        let moment = self.moment(now);
+        if let Some(entry) = &mut self.calls[call] {
+            entry.end = Some((moment, Rc::new(response)));
+        }
+    }
+
+    pub(super) fn crash(&mut self, process: usize, now: Duration) {
+        let start = self.start(now);
+        self.crashes.push((process, start));
+    }
+
+    /// Process A is number 1.
+    pub fn history(&self, stage: &Stage) -> History {
+        let (mut history, mut last) = (History::new(), 0);
+        let number = |process: usize| process as Process + 1;
+        for (call, entry) in stage.calls.iter().zip(&self.calls) {
+            let Some((entry, request)) = entry.as_ref().zip(call.operation.request()) else {
+                continue;
+            };
+            let id = history.begin(number(call.process), entry.start.moment.ticks(), request);
+            if let Some((moment, response)) = &entry.end {
+                history.end(id, moment.ticks(), Response::clone(response));
+                last = last.max(moment.ticks());
+            }
+        }
+        for (process, start) in &self.crashes {
+            history.crash(number(*process), start.moment.ticks());
+        }
+        // A charged unit counts whether or not it was spent, and only within the cap.
+        for (key, units) in &self.charged {
+            let add = Batch::new().add_capped(key, 1, highest_cap(stage, key));
+            for _ in 0..*units {
+                history.begin(DATABASE, 0, Request::Apply(add.clone()));
+            }
+        }
+        let (keys, readings) = self.stored.iter().cloned().unzip();
+        let read = history.begin(DATABASE, last + 1, Request::FinalRead(keys));
+        history.end(read, last + 2, Response::Readings(readings));
+        history
+    }
+}
+
+fn highest_cap(stage: &Stage, key: &Key) -> i64 {
+    let mut highest = 0;
+    for request in stage.scenario.requests() {
+        let Request::Apply(batch) = request else {
+            continue;
+        };
+        for operation in batch.operations().iter().filter(|it| it.key() == key) {
+            if let counter_core::Action::Add { cap: Some(cap), .. } = operation.action() {
+                highest = highest.max(*cap);
+            }
+        }
+    }
+    highest
+}

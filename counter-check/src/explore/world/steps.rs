@@ -1,0 +1,249 @@
+//! What each choice does.
+
+use std::{rc::Rc, time::Duration};
+
+use super::{
+    Choice, Cost, DIRECT, Message, Node, Operation, PROCESSES, Reply, Request, Stage, Status,
+    World, words,
+};
+use crate::{
+    explore::{process::Input, sim::sql::SessionId},
+    history::Response,
+};
+
+impl World {
+    pub fn step(&mut self, stage: &mut Stage, choice: Choice, cost: Cost) {
+        if stage.story.is_some()
+            && let Some(line) = words::choice(self, stage, choice)
+        {
+            let mark = if let Cost::Fault(_) = cost {
+                "FAULT: "
+            } else {
+                ""
+            };
+            stage.tell(|| format!("{mark}{line}"));
+        }
+        match cost {
+            Cost::Nothing => {}
+            Cost::Pause => self.pauses += 1,
+            Cost::Fault(fault) => self.record().faults.push(fault),
+        }
+        self.steps += 1;
+        self.act(stage, choice);
+        if cost != Cost::Nothing {
+            self.quiet_since = self.now;
+        }
+    }
+
+    fn act(&mut self, stage: &mut Stage, choice: Choice) {
+        match choice {
+            Choice::Execute(index) => {
+                let is_at_once = self.is_private(&self.messages[index])
+                    || !self.messages[index].request.reply_can_age();
+                let reply = self.execute(stage, index);
+                if self.messages[index].is_orphan {
+                    self.discard(index);
+                    self.quiet_since = self.now;
+                } else if is_at_once {
+                    self.answer(stage, index, reply);
+                } else {
+                    self.messages[index].reply = Some(Rc::new(reply));
+                }
+            }
+            Choice::Deliver(index) => {
+                let reply = self.messages[index].reply.as_deref().cloned();
+                self.answer(stage, index, reply.unwrap_or(Reply::Failed));
+            }
+            Choice::Vanish(index) => self.discard(index),
+            Choice::LoseRequest(index) => self.answer(stage, index, Reply::Failed),
+            Choice::LoseReply(index) => {
+                self.execute(stage, index);
+                self.answer(stage, index, Reply::Failed);
+            }
+            Choice::Postpone(index) => {
+                self.messages[index].is_orphan = true;
+                let Message { process, id, .. } = self.messages[index];
+                self.input(stage, process, Input::Reply(id, Reply::Failed));
+            }
+            Choice::TimeOutLock(index) => self.answer(stage, index, Reply::Blocked),
+            Choice::Fire { process, timer } => {
+                self.input(stage, process, Input::Reply(timer, Reply::Done));
+            }
+            Choice::Start(index) => {
+                let (now, call) = (self.now, &stage.calls[index]);
+                let (process, operation) = (call.process, call.operation.clone());
+                self.record().begin(index, now);
+                self.input(stage, process, Input::Start(index, operation));
+            }
+            Choice::Cancel(call) => {
+                let (now, process) = (self.now, stage.calls[call].process);
+                self.record().end(call, now, Response::Unknown);
+                self.input(stage, process, Input::Cancel(call));
+            }
+            Choice::Restart(process) => {
+                let host = &mut self.hosts[process];
+                (host.status, host.life) = (Status::Opening, host.life + 1);
+                let identity = u64::from(host.life) << 8 | process as u64;
+                let boot = host.disk.boot;
+                self.quiet_since = self.now;
+                self.input(stage, process, Input::Boot { identity, boot });
+            }
+            Choice::Crash(process) => self.stop(stage, process, true),
+            Choice::LosePower { process, bytes } => {
+                let is_own_write =
+                    |it: &Message| it.process == process && matches!(*it.request, Request::Disk(_));
+                self.messages.retain(|message| !is_own_write(message));
+                Rc::make_mut(&mut self.hosts[process].disk).lose_power(bytes);
+                self.stop(stage, process, true);
+            }
+            Choice::Wait(until) => self.wait(until),
+            Choice::Forget(process) => self.input(stage, process, Input::ForgetCleanValues),
+            Choice::CutOff(process) => self.hosts[process].is_cut_off = true,
+            Choice::Reconnect(process) => self.hosts[process].is_cut_off = false,
+            Choice::Evict(index) => {
+                let (redis, mut indexes) = (Rc::make_mut(&mut self.redis), 0..);
+                redis.entries.retain(|_, _| indexes.next() != Some(index));
+                redis.numbers.retain(|_, _| indexes.next() != Some(index));
+                self.take_snapshot();
+            }
+            Choice::RestartRedis(snapshot) => {
+                let entries = self.snapshots.iter().nth(snapshot).cloned();
+                Rc::make_mut(&mut self.redis).restart(entries.unwrap_or_default(), self.now);
+            }
+        }
+    }
+
+    pub(super) fn wait(&mut self, until: Duration) {
+        self.now = until;
+        Rc::make_mut(&mut self.redis).expire(until);
+    }
+
+    pub(super) fn take_snapshot(&mut self) {
+        if !self.snapshots.contains(&self.redis.entries) {
+            Rc::make_mut(&mut self.snapshots).insert(self.redis.entries.clone());
+        }
+    }
+
+    fn execute(&mut self, stage: &mut Stage, index: usize) -> Reply {
+        let message = self.messages[index].clone();
+        let host = &mut self.hosts[message.process];
+        let reply = match &*message.request {
+            Request::Sql(session, statement) => {
+                let session = (message.process, message.life, *session);
+                Rc::make_mut(&mut self.sql).execute(session, statement)
+            }
+            Request::Disk(access) => Rc::make_mut(&mut host.disk).execute(access),
+            Request::Redis(_) if host.is_cut_off && !message.is_orphan => Reply::Failed,
+            Request::Redis(command) => {
+                let reply = Rc::make_mut(&mut self.redis).execute(command, self.now);
+                self.take_snapshot();
+                reply
+            }
+        };
+        if stage.story.is_some()
+            && let Some(line) = words::execution(&message, &reply)
+        {
+            stage.tell(|| line);
+        }
+        reply
+    }
+
+    fn answer(&mut self, stage: &mut Stage, index: usize, reply: Reply) {
+        let Message { process, id, .. } = self.messages.remove(index);
+        self.input(stage, process, Input::Reply(id, reply));
+    }
+
+    /// Takes out an orphan, and with it the transaction that was kept open for it.
+    fn discard(&mut self, index: usize) {
+        let message = self.messages.remove(index);
+        if let Request::Sql(session, _) = *message.request {
+            self.close((message.process, message.life, session));
+        }
+    }
+
+    fn close(&mut self, session: SessionId) {
+        let is_on_it = |it: &Message| matches!(*it.request, Request::Sql(id, _) if (it.process, it.life, id) == session);
+        if !self.messages.iter().any(is_on_it) && self.sql.sessions().contains(&session) {
+            Rc::make_mut(&mut self.sql).close(session);
+        }
+    }
+
+    fn abandon(&mut self, is_abandoned: impl Fn(&Message) -> bool) {
+        self.messages.retain_mut(|message| {
+            message.is_orphan |= is_abandoned(message);
+            !message.is_orphan || (message.reply.is_none() && message.request.outlives_sender())
+        });
+    }
+
+    fn stop(&mut self, stage: &Stage, process: usize, is_crash: bool) {
+        let (now, record) = (self.now, self.record());
+        let running = Vec::from_iter(record.running());
+        for call in running {
+            if stage.calls[call].process == process {
+                record.end(call, now, Response::Unknown);
+            }
+        }
+        if is_crash {
+            record.crash(process, now);
+        }
+        (self.hosts[process].status, self.hosts[process].node) = (Status::Down, Node::UNBORN);
+        self.abandon(|message| message.process == process);
+        for session in self.sql.sessions() {
+            if session.0 == process {
+                self.close(session);
+            }
+        }
+    }
+
+    fn input(&mut self, stage: &mut Stage, process: usize, input: Input) {
+        let (now, life) = (self.now, self.hosts[process].life);
+        let (node, output) = stage.memos[process].step(self.hosts[process].node, now, input);
+        self.hosts[process].node = node;
+        self.messages.extend(output.sent.iter().map(|it| Message {
+            process,
+            life,
+            id: it.0,
+            request: it.1.clone(),
+            reply: None,
+            is_orphan: false,
+        }));
+        self.messages.sort_by_key(|it| (it.process, it.life, it.id));
+        self.abandon(|it| {
+            (it.process, it.life) == (process, life) && output.abandoned.contains(&it.id)
+        });
+        for session in &output.closed_sessions {
+            self.close((process, life, *session));
+        }
+        if output.has_failed_to_publish && !self.record.publish_failed {
+            self.record().publish_failed = true;
+        }
+        for (call, response) in &output.returned {
+            let operation = stage.calls[*call].operation.clone();
+            stage.tell(|| words::returned(process, &operation, response));
+            self.record().end(*call, now, response.clone());
+            self.quiet_since = now;
+        }
+        let is_close = |call: usize| *stage.calls[call].operation == Operation::Close;
+        if let Some((_, response)) = output.returned.iter().find(|it| is_close(it.0)) {
+            self.stop(stage, process, *response != Response::Done);
+        }
+        match &output.opened {
+            Some(Ok(guarantee)) => {
+                self.hosts[process].status = Status::Up;
+                if process != DIRECT || stage.guarantee.is_none() {
+                    stage.guarantee = Some(*guarantee);
+                }
+            }
+            Some(Err(error)) => {
+                let why = format!("{} cannot open its store: {error}", PROCESSES[process]);
+                stage.tell(|| why.clone());
+                self.stop(stage, process, true);
+                // Each fault excuses one failure.
+                if self.record.crashes() > 2 * self.faults().len() {
+                    self.record().stuck = Some(why);
+                }
+            }
+            None => {}
+        }
+    }
+}

@@ -1,0 +1,314 @@
+//! From one run's history to its verdicts and figures.
+
+use std::collections::BTreeMap;
+
+use counter_core::{Guarantee, Key, Reason};
+use serde::Serialize;
+
+use super::{
+    Database, Failure,
+    cell::Cell,
+    client::Message,
+    fault::Fault,
+    nemesis::Strike,
+    workload::{BANNER_CAP, BANNERS, Workload, hottest_key},
+};
+use crate::{
+    history::{Call, Check, Checker, Figures, History, Loss, Request, Response, Time, Verdict},
+    promise::{self, Circumstances},
+};
+
+/// A plot has this many points.
+const BINS: usize = 80;
+
+pub struct Evidence<'a> {
+    pub history: &'a History,
+    pub guarantee: Guarantee,
+    pub circumstances: Circumstances,
+    pub strikes: &'a [Strike],
+    pub heard: Vec<&'a Message>,
+    pub load_end: Time,
+}
+
+/// Times are nanoseconds since the run began.
+#[derive(Serialize)]
+pub struct Verdicts {
+    pub run: String,
+    pub subject: String,
+    pub is_recipe: bool,
+    pub database: Database,
+    pub workloads: Vec<Workload>,
+    pub fault: Fault,
+    pub faults_fired: usize,
+    pub strikes: Vec<Strike>,
+    /// Each rung, with nothing forgiven.
+    pub rungs: Vec<Judged>,
+    /// What the store had promised for this run.
+    pub promises: Vec<Judged>,
+    #[serde(flatten)]
+    pub figures: Figures,
+    /// Units of spent caps that no caller was given.
+    pub undelivered: u64,
+    pub cache_hits: u64,
+    pub staleness_ns: Spread,
+    pub latency_ns: Spread,
+    /// From the end of a fault until every process has had a write applied.
+    pub recovery_ns: Spread,
+    #[serde(skip)]
+    pub series: Series,
+}
+
+#[derive(Clone, Serialize)]
+pub struct Judged {
+    pub check: &'static str,
+    pub verdict: &'static str,
+    pub summary: Option<String>,
+    pub timeline: Vec<Span>,
+}
+
+#[derive(Clone, Serialize)]
+pub struct Span {
+    pub process: u32,
+    pub start: Time,
+    pub end: Option<Time>,
+    pub text: String,
+}
+
+#[derive(Clone, Copy, Default, Serialize)]
+pub struct Spread {
+    pub p50: Time,
+    pub p99: Time,
+    pub max: Time,
+}
+
+/// For each bin of time that has one, a number.
+pub type Line = BTreeMap<Time, u64>;
+
+#[derive(Default)]
+pub struct Series {
+    pub end: Time,
+    pub acknowledged: Line,
+    pub lowest_read: Line,
+    pub staleness: Line,
+    pub latency: Line,
+}
+
+impl Verdicts {
+    pub fn broken(&self) -> Vec<&'static str> {
+        let broken = self.promises.iter().filter(|it| it.verdict != "holds");
+        broken.map(|it| it.check).collect()
+    }
+
+    pub fn never_fired(&self) -> bool {
+        self.fault != Fault::Calm && self.faults_fired == 0
+    }
+
+    pub fn passes(&self) -> bool {
+        !self.never_fired() && (self.is_recipe || self.broken().is_empty())
+    }
+
+    pub fn result(&self) -> &'static str {
+        match (self.broken().is_empty(), self.is_recipe) {
+            (false, false) => "BROKEN",
+            _ if self.never_fired() => "NO FAULT FIRED",
+            (false, true) => "caught",
+            (true, true) => "not caught",
+            (true, false) => "kept",
+        }
+    }
+
+    pub fn headline(&self) -> String {
+        let (calls, faults) = (self.figures.calls, self.faults_fired);
+        let (result, broken) = (self.result(), self.broken().join(", "));
+        let line = format!("{calls} calls, {faults} faults: {result} {broken}");
+        line.trim_end().into()
+    }
+}
+
+impl Spread {
+    fn of(times: impl IntoIterator<Item = Time>) -> Self {
+        let mut times = Vec::from_iter(times);
+        times.sort_unstable();
+        let rank = |percent: usize| (times.len() * percent).div_ceil(100).saturating_sub(1);
+        let [p50, p99, max] = [50, 99, 100].map(|it| times.get(rank(it)).copied().unwrap_or(0));
+        Self { p50, p99, max }
+    }
+}
+
+fn judged(check: Check, verdict: &Verdict) -> Judged {
+    let span = |(_, call): &(_, Call)| Span {
+        process: call.process(),
+        start: call.start(),
+        end: call.end(),
+        text: format!("{} -> {}", brief(call.request()), brief(call.response())),
+    };
+    let calls = verdict.witness().map_or(&[][..], |witness| witness.calls());
+    Judged {
+        check: check.name(),
+        verdict: verdict.name(),
+        summary: match verdict {
+            Verdict::Holds => None,
+            Verdict::Violated(witness) => Some(witness.summary().into()),
+            undecided => Some(undecided.to_string()),
+        },
+        timeline: calls.iter().map(span).collect(),
+    }
+}
+
+/// A final read names every key.
+fn brief(part: &impl ToString) -> String {
+    let text = part.to_string();
+    match text.char_indices().nth(70) {
+        Some((end, _)) => format!("{}…", &text[..end]),
+        None => text,
+    }
+}
+
+pub fn judge(cell: &Cell, evidence: &Evidence) -> Result<Verdicts, Failure> {
+    let (history, guarantee) = (evidence.history, evidence.guarantee);
+    let mut checker = Checker::new(history);
+    let strict = Check::rungs(promise::staleness(guarantee));
+    let rungs = strict.map(|rung| judged(rung, &checker.check(rung)));
+    let mut promises = Vec::new();
+    for (check, loss) in promise::promised(guarantee, evidence.circumstances) {
+        checker = checker.forgiving(loss);
+        let known = strict.iter().position(|rung| *rung == check);
+        let known = known.filter(|_| loss == Loss::Nothing || history.crashes().is_empty());
+        promises.push(known.map_or_else(
+            || judged(check, &checker.check(check)),
+            |at| rungs[at].clone(),
+        ));
+    }
+    if cell.workloads.contains(&Workload::Draw) {
+        let mut mismatches = evidence.heard.iter().flat_map(|message| match message {
+            Message::Finished(mismatches) => &mismatches[..],
+            _ => &[],
+        });
+        let summary = mismatches.next().cloned();
+        promises.push(Judged {
+            check: "equals-count",
+            verdict: if summary.is_none() {
+                "holds"
+            } else {
+                "violated"
+            },
+            summary,
+            timeline: Vec::new(),
+        });
+    }
+
+    let calls = history.calls();
+    let is_load = |call: &Call| call.start() < evidence.load_end && call.process() > 0;
+    let lags = checker.staleness().into_iter();
+    let lags = lags.filter_map(|it| Some((calls[it.call.index()].start(), it.lag?)));
+    let lags = Vec::from_iter(lags.filter(|(start, _)| *start < evidence.load_end));
+    let answered = calls.iter().filter(|it| is_load(it) && it.is_answered());
+    let latencies =
+        Vec::from_iter(answered.flat_map(|it| Some((it.start(), it.end()? - it.start()))));
+    let hits = evidence.heard.iter().map(|message| match message {
+        Message::CacheHits(hits) => *hits,
+        _ => 0,
+    });
+    Ok(Verdicts {
+        run: cell.to_string(),
+        subject: cell.subject.name.clone(),
+        is_recipe: cell.subject.recipe.is_some(),
+        database: cell.database,
+        workloads: cell.workloads.clone(),
+        fault: cell.fault,
+        faults_fired: evidence.strikes.iter().filter(|it| it.fired).count(),
+        strikes: evidence.strikes.into(),
+        rungs: rungs.into(),
+        promises,
+        figures: checker.figures(),
+        undelivered: undelivered(calls),
+        cache_hits: hits.sum(),
+        staleness_ns: Spread::of(lags.iter().map(|it| it.1)),
+        latency_ns: Spread::of(latencies.iter().map(|it| it.1)),
+        recovery_ns: Spread::of(evidence.strikes.iter().flat_map(|it| recovery(calls, it))),
+        series: series(evidence, &hottest_key()?, &lags, &latencies),
+    })
+}
+
+fn is_applied(call: &Call) -> bool {
+    match (call.request(), call.response()) {
+        (Request::Apply(_), Response::Outcome(outcome)) => outcome.is_applied(),
+        (Request::Apply(_), response) => *response == Response::Done,
+        _ => false,
+    }
+}
+
+fn recovery(calls: &[Call], strike: &Strike) -> Option<Time> {
+    let mut first: BTreeMap<u32, Time> = BTreeMap::new();
+    for call in calls
+        .iter()
+        .filter(|it| it.start() >= strike.end && is_applied(it))
+    {
+        let end = first.entry(call.process()).or_insert(Time::MAX);
+        *end = call.end()?.min(*end);
+    }
+    Some(first.into_values().max()? - strike.end)
+}
+
+fn undelivered(calls: &[Call]) -> u64 {
+    let mut banners: BTreeMap<&Key, (i64, bool)> = BTreeMap::new();
+    for call in calls {
+        if let Response::Outcome(outcome) = call.response()
+            && let [(key, _)] = outcome.readings()
+            && key.name() == BANNERS
+        {
+            let (delivered, is_spent) = banners.entry(key).or_default();
+            *delivered += i64::from(outcome.is_applied());
+            *is_spent |= outcome.reason() == Some(Reason::Cap);
+        }
+    }
+    let spent = banners.into_values().filter(|(_, is_spent)| *is_spent);
+    spent
+        .map(|(delivered, _)| (BANNER_CAP - delivered).max(0).unsigned_abs())
+        .sum()
+}
+
+fn series(
+    evidence: &Evidence,
+    key: &Key,
+    lags: &[(Time, u64)],
+    latencies: &[(Time, u64)],
+) -> Series {
+    let width = (evidence.load_end / BINS as Time).max(1);
+    let binned = |points: &[(Time, u64)], pick: fn(Vec<u64>) -> u64| -> Line {
+        let mut bins: BTreeMap<Time, Vec<u64>> = BTreeMap::new();
+        for &(time, number) in points.iter().filter(|it| it.0 < evidence.load_end) {
+            bins.entry(time / width * width).or_default().push(number);
+        }
+        bins.into_iter()
+            .map(|(time, all)| (time, pick(all)))
+            .collect()
+    };
+    let (mut adds, mut reads) = (Vec::new(), Vec::new());
+    for call in evidence.history.calls() {
+        match (call.request(), call.response()) {
+            (Request::Read(keys), Response::Readings(readings)) if keys[0] == *key => {
+                reads.extend(
+                    readings
+                        .iter()
+                        .map(|it| (call.start(), it.value().unsigned_abs())),
+                );
+            }
+            (Request::Apply(batch), _)
+                if is_applied(call) && batch.operations()[0].key() == key =>
+            {
+                adds.extend(call.end());
+            }
+            _ => {}
+        }
+    }
+    adds.sort_unstable();
+    let lowest = |all: Vec<u64>| all.into_iter().min().unwrap_or(0);
+    Series {
+        end: evidence.load_end,
+        acknowledged: binned(&Vec::from_iter(adds.into_iter().zip(0..)), lowest),
+        lowest_read: binned(&reads, lowest),
+        staleness: binned(lags, |all| Spread::of(all).max),
+        latency: binned(latencies, |all| Spread::of(all).p99),
+    }
+}

@@ -1,0 +1,158 @@
+//! The command line, and the cells that it selects.
+
+use std::{path::PathBuf, time::Duration};
+
+use clap::ValueEnum;
+
+use super::{Database, Failure, Subject, cell::Cell, fault::Fault, workload::Workload};
+use crate::names;
+
+const DURATIONS: std::ops::RangeInclusive<Duration> =
+    Duration::from_millis(500)..=Duration::from_secs(600);
+/// A history of this many calls takes about 10 GB to check.
+const MOST_CALLS: f64 = 20e6;
+
+/// Runs client processes on real servers, injects faults, and judges the recorded histories.
+///
+/// With no arguments it runs the subjects that need no server. It starts every server that it uses,
+/// on loopback. Exits with 0 if every shipped store kept its promise and every fault fired, 1 if
+/// not, and 2 if it could not run.
+#[derive(clap::Parser)]
+pub struct Arguments {
+    /// Every subject, database and fault. Needs PostgreSQL, MariaDB and Redis installed.
+    #[arg(long)]
+    pub all: bool,
+    /// Only these subjects, such as sql,cache,written-alone,recipe-b.
+    #[arg(long, value_delimiter = ',', value_name = "NAMES")]
+    subject: Vec<String>,
+    /// Only these of sqlite, postgres and mariadb [default: sqlite].
+    #[arg(long, value_delimiter = ',', value_name = "NAMES", value_parser = database)]
+    database: Vec<Database>,
+    /// Only these workloads [default: all that a subject can do, side by side].
+    #[arg(long, value_delimiter = ',', ignore_case = true, value_name = "NAMES")]
+    workload: Vec<Workload>,
+    /// Only these faults, each in a run of its own.
+    #[arg(long, value_delimiter = ',', ignore_case = true, value_name = "NAMES")]
+    fault: Vec<Fault>,
+    /// Seeds the workloads and the schedule of faults.
+    #[arg(long, default_value_t = 1)]
+    pub seed: u64,
+    /// How long faults go on in each run.
+    #[arg(long, default_value = "2s", value_name = "TIME", value_parser = duration)]
+    pub duration: Duration,
+    /// The most hit-count calls a second from each process.
+    #[arg(long, default_value_t = 4000, value_parser = clap::value_parser!(u32).range(100..=32_000))]
+    pub rate: u32,
+    /// Print the report as JSON instead of a table.
+    #[arg(long)]
+    pub json: bool,
+    /// Also write the figures as CSV.
+    #[arg(long, value_name = "FILE")]
+    pub csv: Option<PathBuf>,
+    /// Also write one self-contained HTML page.
+    #[arg(long, value_name = "FILE")]
+    pub report: Option<PathBuf>,
+    /// Keep each run's history in this folder, for `counter-check history`.
+    #[arg(long, value_name = "DIR")]
+    pub histories: Option<PathBuf>,
+}
+
+fn database(name: &str) -> counter_core::Result<Database> {
+    names::find("database", name, Database::ALL, |it| it.name())
+}
+
+fn duration(text: &str) -> Result<Duration, Failure> {
+    let duration = jiff::fmt::friendly::SpanParser::new().parse_unsigned_duration(text)?;
+    let is_sane = DURATIONS.contains(&duration);
+    Ok(is_sane
+        .then_some(duration)
+        .ok_or("it must be from 500ms to 10m")?)
+}
+
+impl Arguments {
+    /// Whether nothing was chosen, so that only what needs no server runs.
+    pub fn is_default(&self) -> bool {
+        !self.all && self.subject.is_empty() && self.database.is_empty() && self.fault.is_empty()
+    }
+
+    pub fn cells(&self, subjects: &[Subject]) -> Result<Vec<Cell>, Failure> {
+        if self.duration.as_secs_f64() * f64::from(self.rate) * 3.0 > MOST_CALLS {
+            return Err("a run would pass 20 million calls; lower --rate or --duration".into());
+        }
+        let named = |name: &String| names::find("subject", name, subjects, |it| it.name.clone());
+        let chosen: Vec<&Subject> = match self.subject.is_empty() {
+            true => subjects.iter().collect(),
+            false => self.subject.iter().map(named).collect::<Result<_, _>>()?,
+        };
+        let mut cells = Vec::new();
+        for subject in chosen {
+            let is_plain = |it: char| it.is_ascii_alphanumeric() || it == '-';
+            if !subject.name.starts_with(char::is_alphabetic) || !subject.name.chars().all(is_plain)
+            {
+                let name = &subject.name;
+                return Err(format!("the name {name:?} must be letters, digits and -").into());
+            }
+            let mut workloads = subject.workloads.clone();
+            workloads.retain(|it| self.workload.is_empty() || self.workload.contains(it));
+            if workloads.is_empty() || (self.is_default() && subject.has_redis) {
+                continue;
+            }
+            for database in self.databases(subject) {
+                cells.extend(
+                    self.faults(subject, database)
+                        .into_iter()
+                        .map(|fault| Cell {
+                            subject: subject.clone(),
+                            database,
+                            workloads: workloads.clone(),
+                            fault,
+                        }),
+                );
+            }
+        }
+        self.check_all_are_used(&cells)?;
+        Ok(cells)
+    }
+
+    fn databases(&self, subject: &Subject) -> Vec<Database> {
+        let mut databases = subject.databases.clone();
+        if !self.database.is_empty() {
+            databases.retain(|it| self.database.contains(it));
+        } else if !self.all && (self.subject.is_empty() || databases.contains(&Database::Sqlite)) {
+            databases.retain(|it| *it == Database::Sqlite);
+        }
+        databases
+    }
+
+    fn faults(&self, subject: &Subject, database: Database) -> Vec<Fault> {
+        let usual = subject.recipe.as_deref().unwrap_or(Fault::value_variants());
+        let faults = if self.fault.is_empty() {
+            usual
+        } else {
+            &self.fault
+        };
+        let is_skipped = |it| it == Fault::Calm && self.is_default() && subject.recipe.is_none();
+        let faults = faults.iter().copied().filter(move |&it| !is_skipped(it));
+        faults
+            .filter(move |fault| fault.applies_to(subject, database))
+            .collect()
+    }
+
+    /// Something that was asked for must not pass by never running.
+    fn check_all_are_used(&self, cells: &[Cell]) -> Result<(), Failure> {
+        let is_used = |is_in: &dyn Fn(&Cell) -> bool| cells.iter().any(is_in);
+        let fault = (self.fault.iter()).find(|it| !is_used(&|cell| cell.fault == **it));
+        let subject = (self.subject.iter())
+            .find(|it| !is_used(&|cell| cell.subject.name.eq_ignore_ascii_case(it.trim())));
+        let unused = fault.map(|it| it.name()).or(subject.cloned());
+        match unused.or_else(|| cells.is_empty().then(|| "every subject".into())) {
+            None => Ok(()),
+            Some(name) => Err(format!(
+                "{name} does not go with the rest of what is chosen: faults of a server need \
+                 --database postgres or mariadb, those of Redis need the cache, and the draw needs \
+                 sql or the cache"
+            )
+            .into()),
+        }
+    }
+}

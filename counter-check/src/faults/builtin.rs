@@ -1,0 +1,143 @@
+//! The shipped stores and the recipes, with times short enough for faults to outlast them.
+
+use std::{sync::Arc, time::Duration};
+
+use counter_core::{Counters, Error, Result, protocol::TokioClock};
+use counter_memory::{JournalMode, WriteBehind, WriteBehindConfig};
+use counter_redis::{CacheConfig, RedisCache};
+use counter_sql::{SqlConfig, SqlStore};
+
+use super::{
+    Database, Place, Subject,
+    fault::Fault,
+    plain_redis::PlainRedis,
+    subject::Opened,
+    workload::{BANNERS, Workload},
+};
+use crate::recipes::{BlindRetry, Buffer, CountedCache, Flush};
+
+pub(super) const DEADLINE: Duration = Duration::from_millis(400);
+pub(super) const TTL: Duration = Duration::from_millis(300);
+pub(super) const REDIS_TIMEOUT: Duration = Duration::from_millis(150);
+pub(super) const FLUSH_INTERVAL: Duration = Duration::from_millis(150);
+pub(super) const LARGEST_HOLD: i64 = 8;
+
+/// The shipped stores, and then the recipes.
+pub fn subjects() -> Vec<Subject> {
+    let with_draw = |subject| Subject {
+        workloads: vec![Workload::Hits, Workload::Capped, Workload::Draw],
+        ..subject
+    };
+    let mut stores = vec![
+        with_draw(Subject::with_sql("sql", open_sql)),
+        with_draw(Subject::with_sql("cache", open_cache)).with_redis(),
+    ];
+    for (name, journal, has_escrow) in [
+        ("write-behind", None, false),
+        ("written", Some(JournalMode::Written), false),
+        ("synced", Some(JournalMode::Synced), false),
+        ("escrow", None, true),
+    ] {
+        let subject = |name: &str| Subject {
+            has_escrow,
+            ..Subject::new(name, move |place| write_behind(place, journal, has_escrow))
+        };
+        stores.extend([subject(name), subject(&format!("{name}-alone")).alone()]);
+    }
+    let stores = stores.into_iter().map(|it| it.databases(&Database::ALL));
+    stores.chain(recipes()).collect()
+}
+
+fn recipes() -> Vec<Subject> {
+    use {Fault::*, Workload::*};
+    let recipe = |subject: Subject, workloads: &[Workload], faults: &[Fault]| Subject {
+        workloads: workloads.into(),
+        recipe: Some(faults.into()),
+        ..subject
+    };
+    let buffer = |name, flush, workload| {
+        let subject = Subject::new(name, move |place| buffer(place, flush));
+        recipe(subject, &[workload], &[Calm, KillClient])
+    };
+    let servers = [Database::Postgres, Database::Mariadb];
+    let counted = Subject::new("recipe-a", counted_cache).databases(&servers);
+    let blind = Subject::new("recipe-f", blind_retry).databases(&servers);
+    vec![
+        recipe(
+            counted.with_redis(),
+            &[Hits],
+            &[KillClient, DropReply, RedisEvict],
+        ),
+        buffer("recipe-b", Flush::ThenReload, Hits),
+        buffer("recipe-c", Flush::ReloadAndRotate, Capped),
+        buffer("recipe-d", Flush::AbsoluteTotals, Hits),
+        buffer("recipe-e", Flush::AtThreshold(100), Hits),
+        recipe(blind, &[Hits, Capped], &[DropReply]),
+    ]
+}
+
+pub(super) async fn sql(place: &Place) -> Result<SqlStore> {
+    let config = SqlConfig::new(place.database_url()).table_prefix(place.prefix());
+    SqlStore::open(config.deadline(DEADLINE)).await
+}
+
+fn redis_url(place: &Place) -> Result<&str> {
+    (place.redis_url()).ok_or_else(|| Error::invalid("this subject needs Redis"))
+}
+
+async fn open_sql(place: Place) -> Result<Opened> {
+    let sql = sql(&place).await?;
+    Ok((Counters::new(sql.clone()), Some(sql)))
+}
+
+async fn open_cache(place: Place) -> Result<Opened> {
+    let sql = sql(&place).await?;
+    let config = CacheConfig::new(redis_url(&place)?).ttl(TTL);
+    let cache = RedisCache::open(Counters::new(sql.clone()), config.timeout(REDIS_TIMEOUT));
+    Ok((Counters::new(cache.await?), Some(sql)))
+}
+
+async fn write_behind(
+    place: Place,
+    journal: Option<JournalMode>,
+    escrow: bool,
+) -> Result<Counters> {
+    let mut config = WriteBehindConfig::new()
+        .flush_interval(FLUSH_INTERVAL)
+        .refresh_interval(FLUSH_INTERVAL)
+        .deadline(DEADLINE)
+        // Small, so that kills land in flushes of several chunks, and in rewrites.
+        .chunk_keys(40)
+        .chunk_pause(Duration::from_millis(1))
+        .journal_rewrite_bytes(32 << 10);
+    if let Some(mode) = journal {
+        config = config.journal(place.own_folder()).journal_mode(mode);
+    }
+    if escrow {
+        config = config.escrow(BANNERS, LARGEST_HOLD);
+    }
+    let backing = Counters::new(sql(&place).await?);
+    WriteBehind::open(backing, config).await.map(Counters::new)
+}
+
+async fn counted_cache(place: Place) -> Result<Counters> {
+    let cache = Arc::new(PlainRedis::new(redis_url(&place)?, place.prefix())?);
+    let (database, clock) = (
+        sql(&place).await?.protocol_database(),
+        TokioClock::default(),
+    );
+    Ok(Counters::new(CountedCache::new(
+        database, cache, clock, TTL,
+    )))
+}
+
+async fn buffer(place: Place, flush: Flush) -> Result<Counters> {
+    let database = Arc::new(sql(&place).await?);
+    let (buffer, driver) = Buffer::new(database, flush, TokioClock::default(), FLUSH_INTERVAL);
+    tokio::spawn(driver);
+    Ok(Counters::new(buffer))
+}
+
+async fn blind_retry(place: Place) -> Result<Counters> {
+    Ok(Counters::new(BlindRetry::new(Arc::new(sql(&place).await?))))
+}

@@ -1,0 +1,238 @@
+//! A client process. It takes a line on stdin for each stage, and reports on stdout.
+
+use std::{
+    fs::File,
+    io::{self, BufRead, Write},
+    path::PathBuf,
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
+
+use counter_core::{Counters, Durability, ErrorKind, Freshness, Guarantee, Key};
+use serde::{Deserialize, Serialize};
+use tokio::{
+    sync::mpsc,
+    task::JoinSet,
+    time::{Instant, sleep},
+};
+
+use super::{
+    Database, Failure, Place, SharedClock, Subject,
+    draw::Draw,
+    workload::{Worker, Workload},
+};
+use crate::history::{Process, Recorder, Request, Response};
+
+/// Holds a client's [`Orders`], and is what makes a process one.
+pub const VARIABLE: &str = "COUNTER_CHECK_CLIENT";
+/// How long opening, the last flush and the final reads are each tried.
+pub const PATIENCE: Duration = Duration::from_secs(30);
+const RETRY_PAUSE: Duration = Duration::from_millis(20);
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Orders {
+    pub subject: String,
+    pub database: Database,
+    pub place: Place,
+    pub workloads: Vec<Workload>,
+    pub process: Process,
+    pub clock: SharedClock,
+    pub seed: u64,
+    pub rate: u32,
+    pub history: PathBuf,
+    /// An auditor makes no load. It prepares the data, and at the end reads it afresh.
+    pub is_auditor: bool,
+}
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub enum Message {
+    Opened(Declared),
+    Flushed,
+    /// With the counters that differ from their rows.
+    Finished(Vec<String>),
+    /// A flush took longer than the staleness bound allows for.
+    Slow,
+    PublishFailed,
+    CacheHits(u64),
+}
+
+/// A [`Guarantee`] on its way between processes.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Declared {
+    ttl: Option<Duration>,
+    staleness: Option<Duration>,
+    durability: usize,
+}
+
+const DURABILITIES: [Durability; 3] = [
+    Durability::Flushed,
+    Durability::Written,
+    Durability::Durable,
+];
+
+impl From<Guarantee> for Declared {
+    fn from(guarantee: Guarantee) -> Self {
+        let (ttl, staleness) = match guarantee.freshness() {
+            Freshness::Cached { ttl } => (Some(ttl), None),
+            Freshness::Buffered { staleness } => (None, Some(staleness)),
+            _ => (None, None),
+        };
+        let durability = DURABILITIES
+            .iter()
+            .position(|it| *it == guarantee.durability());
+        Self {
+            ttl,
+            staleness,
+            durability: durability.unwrap_or(0),
+        }
+    }
+}
+
+impl From<Declared> for Guarantee {
+    fn from(declared: Declared) -> Self {
+        let freshness = match (declared.ttl, declared.staleness) {
+            (Some(ttl), _) => Freshness::Cached { ttl },
+            (_, Some(staleness)) => Freshness::Buffered { staleness },
+            _ => Freshness::Linearizable,
+        };
+        Self::new(freshness, DURABILITIES[declared.durability])
+    }
+}
+
+fn say(message: &Message) -> io::Result<()> {
+    writeln!(io::stdout(), "{}", serde_json::to_string(message)?)
+}
+
+pub fn main(subjects: &[Subject], orders: &str) -> Result<(), Failure> {
+    let orders: Orders = serde_json::from_str(orders)?;
+    let subject = subjects.iter().find(|it| it.name == orders.subject);
+    let subject = subject.ok_or("a client was started with other subjects than its suite")?;
+    let (cue, cues) = mpsc::channel(2);
+    std::thread::spawn(move || {
+        for _ in io::stdin().lock().lines().map_while(Result::ok) {
+            let _ = cue.blocking_send(());
+        }
+        // The suite has ended, however it did.
+        std::process::exit(2);
+    });
+    let mut runtime = tokio::runtime::Builder::new_multi_thread();
+    let runtime = runtime.worker_threads(2).enable_all().build()?;
+    runtime.block_on(serve(subject, &orders, cues))
+}
+
+async fn serve(
+    subject: &Subject,
+    orders: &Orders,
+    mut cues: mpsc::Receiver<()>,
+) -> Result<(), Failure> {
+    let worker = Arc::new(open(subject, orders).await?);
+    if let Some(draw) = worker.draw.as_ref().filter(|_| orders.is_auditor) {
+        draw.create_table().await?;
+    }
+    say(&Message::Opened(worker.counters.guarantee().into()))?;
+    let watch = tokio::spawn(watch(worker.counters.clone()));
+    let (mut tasks, mut random) = (JoinSet::new(), fastrand::Rng::with_seed(orders.seed));
+    for &workload in orders.workloads.iter().filter(|_| !orders.is_auditor) {
+        let (count, rate) = workload.pace(orders.rate);
+        for _ in 0..count {
+            let (worker, random) = (worker.clone(), random.fork());
+            tasks.spawn(async move { worker.run(workload, rate, random).await });
+        }
+    }
+
+    cues.recv().await;
+    worker.is_stopping.store(true, Relaxed);
+    tasks
+        .join_all()
+        .await
+        .into_iter()
+        .collect::<Result<(), _>>()?;
+    let (counters, patience) = (worker.counters.clone(), Instant::now() + PATIENCE);
+    while Instant::now() < patience {
+        let mut is_hopeless = false;
+        let flush = async {
+            let flushed = counters.flush().await;
+            flushed.inspect_err(|error| is_hopeless = error.kind() == ErrorKind::Unsupported)
+        };
+        if worker.call(Request::Flush, flush).await? == Response::Done || is_hopeless {
+            break;
+        }
+        sleep(RETRY_PAUSE).await;
+    }
+    say(&Message::Flushed)?;
+
+    cues.recv().await;
+    let keys = orders
+        .workloads
+        .iter()
+        .map(|it| it.keys(orders.clock.now()));
+    let keys = keys.collect::<Result<Vec<_>, _>>()?.concat();
+    let mismatches = read_finally(&worker, &keys).await?;
+    watch.abort();
+    if let Some(cache) = counters.stats().cache {
+        say(&Message::CacheHits(cache.hits))?;
+        (cache.failed_publishes > 0)
+            .then(|| say(&Message::PublishFailed))
+            .transpose()?;
+    }
+    // All is flushed, and the final reads have shown what is stored.
+    let _ = counters.close().await;
+    say(&Message::Finished(mismatches))?;
+    std::future::pending().await
+}
+
+async fn open(subject: &Subject, orders: &Orders) -> Result<Worker, Failure> {
+    let patience = Instant::now() + PATIENCE;
+    let (counters, sql) = loop {
+        match (subject.open)(orders.place.clone()).await {
+            Ok(opened) => break opened,
+            Err(error) if Instant::now() > patience => return Err(error.into()),
+            Err(_) => sleep(RETRY_PAUSE).await,
+        }
+    };
+    let sql = sql.filter(|_| orders.workloads.contains(&Workload::Draw));
+    let draw = sql.map(|sql| Draw::new(sql, orders.database, &orders.place));
+    Ok(Worker {
+        counters,
+        draw: draw.transpose()?,
+        recorder: Recorder::new(File::create(&orders.history)?)?,
+        process: orders.process,
+        clock: orders.clock,
+        is_simple: subject.recipe.is_some(),
+        is_stopping: false.into(),
+    })
+}
+
+async fn read_finally(worker: &Worker, keys: &[Key]) -> Result<Vec<String>, Failure> {
+    let patience = Instant::now() + PATIENCE;
+    while Instant::now() < patience {
+        let read = worker.counters.store().read(keys);
+        match (
+            worker.call(Request::FinalRead(keys.into()), read).await?,
+            &worker.draw,
+        ) {
+            (Response::Readings(readings), Some(draw)) => return draw.audit(keys, &readings).await,
+            (Response::Readings(_), None) => break,
+            _ => sleep(RETRY_PAUSE).await,
+        }
+    }
+    Ok(Vec::new())
+}
+
+/// Reports, at once, the conditions under which the store promises less.
+async fn watch(counters: Counters) -> io::Result<()> {
+    let longest_wait = match counters.guarantee().freshness() {
+        Freshness::Buffered { staleness } => staleness / 2,
+        _ => Duration::MAX,
+    };
+    loop {
+        let stats = counters.stats();
+        if stats.cache.is_some_and(|cache| cache.failed_publishes > 0) {
+            return say(&Message::PublishFailed);
+        }
+        if stats.write_behind.and_then(|it| it.oldest_pending) > Some(longest_wait) {
+            return say(&Message::Slow);
+        }
+        sleep(Duration::from_millis(5)).await;
+    }
+}

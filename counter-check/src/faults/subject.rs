@@ -1,0 +1,147 @@
+//! What the suite runs, and where.
+
+use std::{
+    fmt,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use counter_core::{Counters, Result};
+use counter_sql::SqlStore;
+use futures_util::{FutureExt, TryFutureExt, future::BoxFuture};
+use serde::{Deserialize, Serialize};
+
+use super::{fault::Fault, workload::Workload};
+
+/// A database that the suite can provide.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Database {
+    /// A file, which needs no server.
+    Sqlite,
+    /// PostgreSQL.
+    Postgres,
+    /// MariaDB, or Oracle's MySQL if that comes first on `PATH`.
+    Mariadb,
+}
+
+impl Database {
+    pub(super) const ALL: [Self; 3] = [Self::Sqlite, Self::Postgres, Self::Mariadb];
+
+    pub(super) fn name(self) -> &'static str {
+        match self {
+            Self::Sqlite => "sqlite",
+            Self::Postgres => "postgres",
+            Self::Mariadb => "mariadb",
+        }
+    }
+}
+
+/// Where one client process opens its store. The data is new in each run.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Place {
+    pub(super) database_url: String,
+    pub(super) redis_url: Option<String>,
+    pub(super) prefix: String,
+    pub(super) shared_folder: PathBuf,
+    pub(super) own_folder: PathBuf,
+}
+
+impl Place {
+    /// The database. For a server, it leads through this process's proxy.
+    pub fn database_url(&self) -> &str {
+        &self.database_url
+    }
+
+    /// Redis, for a subject [`with_redis`](Subject::with_redis).
+    pub fn redis_url(&self) -> Option<&str> {
+        self.redis_url.as_deref()
+    }
+
+    /// What this run's tables and keys must start with.
+    pub fn prefix(&self) -> &str {
+        &self.prefix
+    }
+
+    /// A folder that all the run's processes share.
+    pub fn shared_folder(&self) -> &Path {
+        &self.shared_folder
+    }
+
+    /// A folder that only this process uses, and finds again after a crash.
+    pub fn own_folder(&self) -> &Path {
+        &self.own_folder
+    }
+}
+
+/// A store, and the SQL store under it if the draw is to use that.
+pub(super) type Opened = (Counters, Option<SqlStore>);
+
+/// A store for the suite to run. It is held to the guarantee that it declares.
+#[derive(Clone)]
+#[must_use]
+pub struct Subject {
+    pub(super) name: String,
+    pub(super) open: Arc<dyn Fn(Place) -> BoxFuture<'static, Result<Opened>> + Send + Sync>,
+    pub(super) databases: Vec<Database>,
+    pub(super) processes: u32,
+    pub(super) has_redis: bool,
+    pub(super) has_escrow: bool,
+    pub(super) workloads: Vec<Workload>,
+    /// For a recipe, which is expected to fail: the faults that it is run under.
+    pub(super) recipe: Option<Vec<Fault>>,
+}
+
+impl Subject {
+    /// A store that three processes share, on SQLite or on files of its own.
+    ///
+    /// The name is letters, digits and `-`. `open` runs in each client process, again after each
+    /// crash, and until it succeeds.
+    pub fn new<F>(name: &str, open: impl Fn(Place) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<Counters>> + Send + 'static,
+    {
+        Self::with_sql(name, move |place| open(place).map_ok(|it| (it, None)))
+    }
+
+    pub(super) fn with_sql<F>(name: &str, open: impl Fn(Place) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<Opened>> + Send + 'static,
+    {
+        Self {
+            name: name.into(),
+            open: Arc::new(move |place| open(place).boxed()),
+            databases: vec![Database::Sqlite],
+            processes: 3,
+            has_redis: false,
+            has_escrow: false,
+            workloads: vec![Workload::Hits, Workload::Capped],
+            recipe: None,
+        }
+    }
+
+    /// The databases that it can run on.
+    pub fn databases(self, databases: &[Database]) -> Self {
+        let databases = databases.into();
+        Self { databases, ..self }
+    }
+
+    /// Runs it in one process. A buffered store must then be linearizable between crashes.
+    pub fn alone(self) -> Self {
+        let processes = 1;
+        Self { processes, ..self }
+    }
+
+    /// Gives it a Redis, and that server's faults.
+    pub fn with_redis(self) -> Self {
+        let has_redis = true;
+        Self { has_redis, ..self }
+    }
+}
+
+impl fmt::Debug for Subject {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Subject").field(&self.name).finish()
+    }
+}

@@ -1,0 +1,163 @@
+//! What a client process does, and how it records that.
+
+use std::{
+    fs::File,
+    io,
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+    time::Duration,
+};
+
+use counter_core::{Batch, Counters, Key, Result};
+use fastrand::Rng;
+use serde::{Deserialize, Serialize};
+use tokio::time::{MissedTickBehavior, interval};
+
+use super::{Failure, SharedClock, draw::Draw};
+use crate::history::{Process, Recorder, Request, Response, Time};
+
+pub const BANNERS: &str = "banners";
+pub const BANNER_CAP: i64 = 40;
+/// A new banner, and a new prize, comes up this often, so that some cap is always near.
+const BANNER_LIFE: Time = 100_000_000;
+const POSTS: usize = 100;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Workload {
+    /// Hit counts on 100 keys (Zipf), with some batches and tokens.
+    Hits,
+    /// Capped delivery of a series of banners.
+    Capped,
+    /// A prize draw whose rows and counters commit in one transaction.
+    Draw,
+}
+
+pub fn hottest_key() -> Result<Key> {
+    Key::new("views", 0)
+}
+
+/// The number of the latest banner or prize.
+pub fn latest(now: Time) -> u64 {
+    now / BANNER_LIFE
+}
+
+impl Workload {
+    /// How many tasks run it, and how many calls a second each makes at most.
+    pub fn pace(self, rate: u32) -> (u32, u32) {
+        match self {
+            Self::Hits => {
+                let tasks = (rate / 500).clamp(2, 64);
+                (tasks, rate / tasks)
+            }
+            Self::Capped => (4, 100),
+            Self::Draw => (1, 50),
+        }
+    }
+
+    /// Every key that it can have touched by then.
+    pub fn keys(self, now: Time) -> Result<Vec<Key>> {
+        let numbered = |name, count| (0..count).map(move |id| Key::new(name, id));
+        match self {
+            Self::Hits => (numbered("views", POSTS as u64).chain(numbered("pair", 2)))
+                .chain(numbered("clicks", 1))
+                .collect(),
+            Self::Capped => numbered(BANNERS, latest(now) + 1).collect(),
+            Self::Draw => {
+                (numbered("entrants", 1).chain(numbered("winners", latest(now) + 1))).collect()
+            }
+        }
+    }
+}
+
+pub struct Worker {
+    pub counters: Counters,
+    pub draw: Option<Draw>,
+    pub recorder: Recorder<File>,
+    pub process: Process,
+    pub clock: SharedClock,
+    /// Whether the store takes only adds, as the recipes do.
+    pub is_simple: bool,
+    pub is_stopping: AtomicBool,
+}
+
+impl Worker {
+    /// The start is in the file before the call is made, so a kill leaves it as unknown.
+    pub async fn call<T: Into<Response>>(
+        &self,
+        request: Request,
+        call: impl Future<Output = T>,
+    ) -> io::Result<Response> {
+        let ticket = self
+            .recorder
+            .begin(self.process, self.clock.now(), &request)?;
+        let response = call.await.into();
+        self.recorder.end(ticket, self.clock.now(), &response)?;
+        Ok(response)
+    }
+
+    async fn apply(&self, batch: Batch) -> io::Result<Response> {
+        let request = Request::Apply(batch.clone());
+        self.call(request, self.counters.apply(batch)).await
+    }
+
+    pub async fn read(&self, key: Key) -> io::Result<Response> {
+        let keys = vec![key];
+        let request = Request::Read(keys.clone());
+        self.call(request, self.counters.store().read(&keys)).await
+    }
+
+    pub async fn run(&self, workload: Workload, rate: u32, mut random: Rng) -> Result<(), Failure> {
+        let mut ticks = interval(Duration::from_secs(1) / rate);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
+        while !self.is_stopping.load(Relaxed) {
+            ticks.tick().await;
+            let response = match (workload, &self.draw) {
+                (Workload::Hits, _) => self.hit(&mut random).await?,
+                (Workload::Capped, _) => self.deliver(&mut random).await?,
+                (Workload::Draw, Some(draw)) => draw.enter(self, &mut random).await?,
+                (Workload::Draw, None) => return Err("the draw needs a SQL store".into()),
+            };
+            if matches!(response, Response::Failed | Response::Unknown) {
+                tokio::time::sleep(Duration::from_millis(10)).await;
+            }
+        }
+        Ok(())
+    }
+
+    async fn hit(&self, random: &mut Rng) -> Result<Response, Failure> {
+        // The inverse of Zipf's distribution with exponent 1, to a close approximation.
+        let rank = ((POSTS + 1) as f64).powf(random.f64()) as usize - 1;
+        let key = Key::new("views", rank.min(POSTS - 1))?;
+        Ok(match random.u32(..200) {
+            0 if !self.is_simple => self.click(random).await?,
+            1..5 => {
+                let pair = Batch::new().add(&Key::new("pair", 0)?, 1);
+                self.apply(pair.add(&Key::new("pair", 1)?, 1)).await?
+            }
+            5..25 => self.apply(Batch::new().add(&key, 1)).await?,
+            25..85 => self.read(key).await?,
+            _ => {
+                let request = Request::Apply(Batch::new().add(&key, 1));
+                self.call(request, self.counters.record(&key, 1)).await?
+            }
+        })
+    }
+
+    /// An add under a token, which is repeated if its outcome is unknown.
+    async fn click(&self, random: &mut Rng) -> Result<Response, Failure> {
+        let add = Batch::new().add(&Key::new("clicks", 0)?, 1);
+        let add = add.token(format!("{:016x}", random.u64(..)));
+        Ok(match self.apply(add.clone()).await? {
+            Response::Unknown => self.apply(add).await?,
+            response => response,
+        })
+    }
+
+    async fn deliver(&self, random: &mut Rng) -> Result<Response, Failure> {
+        let banner = latest(self.clock.now()).saturating_sub(random.u64(..4));
+        let key = Key::new(BANNERS, banner)?;
+        let request = Request::Apply(Batch::new().add_capped(&key, 1, BANNER_CAP));
+        let add = self.counters.add_capped(&key, 1, BANNER_CAP);
+        Ok(self.call(request, add).await?)
+    }
+}

@@ -1,0 +1,70 @@
+//! What a declared guarantee obliges a store to, given what it went through.
+
+use std::time::Duration;
+
+use counter_core::{Durability, Freshness, Guarantee};
+
+use crate::history::{Check, Loss, Time};
+
+/// The conditions that the promises name.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Circumstances {
+    /// More than one process used the store.
+    pub shared: bool,
+    pub escrow: bool,
+    pub power_was_lost: bool,
+    /// A publish did not reach the cache, or the cache failed over.
+    pub publish_failed: bool,
+    /// The backing store, or a process, did not always answer promptly.
+    pub was_slow: bool,
+}
+
+pub(crate) fn nanoseconds(duration: Duration) -> Time {
+    duration.as_nanos().try_into().unwrap_or(Time::MAX)
+}
+
+/// The bound for the "stale" rung. A linearizable store is given a second.
+pub(crate) fn staleness(guarantee: Guarantee) -> Time {
+    let bound = match guarantee.freshness() {
+        Freshness::Cached { ttl } => ttl,
+        Freshness::Buffered { staleness } => staleness,
+        _ => Duration::from_secs(1),
+    };
+    // Simulated events of one moment are a nanosecond apart.
+    nanoseconds(bound + Duration::from_millis(1))
+}
+
+/// What a crash may take back from the values that calls see.
+pub(crate) fn permitted_loss(guarantee: Guarantee, events: Circumstances) -> Loss {
+    let is_kept = match guarantee.durability() {
+        Durability::Durable => true,
+        Durability::Written => !events.power_was_lost,
+        _ => false,
+    };
+    match (is_kept, events.escrow) {
+        (true, _) => Loss::Nothing,
+        (false, true) => Loss::PlainAndCappedAdds,
+        (false, false) => Loss::PlainAdds,
+    }
+}
+
+/// Each check that must hold, and the loss that it forgives.
+pub(crate) fn promised(guarantee: Guarantee, events: Circumstances) -> Vec<(Check, Loss)> {
+    let loss = permitted_loss(guarantee, events);
+    let (is_linearizable, is_recent) = match guarantee.freshness() {
+        Freshness::Linearizable => (true, true),
+        Freshness::Cached { .. } => (!events.publish_failed, true),
+        _ => (!events.shared && !events.escrow, !events.was_slow),
+    };
+    let mut checks = Vec::new();
+    checks.extend(is_linearizable.then_some((Check::Linearizable, loss)));
+    checks.extend(is_recent.then_some((Check::Stale(staleness(guarantee)), loss)));
+    checks.push((Check::OwnWrites, loss));
+    checks.push(match loss {
+        Loss::Nothing => (Check::Converged, loss),
+        // Escrowed adds are never lost for good: a dead writer's holds are charged.
+        _ => (Check::CrashLoss, Loss::PlainAdds),
+    });
+    checks.extend(Check::RULES.map(|rule| (rule, loss)));
+    checks
+}

@@ -1,0 +1,196 @@
+//! The model checker, as a library and as a command.
+
+use std::process::{Command, Output};
+
+use counter_check::explore::{Fault, Findings, Scenario, Search};
+use serde_json::Value;
+
+fn search(subject: &str, scenario: &str) -> Search {
+    Search::new(subject.parse().unwrap(), scenario.parse().unwrap())
+}
+
+fn explore(arguments: &[&str]) -> Output {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_counter-check"));
+    command.arg("explore").args(arguments).output().unwrap()
+}
+
+fn failed(findings: &Findings) -> Vec<(&'static str, bool)> {
+    let violations = findings.counterexamples.iter().map(|it| it.violation());
+    let mut failed = Vec::from_iter(violations.map(|it| (it.check.name(), it.breaks_promise)));
+    failed.sort_unstable();
+    failed
+}
+
+#[test]
+fn a_quick_run_keeps_every_promise_and_catches_every_recipe() {
+    let output = explore(&["--depth", "quick", "--json"]);
+    let report: Value = serde_json::from_slice(&output.stdout).unwrap();
+    assert!(output.status.success(), "{:#}", report["counterexamples"]);
+    assert_eq!(report["finished"], true);
+
+    let list = |name: &str| report[name].as_array().unwrap();
+    let cell = |subject: &str, check: &str| {
+        let is_row = |row: &&Value| row["subject"] == subject && row["alone"] == false;
+        list("matrix").iter().find(is_row).unwrap()["checks"][check].clone()
+    };
+    assert_eq!(cell("sql", "linearizable"), "holds");
+    assert_eq!(cell("cache", "linearizable"), "fails");
+    assert_eq!(cell("cache", "stale"), "holds");
+    assert_eq!(cell("write-behind", "final"), "fails");
+    assert_eq!(cell("write-behind-written", "final"), "fails");
+    assert_eq!(cell("write-behind-synced", "final"), "holds");
+    assert_eq!(cell("recipe-c", "caps"), "broken");
+
+    let caught = list("searches").iter().filter(|it| it["caught"] == true);
+    assert_eq!(caught.count(), 9);
+    let injected = list("searches")
+        .iter()
+        .map(|it| it["exhaustive"]["injected"].to_string());
+    let injected = String::from_iter(injected);
+    for fault in Fault::ALL {
+        assert!(injected.contains(fault.name()), "{fault} never fired");
+    }
+
+    for found in list("counterexamples") {
+        let text = |name: &str| found[name].as_str().unwrap();
+        let (subject, scenario, schedule) = (text("subject"), text("scenario"), text("schedule"));
+        let output = explore(&[
+            "--subject",
+            subject,
+            "--scenario",
+            scenario,
+            "--replay",
+            schedule,
+        ]);
+        let told = String::from_utf8(output.stdout).unwrap();
+        assert!(
+            told.contains(text("summary")),
+            "{}:\n{told}",
+            text("replay")
+        );
+        if found["breaks_promise"] == true {
+            assert_eq!(output.status.code(), Some(1));
+        }
+    }
+}
+
+#[test]
+fn pruning_loses_no_schedule_and_no_history() {
+    for (subject, scenario, faults, pauses) in [
+        ("sql", "A: add x 1; B: read x", 1, 0),
+        ("sql", "A: add x 1; A: add x 1 cap 1; B: read x", 0, 0),
+        ("cache", "first A: read x; A: read x; B: add x 1", 0, 1),
+        ("write-behind-written", "A: record x 1", 1, 0),
+        ("escrow", "A: add x 1 cap 1; direct: add x 1 cap 1", 0, 0),
+        ("recipe-b", "A: add x 1, add x 1", 0, 1),
+    ] {
+        let search = search(subject, scenario).faults(faults).pauses(pauses);
+        let (pruned, whole) = (search.exhaustive(), search.unpruned().exhaustive());
+        assert!(pruned.finished && whole.finished, "{subject}");
+        assert!(pruned.states < whole.states, "{subject}");
+        assert_eq!(pruned.schedules, whole.schedules, "{subject}");
+        assert_eq!(pruned.histories, whole.histories, "{subject}");
+        assert_eq!(failed(&pruned), failed(&whole), "{subject}");
+    }
+}
+
+#[test]
+fn only_a_crash_costs_a_lone_buffer_its_linearizability() {
+    let search = search("write-behind", "A: add x 1, read x").pauses(0);
+    let crashes = search.clone().only(&[Fault::Crash]).exhaustive();
+    assert!(failed(&crashes).contains(&("linearizable", false)));
+    let others = Vec::from_iter(Fault::ALL.iter().copied().filter(|it| *it != Fault::Crash));
+    assert_eq!(failed(&search.only(&others).exhaustive()), []);
+}
+
+#[test]
+fn only_a_cut_off_client_costs_the_cache_its_linearizability() {
+    let search = search("cache", "first B: read x; A: add x 1; B: read x").pauses(0);
+    let found = search.exhaustive().counterexamples;
+    assert!(!found.is_empty());
+    assert!(found.iter().all(|it| it.faults() == [Fault::RedisCutOff]));
+    let others = Fault::ALL
+        .iter()
+        .copied()
+        .filter(|it| *it != Fault::RedisCutOff);
+    assert_eq!(
+        failed(&search.only(&Vec::from_iter(others)).exhaustive()),
+        []
+    );
+}
+
+#[test]
+fn escrow_keeps_the_cap_where_recipe_c_overspends() {
+    let scenario = "first A: add x 1 cap 2; A: add x 1 cap 2, add x 1 cap 2";
+    let failed = |subject| failed(&search(subject, scenario).faults(0).exhaustive());
+    assert!(failed("recipe-c").contains(&("caps", true)));
+    assert_eq!(failed("escrow"), []);
+}
+
+#[test]
+fn a_random_find_repeats_with_its_seed_and_is_minimised() {
+    let search = search(
+        "recipe-f",
+        "A: read x, add x 1, add y 1; B: add x 2, read y",
+    )
+    .faults(3);
+    let find = || {
+        let mut found = search.random(7, 300).counterexamples.into_iter();
+        found
+            .find(|it| it.violation().check.name() == "final")
+            .unwrap()
+    };
+    assert_eq!(find().command(), find().command());
+    let small = find().minimised();
+    assert_eq!(
+        (small.scenario().operations(), small.faults().len()),
+        (1, 1)
+    );
+    assert!(small.story().iter().any(|line| line.starts_with("FAULT: ")));
+}
+
+#[test]
+fn a_search_past_its_limit_says_that_it_did_not_finish() {
+    let scenario = "A: add x 1; B: add x 1, read x";
+    let output = explore(&[
+        "--subject",
+        "sql",
+        "--scenario",
+        scenario,
+        "--states",
+        "1000",
+        "--json",
+    ]);
+    let report: Value = serde_json::from_slice(&output.stdout).unwrap();
+    assert_eq!(report["finished"], false);
+    assert!(
+        report["searches"][0]["random"]["schedules"]
+            .as_f64()
+            .unwrap()
+            > 0.0
+    );
+}
+
+#[test]
+fn bad_input_names_its_cause() {
+    for (text, cause) in [
+        ("", "0 operations"),
+        ("add x 1", "must start with A"),
+        ("A: add x", "\"add x\" is not an operation"),
+        ("A: add x one", "\"one\" is not a number"),
+        ("A: sleep 9999999", "at most"),
+    ] {
+        let error = text.parse::<Scenario>().unwrap_err().to_string();
+        assert!(error.contains(cause), "{error}");
+    }
+    let output = explore(&[
+        "--subject",
+        "sql",
+        "--scenario",
+        "A: read x",
+        "--replay",
+        "99",
+    ]);
+    assert_eq!(output.status.code(), Some(2));
+    assert!(String::from_utf8_lossy(&output.stderr).contains("step 1"));
+}
