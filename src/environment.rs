@@ -21,7 +21,15 @@ impl Config {
     /// If `COUNTER_DB` is not set or a variable's value is not one of the above.
     pub fn from_env() -> Result<Self> {
         let url = variable("COUNTER_DB")?;
-        let mut config = Self::new(url.ok_or_else(|| Error::invalid("COUNTER_DB is not set"))?);
+        Self::from_env_or(url.ok_or_else(|| Error::invalid("COUNTER_DB is not set"))?)
+    }
+
+    /// As [`from_env`](Self::from_env), with this URL if `COUNTER_DB` is not set.
+    ///
+    /// # Errors
+    /// If a variable's value is wrong.
+    pub fn from_env_or(url: impl Into<String>) -> Result<Self> {
+        let mut config = Self::new(variable("COUNTER_DB")?.unwrap_or_else(|| url.into()));
         config.table_prefix = variable("COUNTER_TABLE_PREFIX")?;
         config.cache = variable("COUNTER_CACHE")?.map(cache);
         let switches = [("true", true), ("1", true), ("false", false), ("0", false)];

@@ -22,8 +22,12 @@
 
 mod config;
 mod environment;
+#[cfg(feature = "metrics")]
+mod metrics;
 mod open;
 
+#[cfg(feature = "metrics")]
+pub use self::metrics::record_metrics;
 pub use config::Config;
 pub use counter_core::{
     Action, Batch, CacheStats, Calendar, CounterStore, Counters, Durability, Entry, Error,
@@ -45,4 +49,29 @@ pub use counter_sql::{Correction, Recount, SqlConfig, SqlStatus, SqlStore, Trans
 /// As [`Config::open`].
 pub async fn connect(url: &str) -> Result<Counters> {
     Config::new(url).open().await
+}
+
+/// Compiles and runs the examples in the manual.
+#[cfg(all(
+    doctest,
+    feature = "memory",
+    feature = "postgres",
+    feature = "redis",
+    feature = "sqlite"
+))]
+mod manual {
+    #[doc = include_str!("../README.md")]
+    struct Readme;
+    #[doc = include_str!("../docs/counting.md")]
+    struct Counting;
+    #[doc = include_str!("../docs/backends.md")]
+    struct Backends;
+    #[doc = include_str!("../docs/adopting.md")]
+    struct Adopting;
+    #[doc = include_str!("../docs/operations.md")]
+    struct Operations;
+    #[doc = include_str!("../docs/checking.md")]
+    struct Checking;
+    #[doc = include_str!("../docs/testing.md")]
+    struct Testing;
 }

@@ -7,6 +7,7 @@ use crate::{journal::Journal, shared::Shared};
 impl Shared {
     /// `finished` is what later calls answer, once there is nothing left to try. The call may be
     /// cancelled at any await and made again.
+    #[tracing::instrument(skip_all)]
     pub(crate) async fn close(&self, finished: &mut Option<Result<()>>) -> Result<()> {
         if let Some(result) = finished {
             return result.clone();

@@ -138,6 +138,7 @@ impl Shared {
         }
     }
 
+    #[tracing::instrument(name = "flush", level = "debug", skip_all)]
     async fn run_round(&self) -> Result<()> {
         self.schedule.lock().rounds.started += 1;
         let start = self.clock.now();

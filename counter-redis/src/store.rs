@@ -46,6 +46,7 @@ impl RedisCache {
     /// # Errors
     /// If the configuration is invalid or needs a TLS feature that is off, if Redis answers and
     /// refuses the credentials, or if `backing` is write-behind or another cache.
+    #[tracing::instrument(name = "open_cache", skip_all)]
     pub async fn open(backing: Counters, config: CacheConfig) -> Result<Self> {
         let backing = backing.store().clone();
         protocol::check_backing(&*backing)?;

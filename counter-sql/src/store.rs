@@ -50,6 +50,7 @@ impl SqlStore {
     /// # Errors
     /// If the configuration is wrong, the URL's feature is off, the database cannot be reached, or
     /// the tables cannot be made or have a newer format.
+    #[tracing::instrument(name = "open_sql", skip_all)]
     pub async fn open(config: SqlConfig) -> Result<Self> {
         config.validate()?;
         let tables = config.tables()?;
@@ -93,6 +94,7 @@ impl SqlStore {
     /// [`Invalid`](ErrorKind::Invalid) leaves the counters and the transaction as they were. After
     /// [`TransactionAborted`](ErrorKind::TransactionAborted), or if this call is cancelled, roll
     /// the transaction back; it never retries by itself.
+    #[tracing::instrument(level = "debug", skip_all)]
     pub async fn apply_in(
         &self,
         transaction: &mut impl Transaction,

@@ -33,6 +33,11 @@ pub fn cases() -> Vec<Case> {
     ]
 }
 
+/// limitador's errors are not `Send`.
+fn told(error: impl std::fmt::Display) -> anyhow::Error {
+    anyhow::anyhow!("{error}")
+}
+
 /// A limit without variables, which limitador keeps in a plain map.
 struct Limitador {
     storage: InMemoryStorage,
@@ -47,8 +52,10 @@ impl Limitador {
             InMemoryStorage::new(10_000),
             Limit::new("views", CAP as u64, 86_400, [], []),
         );
-        storage.add_counter(&limit)?;
-        let counter = Counter::new(limit, &Context::default())?.context("no counter")?;
+        storage.add_counter(&limit).map_err(told)?;
+        let counter = Counter::new(limit, &Context::default())
+            .map_err(told)?
+            .context("no counter")?;
         Ok(Arc::new(Self {
             checked: checks.then(|| vec![counter.clone()].into()),
             storage,
@@ -58,7 +65,7 @@ impl Limitador {
 
     fn total(&self) -> Result<i64> {
         let mut counters = vec![self.counter.clone()];
-        self.storage.check(&mut counters, 0)?;
+        self.storage.check(&mut counters, 0).map_err(told)?;
         Ok(CAP - counters[0].remaining().context("no remainder")? as i64)
     }
 }
@@ -66,9 +73,15 @@ impl Limitador {
 impl Operation for Arc<Limitador> {
     async fn run(&self, _: usize) -> Result<()> {
         let Some(Ok(mut counters)) = self.checked.as_ref().map(std::sync::Mutex::lock) else {
-            return Ok(self.storage.update_counter(&self.counter, 1)?);
+            return Ok(self
+                .storage
+                .update_counter(&self.counter, 1)
+                .map_err(told)?);
         };
-        let answer = self.storage.check_and_update(&mut counters, 1)?;
+        let answer = self
+            .storage
+            .check_and_update(&mut counters, 1)
+            .map_err(told)?;
         ensure!(matches!(answer, Authorization::Ok), "limitador refused");
         Ok(())
     }

@@ -12,6 +12,8 @@ pub struct Case {
     pub faults: Option<(usize, &'static [Fault])>,
     /// For a recipe: the check that it must be seen to fail.
     pub flaw: Option<Check>,
+    /// Delays multiply the states by ten, so only a deep run has them in a large case.
+    pub is_large: bool,
 }
 
 fn any_fault(scenario: &str) -> Case {
@@ -19,6 +21,14 @@ fn any_fault(scenario: &str) -> Case {
         scenario: scenario.into(),
         faults: None,
         flaw: None,
+        is_large: false,
+    }
+}
+
+fn large(scenario: &str) -> Case {
+    Case {
+        is_large: true,
+        ..any_fault(scenario)
     }
 }
 
@@ -38,6 +48,10 @@ fn flaw(check: Check, kinds: &'static [Fault], scenario: &str) -> Case {
 
 /// Recipe (c) forgets a count while it reloads, and so lets one too many through.
 const OVERSPEND: &str = "first A: add x 1 cap 2; A: add x 1 cap 2, add x 1 cap 2";
+
+/// Both hold units under a high cap, and then only one more add fits under the low one.
+const LOWERED_CAP: &str = "first A: add x 1 cap 16, flush; first B: add x 1 cap 16, flush; \
+    A: add x 1 cap 3; B: add x 1 cap 3";
 
 /// The first of each list is also the quick run's.
 pub fn cases(stack: Stack) -> Vec<Case> {
@@ -85,40 +99,39 @@ pub fn cases(stack: Stack) -> Vec<Case> {
 }
 
 fn sql() -> Vec<Case> {
-    Vec::from(
-        [
-            "A: add x 1; A: add x 1 cap 1; B: read x",
-            "A: read x; A: read x; B: add x 1",
-            "A: add x 1; A: add x 2; A: add x 4; B: read x",
-            "A: add x 1 token t, add x 1 token t; B: add x 1 token t",
-            "A: add x 1 + add y 1; B: add y 1 + add x 1 cap 1, read x y",
-            "A: join x ann + add y 5; B: join x ann + add y 5, leave x ann",
-            "first A: join x ann; A: remove x; B: join x ann, read x",
-            "A: commit join x ann cap 1; B: join x bo cap 1; B: add y 1",
-            "A: rollback add x 1; B: add x 1, read x",
-            "first A: set x 9223372036854775806; A: add x 1; A: add x 1; B: add x -1",
-        ]
-        .map(any_fault),
-    )
+    vec![
+        any_fault("A: add x 1; A: add x 1 cap 1; B: read x"),
+        any_fault("A: read x; A: read x; B: add x 1"),
+        large("A: add x 1; A: add x 2; A: add x 4; B: read x"),
+        any_fault("A: add x 1 token t, add x 1 token t; B: add x 1 token t"),
+        any_fault("A: add x 1 + add y 1; B: add y 1 + add x 1 cap 1, read x y"),
+        any_fault("A: join x ann + add y 5; B: join x ann + add y 5, leave x ann"),
+        any_fault("first A: join x ann; A: remove x; B: join x ann, read x"),
+        any_fault("A: commit join x ann cap 1; B: join x bo cap 1; B: add y 1"),
+        any_fault("A: rollback add x 1; B: add x 1, read x"),
+        any_fault("first A: set x 9223372036854775806; A: add x 1; A: add x 1; B: add x -1"),
+        large("A: add x 1 cap 2, read x; B: add x 1 cap 2; C: add x 1 cap 2"),
+        with(
+            2,
+            Fault::ALL,
+            "A: add x 1 token t; B: add x 1 token t, read x",
+        ),
+    ]
 }
 
 fn cache() -> Vec<Case> {
-    let mut cases = Vec::from(
-        [
-            "first B: read x; A: add x 1; B: read x, read x",
-            "A: add x 1, read x; B: read x",
-            "A: read x; A: read x; B: add x 1",
-            "first B: read x; A: read x; A: read x; B: add x 1",
-            "first B: read x; A: add x 1; B: add x 1, read x",
-            "first B: read x; A: add x 1; B: add x 1 cap 1, read x",
-            "first B: read x; A: add x 1 token t; B: add x 1 token t, read x",
-            "first B: add x 1, read x; A: remove x; B: add x 1, read x",
-            "first B: read x; A: commit add x 1; B: read x, read x",
-            "first B: read x; A: rollback add x 1; B: read x, read x",
-        ]
-        .map(any_fault),
-    );
-    cases.extend([
+    let warm = |scenario: &str| format!("first B: read x; {scenario}");
+    vec![
+        any_fault(&warm("A: add x 1; B: read x, read x")),
+        any_fault("A: add x 1, read x; B: read x"),
+        large("A: read x; A: read x; B: add x 1"),
+        large(&warm("A: read x; A: read x; B: add x 1")),
+        any_fault(&warm("A: add x 1; B: add x 1, read x")),
+        any_fault(&warm("A: add x 1; B: add x 1 cap 1, read x")),
+        large(&warm("A: add x 1 token t; B: add x 1 token t, read x")),
+        large("first B: add x 1, read x; A: remove x; B: add x 1, read x"),
+        any_fault(&warm("A: commit add x 1; B: read x, read x")),
+        any_fault(&warm("A: rollback add x 1; B: read x, read x")),
         with(
             1,
             &[Crash, Eviction],
@@ -129,7 +142,11 @@ fn cache() -> Vec<Case> {
             &[Eviction, LateExecution],
             "A: read x, read x; B: add x 1",
         ),
-        with(2, &[Crash, Eviction], "A: add x 1; B: read x, read x"),
+        with(
+            1,
+            &[Eviction],
+            "A: read x; A: add x 1; A: read x; B: read x",
+        ),
         with(
             2,
             &[Crash, RedisRestart],
@@ -143,85 +160,74 @@ fn cache() -> Vec<Case> {
         with(
             1,
             &[RedisCutOff],
-            "first B: read x; A: add x 1; B: sleep 600, read x, sleep 600, read x",
+            &warm("A: add x 1; B: sleep 600, read x, sleep 600, read x"),
         ),
-    ]);
-    cases
+    ]
 }
 
 fn write_behind() -> Vec<Case> {
-    let mut cases = Vec::from(
-        [
-            "A: record x 1, read x; B: record x 1",
-            "A: add x 1, add x 1, read x",
-            "A: record x 1, flush; A: read x",
-            "A: record x 1; A: add x 1 cap 1, read x",
-            "A: set x 5; A: read x, read x",
-            "A: record x 1, close; A: record x 1",
-            "A: add x 1 + add y 1, record x 1",
-            "A: record x 1, record x 1; direct: retire 1",
-            "first B: read x; A: record x 1; B: sleep 3100, read x",
-        ]
-        .map(any_fault),
-    );
-    cases.extend([
+    vec![
+        any_fault("A: record x 1, read x; B: record x 1"),
+        any_fault("A: add x 1, add x 1, read x"),
+        any_fault("A: record x 1, flush; A: read x"),
+        any_fault("A: record x 1; A: add x 1 cap 1, read x"),
+        large("A: set x 5; A: read x, read x"),
+        any_fault("A: record x 1, close; A: record x 1"),
+        any_fault("A: add x 1 + add y 1, record x 1"),
+        any_fault("A: record x 1, record x 1; direct: retire 1"),
+        any_fault("first B: read x; A: record x 1; B: sleep 3100, read x"),
+        any_fault("A: record x 1, flush, record x 1, flush"),
         with(
             2,
             &[LostReply, LateExecution],
             "A: record x 1; direct: retire 1",
         ),
         with(2, &[LateExecution], "A: add x 1 cap 5, read x, read x"),
-    ]);
-    cases
+    ]
 }
 
 fn journaled() -> Vec<Case> {
-    let mut cases = Vec::from(
-        [
-            "A: record x 1, read x; B: add x 1 cap 1",
-            "A: record x 1, record x 2; A: flush",
-            "A: add x 1; A: read x",
-            "A: record x 1, close, read x",
-            "A: add x 1 + add y 1, record x 1",
-            "A: record x 1, record x 2; direct: retire 1",
-        ]
-        .map(any_fault),
-    );
-    cases.push(with(2, &[Crash, PowerLoss], "A: record x 1, flush"));
-    cases
+    vec![
+        large("A: record x 1, read x; B: add x 1 cap 1"),
+        large("A: record x 1, record x 2; A: flush"),
+        any_fault("A: add x 1; A: read x"),
+        any_fault("A: record x 1, close, read x"),
+        any_fault("A: add x 1 + add y 1, record x 1"),
+        large("A: record x 1, record x 2; direct: retire 1"),
+        with(2, &[Crash, PowerLoss], "A: record x 1, flush"),
+    ]
 }
 
 /// Cap 8 is the least that leaves a process a spare unit after its first add.
 fn escrow(has_journal: bool) -> Vec<Case> {
-    let holding = |scenario: &str| any_fault(&format!("first A: add x 1 cap 8; {scenario}"));
+    let holding = |scenario: &str| format!("first A: add x 1 cap 8; {scenario}");
     let mut cases = vec![
-        any_fault("A: add x 1 cap 1, read x; direct: add x 1 cap 1"),
-        holding("A: add x 1 cap 8; direct: add x 7 cap 8"),
-        any_fault("A: add x 1 cap 1; direct: retire 1"),
+        large("A: add x 1 cap 1, read x; direct: add x 1 cap 1"),
+        large(&holding("A: add x 1 cap 8; direct: add x 7 cap 8")),
+        large("A: add x 1 cap 1; direct: retire 1"),
+        large("A: add x 1 cap 1; B: add x 1 cap 1"),
         with(0, &[], OVERSPEND),
+        with(2, &[Crash, PowerLoss], "A: add x 1 cap 1, add x 1 cap 1"),
     ];
-    if has_journal {
-        cases.push(with(
-            2,
-            &[Crash, PowerLoss],
-            "A: add x 1 cap 1, add x 1 cap 1",
-        ));
-        return cases;
+    if !has_journal {
+        cases.extend([
+            large("A: add x 1 cap 2; B: add x 1 cap 2; direct: add x 1 cap 2"),
+            large(&holding(
+                "A: add x 1 cap 8; direct: remove x, add x 8 cap 8",
+            )),
+            with(0, &[], &holding("A: set x 8, add x 1 cap 8")),
+            any_fault(&holding("A: add x 7 cap 8 token t")),
+            any_fault(&holding("A: record x 7, add x 1 cap 8")),
+            large(&holding("A: add x 1 cap 8, read x; direct: retire 1")),
+            with(
+                0,
+                &[],
+                "first A: add x 1 cap 1; direct: retire 1; A: sleep 950, read x",
+            ),
+            large("A: add x 1 cap 1 + add y 1 cap 2; direct: add y 2 cap 2"),
+            with(0, &[], LOWERED_CAP),
+        ]);
     }
-    cases.extend([
-        any_fault("A: add x 1 cap 2; B: add x 1 cap 2; direct: add x 1 cap 2"),
-        holding("A: add x 1 cap 8; direct: remove x, add x 8 cap 8"),
-        holding("A: set x 8, add x 1 cap 8"),
-        holding("A: add x 7 cap 8 token t"),
-        holding("A: record x 7, add x 1 cap 8"),
-        holding("A: add x 1 cap 8, read x; direct: retire 1"),
-        any_fault("A: add x 1 cap 1 + add y 1 cap 2; direct: add y 2 cap 2"),
-        with(
-            0,
-            &[],
-            "first A: add x 1 cap 16, flush; first B: add x 1 cap 16, flush; A: add x 1 cap 3; B: add x 1 cap 3",
-        ),
-    ]);
     cases
 }
 
@@ -274,11 +280,10 @@ pub fn all_of_three(stack: Stack, letters: usize) -> Vec<Case> {
             let at_once = letters[index..]
                 .iter()
                 .map(|it| format!("A: {first}; A: {it}"));
-            cases.extend(
-                in_turn
-                    .chain(at_once)
-                    .map(|a| with(1, Fault::ALL, &format!("{a}; B: {other}"))),
-            );
+            cases.extend(in_turn.chain(at_once).map(|a| Case {
+                is_large: stack != Stack::Sql,
+                ..with(1, Fault::ALL, &format!("{a}; B: {other}"))
+            }));
         }
     }
     cases

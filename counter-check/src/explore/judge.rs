@@ -2,6 +2,7 @@
 
 use std::{hash::BuildHasher, rc::Rc};
 
+use counter_core::Reason;
 use foldhash::{HashMap, quality::FixedState};
 
 use super::{
@@ -9,7 +10,7 @@ use super::{
     world::{Record, Stage},
 };
 use crate::{
-    history::{Check, Checker, History, Loss, Request, Response, Verdict},
+    history::{Call, Check, Checker, History, Loss, Request, Response, Verdict},
     promise::{self, Circumstances},
 };
 
@@ -90,7 +91,7 @@ fn complaint(verdict: Verdict) -> Option<String> {
 fn circumstances(stage: &Stage, record: &Record) -> Circumstances {
     let faults = &record.faults;
     Circumstances {
-        shared: stage.scenario.processes() > 1,
+        shared: stage.scenario.processes() > 1 || record.has_late_write,
         escrow: stage.subject.stack.has_escrow(),
         power_was_lost: faults.contains(&Fault::PowerLoss),
         // A publish is tried twice, so the store's word is not enough after one lost message.
@@ -103,6 +104,11 @@ fn circumstances(stage: &Stage, record: &Record) -> Circumstances {
 
 /// Without a fault every call is answered, and with one every final read.
 fn progress(stage: &Stage, history: &History, record: &Record) -> Option<String> {
+    let is_alone = stage.scenario.processes() == 1 && record.crashes() == 0;
+    let blames_others = |call: &Call| matches!(call.response(), Response::Outcome(it) if it.reason() == Some(Reason::HeldElsewhere));
+    if is_alone && history.calls().iter().any(blames_others) {
+        return Some("a process was refused for units that it holds itself".into());
+    }
     let mut calls = history.calls().iter();
     let is_due = |request: &Request| {
         (record.faults.is_empty() && !stage.scenario.invites_errors())

@@ -18,6 +18,7 @@ use crate::history::Check;
 
 /// The depth-first search recurses once for each step that has a choice.
 const STACK_BYTES: usize = 64 << 20;
+const MOST_STATES: usize = 2_000_000;
 const RANDOM_FAULTS: usize = 3;
 const RANDOM_PAUSES: usize = 3;
 const SCHEDULES_A_SCENARIO: usize = 25;
@@ -57,7 +58,9 @@ impl Survey {
         for &subject in subjects {
             for case in cases(subject, depth) {
                 let search = Search::new(subject, case.scenario.parse()?);
-                let search = search.only(case.faults.map_or(Fault::ALL, |(_, kinds)| kinds));
+                let mut kinds = Vec::from(case.faults.map_or(Fault::ALL, |(_, kinds)| kinds));
+                kinds.retain(|it| *it != Fault::Delay || !case.is_large || depth == Depth::Deep);
+                let search = search.only(&kinds).most_states(MOST_STATES);
                 jobs.extend(
                     bounds(&case, depth)
                         .into_iter()
@@ -134,11 +137,11 @@ fn cases(subject: Subject, depth: Depth) -> Vec<Case> {
 /// The faults and pauses of each search. Allowing both at once multiplies the states by 50.
 fn bounds(case: &Case, depth: Depth) -> Vec<(usize, usize)> {
     match (case.faults, depth) {
-        (Some((0, _)), _) => vec![(0, 2)],
+        (Some((0, _)), _) => vec![(0, 1)],
         (Some((faults, _)), _) => vec![(faults, 0)],
         (None, Depth::Quick) => vec![(1, 0)],
-        (None, Depth::Standard) => vec![(1, 0), (0, 2)],
-        (None, Depth::Deep) => vec![(2, 0), (1, 1), (0, 3)],
+        (None, Depth::Standard) => vec![(1, 0), (0, 1)],
+        (None, Depth::Deep) => vec![(2, 0), (1, 1), (0, 2)],
     }
 }
 

@@ -109,8 +109,8 @@ impl Verdicts {
 
     pub fn result(&self) -> &'static str {
         match (self.broken().is_empty(), self.is_recipe) {
-            (false, false) => "BROKEN",
             _ if self.never_fired() => "NO FAULT FIRED",
+            (false, false) => "BROKEN",
             (false, true) => "caught",
             (true, true) => "not caught",
             (true, false) => "kept",

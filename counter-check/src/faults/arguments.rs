@@ -18,6 +18,7 @@ const MOST_CALLS: f64 = 20e6;
 /// on loopback. Exits with 0 if every shipped store kept its promise and every fault fired, 1 if
 /// not, and 2 if it could not run.
 #[derive(clap::Parser)]
+#[command(args_override_self = true)]
 pub struct Arguments {
     /// Every subject, database and fault. Needs PostgreSQL, MariaDB and Redis installed.
     #[arg(long)]

@@ -140,3 +140,25 @@ fn a_record_survives_a_kill_at_any_byte() {
         [None, Some(Response::Unknown), Some(Response::Done)]
     );
 }
+
+/// The fixture never changes: a new format gets a new one.
+#[test]
+fn a_history_of_format_1_still_opens() {
+    let history = History::parse(include_bytes!("format-1.jsonl")).unwrap();
+    assert_eq!(
+        (history.calls().len(), history.crashes()),
+        (6, &[(2, 60)][..])
+    );
+    let told = history.calls()[1].to_string();
+    assert!(
+        told.contains("in 5..=9") && told.contains("refused"),
+        "{told}"
+    );
+    let checker = counter_check::history::Checker::new(&history);
+    assert!(
+        checker
+            .check(counter_check::history::Check::Linearizable)
+            .holds()
+    );
+    assert_eq!(checker.figures().unknown, 1);
+}

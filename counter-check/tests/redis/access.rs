@@ -10,7 +10,7 @@ use tempfile::TempDir;
 
 use crate::support::*;
 
-/// The rules that docs/redis.md gives.
+/// The rules that docs/backends.md gives.
 const LEAST_RIGHTS: &str = "~app:* +mget +set +del +pttl +time +eval +evalsha +select";
 
 async fn assert_caches(url: &str) {

@@ -123,3 +123,12 @@ fn a_bad_row_is_named_by_its_line_before_anything_is_written() {
         .pipe("import -", "name,id,value,ID\n")
         .fails(1, "id twice");
 }
+
+/// The fixture never changes: a new format gets a new one.
+#[test]
+fn an_export_of_format_1_still_imports() {
+    let (shell, old) = (Shell::new(), include_str!("format-1.csv"));
+    assert_eq!(shell.pipe("import -", old).ok(), "3\n");
+    assert_eq!(shell.ok("get views =1+1"), "-3\n");
+    assert_eq!(shell.ok("export"), old);
+}

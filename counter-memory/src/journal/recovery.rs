@@ -29,6 +29,7 @@ pub(crate) struct Recovered {
 }
 
 /// The file is not touched until it has been found good.
+#[tracing::instrument(name = "recover_journal", skip_all)]
 pub(crate) async fn recover(
     file: Arc<dyn JournalFile>,
     backing: &Backing,

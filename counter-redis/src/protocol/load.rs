@@ -18,6 +18,7 @@ pub(super) struct Loader<N, C, A> {
 }
 
 impl<N: Connection, C: Clock, A: Fn() -> u64> Loader<N, C, A> {
+    #[tracing::instrument(name = "cache_miss", level = "debug", skip_all, fields(keys = keys.len()))]
     pub async fn load(&self, keys: Vec<Key>) -> Result<Vec<Reading>> {
         // The claim comes first, so that any write which this read misses finds the entry there.
         let claims = self.claim(&keys).await;

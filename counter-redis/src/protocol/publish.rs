@@ -99,6 +99,7 @@ fn merge_by_key(updates: &mut Vec<(Key, Update)>) {
 }
 
 /// Tries twice, as the first failure may only show that the connection had died unnoticed.
+#[tracing::instrument(name = "publish", level = "debug", skip_all, fields(keys = updates.len()))]
 async fn send<N: Connection, C: Clock>(link: &Link<N, C>, updates: &[(Key, Update)]) -> bool {
     for on_failure in [OnFailure::Reconnect, OnFailure::BackOff] {
         let Some(connection) = link.connected().await else {

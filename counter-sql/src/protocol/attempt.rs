@@ -37,6 +37,7 @@ struct Attempt {
 
 /// Tries to commit the jobs, in the transaction of `begun` if there is one, and answers those whose
 /// fate is settled.
+#[tracing::instrument(name = "group_commit", level = "debug", skip_all, fields(batches = jobs.len()))]
 pub(super) async fn commit<C: Clock>(
     context: &Context<C>,
     jobs: Vec<Job>,

@@ -27,6 +27,7 @@ pub(super) struct Delivery<'a> {
     pub(super) in_doubt: AtomicBool,
 }
 
+#[tracing::instrument(level = "debug", skip_all, fields(writer = %delivery.chunk.writer(), chunk = delivery.chunk.number(), keys = delivery.chunk.deltas().len()))]
 pub(super) async fn settle(session: &mut dyn Session, delivery: &Delivery<'_>) -> Step<Settlement> {
     // Another try would answer "skipped" for a chunk that this very call applied.
     try_to_settle(session, delivery).await.map_err(|failure| {

@@ -176,6 +176,13 @@ pub(crate) async fn open(wire: &mut dyn Wire, tables: &Tables) -> Step<Opened> {
     let mut in_memory = false;
     let dialect = match wire.family() {
         Family::Sqlite => {
+            let version = text_of(wire, "SELECT sqlite_version()").await?;
+            if has_wal_reset_bug(&version) {
+                tracing::warn!(
+                    version,
+                    "SQLite before 3.51.3 can corrupt a busy file; update libsqlite3-sys"
+                );
+            }
             in_memory = text_of(wire, "PRAGMA journal_mode = WAL").await? == "memory";
             Dialect::Sqlite
         }
@@ -214,6 +221,14 @@ pub(crate) async fn open(wire: &mut dyn Wire, tables: &Tables) -> Step<Opened> {
         id: StoreId::new(id),
         in_memory,
     })
+}
+
+/// The application's lock file decides which SQLite is linked.
+fn has_wal_reset_bug(version: &str) -> bool {
+    version
+        .split('.')
+        .flat_map(str::parse::<u32>)
+        .lt([3, 51, 3])
 }
 
 async fn create(wire: &mut dyn Wire, tables: &Tables) -> Step<()> {
@@ -260,4 +275,10 @@ async fn first_record(wire: &mut dyn Wire, sql: &str, shape: Shape) -> Step<Opti
 
 fn unsupported(message: String) -> Failure {
     Failure::Rejected(Error::new(ErrorKind::Unsupported, message))
+}
+
+#[test]
+fn sqlite_versions_compare_as_numbers() {
+    let versions = ["3.9.0", "3.51.2", "3.51.3", "3.100.0"];
+    assert_eq!(versions.map(has_wal_reset_bug), [true, true, false, false]);
 }

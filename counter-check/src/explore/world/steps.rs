@@ -42,6 +42,9 @@ impl World {
                     || !self.messages[index].request.reply_can_age();
                 let reply = self.execute(stage, index);
                 if self.messages[index].is_orphan {
+                    let Message { process, life, .. } = self.messages[index];
+                    let is_late = life < self.hosts[process].life;
+                    self.record().has_late_write |= is_late;
                     self.discard(index);
                     self.quiet_since = self.now;
                 } else if is_at_once {
@@ -78,7 +81,11 @@ impl World {
             Choice::Cancel(call) => {
                 let (now, process) = (self.now, stage.calls[call].process);
                 self.record().end(call, now, Response::Unknown);
-                self.input(stage, process, Input::Cancel(call));
+                match *stage.calls[call].operation {
+                    // An application that gives up on closing goes on to exit.
+                    Operation::Close => self.stop(stage, process, true),
+                    _ => self.input(stage, process, Input::Cancel(call)),
+                }
             }
             Choice::Restart(process) => {
                 let host = &mut self.hosts[process];

@@ -112,15 +112,6 @@ pub struct Refused {
     reason: String,
 }
 
-const REASONS: [(Reason, &str); 6] = [
-    (Reason::Cap, "cap"),
-    (Reason::HeldElsewhere, "held-elsewhere"),
-    (Reason::Floor, "floor"),
-    (Reason::OutOfRange, "out-of-range"),
-    (Reason::AlreadyMember, "already-member"),
-    (Reason::NotMember, "not-member"),
-];
-
 /// A key as `[name, period, id]`.
 pub struct Parts(Key);
 
@@ -212,7 +203,7 @@ impl Told {
                 readings: (outcome.readings().iter())
                     .map(|(key, reading)| (Parts(key.clone()), Seen::new(reading)))
                     .collect(),
-                refused: outcome.refusal().map(Refused::new).transpose()?,
+                refused: outcome.refusal().map(Refused::new),
                 replay: outcome.is_replay(),
             },
             Response::Readings(readings) => {
@@ -270,17 +261,16 @@ impl Seen {
 }
 
 impl Refused {
-    fn new(refusal: Refusal) -> io::Result<Self> {
-        let known = REASONS.iter().find(|known| known.0 == refusal.reason());
-        Ok(Self {
+    fn new(refusal: Refusal) -> Self {
+        Self {
             operation: refusal.operation(),
-            reason: known.ok_or_else(|| unwritable(refusal))?.1.to_owned(),
-        })
+            reason: refusal.reason().code().into(),
+        }
     }
 
     fn refusal(&self) -> Result<Refusal, String> {
-        let known = REASONS.iter().find(|known| known.1 == self.reason);
+        let known = Reason::from_code(&self.reason);
         let known = known.ok_or_else(|| format!("{:?} is no reason for a refusal", self.reason))?;
-        Ok(Refusal::new(self.operation, known.0))
+        Ok(Refusal::new(self.operation, known))
     }
 }

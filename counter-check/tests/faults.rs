@@ -1,0 +1,217 @@
+//! The fault suite as its users run it, on a short schedule.
+
+use std::{
+    fs,
+    path::Path,
+    process::{Command, Output},
+    sync::{Mutex, PoisonError},
+};
+
+use serde_json::Value;
+
+const COMMAND: &str = env!("CARGO_BIN_EXE_counter-check");
+
+fn run(program: &Path, arguments: &str, folder: &Path) -> Output {
+    // Each run keeps two cores busy, and its calls have short deadlines.
+    static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
+    let _turn = ONE_AT_A_TIME.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut command = Command::new(program);
+    command
+        .args(arguments.split(' '))
+        .current_dir(folder)
+        .output()
+        .unwrap()
+}
+
+/// The runs of a suite that passes.
+fn faults(arguments: &str, folder: &Path) -> Vec<Value> {
+    let arguments = format!("faults --json --duration 700ms --rate 1000 {arguments}");
+    let output = run(COMMAND.as_ref(), &arguments, folder);
+    let (out, told) = (
+        String::from_utf8_lossy(&output.stdout),
+        String::from_utf8_lossy(&output.stderr),
+    );
+    let summaries = Vec::from_iter(out.lines().filter(|line| line.contains("\"summary\": \"")));
+    assert!(output.status.success(), "{told}\n{summaries:#?}");
+    let report: Value = serde_json::from_str(&out).unwrap();
+    let runs = report["runs"].as_array().unwrap().clone();
+    for run in &runs {
+        assert!(run["fault"] == "none" || run["faults_fired"] != 0, "{run}");
+    }
+    runs
+}
+
+fn faults_anywhere(arguments: &str) -> Vec<Value> {
+    faults(arguments, tempfile::tempdir().unwrap().path())
+}
+
+#[test]
+fn killed_clients_lose_counts_only_without_a_journal() {
+    let runs = faults_anywhere(
+        "--subject sql,write-behind-alone,written,synced-alone,escrow --fault kill-client --duration 1500ms",
+    );
+    let lost = Vec::from_iter(runs.iter().map(|run| run["lost"] != 0));
+    assert_eq!(lost[..4], [false, true, false, false]);
+}
+
+#[test]
+fn paused_clients_keep_every_promise() {
+    assert_eq!(
+        faults_anywhere("--subject sql,written-alone,escrow --fault pause-client").len(),
+        3
+    );
+}
+
+#[test]
+fn the_buffer_recipes_are_caught() {
+    let runs = faults_anywhere("--subject recipe-c,recipe-d,recipe-e --fault none --duration 2s");
+    assert_ne!(runs[0]["overspent"], 0);
+    assert!(runs[1]["lost"] != 0 && runs[2]["lost"] != 0);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL and MariaDB"]
+fn database_faults_fire_and_promises_hold() {
+    let runs = faults_anywhere(
+        "--subject sql,written --database postgres,mariadb --fault drop-reply,partition",
+    );
+    assert!(runs.iter().any(|run| run["unknown"] != 0));
+    faults_anywhere("--subject escrow --database postgres,mariadb --fault kill-database,delay");
+}
+
+#[test]
+#[ignore = "needs Redis"]
+fn redis_faults_fire_and_the_cache_keeps_its_promise() {
+    let kinds = [
+        "kill",
+        "flush",
+        "snapshot",
+        "evict",
+        "failover",
+        "partition",
+    ];
+    let kinds = kinds.map(|kind| format!("redis-{kind}")).join(",");
+    let runs = faults_anywhere(&format!("--subject cache --fault {kinds}"));
+    assert!(runs.len() == 6 && runs.iter().all(|run| run["cache_hits"] != 0));
+}
+
+#[test]
+fn an_outside_backend_runs_and_is_judged() {
+    let example = Path::new(COMMAND).with_file_name("examples/own_backend");
+    let folder = tempfile::tempdir().unwrap();
+    let output = run(
+        &example,
+        "--duration 700ms --fault kill-client",
+        folder.path(),
+    );
+    let table = String::from_utf8_lossy(&output.stdout);
+    assert!(
+        output.status.success() && table.contains("file-store"),
+        "{output:?}"
+    );
+}
+
+#[test]
+fn what_cannot_run_is_an_error() {
+    let folder = tempfile::tempdir().unwrap();
+    for (arguments, cause) in [
+        ("--subject sqll", "choose from sql, cache"),
+        (
+            "--subject sql --fault partition",
+            "partition does not go with",
+        ),
+        (
+            "--subject written --workload draw",
+            "written does not go with",
+        ),
+        ("--duration 1h", "from 500ms to 10m"),
+        (
+            "--report absent/report.html",
+            "cannot write absent/report.html",
+        ),
+    ] {
+        let output = run(
+            COMMAND.as_ref(),
+            &format!("faults {arguments}"),
+            folder.path(),
+        );
+        assert_eq!(output.status.code(), Some(2), "{arguments}");
+        assert!(
+            String::from_utf8_lossy(&output.stderr).contains(cause),
+            "{output:?}"
+        );
+    }
+}
+
+/// Runs in the page once it is laid out, and writes what it finds into the title.
+const PROBE: &str = "<script>
+const all = (selector) => [...document.querySelectorAll(selector)];
+const drawn = (selector) => all(selector).filter((it) => it.getBoundingClientRect().width > 1).length;
+document.title = JSON.stringify({
+    links: all('#matrix a').filter((a) => document.getElementById(a.hash.slice(1))).length,
+    lines: drawn('polyline'),
+    faults: drawn('rect.fault'),
+    calls: drawn('details[open] rect.call'),
+    seed: document.getElementById('seed').textContent,
+    loaded: performance.getEntriesByType('resource').length,
+    overflows: document.documentElement.scrollWidth > innerWidth,
+});
+</script>";
+
+#[test]
+#[ignore = "needs Chromium"]
+fn the_outputs_can_be_read_again_and_the_page_shows_in_a_browser() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = |name: &str| folder.path().join(name);
+    let outputs = "--seed 7 --report page.html --csv figures.csv --histories kept";
+    let chosen = "--subject sql,recipe-d --fault kill-client";
+    let runs = faults(&format!("{chosen} {outputs}"), folder.path());
+
+    let csv = fs::read_to_string(path("figures.csv")).unwrap();
+    assert!(csv.starts_with("subject,database,fault,promise,"), "{csv}");
+    assert!(
+        csv.contains("\nrecipe-d,sqlite,kill-client,caught,"),
+        "{csv}"
+    );
+    for (subject, status) in [("sql", 0), ("recipe-d", 1)] {
+        let again = format!("history kept/{subject}.sqlite.kill-client.jsonl");
+        assert_eq!(
+            run(COMMAND.as_ref(), &again, folder.path()).status.code(),
+            Some(status)
+        );
+    }
+
+    let page = fs::read_to_string(path("page.html")).unwrap();
+    fs::write(path("probed.html"), page + PROBE).unwrap();
+    let show = |browser| {
+        let mut browser = Command::new(browser);
+        browser.args(["--headless", "--no-sandbox", "--disable-gpu", "--dump-dom"]);
+        browser.args([
+            "--disable-background-networking",
+            "--host-resolver-rules=MAP * ~NOTFOUND",
+        ]);
+        browser.arg(format!("--user-data-dir={}", path("profile").display()));
+        browser.arg(path("probed.html")).output().ok()
+    };
+    let shown = ["chromium", "chromium-browser", "google-chrome"]
+        .into_iter()
+        .find_map(show);
+    let dom = String::from_utf8(shown.expect("no browser").stdout).unwrap();
+    let title = dom.split("title>").nth(1).unwrap().trim_end_matches("</");
+    let found: Value = serde_json::from_str(title).unwrap();
+    let fired: u64 = runs
+        .iter()
+        .map(|run| run["faults_fired"].as_u64().unwrap())
+        .sum();
+    assert_eq!(
+        (&found["links"], &found["lines"]),
+        (&2.into(), &8.into()),
+        "{found}"
+    );
+    assert_eq!(found["faults"], 3 * fired, "{found}");
+    assert!(found["calls"] != 0 && found["seed"] == "7", "{found}");
+    assert!(
+        found["loaded"] == 0 && found["overflows"] == false,
+        "{found}"
+    );
+}

@@ -1,0 +1,46 @@
+//! A store's statistics through the `metrics` facade.
+
+use std::time::Duration;
+
+use metrics::{counter, gauge};
+
+use crate::Counters;
+
+/// Gives the store's present [statistics](Counters::stats) to the installed `metrics` recorder,
+/// with the label `store`. It does no I/O; call it before each scrape, or every few seconds.
+///
+/// `docs/operations.md` lists the metrics. A layer that the stack lacks reports nothing.
+pub fn record_metrics(counters: &Counters, store: &str) {
+    let (stats, labels) = (counters.stats(), [("store", store.to_owned())]);
+    let total = |name: &'static str, count| counter!(name, &labels).absolute(count);
+    let level = |name: &'static str, value: f64| gauge!(name, &labels).set(value);
+    let seconds = |age: Option<Duration>| age.unwrap_or_default().as_secs_f64();
+    if let Some(cache) = stats.cache {
+        total("counter_store_cache_hits_total", cache.hits);
+        total("counter_store_cache_misses_total", cache.misses);
+        total(
+            "counter_store_cache_failed_publishes_total",
+            cache.failed_publishes,
+        );
+        level("counter_store_cache_bypassed", cache.bypassed.into());
+    }
+    if let Some(buffer) = stats.write_behind {
+        total("counter_store_dropped_deltas_total", buffer.dropped_deltas);
+        total("counter_store_escrow_waits_total", buffer.escrow_waits);
+        level("counter_store_pending_keys", buffer.pending_keys as f64);
+        level(
+            "counter_store_oldest_pending_seconds",
+            seconds(buffer.oldest_pending),
+        );
+        level(
+            "counter_store_since_last_flush_seconds",
+            seconds(buffer.since_last_flush),
+        );
+        level("counter_store_held_units", buffer.held_units as f64);
+        level("counter_store_journal_bytes", buffer.journal_bytes as f64);
+        level(
+            "counter_store_journal_cut_bytes",
+            buffer.journal_cut_bytes as f64,
+        );
+    }
+}
