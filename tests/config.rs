@@ -136,3 +136,21 @@ async fn the_environment_describes_a_stack() {
         assert!(printed.contains(expected), "{variables:?}: {printed}");
     }
 }
+
+#[cfg(all(feature = "mysql", feature = "postgres"))]
+#[tokio::test]
+async fn a_misplaced_password_is_refused_and_not_shown() {
+    // Each is refused before any connection is made.
+    for url in [
+        "postgres://127.0.0.1:0/app?pwd=SECRET",
+        "postgres://127.0.0.1:0/app?Password=SECRET",
+        "postgres://127.0.0.1:0/app&password=SECRET",
+        "mysql://127.0.0.1:0/app;password=SECRET",
+    ] {
+        let shown = format!("{:?}", counter_store::connect(url).await.unwrap_err());
+        assert!(
+            shown.contains("user:password@host") && !shown.contains("SECRET"),
+            "{shown}"
+        );
+    }
+}

@@ -1,10 +1,10 @@
 //! What a declared guarantee obliges a store to, given what it went through.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
-use counter_core::{Durability, Freshness, Guarantee};
+use counter_core::{Durability, Freshness, Guarantee, Reading};
 
-use crate::history::{Check, Loss, Time};
+use crate::history::{Check, History, Loss, Request, Response, Time};
 
 /// The conditions that the promises name.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -67,4 +67,26 @@ pub(crate) fn promised(guarantee: Guarantee, events: Circumstances) -> Vec<(Chec
     });
     checks.extend(Check::RULES.map(|rule| (rule, loss)));
     checks
+}
+
+/// How two final reads of one key differ, if any do. Each alone may be explained by other writes of
+/// unknown outcome.
+pub(crate) fn disagreement(history: &History) -> Option<String> {
+    let mut first = BTreeMap::new();
+    for call in history.calls() {
+        let (Request::FinalRead(keys), Response::Readings(readings)) =
+            (call.request(), call.response())
+        else {
+            continue;
+        };
+        for (key, value) in keys.iter().zip(readings.iter().map(Reading::value)) {
+            let other = *first.entry(key).or_insert(value);
+            if other != value {
+                return Some(format!(
+                    "the final reads of {key} found both {other} and {value}"
+                ));
+            }
+        }
+    }
+    None
 }

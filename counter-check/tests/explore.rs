@@ -163,6 +163,7 @@ fn a_search_past_its_limit_says_that_it_did_not_finish() {
     ]);
     let report: Value = serde_json::from_slice(&output.stdout).unwrap();
     assert_eq!(report["finished"], false);
+    assert_eq!(output.status.code(), Some(3));
     assert!(
         report["searches"][0]["random"]["schedules"]
             .as_f64()
@@ -193,4 +194,18 @@ fn bad_input_names_its_cause() {
     ]);
     assert_eq!(output.status.code(), Some(2));
     assert!(String::from_utf8_lossy(&output.stderr).contains("step 1"));
+}
+
+#[test]
+fn what_a_scenario_itself_invites_breaks_no_promise() {
+    for (subject, scenario) in [
+        ("cache", "first A: read x; direct: add x 1; A: read x"),
+        ("sql", "A: add x 1 token t, add x 2 token t"),
+    ] {
+        let findings = search(subject, scenario).faults(0).exhaustive();
+        assert!(
+            failed(&findings).iter().all(|(_, promised)| !promised),
+            "{scenario}"
+        );
+    }
 }

@@ -26,7 +26,12 @@ fn main() -> ExitCode {
     }
     let folder = tempfile::tempdir().unwrap();
     env::set_current_dir(folder.path()).unwrap();
-    assert_fails("--fault none", "unshared,sqlite,none,BROKEN,");
+    assert_fails(
+        "--fault none --report page.html",
+        "unshared,sqlite,none,BROKEN,",
+    );
+    let page = std::fs::read_to_string("page.html").unwrap();
+    assert!(page.contains("found both"), "the final reads agree");
     match env::args().any(|argument| argument.ends_with("-ignored")) {
         true => assert_fails(
             "--database postgres --fault drop-reply",

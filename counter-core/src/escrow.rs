@@ -76,9 +76,11 @@ impl HoldRequest {
         let room = i128::from(self.cap) - i128::from(reading.value()) - i128::from(others);
         // The upper end keeps the sum of all holds within an `i64`.
         let room = room.clamp(0, (i64::MAX - others).into()) as i64;
-        let needed = if self.need <= room { self.need } else { 0 };
-        let share = self.target.min(room / SHARES);
-        let units = self.keep.min(own).max(needed).max(share).max(0);
+        let granted = match self.need <= room {
+            true => self.need.max(self.target.min(room / SHARES)),
+            false => 0,
+        };
+        let units = self.keep.min(own).max(granted).max(0);
         if units == own {
             return (units, reading);
         }

@@ -134,8 +134,8 @@ impl Outcome {
         self.refusal.map(|refusal| refusal.reason)
     }
 
-    /// Whether the token was seen before. If so this call changed nothing, and the refusal and
-    /// the readings are those of the first time.
+    /// Whether the token was seen before. If so, the refusal and the readings are those of the
+    /// first time. That can be this same call's, if the store retried it after a lost reply.
     pub fn is_replay(&self) -> bool {
         self.replay
     }

@@ -100,7 +100,7 @@ impl Shared {
         );
         if leftovers.holds > 0 {
             message += &format!(
-                "; writer {} keeps its holds on {} counters, which cover its capped adds: retire it",
+                "; writer {} keeps its holds on {} counters, which cover its capped adds: retire it, and do not release them",
                 self.ledger.writer(),
                 leftovers.holds
             );

@@ -4,7 +4,7 @@ use counter_core::{Maintenance, Result, Retirement, protocol::TokioClock};
 
 use crate::{
     SqlConfig,
-    protocol::{retire, retrying},
+    protocol::{Retiring, retire, retrying},
     sql::{self, Pool},
 };
 
@@ -22,8 +22,8 @@ pub(crate) async fn round(pool: &Pool, config: &SqlConfig) -> Result<Maintenance
     silent.retain(|writer| writer.silence() > longest_silence);
     cleared.unfinished |= silent.len() > ROUND_WRITERS;
     for writer in silent.iter().take(ROUND_WRITERS).map(|it| it.id()) {
-        let charge =
-            || async { retire(&mut pool.lease().await?, writer, Retirement::Charge).await };
+        let call = Retiring::new(writer, Retirement::Charge);
+        let charge = || async { retire(&mut pool.lease().await?, &call).await };
         for (key, units) in retrying(&clock, deadline, charge).await? {
             tracing::warn!(%writer, %key, units, "charged the hold of a silent writer");
         }

@@ -183,6 +183,11 @@ fn write_behind() -> Vec<Case> {
             "A: record x 1; direct: retire 1",
         ),
         with(2, &[LateExecution], "A: add x 1 cap 5, read x, read x"),
+        with(
+            1,
+            &[LostReply],
+            "first direct: set x 9223372036854775807; A: record x 1, record y 1",
+        ),
     ]
 }
 

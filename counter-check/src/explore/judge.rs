@@ -2,11 +2,12 @@
 
 use std::{hash::BuildHasher, rc::Rc};
 
-use counter_core::Reason;
+use counter_core::{Freshness, Reason};
 use foldhash::{HashMap, quality::FixedState};
 
 use super::{
     Fault,
+    scenario::DIRECT,
     world::{Record, Stage},
 };
 use crate::{
@@ -62,16 +63,28 @@ pub(super) fn violations(stage: &Stage, record: &Record) -> Vec<Violation> {
         let verdict = match (check, forgiving.check(check)) {
             (Check::Progress, _) => progress(stage, &history, record),
             (Check::Caps, Verdict::Holds) if events.escrow => caps_in_some_order(&history),
+            (Check::Converged | Check::CrashLoss, Verdict::Holds) => {
+                promise::disagreement(&history)
+            }
             (_, verdict) => complaint(verdict),
         };
         checker = Some(forgiving);
         verdict
     };
     let mut found = Vec::new();
-    for (check, loss) in promise::promised(guarantee, events) {
+    let mut promised = promise::promised(guarantee, events);
+    // A flush drops the deltas that overflow, and has only to go on.
+    if stage.scenario.may_overflow() && matches!(guarantee.freshness(), Freshness::Buffered { .. })
+    {
+        promised.retain(|(check, _)| *check == Check::Progress);
+    }
+    for (check, loss) in promised {
         found.extend(fails(check, loss).map(|summary| violation(check, true, summary)));
     }
-    for rung in Check::rungs(promise::staleness(guarantee)) {
+    for rung in Check::rungs(promise::staleness(guarantee))
+        .into_iter()
+        .chain([Check::OwnWrites])
+    {
         if !found.iter().any(|it: &Violation| it.check == rung) {
             let summary = fails(rung, Loss::Nothing);
             found.extend(summary.map(|summary| violation(rung, false, summary)));
@@ -95,8 +108,12 @@ fn circumstances(stage: &Stage, record: &Record) -> Circumstances {
         escrow: stage.subject.stack.has_escrow(),
         power_was_lost: faults.contains(&Fault::PowerLoss),
         // A publish is tried twice, so the store's word is not enough after one lost message.
-        publish_failed: record.publish_failed
-            && (faults.len() > 1 || faults.contains(&Fault::RedisCutOff)),
+        // A connect, as after a close, is tried once.
+        publish_failed: stage.scenario.process_numbers().contains(&DIRECT)
+            || (record.publish_failed
+                && (faults.len() > 1
+                    || faults.contains(&Fault::RedisCutOff)
+                    || stage.scenario.closes())),
         // A journal that waits for its process to start again is as slow as can be.
         was_slow: record.crashes() > 0 || faults.contains(&Fault::Delay) || faults.len() > 1,
     }

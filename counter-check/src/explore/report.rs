@@ -60,6 +60,7 @@ impl Row {
 fn columns() -> impl Iterator<Item = &'static str> {
     Check::rungs(0)
         .into_iter()
+        .chain([Check::OwnWrites])
         .chain(Check::RULES)
         .map(Check::name)
 }
@@ -270,9 +271,12 @@ impl fmt::Display for Report {
                 rows.iter().map(line)
             )
         )?;
-        f.write_str(match self.passes() {
-            true => "PASS: no shipped store broke its promise, and no known flaw escaped.",
-            false => "FAIL: see above.",
+        f.write_str(match (self.passes(), self.finished()) {
+            (true, true) => "PASS: no shipped store broke its promise, and no known flaw escaped.",
+            (true, false) => {
+                "UNFINISHED: nothing was found, but a search reached its limit of states."
+            }
+            (false, _) => "FAIL: see above.",
         })
     }
 }

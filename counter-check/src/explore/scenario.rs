@@ -86,17 +86,34 @@ impl Scenario {
         operations.filter_map(|(_, operation)| operation.request())
     }
 
-    /// Whether a call can fail without a fault: by a rollback, a close or an overflow.
+    fn steps(&self) -> impl Iterator<Item = &(String, Operation)> {
+        self.clients.iter().flat_map(|client| &client.operations)
+    }
+
+    pub(super) fn may_overflow(&self) -> bool {
+        let is_huge = |word: &str| number(word).is_ok_and(|it: i64| it.unsigned_abs() >> 56 > 0);
+        self.steps().any(|(text, _)| text.split(' ').any(is_huge))
+    }
+
+    pub(super) fn closes(&self) -> bool {
+        self.steps().any(|(_, it)| *it == Operation::Close)
+    }
+
+    /// Whether a call can fail without a fault.
     pub(super) fn invites_errors(&self) -> bool {
-        let mut operations = self.clients.iter().flat_map(|client| &client.operations);
-        operations.any(|(text, operation)| {
-            let is_huge =
-                |word: &str| number(word).is_ok_and(|it: i64| it.unsigned_abs() >> 56 > 0);
-            matches!(
-                operation,
-                Operation::Close | Operation::InTransaction { commits: false, .. }
-            ) || text.split(' ').any(is_huge)
-        })
+        let batches = || {
+            self.requests().filter_map(|request| match request {
+                Request::Apply(batch) if batch.token_text().is_some() => Some(batch),
+                _ => None,
+            })
+        };
+        let clashes = |a: Batch| batches().any(|b| a.token_text() == b.token_text() && a != b);
+        let rolls_back =
+            |it: &Operation| matches!(it, Operation::InTransaction { commits: false, .. });
+        self.closes()
+            || self.may_overflow()
+            || batches().any(clashes)
+            || self.steps().any(|(_, it)| rolls_back(it))
     }
 
     pub(super) fn keys(&self) -> Vec<Key> {

@@ -32,7 +32,7 @@ pub enum Depth {
     /// Every chosen scenario, and generated ones: about a minute in a release build.
     #[default]
     Standard,
-    /// As standard, with one more fault, more generated scenarios and more random ones.
+    /// As standard, with more generated and random scenarios, and two faults in most chosen ones.
     Deep,
 }
 

@@ -2,16 +2,17 @@
 
 use std::collections::BTreeMap;
 
-use counter_core::{Guarantee, Key, Reason};
+use counter_core::{Guarantee, Key};
 use serde::Serialize;
 
 use super::{
     Database, Failure,
     cell::Cell,
     client::Message,
+    ending,
     fault::Fault,
     nemesis::Strike,
-    workload::{BANNER_CAP, BANNERS, Workload, hottest_key},
+    workload::{Workload, hottest_key},
 };
 use crate::{
     history::{Call, Check, Checker, Figures, History, Loss, Request, Response, Time, Verdict},
@@ -179,21 +180,19 @@ pub fn judge(cell: &Cell, evidence: &Evidence) -> Result<Verdicts, Failure> {
             |at| rungs[at].clone(),
         ));
     }
-    if cell.workloads.contains(&Workload::Draw) {
-        let mut mismatches = evidence.heard.iter().flat_map(|message| match message {
-            Message::Finished(mismatches) => &mismatches[..],
-            _ => &[],
-        });
-        let summary = mismatches.next().cloned();
+    let figures = checker.figures();
+    for (check, summary) in ending::checks(cell, evidence, &figures)? {
+        let verdict = if summary.is_none() {
+            "holds"
+        } else {
+            "violated"
+        };
+        let timeline = Vec::new();
         promises.push(Judged {
-            check: "equals-count",
-            verdict: if summary.is_none() {
-                "holds"
-            } else {
-                "violated"
-            },
+            check,
+            verdict,
             summary,
-            timeline: Vec::new(),
+            timeline,
         });
     }
 
@@ -205,10 +204,6 @@ pub fn judge(cell: &Cell, evidence: &Evidence) -> Result<Verdicts, Failure> {
     let answered = calls.iter().filter(|it| is_load(it) && it.is_answered());
     let latencies =
         Vec::from_iter(answered.flat_map(|it| Some((it.start(), it.end()? - it.start()))));
-    let hits = evidence.heard.iter().map(|message| match message {
-        Message::CacheHits(hits) => *hits,
-        _ => 0,
-    });
     Ok(Verdicts {
         run: cell.to_string(),
         subject: cell.subject.name.clone(),
@@ -220,9 +215,9 @@ pub fn judge(cell: &Cell, evidence: &Evidence) -> Result<Verdicts, Failure> {
         strikes: evidence.strikes.into(),
         rungs: rungs.into(),
         promises,
-        figures: checker.figures(),
-        undelivered: undelivered(calls),
-        cache_hits: hits.sum(),
+        figures,
+        undelivered: ending::undelivered(calls),
+        cache_hits: ending::cache_hits(evidence),
         staleness_ns: Spread::of(lags.iter().map(|it| it.1)),
         latency_ns: Spread::of(latencies.iter().map(|it| it.1)),
         recovery_ns: Spread::of(evidence.strikes.iter().flat_map(|it| recovery(calls, it))),
@@ -230,7 +225,7 @@ pub fn judge(cell: &Cell, evidence: &Evidence) -> Result<Verdicts, Failure> {
     })
 }
 
-fn is_applied(call: &Call) -> bool {
+pub fn is_applied(call: &Call) -> bool {
     match (call.request(), call.response()) {
         (Request::Apply(_), Response::Outcome(outcome)) => outcome.is_applied(),
         (Request::Apply(_), response) => *response == Response::Done,
@@ -248,24 +243,6 @@ fn recovery(calls: &[Call], strike: &Strike) -> Option<Time> {
         *end = call.end()?.min(*end);
     }
     Some(first.into_values().max()? - strike.end)
-}
-
-fn undelivered(calls: &[Call]) -> u64 {
-    let mut banners: BTreeMap<&Key, (i64, bool)> = BTreeMap::new();
-    for call in calls {
-        if let Response::Outcome(outcome) = call.response()
-            && let [(key, _)] = outcome.readings()
-            && key.name() == BANNERS
-        {
-            let (delivered, is_spent) = banners.entry(key).or_default();
-            *delivered += i64::from(outcome.is_applied());
-            *is_spent |= outcome.reason() == Some(Reason::Cap);
-        }
-    }
-    let spent = banners.into_values().filter(|(_, is_spent)| *is_spent);
-    spent
-        .map(|(delivered, _)| (BANNER_CAP - delivered).max(0).unsigned_abs())
-        .sum()
 }
 
 fn series(

@@ -132,7 +132,8 @@ impl Cell {
             shared: self.subject.processes > 1,
             escrow: self.subject.has_escrow,
             power_was_lost: false,
-            publish_failed: heard.contains(&&Message::PublishFailed)
+            publish_failed: (heard.contains(&&Message::PublishFailed)
+                && self.fault.can_fail_a_publish())
                 || self.fault == Fault::RedisFailover,
             was_slow: heard.contains(&&Message::Slow) || self.fault != Fault::Calm,
         }

@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use counter_core::{Counters, Durability, ErrorKind, Freshness, Guarantee, Key};
+use counter_core::{Batch, Counters, Durability, ErrorKind, Freshness, Guarantee, Key};
 use serde::{Deserialize, Serialize};
 use tokio::{
     sync::mpsc,
@@ -19,7 +19,7 @@ use tokio::{
 use super::{
     Database, Failure, Place, SharedClock, Subject,
     draw::Draw,
-    workload::{Worker, Workload},
+    workload::{Worker, Workload, closing_key},
 };
 use crate::history::{Process, Recorder, Request, Response};
 
@@ -148,6 +148,13 @@ async fn serve(
         .into_iter()
         .collect::<Result<(), _>>()?;
     let (counters, patience) = (worker.counters.clone(), Instant::now() + PATIENCE);
+    let add = Batch::new().add(&closing_key()?, 1);
+    while !orders.is_auditor && Instant::now() < patience {
+        match worker.apply(add.clone()).await? {
+            Response::Outcome(_) => break,
+            _ => sleep(RETRY_PAUSE).await,
+        }
+    }
     while Instant::now() < patience {
         let mut is_hopeless = false;
         let flush = async {
@@ -166,7 +173,8 @@ async fn serve(
         .workloads
         .iter()
         .map(|it| it.keys(orders.clock.now()));
-    let keys = keys.collect::<Result<Vec<_>, _>>()?.concat();
+    let mut keys = keys.collect::<Result<Vec<_>, _>>()?.concat();
+    keys.push(closing_key()?);
     let mismatches = read_finally(&worker, &keys).await?;
     watch.abort();
     if let Some(cache) = counters.stats().cache {

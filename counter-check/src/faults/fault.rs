@@ -43,6 +43,15 @@ impl Fault {
         value.map_or_else(String::new, |value| value.get_name().into())
     }
 
+    /// Under any other fault, a failed publish excuses nothing.
+    pub fn can_fail_a_publish(self) -> bool {
+        use Fault::*;
+        !matches!(
+            self,
+            Calm | KillClient | KillDatabase | Partition | DropReply | RedisFlush
+        )
+    }
+
     pub fn applies_to(self, subject: &Subject, database: Database) -> bool {
         use Fault::*;
         match self {

@@ -24,6 +24,7 @@ mod cell;
 mod child;
 mod client;
 mod draw;
+mod ending;
 mod fault;
 mod nemesis;
 mod plain_redis;

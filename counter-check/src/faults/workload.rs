@@ -36,6 +36,11 @@ pub fn hottest_key() -> Result<Key> {
     Key::new("views", 0)
 }
 
+/// Each process adds to it once the faults are over.
+pub fn closing_key() -> Result<Key> {
+    Key::new("closing", 0)
+}
+
 /// The number of the latest banner or prize.
 pub fn latest(now: Time) -> u64 {
     now / BANNER_LIFE
@@ -95,7 +100,7 @@ impl Worker {
         Ok(response)
     }
 
-    async fn apply(&self, batch: Batch) -> io::Result<Response> {
+    pub async fn apply(&self, batch: Batch) -> io::Result<Response> {
         let request = Request::Apply(batch.clone());
         self.call(request, self.counters.apply(batch)).await
     }

@@ -238,3 +238,46 @@ async fn a_silent_writer_is_retired_and_charged() -> Result<()> {
     assert_eq!(row(&keeper).await?, (8, 0));
     Ok(())
 }
+
+#[tokio::test(start_paused = true)]
+async fn spends_in_doubt_at_a_failed_close_are_not_added_to_a_charge() -> Result<()> {
+    let stack = Stack::volatile(NO_JOURNAL);
+    let ((store, remote), database) = (
+        stack.open(0, holding_eight()).await?,
+        stack.database().await?,
+    );
+    show(&store, 2, 100).await?;
+    remote.link().fates = vec![Fate::RequestLost; 100_000].into();
+    let error = store.close().await.unwrap_err();
+    assert_eq!(error.in_doubt(), [(key("k"), 2)]);
+    let writer = database.writers().await?[0].id();
+    database.retire_writer(writer, Retirement::Charge).await?;
+    remote.link().fates.clear();
+    store.close().await?;
+    assert_eq!(row(&database).await?, (8, 0));
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn leftovers_smaller_than_an_add_do_not_hold_up_the_end_of_a_cap() -> Result<()> {
+    for cap in 20..60 {
+        let (stack, mut stores) = (Stack::volatile(NO_JOURNAL), Vec::new());
+        for process in 0..4 {
+            stores.push(
+                stack
+                    .open(process, WriteBehindConfig::new().escrow("n", 8))
+                    .await?
+                    .0,
+            );
+        }
+        let mut shown = 0;
+        for _ in 0..100 {
+            for store in &stores {
+                shown += i64::from(store.add_capped(&key("k"), 3, cap).await?.is_applied());
+            }
+            tokio::time::sleep(Duration::from_millis(100)).await;
+        }
+        assert_eq!(shown, cap / 3, "cap {cap}");
+    }
+    Ok(())
+}

@@ -11,6 +11,10 @@ pub fn redact_url(url: &str) -> String {
         return "(not a URL)".to_owned();
     };
     let query = rest.find(['?', '#']).unwrap_or(rest.len());
+    // An option may follow another mark than `?`.
+    let query = rest[..query].find('=').map_or(query, |equals| {
+        rest[..equals].rfind(['&', ';', ',', ' ', '/']).unwrap_or(0)
+    });
     match rest.rfind('@') {
         None => format!("{scheme}:{}", &rest[..query]),
         Some(at) if at < query => format!("{scheme}://{}", &rest[at + 1..query]),

@@ -100,7 +100,8 @@ impl Account {
             return None;
         }
         let (need, cap) = wish.unwrap_or((0, self.cap));
-        self.units = if cap < self.cap {
+        // Leftovers too small for an add would keep the end of a cap from every process.
+        self.units = if cap < self.cap || self.units < need {
             0
         } else {
             self.units.min(self.target)

@@ -165,17 +165,20 @@ impl Ledger {
             let spent = shard.account(key).map_or(0, |account| account.spent);
             if let Some(pending) = shard.find(hash, key).filter(|_| charged) {
                 pending.live = pending.live.saturating_sub(spent);
-                for frozen in book.queue.iter_mut().skip(untouched) {
-                    let spent = frozen.take_out_spent(key);
-                    pending.frozen = pending.frozen.wrapping_sub(spent);
-                }
             }
             shard.disturb(key);
             self.keep(&mut shard, key, None);
             self.close_account(&mut shard, key);
         }
+        // A chunk can outlive its keys' accounts, which a failed close ends.
         for frozen in book.queue.iter_mut().skip(untouched) {
-            frozen.holds.clear();
+            for hold in mem::take(&mut frozen.holds).iter().filter(|_| charged) {
+                let key = hold.request.key();
+                let (hash, mut shard) = self.lock(key);
+                if let Some(pending) = shard.find(hash, key) {
+                    pending.frozen = pending.frozen.wrapping_sub(frozen.lower(key, hold.spent));
+                }
+            }
         }
     }
 }

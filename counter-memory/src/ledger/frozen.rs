@@ -46,13 +46,13 @@ impl Frozen {
         changed.chain(held.filter(|part| self.delta_of(part.key).is_none()))
     }
 
-    /// Lowers the key's delta by what was spent from its hold, and tells by how much.
-    pub(super) fn take_out_spent(&mut self, key: &Key) -> i64 {
-        let Some((delta, hold)) = self.delta_of(key).zip(self.hold_of(key)) else {
+    /// Lowers the key's delta by up to `units`, and tells by how much.
+    pub(super) fn lower(&mut self, key: &Key, units: i64) -> i64 {
+        let Some(delta) = self.delta_of(key) else {
             return 0;
         };
         let before = self.deltas[delta].1;
-        self.deltas[delta].1 = before.saturating_sub(self.holds[hold].spent);
+        self.deltas[delta].1 = before.saturating_sub(units);
         before - self.deltas[delta].1
     }
 }

@@ -164,8 +164,8 @@ impl<C: Clock> CounterStore for Engine<C> {
 
     async fn retire_writer(&self, writer: WriterId, how: Retirement) -> Result<Vec<(Key, i64)>> {
         self.check_open()?;
-        let order = (writer, how);
-        let retired = (self.context).repeat(&order, |on, it| holds::retire(on, it.0, it.1).boxed());
+        let order = holds::Retiring::new(writer, how);
+        let retired = (self.context).repeat(&order, |on, it| holds::retire(on, it).boxed());
         (retired.await).map_err(|error| error.with_kind(ErrorKind::OutcomeUnknown))
     }
 }

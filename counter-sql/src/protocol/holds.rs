@@ -6,6 +6,7 @@ use counter_core::{
     Key, Reading, Retirement,
     settle::{Chunk, WriterId},
 };
+use parking_lot::Mutex;
 
 use super::{Row, Session, Step, Wait, Writes, workspace::sorted};
 
@@ -48,15 +49,27 @@ pub(super) async fn grant(session: &mut dyn Session, chunk: &Chunk) -> Step<Vec<
     Ok(holds)
 }
 
-pub(crate) async fn retire(
-    session: &mut dyn Session,
+/// One call's tries at retiring a writer.
+pub(crate) struct Retiring {
     writer: WriterId,
     how: Retirement,
-) -> Step<Vec<(Key, i64)>> {
+    /// The holds that the last COMMIT was to end. If its reply is lost, the next try finds none.
+    ended: Mutex<Vec<(Key, i64)>>,
+}
+
+impl Retiring {
+    pub(crate) fn new(writer: WriterId, how: Retirement) -> Self {
+        let ended = Mutex::default();
+        Self { writer, how, ended }
+    }
+}
+
+pub(crate) async fn retire(session: &mut dyn Session, call: &Retiring) -> Step<Vec<(Key, i64)>> {
+    let Retiring { writer, how, .. } = *call;
     session.begin(Wait::Long).await?;
     let row = session.lock_writer(writer).await?;
     let Some(mut row) = row.filter(|row| row.retired.is_none()) else {
-        return session.rollback().await.map(|()| Vec::new());
+        return session.rollback().await.map(|()| call.ended.lock().clone());
     };
     let holds = session.holds(writer, None).await?;
     let keys = holds.iter().map(|(key, _)| key.clone()).collect();
@@ -64,6 +77,7 @@ pub(crate) async fn retire(
     change(session, writer, keys, end).await?;
     row.retired = Some(how);
     session.write_writer(writer, &row).await?;
+    call.ended.lock().clone_from(&holds);
     session.commit().await?;
     Ok(holds)
 }

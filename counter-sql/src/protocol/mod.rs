@@ -20,4 +20,7 @@ pub use engine::{Engine, engine};
 pub use port::{
     Database, Failure, Increment, Member, Row, Session, Step, TokenRecord, Wait, WriterRow, Writes,
 };
-pub(crate) use {holds::retire, retry::retrying};
+pub(crate) use {
+    holds::{Retiring, retire},
+    retry::retrying,
+};

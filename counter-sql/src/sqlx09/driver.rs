@@ -1,6 +1,6 @@
 //! The wire over any sqlx driver.
 
-use std::sync::Arc;
+use std::{fmt::Display, sync::Arc};
 
 use async_trait::async_trait;
 use counter_core::{Error, ErrorKind, Result, protocol::redact_url};
@@ -59,11 +59,32 @@ struct Dialer<DB: Driver> {
 
 pub(super) fn connector<DB: Driver>(url: &str) -> Result<Box<dyn Connector>> {
     let place = redact_url(url);
-    let options = url.parse::<Options<DB>>().map_err(|error| {
-        Error::invalid(format!("the database URL {place} is malformed: {error}"))
-    })?;
+    let malformed =
+        |why: &dyn Display| Error::invalid(format!("the database URL {place} is malformed: {why}"));
+    if DB::FAMILY != Family::Sqlite && has_stray_password(url) {
+        return Err(malformed(
+            &"write a password as user:password@host, and options after a `?`",
+        ));
+    }
+    let options = url
+        .parse::<Options<DB>>()
+        .map_err(|error| malformed(&error))?;
     let options = DB::tune(options).disable_statement_logging();
     Ok(Box::new(Dialer::<DB> { options, place }))
+}
+
+/// A server repeats a wrong database name in its error, and sqlx logs the options that it ignores.
+fn has_stray_password(url: &str) -> bool {
+    let is_stray = |name: &str| {
+        let lower = name.to_lowercase();
+        name != "password" && (lower.contains("pass") || lower.contains("pwd"))
+    };
+    url::Url::parse(url).is_ok_and(|url| {
+        let host = url.host_str().unwrap_or_default();
+        host.contains('=')
+            || url.path().contains('=')
+            || url.query_pairs().any(|(name, _)| is_stray(&name))
+    })
 }
 
 #[async_trait]

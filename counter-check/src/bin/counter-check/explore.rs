@@ -9,8 +9,9 @@ use crate::output::{print, progress_bar};
 
 /// Runs the shipped protocol code through every schedule and fault within bounds. Needs no server.
 ///
-/// Exits with 0 if every shipped store keeps its promise and every recipe is caught, 1 if not, and
-/// 2 on a usage error. With --replay, exits with 1 if the schedule breaks a promise.
+/// Exits with 0 if every shipped store keeps its promise and every recipe is caught, 1 if not,
+/// 2 on a usage error, and 3 if nothing was found but a search reached its limit of states. With
+/// --replay, exits with 1 if the schedule breaks a promise.
 #[derive(clap::Args)]
 pub struct Args {
     /// Which stores or recipes, such as sql,cache,recipe-a [default: all].
@@ -64,7 +65,7 @@ enum Level {
     Quick,
     /// About a minute in a release build.
     Standard,
-    /// One more fault, and more scenarios.
+    /// More scenarios, and two faults in most chosen ones.
     Deep,
 }
 
@@ -103,7 +104,11 @@ pub fn run(args: &Args) -> Result<ExitCode, Box<dyn Error>> {
         true => print(report.to_json())?,
         false => print(&report)?,
     }
-    Ok(ExitCode::from(u8::from(!report.passes())))
+    Ok(ExitCode::from(match (report.passes(), report.finished()) {
+        (true, true) => 0,
+        (true, false) => 3,
+        (false, _) => 1,
+    }))
 }
 
 fn replay(

@@ -69,7 +69,8 @@ impl World {
         let next_timer = self.next_timer(stage);
         let tick = (stage.subject.stack.has_ages()).then_some(self.now + PAUSE);
         let pause_end = next_timer.into_iter().chain(tick).min();
-        let blocked = (0..self.messages.len()).filter(|&at| self.must_wait(&self.messages[at]));
+        let is_blocked = |message: &Message| !message.is_orphan && self.must_wait(message);
+        let blocked = (0..self.messages.len()).filter(|&at| is_blocked(&self.messages[at]));
         let timeouts = blocked.map(Choice::TimeOutLock);
 
         if choices.is_empty() {

@@ -1,0 +1,96 @@
+//! What every run must end with, whatever the store's guarantee.
+
+use std::collections::BTreeMap;
+
+use counter_core::{Key, Reason};
+
+use super::{
+    Failure,
+    analysis::{Evidence, is_applied},
+    cell::Cell,
+    client::Message,
+    fault::Fault,
+    workload::{BANNER_CAP, BANNERS, Workload, closing_key},
+};
+use crate::{
+    history::{Call, Figures, Request, Response},
+    promise,
+};
+
+/// Each check's name, and what is wrong if it fails.
+pub fn checks(
+    cell: &Cell,
+    evidence: &Evidence,
+    figures: &Figures,
+) -> Result<Vec<(&'static str, Option<String>)>, Failure> {
+    let calls = evidence.history.calls();
+    let mut checks = vec![
+        ("recovers", still_broken(cell, calls, &closing_key()?)),
+        ("agrees", promise::disagreement(evidence.history)),
+    ];
+    if cell.workloads.contains(&Workload::Draw) {
+        let mismatch = evidence.heard.iter().find_map(|message| match message {
+            Message::Finished(mismatches) => mismatches.first().cloned(),
+            _ => None,
+        });
+        checks.push(("equals-count", mismatch));
+    }
+    // A call of unknown outcome may have taken a unit.
+    if cell.fault == Fault::Calm && figures.unknown == 0 {
+        let units = undelivered(calls);
+        let summary = format!("caps were called spent with {units} units undelivered");
+        checks.push(("delivers", (units > 0).then_some(summary)));
+    }
+    let is_cache = matches!(
+        evidence.guarantee.freshness(),
+        counter_core::Freshness::Cached { .. }
+    );
+    if is_cache
+        && cell.workloads.contains(&Workload::Hits)
+        && evidence
+            .heard
+            .iter()
+            .any(|it| matches!(it, Message::CacheHits(_)))
+    {
+        let summary = "the cache answered no read, so the run says nothing of it";
+        checks.push(("hits", (cache_hits(evidence) == 0).then(|| summary.into())));
+    }
+    Ok(checks)
+}
+
+fn still_broken(cell: &Cell, calls: &[Call], closing: &Key) -> Option<String> {
+    (0..=cell.subject.processes).find_map(|process| {
+        let own = || calls.iter().filter(|call| call.process() == process);
+        let is_closing = |call: &Call| matches!(call.request(), Request::Apply(batch) if batch.operations()[0].key() == closing);
+        let has_written = process == 0 || own().any(|it| is_closing(it) && is_applied(it));
+        let has_read = own().any(|it| matches!(it.request(), Request::FinalRead(_)) && it.is_answered());
+        let what = if has_written { "read" } else { "write" };
+        (!has_written || !has_read).then(|| format!("process {process} could not {what} after the faults"))
+    })
+}
+
+pub fn cache_hits(evidence: &Evidence) -> u64 {
+    let hits = evidence.heard.iter().map(|message| match message {
+        Message::CacheHits(hits) => *hits,
+        _ => 0,
+    });
+    hits.sum()
+}
+
+pub fn undelivered(calls: &[Call]) -> u64 {
+    let mut banners: BTreeMap<&Key, (i64, bool)> = BTreeMap::new();
+    for call in calls {
+        if let Response::Outcome(outcome) = call.response()
+            && let [(key, _)] = outcome.readings()
+            && key.name() == BANNERS
+        {
+            let (delivered, is_spent) = banners.entry(key).or_default();
+            *delivered += i64::from(outcome.is_applied());
+            *is_spent |= outcome.reason() == Some(Reason::Cap);
+        }
+    }
+    let spent = banners.into_values().filter(|(_, is_spent)| *is_spent);
+    spent
+        .map(|(delivered, _)| (BANNER_CAP - delivered).max(0).unsigned_abs())
+        .sum()
+}
