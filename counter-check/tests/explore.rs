@@ -201,6 +201,11 @@ fn what_a_scenario_itself_invites_breaks_no_promise() {
     for (subject, scenario) in [
         ("cache", "first A: read x; direct: add x 1; A: read x"),
         ("sql", "A: add x 1 token t, add x 2 token t"),
+        ("write-behind", "A: add x 1; direct: remove x"),
+        (
+            "write-behind",
+            "A: add x 1 token t; B: add x 4, add x 1 token t",
+        ),
     ] {
         let findings = search(subject, scenario).faults(0).exhaustive();
         assert!(
@@ -208,4 +213,11 @@ fn what_a_scenario_itself_invites_breaks_no_promise() {
             "{scenario}"
         );
     }
+}
+
+#[test]
+fn a_retired_writer_reads_nothing_above_the_cap() {
+    let scenario = "first A: add x 1 cap 1; direct: retire 1; A: read x";
+    let findings = search("escrow", scenario).faults(0).exhaustive();
+    assert!(failed(&findings).iter().all(|(_, promised)| !promised));
 }

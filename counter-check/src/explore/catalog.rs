@@ -12,8 +12,17 @@ pub struct Case {
     pub faults: Option<(usize, &'static [Fault])>,
     /// For a recipe: the check that it must be seen to fail.
     pub flaw: Option<Check>,
-    /// Delays multiply the states by ten, so only a deep run has them in a large case.
-    pub is_large: bool,
+    pub size: Size,
+}
+
+/// What only a deep run has time for.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Size {
+    Small,
+    /// Delays, which multiply the states by ten.
+    Large,
+    /// Any fault or pause.
+    Huge,
 }
 
 fn any_fault(scenario: &str) -> Case {
@@ -21,18 +30,25 @@ fn any_fault(scenario: &str) -> Case {
         scenario: scenario.into(),
         faults: None,
         flaw: None,
-        is_large: false,
+        size: Size::Small,
     }
 }
 
 fn large(scenario: &str) -> Case {
     Case {
-        is_large: true,
+        size: Size::Large,
         ..any_fault(scenario)
     }
 }
 
-fn with(count: usize, kinds: &'static [Fault], scenario: &str) -> Case {
+fn huge(scenario: &str) -> Case {
+    Case {
+        size: Size::Huge,
+        ..with(1, Fault::ALL, scenario)
+    }
+}
+
+pub fn with(count: usize, kinds: &'static [Fault], scenario: &str) -> Case {
     Case {
         faults: Some((count, kinds)),
         ..any_fault(scenario)
@@ -124,7 +140,7 @@ fn cache() -> Vec<Case> {
     vec![
         any_fault(&warm("A: add x 1; B: read x, read x")),
         any_fault("A: add x 1, read x; B: read x"),
-        large("A: read x; A: read x; B: add x 1"),
+        huge("A: read x; A: read x; B: add x 1"),
         large(&warm("A: read x; A: read x; B: add x 1")),
         any_fault(&warm("A: add x 1; B: add x 1, read x")),
         any_fault(&warm("A: add x 1; B: add x 1 cap 1, read x")),
@@ -142,11 +158,7 @@ fn cache() -> Vec<Case> {
             &[Eviction, LateExecution],
             "A: read x, read x; B: add x 1",
         ),
-        with(
-            1,
-            &[Eviction],
-            "A: read x; A: add x 1; A: read x; B: read x",
-        ),
+        with(1, &[Eviction], "A: read x, read x; B: add x 1, read x"),
         with(
             2,
             &[Crash, RedisRestart],
@@ -208,15 +220,33 @@ fn escrow(has_journal: bool) -> Vec<Case> {
     let holding = |scenario: &str| format!("first A: add x 1 cap 8; {scenario}");
     let mut cases = vec![
         large("A: add x 1 cap 1, read x; direct: add x 1 cap 1"),
-        large(&holding("A: add x 1 cap 8; direct: add x 7 cap 8")),
-        large("A: add x 1 cap 1; direct: retire 1"),
         large("A: add x 1 cap 1; B: add x 1 cap 1"),
         with(0, &[], OVERSPEND),
-        with(2, &[Crash, PowerLoss], "A: add x 1 cap 1, add x 1 cap 1"),
     ];
-    if !has_journal {
+    if has_journal {
+        let deaths = &[Crash, PowerLoss];
+
         cases.extend([
-            large("A: add x 1 cap 2; B: add x 1 cap 2; direct: add x 1 cap 2"),
+            with(2, deaths, "A: add x 1 cap 1"),
+            with(1, deaths, "A: add x 1 cap 1, add x 1 cap 1"),
+            with(1, deaths, &holding("A: add x 1 cap 8")),
+            with(
+                1,
+                &[Crash, PowerLoss, LostReply],
+                "first A: add x 1 cap 1; direct: retire 1",
+            ),
+            huge(&holding("A: add x 1 cap 8; direct: add x 7 cap 8")),
+        ]);
+    } else {
+        cases.extend([
+            with(
+                1,
+                &[Crash],
+                "A: add x 1 cap 2; B: add x 1 cap 2; direct: add x 1 cap 2",
+            ),
+            with(2, &[Crash], "A: add x 1 cap 1, add x 1 cap 1"),
+            large(&holding("A: add x 1 cap 8; direct: add x 7 cap 8")),
+            large("A: add x 1 cap 1; direct: retire 1"),
             large(&holding(
                 "A: add x 1 cap 8; direct: remove x, add x 8 cap 8",
             )),
@@ -230,77 +260,8 @@ fn escrow(has_journal: bool) -> Vec<Case> {
                 "first A: add x 1 cap 1; direct: retire 1; A: sleep 950, read x",
             ),
             large("A: add x 1 cap 1 + add y 1 cap 2; direct: add y 2 cap 2"),
-            with(0, &[], LOWERED_CAP),
+            huge(LOWERED_CAP),
         ]);
     }
     cases
-}
-
-/// What generated scenarios are made of.
-fn alphabet(stack: Stack) -> &'static [&'static str] {
-    match stack {
-        Stack::Sql | Stack::Cache => &[
-            "read x",
-            "add x 1",
-            "add x 1 cap 1 token t",
-            "join x ann",
-            "leave x ann",
-            "add x 1 cap 2 + add y 1",
-            "set x 1",
-            "remove x",
-            "read x y",
-            "commit add x 1 cap 2",
-        ],
-        Stack::Escrow(_) => &[
-            "read x",
-            "add x 1 cap 8",
-            "add x 5 cap 8",
-            "add x 2 cap 8 + add y 1 cap 1",
-            "add x 3 cap 8 token t",
-            "flush",
-            "close",
-            "retire 1",
-        ],
-        _ => &[
-            "read x",
-            "record x 1",
-            "add x 2",
-            "add x 4 + add y 1",
-            "join x ann",
-            "add x 1 token t",
-            "read x y",
-            "flush",
-            "close",
-            "retire 1",
-        ],
-    }
-}
-
-/// Every way for two processes to make three calls out of the alphabet's first `letters`.
-pub fn all_of_three(stack: Stack, letters: usize) -> Vec<Case> {
-    let (letters, mut cases) = (&alphabet(stack)[..letters], Vec::new());
-    for (index, first) in letters.iter().enumerate() {
-        for other in letters {
-            let in_turn = letters.iter().map(|second| format!("A: {first}, {second}"));
-            let at_once = letters[index..]
-                .iter()
-                .map(|it| format!("A: {first}; A: {it}"));
-            cases.extend(in_turn.chain(at_once).map(|a| Case {
-                is_large: stack != Stack::Sql,
-                ..with(1, Fault::ALL, &format!("{a}; B: {other}"))
-            }));
-        }
-    }
-    cases
-}
-
-/// Up to three processes, four clients and twelve calls.
-pub fn random_scenario(stack: Stack, random: &mut fastrand::Rng) -> String {
-    let (letters, processes) = (alphabet(stack), random.usize(1..=3));
-    let client = |_| {
-        let process = ["A", "B", "C"][random.usize(..processes)];
-        let calls = (0..random.usize(2..=3)).map(|_| letters[random.usize(..letters.len())]);
-        format!("{process}: {}", Vec::from_iter(calls).join(", "))
-    };
-    Vec::from_iter((0..4).map(client)).join("; ")
 }

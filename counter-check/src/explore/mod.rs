@@ -17,6 +17,7 @@
 mod catalog;
 mod counterexample;
 mod fault;
+mod generate;
 mod judge;
 mod memo;
 mod process;

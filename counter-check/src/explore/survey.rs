@@ -10,7 +10,8 @@ use counter_core::Result;
 
 use super::{
     Counterexample, Fault, Report, Search, Subject,
-    catalog::{self, Case},
+    catalog::{self, Case, Size},
+    generate,
     report::Searched,
     subject::Stack,
 };
@@ -59,7 +60,9 @@ impl Survey {
             for case in cases(subject, depth) {
                 let search = Search::new(subject, case.scenario.parse()?);
                 let mut kinds = Vec::from(case.faults.map_or(Fault::ALL, |(_, kinds)| kinds));
-                kinds.retain(|it| *it != Fault::Delay || !case.is_large || depth == Depth::Deep);
+                kinds.retain(|it| {
+                    *it != Fault::Delay || case.size == Size::Small || depth == Depth::Deep
+                });
                 let search = search.only(&kinds).most_states(MOST_STATES);
                 jobs.extend(
                     bounds(&case, depth)
@@ -79,7 +82,7 @@ impl Survey {
             };
             let mut random = fastrand::Rng::with_seed(seed);
             for _ in 0..scenarios {
-                let scenario = catalog::random_scenario(subject.stack, &mut random).parse()?;
+                let scenario = generate::random_scenario(subject.stack, &mut random).parse()?;
                 let search = Search::new(subject, scenario);
                 jobs.push(Job {
                     search: search.faults(RANDOM_FAULTS).pauses(RANDOM_PAUSES),
@@ -126,17 +129,19 @@ fn cases(subject: Subject, depth: Depth) -> Vec<Case> {
             0
         }
         (Depth::Standard, Stack::Sql) => 4,
+        (Depth::Standard, Stack::Escrow(Some(_))) => 0,
         (Depth::Standard, _) => 2,
         (Depth::Deep, Stack::Sql | Stack::Cache) => 6,
         (Depth::Deep, _) => 4,
     };
-    cases.extend(catalog::all_of_three(subject.stack, letters));
+    cases.extend(generate::all_of_three(subject.stack, letters));
     cases
 }
 
 /// The faults and pauses of each search. Allowing both at once multiplies the states by 50.
 fn bounds(case: &Case, depth: Depth) -> Vec<(usize, usize)> {
     match (case.faults, depth) {
+        _ if case.size == Size::Huge && depth != Depth::Deep => vec![(0, 0)],
         (Some((0, _)), _) => vec![(0, 1)],
         (Some((faults, _)), _) => vec![(faults, 0)],
         (None, Depth::Quick) => vec![(1, 0)],

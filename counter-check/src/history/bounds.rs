@@ -3,7 +3,7 @@
 use std::ops::{Add, RangeInclusive, Sub};
 
 use super::{
-    Judge, Loss, Time, Verdict,
+    Judge, Loss, Response, Time, Verdict,
     track::{Effect, NEVER, Op, Track},
 };
 
@@ -187,11 +187,15 @@ impl<'t> Ledger<'t> {
             let Effect::Reset(base) = reset.effect else {
                 return None;
             };
-            let shows_by = match self.own_only && reset.life != reader.life {
-                true => NEVER,
-                false => reset.end.saturating_add(lag),
+            // Nothing orders another process's set with the reader's own adds, which may be buffered.
+            let (shows_by, wipes_before) = match self.own_only && reset.life != reader.life {
+                true => (NEVER, 0),
+                false => (
+                    reset.end.saturating_add(lag),
+                    reset.start.saturating_sub(lag),
+                ),
             };
-            let may = begun - owed.by_end.before(reset.start.saturating_sub(lag));
+            let may = begun - owed.by_end.before(wipes_before);
             let stands = reset.call != reader.call && shows_by >= replaced.unwrap_or(0);
             stands.then(|| range(base, may, owed.between(shows_by, due)))
         });
@@ -221,7 +225,10 @@ pub fn check_own_writes(judge: &Judge, track: &Track) -> Verdict {
     };
     Verdict::all(ops.chunk_by(|a, b| a.life == b.life).map(|own| {
         ledger.owed = Owed::new(own.iter().copied(), Loss::Nothing, &ledger.possible);
-        judge_readers(judge, track, &ledger, own.iter().copied(), 0)
+        // A replay tells what the token's first use found, perhaps in another process.
+let is_replay = |op: &Op| matches!(&judge.history.calls[op.call].response, Response::Outcome(it) if it.is_replay());
+let readers = own.iter().copied().filter(|op| !is_replay(op));
+judge_readers(judge, track, &ledger, readers, 0)
     }))
 }
 

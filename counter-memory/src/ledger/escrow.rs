@@ -90,7 +90,7 @@ impl Ledger {
     }
 
     #[inline(never)]
-    fn renew(&self, key: &Key) {
+    pub(super) fn renew(&self, key: &Key) {
         self.renewals.lock().insert(key.clone());
         self.flusher.notify_one();
     }

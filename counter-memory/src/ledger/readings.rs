@@ -172,15 +172,20 @@ impl Ledger {
         Ticket { epoch, as_of }: Ticket,
         reading: Reading,
     ) -> bool {
-        let is_valid = (shard.watched.get(key)).is_some_and(|watch| watch.epoch == epoch);
-        if is_valid {
-            let own = shard
-                .account(key)
-                .map_or(0, |it| it.stored.unwrap_or(i64::MAX));
-            let reading = reading.with_held(reading.held().saturating_sub(own).max(0));
-            self.keep(shard, key, Some(Loaded { reading, as_of }));
+        let Some(watch) = shard.watched.get(key).filter(|watch| watch.epoch == epoch) else {
+            return false;
+        };
+        let own = watch.account.as_ref().map_or(Some(0), |it| it.stored);
+        // The hold is gone, so this writer was retired, and the value may count its spends already.
+        if let Some(old) = watch.loaded.filter(|_| Some(reading.held()) < own) {
+            self.keep(shard, key, Some(Loaded { as_of, ..old }));
+            self.renew(key);
+            return false;
         }
-        is_valid
+        let others = reading.held().saturating_sub(own.unwrap_or(i64::MAX));
+        let reading = reading.with_held(others.max(0));
+        self.keep(shard, key, Some(Loaded { reading, as_of }));
+        true
     }
 
     pub(super) fn watch<'a>(&self, shard: &'a mut Shard, key: &Key) -> &'a mut Watch {
