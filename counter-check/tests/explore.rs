@@ -82,7 +82,7 @@ fn pruning_loses_no_schedule_and_no_history() {
         ("cache", "first A: read x; A: read x; B: add x 1", 0, 1),
         ("write-behind-written", "A: record x 1", 1, 0),
         ("escrow", "A: add x 1 cap 1; direct: add x 1 cap 1", 0, 0),
-        ("recipe-b", "A: add x 1, add x 1", 0, 1),
+        ("recipe-d", "A: add x 1; B: add x 1", 0, 0),
     ] {
         let search = search(subject, scenario).faults(faults).pauses(pauses);
         let (pruned, whole) = (search.exhaustive(), search.unpruned().exhaustive());

@@ -83,6 +83,11 @@ pub fn cases(stack: Stack) -> Vec<Case> {
                 &[Crash, RedisCutOff],
                 "first B: read x; A: record x 1, flush, read x",
             ),
+            with(
+                1,
+                &[RedisCutOff],
+                "first B: read x; A: record x 1; B: sleep 950, read x, sleep 400, read x",
+            ),
         ],
         Stack::Escrow(journal) => escrow(journal.is_some()),
         Stack::CountedCache => {
@@ -167,13 +172,21 @@ fn cache() -> Vec<Case> {
         with(
             2,
             &[Delay, RedisRestart],
-            "first A: read x; A: add x 1, read x, read x",
+            "first A: read x; A: add x 1, read y, read x",
         ),
         with(
             1,
             &[RedisCutOff],
             &warm("A: add x 1; B: sleep 600, read x, sleep 600, read x"),
         ),
+        with(
+            1,
+            &[RedisCutOff],
+            &warm(
+                "first B: add x 1 token t; A: add x 1; B: sleep 600, add x 1 token t, sleep 600, read x",
+            ),
+        ),
+        with(1, &[Crash], &warm("A: add x 1, read x; B: read x")),
     ]
 }
 
@@ -192,7 +205,7 @@ fn write_behind() -> Vec<Case> {
         with(
             2,
             &[LostReply, LateExecution],
-            "A: record x 1; direct: retire 1",
+            "A: record x 1, flush; direct: retire 1",
         ),
         with(2, &[LateExecution], "A: add x 1 cap 5, read x, read x"),
         with(

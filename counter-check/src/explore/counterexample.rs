@@ -11,8 +11,8 @@ use super::{
 use crate::history::History;
 
 /// What one attempt at a smaller counterexample may spend.
-const SHRINKING_STATES: usize = 100_000;
-const SHRINKING_WALKS: usize = 1_000;
+const SHRINKING_STATES: usize = 10_000;
+const SHRINKING_WALKS: usize = 200;
 
 /// The choices of one schedule, as text such as `0.2.0.1`. It fits only the version of the code
 /// that it was found in.

@@ -79,6 +79,20 @@ impl Wake for Flag {
     }
 }
 
+/// A lone capped add goes as applications send it, through escrow's hot path.
+async fn apply(counters: &Counters, batch: &Batch) -> Result<Outcome> {
+    if let ([only], None) = (batch.operations(), batch.token_text())
+        && let counter_core::Action::Add {
+            delta,
+            floor: None,
+            cap: Some(cap),
+        } = *only.action()
+    {
+        return counters.add_capped(only.key(), delta, cap).await;
+    }
+    counters.apply(batch.clone()).await
+}
+
 impl Machine {
     pub fn spawn(&self, future: impl Future<Output = ()> + Send + 'static) {
         self.spawn_call(None, future);
@@ -98,7 +112,7 @@ impl Machine {
             return Response::Failed;
         };
         match operation {
-            Operation::Apply(batch) => counters.apply(batch.clone()).await.into(),
+            Operation::Apply(batch) => apply(counters, batch).await.into(),
             Operation::Record(key, delta) => counters.record(key, *delta).await.into(),
             Operation::InTransaction { batch, commits } => {
                 let outcome = self.in_transaction(counters, batch, *commits).await;

@@ -153,8 +153,10 @@ impl Stack {
         backing: Arc<dyn CounterStore>,
         machine: &Machine,
     ) -> Result<Arc<dyn CounterStore>> {
+        // A TTL must be long beside it, or the staleness bound would forgive a load from the cache.
+        let flushes_a_second = if self.has_redis() { 10 } else { 1 };
         let mut config = WriteBehindConfig::new()
-            .flush_interval(FLUSH_INTERVAL)
+            .flush_interval(FLUSH_INTERVAL / flushes_a_second)
             .refresh_interval(REFRESH_INTERVAL)
             .chunk_pause(Duration::ZERO)
             // So that two keys make two chunks, unless a batch ties them.
