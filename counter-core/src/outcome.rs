@@ -1,5 +1,7 @@
 use std::fmt;
 
+use smallvec::SmallVec;
+
 use crate::{Key, Reading};
 
 /// Why a batch was refused.
@@ -90,7 +92,7 @@ impl Refusal {
 #[must_use = "the batch may have been refused"]
 pub struct Outcome {
     refusal: Option<Refusal>,
-    readings: Vec<(Key, Reading)>,
+    readings: SmallVec<[(Key, Reading); 1]>,
     replay: bool,
 }
 
@@ -99,7 +101,17 @@ impl Outcome {
     pub fn applied(readings: Vec<(Key, Reading)>) -> Self {
         Self {
             refusal: None,
-            readings,
+            readings: readings.into(),
+            replay: false,
+        }
+    }
+
+    /// As [`applied`](Self::applied), for a batch of one key. It allocates nothing.
+    #[inline]
+    pub fn applied_to(key: Key, reading: Reading) -> Self {
+        Self {
+            refusal: None,
+            readings: SmallVec::from_buf([(key, reading)]),
             replay: false,
         }
     }
@@ -108,7 +120,7 @@ impl Outcome {
     pub fn refused(refusal: Refusal, readings: Vec<(Key, Reading)>) -> Self {
         Self {
             refusal: Some(refusal),
-            readings,
+            readings: readings.into(),
             replay: false,
         }
     }
@@ -120,6 +132,7 @@ impl Outcome {
     }
 
     /// Whether the batch applied, now or (for a replay) the first time.
+    #[inline]
     pub fn is_applied(&self) -> bool {
         self.refusal.is_none()
     }

@@ -156,7 +156,7 @@ impl CounterStore for WriteBehind {
     #[inline]
     fn try_add_capped(&self, key: &Key, delta: i64, cap: i64) -> Option<Outcome> {
         let reading = self.ledger.try_spend(key, delta, cap)?;
-        Some(Outcome::applied(vec![(key.clone(), reading)]))
+        Some(Outcome::applied_to(key.clone(), reading))
     }
 
     fn peek(&self, key: &Key, delta: i64, cap: i64) -> Peek {

@@ -19,7 +19,7 @@ use tokio::sync::{RwLock, RwLockReadGuard};
 
 use crate::{
     CacheConfig,
-    protocol::{self, GROUP_KEYS, Lanes, Lookups, RedisConnector, Update},
+    protocol::{self, GROUP_KEYS, Lanes, RedisConnector, Update},
 };
 
 /// A Redis cache in front of a linearizable store, which still decides every write.
@@ -31,7 +31,7 @@ pub struct RedisCache(Arc<Shared>);
 
 struct Shared {
     backing: Arc<dyn CounterStore>,
-    lookups: Lookups,
+
     lanes: Box<dyn Lanes>,
     ttl: Duration,
     closed: AtomicBool,
@@ -68,13 +68,12 @@ impl RedisCache {
 
     pub(crate) fn assemble(
         backing: Arc<dyn CounterStore>,
-        lookups: Lookups,
+
         lanes: Box<dyn Lanes>,
         ttl: Duration,
     ) -> Self {
         Self(Arc::new(Shared {
             backing,
-            lookups,
             lanes,
             ttl,
             closed: AtomicBool::new(false),
@@ -95,7 +94,7 @@ impl RedisCache {
     }
 
     async fn read_part(&self, keys: &[Key], readings: &mut Vec<Reading>) -> Result<()> {
-        let found = self.0.lookups.look_up(keys).await;
+        let found = self.0.lanes.look_up(keys).await;
         let missed: Vec<Key> = (keys.iter().zip(&found))
             .filter(|(_, hit)| hit.is_none())
             .map(|(key, _)| key.clone())

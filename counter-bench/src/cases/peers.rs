@@ -15,10 +15,9 @@ use limitador::{
     storage::{Authorization, CounterStorage, in_memory::InMemoryStorage},
 };
 
-use super::record::Record;
 use crate::{
     backend::Backend,
-    bench::{Bench, keys, total},
+    bench::{Bench, total},
     comparison::{Case, Rounds, on_threads},
     load::Operation,
 };
@@ -87,9 +86,20 @@ impl Operation for Arc<Limitador> {
     }
 }
 
+/// It chooses no key, as the baselines choose none.
+#[derive(Clone)]
+struct Record(Counters, Key);
+
+impl Operation for Record {
+    #[inline]
+    async fn run(&self, _: usize) -> Result<()> {
+        Ok(self.0.record(&self.1, 1).await?)
+    }
+}
+
 async fn recording(bench: &Bench, theirs: &impl Operation) -> Result<(Rounds, i64)> {
     let counters = Backend::WriteBehind(None).open(bench).await?;
-    let ours = Arc::new(Record(counters.clone(), keys(1)?.into()));
+    let ours = Record(counters.clone(), Key::new("views", 0)?);
     let rounds = on_threads(bench, 1, &counters, &ours, theirs).await?;
     Ok((rounds, total(&counters).await?))
 }

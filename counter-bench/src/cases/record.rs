@@ -30,7 +30,7 @@ pub fn cases() -> Vec<Case> {
     ]
 }
 
-pub struct Record(pub Counters, pub Arc<[Key]>);
+struct Record(Counters, Arc<[Key]>);
 
 impl Operation for Arc<Record> {
     #[inline]

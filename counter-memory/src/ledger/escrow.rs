@@ -5,7 +5,8 @@ use std::{mem, sync::atomic::Ordering};
 use counter_core::{Key, Peek, Reading};
 
 use super::{
-    Book, Known, Ledger, Obstacle, Shard, Tolerance, account::Account, readings::with_value,
+    Book, Known, Ledger, Obstacle, Pending, Shard, Tolerance, account::Account,
+    readings::with_value,
 };
 
 /// What an account counts for in the memory bound.
@@ -29,11 +30,23 @@ impl Ledger {
             return None;
         }
         let (hash, mut shard) = self.lock(key);
-        let seen = covered(&mut shard, hash, key, delta, cap)?;
-        let pending = self.entry(&mut shard, hash, key);
-        pending.live = pending.live.checked_add(delta)?;
-        pending.dirty = true;
-        self.spend(&mut shard, key, delta);
+        let Cover {
+            seen,
+            account,
+            pending,
+        } = cover(&mut shard, hash, key, delta, cap)?;
+        let live = pending
+            .as_ref()
+            .map_or(0, |it| it.live)
+            .checked_add(delta)?;
+        if account.spend(delta) {
+            self.renew(key);
+        }
+        let pending = match pending {
+            Some(pending) => pending,
+            None => self.entry(&mut shard, hash, key),
+        };
+        (pending.live, pending.dirty) = (live, true);
         Some(with_value(seen, seen.value() + delta))
     }
 
@@ -53,8 +66,8 @@ impl Ledger {
         tolerance: &Tolerance,
     ) -> Result<(Known, bool), Obstacle> {
         // Held units are good however old the value is, so that they outlast an outage.
-        match covered(shard, hash, spend.key, spend.delta, spend.cap) {
-            Some(reading) => Ok((Known::covered(reading), true)),
+        match cover(shard, hash, spend.key, spend.delta, spend.cap) {
+            Some(cover) => Ok((Known::covered(cover.seen), true)),
             None => Ok((self.look(shard, hash, spend.key, tolerance)?, false)),
         }
     }
@@ -183,19 +196,40 @@ impl Ledger {
     }
 }
 
-/// The value that this process sees, if its units cover the add and the value stays within the cap.
+/// A key's state, looked up once.
+struct Cover<'a> {
+    /// The value that this process sees.
+    seen: Reading,
+    account: &'a mut Account,
+    pending: Option<&'a mut Pending>,
+}
+
+/// `None` unless held units cover the add, and the value stays within the cap.
 #[inline]
-fn covered(shard: &mut Shard, hash: u64, key: &Key, delta: i64, cap: i64) -> Option<Reading> {
-    let watch = shard.watched.get(key)?;
+fn cover<'a>(
+    shard: &'a mut Shard,
+    hash: u64,
+    key: &Key,
+    delta: i64,
+    cap: i64,
+) -> Option<Cover<'a>> {
+    let watch = shard.watched.get_mut(key)?;
     let is_free = !shard.shut && watch.writers == 0;
-    watch
+    let account = watch
         .account
-        .as_ref()
+        .as_deref_mut()
         .filter(|it| is_free && it.covers(delta, cap))?;
     let stored = watch.loaded?.reading;
-    let value = match shard.find(hash, key) {
+    let pending = shard.pending.find_mut(hash, |(other, _)| other == key);
+    let pending = pending.map(|(_, pending)| pending);
+    let value = match &pending {
         Some(pending) => pending.on_top_of(stored.value())?,
         None => stored.value(),
     };
-    (value.checked_add(delta)? <= cap).then(|| Reading::new(value, stored.version()))
+    let seen = Reading::new(value, stored.version());
+    (value.checked_add(delta)? <= cap).then_some(Cover {
+        seen,
+        account,
+        pending,
+    })
 }

@@ -125,6 +125,7 @@ impl Pending {
     }
 
     /// The stored value with these deltas on top, if that is known to fit.
+    #[inline]
     pub(super) fn on_top_of(&self, stored: i64) -> Option<i64> {
         let frozen = Some(self.frozen).filter(|_| !self.wrapped)?;
         stored.checked_add(frozen)?.checked_add(self.live)

@@ -5,11 +5,18 @@ use counter_core::{
     protocol::{Clock, GatheredReads},
 };
 
-use super::{Connection, Update, link::Link, publish::Publisher};
+use super::{
+    Connection, Update,
+    link::Link,
+    lookup::{Found, Lookups},
+    publish::Publisher,
+};
 
 /// The store's way to its driver, which keeps the ports' types out of the public one.
 #[async_trait]
 pub(crate) trait Lanes: Send + Sync {
+    async fn look_up(&self, keys: &[Key]) -> Found;
+
     /// Reads keys that a lookup missed.
     async fn load(&self, keys: &[Key]) -> Result<Vec<Reading>>;
 
@@ -26,12 +33,17 @@ pub(crate) trait Lanes: Send + Sync {
 
 pub(super) struct Handles<N, C> {
     pub link: Arc<Link<N, C>>,
+    pub lookups: Lookups<N, C>,
     pub loads: GatheredReads<C>,
     pub publisher: Publisher<N, C>,
 }
 
 #[async_trait]
 impl<N: Connection, C: Clock> Lanes for Handles<N, C> {
+    async fn look_up(&self, keys: &[Key]) -> Found {
+        self.lookups.look_up(keys).await
+    }
+
     async fn load(&self, keys: &[Key]) -> Result<Vec<Reading>> {
         self.link.count_misses(keys.len());
         self.loads.read(keys).await

@@ -23,7 +23,7 @@ use futures_util::future::{join3, select};
 
 pub use crate::server::{RedisConnection, RedisConnector};
 pub(crate) use lanes::Lanes;
-pub(crate) use lookup::Lookups;
+
 pub use port::{Claim, Connection, Connector, Nonce, Update};
 
 use crate::RedisCache;
@@ -94,6 +94,7 @@ pub fn cache<P: Connector, C: Clock, A: Fn() -> u64 + Send + Sync + 'static>(
     });
     let lanes = lanes::Handles {
         link: link.clone(),
+        lookups,
         loads,
         publisher,
     };
@@ -104,7 +105,7 @@ pub fn cache<P: Connector, C: Clock, A: Fn() -> u64 + Send + Sync + 'static>(
         };
         select(pin!(join3(look_up, load, publish)), pin!(keep)).await;
     };
-    let cache = RedisCache::assemble(backing, lookups, Box::new(lanes), timing.ttl);
+    let cache = RedisCache::assemble(backing, Box::new(lanes), timing.ttl);
     Ok((cache, driver))
 }
 

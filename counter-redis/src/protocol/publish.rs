@@ -47,12 +47,12 @@ impl<N: Connection, C: Clock> Publisher<N, C> {
     async fn publish_part(&self, updates: Vec<(Key, Update)>) {
         let count = updates.len();
         let (done, published) = oneshot::channel();
-        let call = async {
-            self.requests.send(Request { updates, done }).await.ok()?;
-            published.await.ok()
-        };
-        let published = timeout(&self.link.clock, self.link.timing.deadline, call).await;
-        if published.flatten().is_none() {
+        // Only the wait for room needs a timer: each group ahead in the queue has a time limit.
+        if let Err(full) = self.requests.try_send(Request { updates, done }) {
+            let queued = self.requests.send(full.into_inner());
+            Box::pin(timeout(&self.link.clock, self.link.timing.deadline, queued)).await;
+        }
+        if published.await.is_err() {
             self.link.publish_failed(count);
         }
     }
@@ -68,6 +68,8 @@ pub(super) fn lane<N: Connection, C: Clock>(
     };
     let driver = async move {
         while let Some(Request { mut updates, done }) = queue.recv().await {
+            // The callers of one group commit come one by one; let them all into this group.
+            link.clock.yield_now().await;
             let mut group = vec![done];
             while updates.len() < GROUP_KEYS
                 && let Ok(request) = queue.try_recv()
