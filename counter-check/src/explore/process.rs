@@ -127,7 +127,10 @@ impl Machine {
                 let retired = counters.retire_writer(*writer, Retirement::Charge).await;
                 retired.map(drop).into()
             }
-            Operation::Sleep(duration) => Ok(self.mailbox.sleep(*duration).await).into(),
+            Operation::Sleep(duration) => {
+                self.mailbox.sleep(*duration).await;
+                Response::Done
+            }
         }
     }
 

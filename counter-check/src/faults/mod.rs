@@ -73,12 +73,20 @@ fn run(subjects: &[Subject], arguments: &Arguments) -> Result<bool, Failure> {
     let mut report = Report::new(arguments, rig.versions()?);
     for (number, cell) in (1..).zip(&cells) {
         let result = cell.run(arguments, &mut rig);
-        let result = result.map_err(|error| format!("{cell}: {error}"))?;
-        eprintln!("[{number}/{}] {cell}: {}", cells.len(), result.headline());
-        report.cells.push(result);
+        let headline = result
+            .as_ref()
+            .map_or_else(|error| format!("error: {error}"), |it| it.headline());
+        eprintln!("[{number}/{}] {cell}: {headline}", cells.len());
+        match result {
+            Ok(result) => report.cells.push(result),
+            Err(error) => report.errors.push(format!("{cell}: {error}")),
+        }
     }
     outputs.write(&report)?;
-    Ok(report.passes())
+    match report.errors.is_empty() {
+        true => Ok(report.passes()),
+        false => Err(report.errors.join("\n").into()),
+    }
 }
 
 /// The clock that the processes of one run share.

@@ -218,7 +218,9 @@ fn strike_redis(redis: &mut Redis, fault: Fault, hold: Duration) -> Result<bool,
         }
         (Fault::RedisFailover, Some((replica, _))) => {
             server.kill()?;
-            within(FAILOVER_DEADLINE, || Ok(info(replica, "role")? == "master"))?
+            // Sentinel cuts a replica's connections as it promotes it.
+            let is_promoted = || Ok(info(replica, "role").is_ok_and(|role| role == "master"));
+            within(FAILOVER_DEADLINE, is_promoted)?
         }
         _ => {
             server.kill()?;

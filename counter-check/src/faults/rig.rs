@@ -29,7 +29,15 @@ impl Rig {
     pub fn start(cells: &[Cell]) -> Result<Self, Failure> {
         let start = |kind, is_needed: &dyn Fn(&Cell) -> bool| {
             let is_needed = cells.iter().any(is_needed);
-            is_needed.then(|| Server::start(kind)).transpose()
+            // Without a synced binary log, InnoDB shows a commit to readers before it is durable.
+            let logged = if kind == Kind::Mysql {
+                &["--log-bin=binlog", "--sync-binlog=1"][..]
+            } else {
+                &[]
+            };
+            is_needed
+                .then(|| ServerConfig::new(kind).args(logged.iter().copied()).start())
+                .transpose()
         };
         let redis = start(Kind::Redis, &|cell| cell.subject.has_redis)?;
         let mut runtime = tokio::runtime::Builder::new_multi_thread();

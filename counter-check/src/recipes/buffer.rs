@@ -65,7 +65,10 @@ impl Buffer {
         });
         let weak = Arc::downgrade(&shared);
         let driver = async move {
-            while !matches!(flush, Flush::AtThreshold(_)) {
+            if let Flush::AtThreshold(_) = flush {
+                return;
+            }
+            loop {
                 clock.sleep(interval).await;
                 let Some(shared) = weak.upgrade() else { break };
                 // What fails stays in memory for the next round.

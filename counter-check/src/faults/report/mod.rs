@@ -22,6 +22,8 @@ pub struct Report {
     settings: BTreeMap<&'static str, String>,
     #[serde(rename = "runs")]
     pub cells: Vec<Verdicts>,
+    /// Why runs could not be made.
+    pub errors: Vec<String>,
 }
 
 /// Each column's name in CSV, and its shorter one on a terminal, if it is shown there.
@@ -121,17 +123,21 @@ impl Report {
             versions,
             settings: settings.into(),
             cells: Vec::new(),
+            errors: Vec::new(),
         }
     }
 
     pub fn passes(&self) -> bool {
-        self.cells.iter().all(Verdicts::passes)
+        self.errors.is_empty() && self.cells.iter().all(Verdicts::passes)
     }
 
     fn conclusion(&self) -> String {
         let sum = |of: fn(&Verdicts) -> usize| self.cells.iter().map(of).sum::<usize>();
         let (calls, faults) = (sum(|it| it.figures.calls), sum(|it| it.faults_fired));
         let verdict = match sum(|it| usize::from(!it.passes())) {
+            0 if !self.errors.is_empty() => {
+                format!("FAIL: {} more could not run", self.errors.len())
+            }
             0 => "PASS: every store kept its promise".into(),
             failed => format!("FAIL: {failed} broke a promise or had no fault fire"),
         };
