@@ -55,8 +55,8 @@ impl Pool {
     }
 
     pub async fn execute(&self, sql: String) -> Result<()> {
-        on_pool!(self, pool => drop(sqlx::raw_sql(AssertSqlSafe(sql)).execute(pool).await?));
-        Ok(())
+        let sql = sqlx::raw_sql(AssertSqlSafe(sql));
+        Ok(on_pool!(self, pool => sql.execute(pool).await.map(drop))?)
     }
 
     pub async fn number(&self, sql: String) -> Result<i64> {

@@ -72,10 +72,7 @@ impl Limitador {
 impl Operation for Arc<Limitador> {
     async fn run(&self, _: usize) -> Result<()> {
         let Some(Ok(mut counters)) = self.checked.as_ref().map(std::sync::Mutex::lock) else {
-            return Ok(self
-                .storage
-                .update_counter(&self.counter, 1)
-                .map_err(told)?);
+            return self.storage.update_counter(&self.counter, 1).map_err(told);
         };
         let answer = self
             .storage

@@ -99,10 +99,8 @@ async fn lost_replies_grant_nothing_twice(stack: Stack) -> Result<()> {
         Some(Reason::Cap)
     );
     store.close().await?;
-    assert_eq!(
-        (remote.link().faults, row(&stack.database().await?).await?),
-        (4, (30, 0))
-    );
+    assert_eq!(remote.link().faults, 4);
+    assert_eq!(row(&stack.database().await?).await?, (30, 0));
     Ok(())
 }
 
