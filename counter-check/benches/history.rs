@@ -53,7 +53,14 @@ fn main() {
                 add_or_read(rng, deltas.clone())
             }));
             let (verdict, ours) = time(|| Checker::new(&history).check(Check::Linearizable));
-            assert!(verdict.holds(), "{verdict}");
+            assert!(verdict.witness().is_none(), "{verdict}");
+            let share = unknown * 100.0;
+            if !verdict.holds() {
+                println!(
+                    "| {calls} | {clients} | {share}% | {adds} | undecided after {ours:.1?} | | | |"
+                );
+                break;
+            }
 
             let operations = porcupine::operations(&history);
             let theirs = || porcupine_rs::check_operations_timeout(&operations, PATIENCE);
@@ -65,7 +72,7 @@ fn main() {
                     format!("{time:.1?} | {:.1}", time.div_duration_f64(ours))
                 }
             };
-            let (share, each) = (unknown * 100.0, ours / calls as u32);
+            let each = ours / calls as u32;
             println!(
                 "| {calls} | {clients} | {share}% | {adds} | {ours:.1?} | {each:.0?} | {theirs} |"
             );

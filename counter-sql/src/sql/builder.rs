@@ -156,7 +156,8 @@ impl Builder<'_> {
                 Wait::Long | Wait::Callers => (String::new(), ""),
             };
             let from = self.dialect.looked_up_in(table, &matches(key));
-            let select = format!("SELECT {hint} {result} FROM {from} FOR UPDATE {suffix}");
+            let lock = self.dialect.for_update_of_table();
+            let select = format!("SELECT {hint} {result} FROM {from} {lock} {suffix}");
             return Locker {
                 upsert: statement(upsert),
                 select: Some(statement(&select).returning(3, ints)),

@@ -115,6 +115,16 @@ impl Dialect {
         format!("DELETE FROM {table} WHERE ({key}) IN (SELECT {inputs} FROM <rows>)")
     }
 
+    /// Locks the rows that [`looked_up_in`](Self::looked_up_in) finds. Oracle's MySQL refuses to lock
+    /// the input rows too, and MariaDB has no `OF`.
+    pub(super) fn for_update_of_table(self) -> &'static str {
+        if self == Self::Mysql {
+            "FOR UPDATE OF t"
+        } else {
+            "FOR UPDATE"
+        }
+    }
+
     /// A locking clause. SQLite's one write lock is held from the start of the transaction.
     pub(super) fn locking(self, clause: &str) -> &str {
         if self == Self::Sqlite { "" } else { clause }

@@ -68,6 +68,7 @@ impl MaintenanceStatements {
             }
             _ => format!("SELECT {floor} {}", dialect.locking("FOR UPDATE")),
         };
+        let skip_locked = skip_locked.replace("FOR UPDATE", dialect.for_update_of_table());
         let free_rows = format!(
             "SELECT t.{} FROM {} {skip_locked}",
             ROW.replace(", id, value", ", t.id, t.value"),

@@ -150,7 +150,7 @@ impl Statements {
                 "fingerprint = new.fingerprint, outcome = new.outcome, expires_ms = new.expires_ms",
             )),
             find_members: keyed(&member_and_number, &find_members).returning(0, 2),
-            lock_members: keyed(&member_and_number, &format!("{find_members} FOR UPDATE")).returning(0, 2),
+            lock_members: keyed(&member_and_number, &format!("{find_members} {}", dialect.for_update_of_table())).returning(0, 2),
             // The number is 1 for a member, and 0 for a placeholder, which has no time.
             write_members: keyed(&member_and_number, &dialect.upsert(
                 members, MEMBER_KEY, "joined_ms",
