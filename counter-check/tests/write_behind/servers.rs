@@ -12,8 +12,13 @@ use crate::stack::{
 async fn flushes_survive_broken_connections(database: Database) -> Result<()> {
     let (stack, keys) = (Stack::new(database, NO_JOURNAL), keys(50));
     let proxy = Proxy::to(stack.url.as_ref().unwrap()).unwrap();
+    // The proxy has to see the COMMIT, and some servers offer TLS.
+    let in_the_clear = match database {
+        Database::Postgres => format!("{}?sslmode=disable", proxy.url()),
+        _ => format!("{}?ssl-mode=disabled", proxy.url()),
+    };
     let config = manual().flush_interval(Duration::from_millis(5));
-    let store = open(open_sql(&proxy.url(), &stack.prefix).await?, config).await?;
+    let store = open(open_sql(&in_the_clear, &stack.prefix).await?, config).await?;
 
     proxy.drop_reply_to("COMMIT");
     record_each(&store, &keys).await?;
