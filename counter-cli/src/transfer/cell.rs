@@ -3,13 +3,16 @@
 //! Text that a spreadsheet or `import` would take for something else is written after an
 //! apostrophe. So is such text that already starts with apostrophes, which makes reading exact.
 
-use std::borrow::Cow;
+use std::{borrow::Cow, ops::Range};
 
 use anyhow::{Result, bail, ensure};
 
 const MONTHS: [&str; 12] = [
     "jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec",
 ];
+
+/// The years 2000 to 2063, as a spreadsheet saves a date whose format was cleared.
+const SERIAL_DAYS: Range<f64> = 36_526.0..59_902.0;
 
 /// A name or an id, as it is written.
 pub fn from_text(text: &str) -> Cow<'_, str> {
@@ -78,6 +81,9 @@ fn is_null(cell: &str) -> bool {
 
 /// A day or a month, perhaps with a time, that is not spelled as a calendar's labels are.
 fn is_respelled_date(label: &str) -> bool {
+    if label.parse().is_ok_and(|day| SERIAL_DAYS.contains(&day)) {
+        return true;
+    }
     let parts = label.split(['-', '/', '.', ',', ' ', ':']);
     let parts = Vec::from_iter(parts.filter(|part| !part.is_empty()));
     let is_number = |part: &&str| part.len() <= 4 && part.bytes().all(|b| b.is_ascii_digit());
@@ -111,6 +117,7 @@ mod tests {
             "\\N",
             "25/12/2026",
             "Dec-26",
+            "46381",
         ];
         for text in starts
             .iter()
@@ -130,6 +137,7 @@ mod tests {
             "2026-W52",
             "2026-12-26T00+01:00",
             "2026",
+            "202612",
             "bill-2026-12",
         ] {
             assert_eq!(to_period(label).unwrap(), label);
@@ -143,6 +151,8 @@ mod tests {
             "December 25, 2026",
             "2026-12-25 00:00:00",
             "2026-1-5",
+            "46381",
+            "46381.5",
         ] {
             assert!(to_period(date).is_err(), "{date}");
         }
