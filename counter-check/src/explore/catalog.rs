@@ -147,6 +147,8 @@ fn cache() -> Vec<Case> {
         any_fault("A: add x 1, read x; B: read x"),
         huge("A: read x; A: read x; B: add x 1"),
         large(&warm("A: read x; A: read x; B: add x 1")),
+        // The first reader looks up for itself, so it takes three for two to share a lookup.
+        with(0, &[], &warm("A: read x; A: read x; A: read x; B: add x 1")),
         any_fault(&warm("A: add x 1; B: add x 1, read x")),
         any_fault(&warm("A: add x 1; B: add x 1 cap 1, read x")),
         large(&warm("A: add x 1 token t; B: add x 1 token t, read x")),

@@ -92,9 +92,14 @@ impl Report {
         }
     }
 
-    /// Whether every shipped store kept its promise, and every known flaw of a recipe was caught.
+    /// Whether the searches [`finished`](Self::finished), and nothing [`fails`](Self::fails).
     pub fn passes(&self) -> bool {
-        self.broken_promises().next().is_none() && self.escapes().next().is_none()
+        self.finished() && !self.fails()
+    }
+
+    /// Whether a shipped store broke its promise, or a known flaw of a recipe was not caught.
+    pub fn fails(&self) -> bool {
+        self.broken_promises().next().is_some() || self.escapes().next().is_some()
     }
 
     /// Whether every exhaustive search covered all the schedules within its bounds.
@@ -271,12 +276,12 @@ impl fmt::Display for Report {
                 rows.iter().map(line)
             )
         )?;
-        f.write_str(match (self.passes(), self.finished()) {
-            (true, true) => "PASS: no shipped store broke its promise, and no known flaw escaped.",
-            (true, false) => {
+        f.write_str(match (self.fails(), self.finished()) {
+            (false, true) => "PASS: no shipped store broke its promise, and no known flaw escaped.",
+            (false, false) => {
                 "UNFINISHED: nothing was found, but a search reached its limit of states."
             }
-            (false, _) => "FAIL: see above.",
+            (true, _) => "FAIL: see above.",
         })
     }
 }

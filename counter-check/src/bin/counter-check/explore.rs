@@ -104,10 +104,10 @@ pub fn run(args: &Args) -> Result<ExitCode, Box<dyn Error>> {
         true => print(report.to_json())?,
         false => print(&report)?,
     }
-    Ok(ExitCode::from(match (report.passes(), report.finished()) {
-        (true, true) => 0,
-        (true, false) => 3,
-        (false, _) => 1,
+    Ok(ExitCode::from(match (report.fails(), report.finished()) {
+        (false, true) => 0,
+        (false, false) => 3,
+        (true, _) => 1,
     }))
 }
 
