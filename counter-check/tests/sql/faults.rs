@@ -4,8 +4,8 @@ use std::{pin::pin, task::Poll, time::Duration};
 
 use counter_check::servers::Proxy;
 use counter_core::{
-    Batch, CounterStore, Counters, ErrorKind, Selection,
-    settle::{Chunk, Disposition},
+    Batch, CounterStore, Counters, ErrorKind, Retirement, Selection,
+    settle::{Chunk, Disposition, HoldRequest},
 };
 use futures_util::future::{join_all, poll_immediate};
 use tokio::time::sleep;
@@ -16,11 +16,12 @@ on_databases!([cancelled_calls_leave_no_transaction_open] on sqlite, postgres, m
 
 mod network {
     use super::{
-        a_lost_commit_is_never_resent_without_a_token, a_lost_settle_is_told_and_applies_once,
-        an_outage_applies_nothing_and_ends_by_itself,
+        a_lost_commit_is_never_resent_without_a_token, a_lost_retirement_still_names_its_holds,
+        a_lost_settle_is_told_and_applies_once, an_outage_applies_nothing_and_ends_by_itself,
     };
     super::on_databases!([
         a_lost_commit_is_never_resent_without_a_token,
+        a_lost_retirement_still_names_its_holds,
         a_lost_settle_is_told_and_applies_once,
         an_outage_applies_nothing_and_ends_by_itself,
     ] on postgres, mysql);
@@ -83,6 +84,22 @@ async fn a_lost_settle_is_told_and_applies_once(place: Place) {
         (again.disposition(), again.readings()[0].value()),
         (Disposition::Skipped, 10)
     );
+    assert_eq!(proxy.fired().dropped_replies, 1);
+}
+
+async fn a_lost_retirement_still_names_its_holds(place: Place) {
+    let (proxy, counters) = proxied(&place).await;
+    let store = counters.store();
+    let writer = store.open_writer().await.unwrap();
+    let request = HoldRequest::keeping(key(1), 0).asking(5, 5, 100);
+    let chunk = Chunk::new(writer, 1, vec![], vec![]).unwrap();
+    let chunk = chunk.with_holds(vec![request]).unwrap();
+    assert_eq!(store.settle(&chunk).await.unwrap().holds(), [5]);
+
+    lose_next_commit_reply(&place, &proxy);
+    let ended = store.retire_writer(writer, Retirement::Charge).await;
+    assert_eq!(ended.unwrap(), [(key(1), 5)]);
+    assert_eq!(counters.get(&key(1)).await.unwrap(), 5);
     assert_eq!(proxy.fired().dropped_replies, 1);
 }
 
@@ -164,7 +181,7 @@ async fn cancelled_calls_leave_no_transaction_open(place: Place) {
         result.unwrap();
     }
     observer
-        .retire_writer(writer, counter_core::Retirement::Release)
+        .retire_writer(writer, Retirement::Release)
         .await
         .unwrap();
 }

@@ -23,7 +23,6 @@ use futures_util::future::{join3, select};
 
 pub use crate::server::{RedisConnection, RedisConnector};
 pub(crate) use lanes::Lanes;
-
 pub use port::{Claim, Connection, Connector, Nonce, Update};
 
 use crate::RedisCache;

@@ -68,11 +68,12 @@ impl MaintenanceStatements {
             }
             _ => format!("SELECT {floor} {}", dialect.locking("FOR UPDATE")),
         };
-        let skip_locked = skip_locked.replace("FOR UPDATE", dialect.for_update_of_table());
+        let lock_if_free = format!("{} SKIP LOCKED", dialect.for_update_of_table());
         let free_rows = format!(
-            "SELECT t.{} FROM {} {skip_locked}",
+            "SELECT t.{} FROM {} {}",
             ROW.replace(", id, value", ", t.id, t.value"),
-            dialect.looked_up_in(values, &matches(KEY))
+            dialect.looked_up_in(values, &matches(KEY)),
+            dialect.locking(&lock_if_free)
         );
         let raise =
             format!("UPDATE {meta} SET version_floor = <0> WHERE id = 1 AND version_floor < <0>");
