@@ -1,4 +1,4 @@
-//! The texts of the statements that lock or add, where the databases differ most.
+//! The texts of the statements that lock or insert, where the databases differ most.
 
 use std::time::Duration;
 
@@ -7,7 +7,7 @@ use super::{
     dialect::matches,
     schema::Tables,
     statement::{Input, Statement},
-    statements::{BRIEF_MS, KEY, Locker, ROW, VALUE_COLUMNS},
+    statements::{BRIEF_MS, KEY, Locker, VALUE_COLUMNS},
 };
 use crate::protocol::Wait;
 
@@ -93,47 +93,6 @@ impl Builder<'_> {
             "SELECT <0>, <1>, <2>, {value}, {floor} + {versions}, {floor}, {created}, {now} {from}"
         );
         (self.dialect).upsert(values, KEY, VALUE_COLUMNS, &select, updates)
-    }
-
-    pub(super) fn add(&self, versions: &str, floor: Floor, condition: &str) -> String {
-        let updates = "value = old.value + new.value, \
-             version = old.version + new.version - new.generation, \
-             created_ms = COALESCE(old.created_ms, new.created_ms), updated_ms = new.updated_ms";
-        self.insert_values(
-            "<3>",
-            versions,
-            self.dialect.now(),
-            floor,
-            condition,
-            updates,
-        )
-    }
-
-    pub(super) fn add_and_commit(&self) -> String {
-        let brief = format!("(SELECT set_config('lock_timeout', '{BRIEF_MS}', true)) IS NOT NULL");
-        let add = self.add("<4>", Floor::IfMissing, &brief);
-        match self.dialect {
-            // No statement timer here: one that fires during the commit reports a failure although
-            // the rows are stored.
-            Dialect::Mariadb => format!(
-                "SET STATEMENT innodb_lock_wait_timeout = 0, max_statement_time = 0 FOR {add} RETURNING {ROW}"
-            ),
-            _ => format!("{add} RETURNING {ROW}"),
-        }
-    }
-
-    pub(super) fn add_in_callers(&self) -> String {
-        let add = self.add("<4>", Floor::IfMissing, "true");
-        match self.dialect {
-            // An overflow returns no row: an error would abort the caller's transaction.
-            Dialect::Postgres => format!(
-                "{add} WHERE {}.value::numeric + excluded.value BETWEEN {} AND {} RETURNING {ROW}",
-                self.tables.values,
-                i64::MIN,
-                i64::MAX
-            ),
-            _ => format!("{add} RETURNING {ROW}"),
-        }
     }
 
     /// InnoDB's own lock timeout counts whole seconds, so shorter waits use a statement timer.

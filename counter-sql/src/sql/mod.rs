@@ -1,5 +1,6 @@
 //! The protocol's ports in SQL. A dialect is data: the same code runs on every database.
 
+mod adds;
 mod builder;
 mod dialect;
 mod maintain;

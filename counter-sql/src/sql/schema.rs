@@ -90,6 +90,11 @@ impl Tables {
             ),
         };
         let serial_options = options.trim_end_matches(", WITHOUT ROWID");
+        // With room on its page for each row's next version, an add leaves the index alone.
+        let values_options = match family {
+            Family::Postgres => " WITH (fillfactor = 50)",
+            _ => options,
+        };
         let (name, period, id) = (text(NAME_BYTES), text(PERIOD_BYTES), text(ID_BYTES));
         let key = format!("name {name},\n    period {period},\n    id {id}");
         let (member, token, hex) = (text(MEMBER_BYTES), text(TOKEN_BYTES), text(32));
@@ -118,7 +123,7 @@ impl Tables {
     created_ms {int},
     updated_ms {int} NOT NULL,
     PRIMARY KEY (name, period, id)
-){options};
+){values_options};
 CREATE TABLE IF NOT EXISTS {members} (
     {key},
     generation {int} NOT NULL,

@@ -10,7 +10,7 @@ use super::{
     statement::{key_cells, key_with},
     statements::Locker,
     token_format,
-    wire::{Cell, Record, Wire, malformed},
+    wire::{Cell, Record, Wire, in_order, malformed},
 };
 use crate::protocol::{
     Failure, Increment, Member, Row, Session, Step, TokenRecord, Wait, WriterRow, Writes,
@@ -121,15 +121,6 @@ pub(super) fn row(record: &Record) -> Row {
     }
 }
 
-/// Puts records in the order of the sorted input that they answer, one each.
-fn in_order(mut records: Vec<Record>, count: usize) -> Step<Vec<Record>> {
-    if records.len() != count {
-        return Err(malformed("set of rows"));
-    }
-    records.sort_unstable_by(|a, b| a.texts.cmp(&b.texts));
-    Ok(records)
-}
-
 fn member_cells(member: &Member) -> impl Iterator<Item = Cell<'_>> {
     key_with(&member.key, [member.generation.cast_signed()]).chain([Cell::Text(&member.member)])
 }
@@ -156,21 +147,8 @@ impl<L: Link> Session for SqlSession<L> {
     }
 
     async fn add(&mut self, increments: &[Increment]) -> Step<Vec<Reading>> {
-        let cells = increments.iter();
-        let cells =
-            Vec::from_iter(cells.flat_map(|i| key_with(&i.key, [i.delta, i.versions.into()])));
-        let statement = match self.wait {
-            None => &self.statements.add,
-            Some(_) => &self.statements.add_in_callers,
-        };
-        let records = statement.run_once(self.link.wire(), &cells).await?;
-        if records.is_empty() && self.wait.is_some() {
-            return Err(Failure::Overflow);
-        }
-        // The statement has committed, so a strange answer leaves the outcome open.
-        let records = in_order(records, increments.len());
-        let records = records.map_err(|failure| Failure::Lost(failure.into_error()))?;
-        Ok(records.iter().map(reading).collect())
+        let (adds, wire) = (&self.statements.adds, self.link.wire());
+        adds.add(wire, increments, self.wait.is_some()).await
     }
 
     async fn begin(&mut self, wait: Wait) -> Step<()> {
@@ -289,13 +267,8 @@ impl<L: Link> Session for SqlSession<L> {
     }
 
     async fn add_in_bulk(&mut self, deltas: &[(Key, i64)]) -> Step<()> {
-        let cells = Vec::from_iter(
-            deltas
-                .iter()
-                .flat_map(|(key, delta)| key_with(key, [*delta])),
-        );
-        let added = self.statements.add_in_bulk.run(self.link.wire(), &cells);
-        added.await.map(drop)
+        let adds = &self.statements.adds;
+        adds.add_in_bulk(self.link.wire(), deltas).await
     }
 
     async fn insert_writer(&mut self) -> Step<WriterId> {

@@ -6,6 +6,7 @@ use counter_core::limits::{MEMBER_BYTES, TOKEN_BYTES};
 
 use super::{
     Dialect,
+    adds::AddStatements,
     builder::{Builder, FROM_ROWS, Floor, postgres_lock_timeout},
     dialect::matches,
     maintain::MaintenanceStatements,
@@ -57,9 +58,7 @@ pub(crate) struct Statements {
     pub(super) commit: Arc<str>,
     pub(super) rollback: Arc<str>,
     pub(super) read: Statement,
-    pub(super) add: Statement,
-    pub(super) add_in_callers: Statement,
-    pub(super) add_in_bulk: Statement,
+    pub(super) adds: AddStatements,
     pub(super) lock_rows: ByWait<Locker>,
     pub(super) write_rows: Statement,
     pub(super) lock_tokens: ByWait<Locker>,
@@ -126,9 +125,7 @@ impl Statements {
                  COALESCE(t.created_ms, -1), <3> FROM {meta} m [CROSS JOIN <rows>] {} WHERE m.id = 1",
                 builder.left_look_up()
             )).returning(0, 5),
-            add: keyed(&[Int, Int], &builder.add_and_commit()).returning(3, 5),
-            add_in_callers: keyed(&[Int, Int], &builder.add_in_callers()).returning(3, 5),
-            add_in_bulk: keyed(&[Int], &builder.add("1", Floor::Always, "true")),
+            adds: AddStatements::new(&builder),
             lock_rows: ByWait::new(|wait| {
                 let upsert = builder.insert_values("0", "0", "NULL", Floor::IfMissing, "true", "value = old.value");
                 builder.locker(wait, &KEY_INPUTS, &upsert, values, KEY, ROW, 5)

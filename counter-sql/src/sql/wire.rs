@@ -45,6 +45,15 @@ impl Record {
     }
 }
 
+/// Puts records in the order of the sorted input that they answer, one each.
+pub(super) fn in_order(mut records: Vec<Record>, count: usize) -> Step<Vec<Record>> {
+    if records.len() != count {
+        return Err(malformed("set of rows"));
+    }
+    records.sort_unstable_by(|a, b| a.texts.cmp(&b.texts));
+    Ok(records)
+}
+
 /// A connection.
 #[async_trait]
 pub trait Wire: Send {
