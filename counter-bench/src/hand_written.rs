@@ -93,7 +93,7 @@ impl HandWritten {
             format!("ON CONFLICT (id) DO UPDATE SET value = {table}.value + excluded.value");
         let (id, options, on_conflict) = match database {
             Database::Sqlite => ("TEXT", "WITHOUT ROWID", &*standard),
-            Database::Postgres => ("text COLLATE \"C\"", "", &*standard),
+            Database::Postgres => ("text COLLATE \"C\"", "WITH (fillfactor = 50)", &*standard),
             Database::Mariadb => (
                 "VARBINARY(255)",
                 "",

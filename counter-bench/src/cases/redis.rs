@@ -71,6 +71,8 @@ impl Get {
                 .fold(Batch::new(), |all, it| all.set(it, STORED));
             drop(counters.apply(sets).await?);
         }
+        // The baseline's keys are in Redis from the start too.
+        counters.get_many(&keys).await?;
         Ok(Self(counters, keys.into()))
     }
 

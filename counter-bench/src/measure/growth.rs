@@ -14,6 +14,8 @@ use crate::{
 };
 
 const GETS: u32 = 2_000;
+/// The median of these is told.
+const TOPS: usize = 5;
 
 #[derive(Serialize, Deserialize)]
 pub struct Row {
@@ -80,7 +82,12 @@ pub async fn one_size(bench: &Bench, database: Database, keys: usize) -> Result<
         ensure!(stored.get(&key).await? == 1, "{key} is wrong");
     }
     let get_us = (start.elapsed() / GETS).as_micros() as f64;
-    let (top, top_ms) = timed(stored.top(&views, 10)).await?;
+    let mut tops = Vec::new();
+    for _ in 0..TOPS {
+        tops.push(timed(stored.top(&views, 10)).await?);
+    }
+    tops.sort_by(|a, b| a.1.total_cmp(&b.1));
+    let (top, top_ms) = tops.swap_remove(TOPS / 2);
     let (purged, purge_ms) = timed(stored.purge(&views)).await?;
     ensure!(
         (top.len(), purged) == (keys.min(10), keys as u64),
