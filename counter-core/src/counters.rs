@@ -47,8 +47,8 @@ impl Counters {
     /// Adds `delta` unless that raises the value above `cap`.
     #[inline]
     pub async fn add_capped(&self, key: &Key, delta: i64, cap: i64) -> Result<Outcome> {
-        if let Some(outcome) = self.0.try_add_capped(key, delta, cap) {
-            return Ok(outcome);
+        if let Some(reading) = self.0.try_add_capped(key, delta, cap) {
+            return Ok(Outcome::applied_to(key.clone(), reading));
         }
         self.apply(Batch::new().add_capped(key, delta, cap)).await
     }

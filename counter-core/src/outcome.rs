@@ -108,7 +108,7 @@ impl Outcome {
 
     /// As [`applied`](Self::applied), for a batch of one key. It allocates nothing.
     #[inline]
-    pub fn applied_to(key: Key, reading: Reading) -> Self {
+    pub(crate) fn applied_to(key: Key, reading: Reading) -> Self {
         Self {
             refusal: None,
             readings: SmallVec::from_buf([(key, reading)]),

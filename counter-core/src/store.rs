@@ -44,8 +44,9 @@ pub trait CounterStore: Send + Sync + 'static {
         false
     }
 
-    /// A capped add that applies, if it can without waiting. `None` means that nothing happened.
-    fn try_add_capped(&self, _key: &Key, _delta: i64, _cap: i64) -> Option<Outcome> {
+    /// A capped add that applies, if it can without waiting: the reading that it leaves. `None` means
+    /// that nothing happened.
+    fn try_add_capped(&self, _key: &Key, _delta: i64, _cap: i64) -> Option<Reading> {
         None
     }
 

@@ -15,9 +15,8 @@ use crate::{
     waiting::Backoff,
 };
 
-/// Keys are sorted this many at a time. A chunk of neighbours touches few pages of the database,
-/// but sorting ten million at once would hold up a thread for seconds.
-const SWEEP_KEYS: usize = 100_000;
+/// Keys are sorted about this many at a time: ten million at once would hold up a thread for seconds.
+const RUN_KEYS: usize = 50_000;
 
 /// What callers have asked of the flusher.
 #[derive(Default)]
@@ -143,22 +142,14 @@ impl Shared {
         self.schedule.lock().rounds.started += 1;
         let start = self.clock.now();
         self.send_queued().await?;
-        let (mut keys, mut is_first) = (Vec::new(), true);
-        for shard in 0..SHARDS {
-            self.ledger.begin_round(shard, &mut keys);
-            if keys.len() < SWEEP_KEYS && shard + 1 < SHARDS {
-                continue;
+        let (mut keys, mut is_first) = (self.begin_round().await.peekable(), true);
+        while keys.peek().is_some() {
+            if !mem::take(&mut is_first) {
+                self.pace().await?;
             }
-            keys.sort_unstable();
-            keys.dedup();
-            for part in keys.chunks(self.config.chunk_keys) {
-                if !mem::take(&mut is_first) {
-                    self.pace().await?;
-                }
-                self.ledger.cut(part);
-                self.send_queued().await?;
-            }
-            keys.clear();
+            let part = keys.by_ref().take(self.config.chunk_keys);
+            self.ledger.cut(&Vec::from_iter(part));
+            self.send_queued().await?;
         }
         drop(keys);
         // A batch or an errand may have frozen keys before their shard was listed.
@@ -170,6 +161,25 @@ impl Shared {
         // A backing store that answers at once would let this lane keep its thread for ever.
         self.clock.yield_now().await;
         Ok(())
+    }
+
+    /// The keys to flush, in order: a chunk of neighbours touches few pages of the database.
+    async fn begin_round(&self) -> impl Iterator<Item = Key> + use<> {
+        let (mut runs, mut keys) = (Vec::new(), Vec::new());
+        for shard in 0..SHARDS {
+            self.ledger.begin_round(shard, &mut keys);
+            let is_long = keys.len() >= RUN_KEYS;
+            if is_long || shard + 1 == SHARDS {
+                keys.sort_unstable();
+                keys.dedup();
+                keys.shrink_to_fit();
+                runs.push(mem::take(&mut keys));
+            }
+            if is_long {
+                self.clock.yield_now().await;
+            }
+        }
+        itertools::kmerge(runs)
     }
 
     async fn pace(&self) -> Result<()> {

@@ -154,9 +154,8 @@ impl CounterStore for WriteBehind {
     }
 
     #[inline]
-    fn try_add_capped(&self, key: &Key, delta: i64, cap: i64) -> Option<Outcome> {
-        let reading = self.ledger.try_spend(key, delta, cap)?;
-        Some(Outcome::applied_to(key.clone(), reading))
+    fn try_add_capped(&self, key: &Key, delta: i64, cap: i64) -> Option<Reading> {
+        self.ledger.try_spend(key, delta, cap)
     }
 
     fn peek(&self, key: &Key, delta: i64, cap: i64) -> Peek {

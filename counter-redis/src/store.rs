@@ -181,7 +181,7 @@ impl CounterStore for RedisCache {
         false
     }
 
-    fn try_add_capped(&self, _key: &Key, _delta: i64, _cap: i64) -> Option<Outcome> {
+    fn try_add_capped(&self, _key: &Key, _delta: i64, _cap: i64) -> Option<Reading> {
         None
     }
 

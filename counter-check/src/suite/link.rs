@@ -158,7 +158,7 @@ impl CounterStore for Link {
         false
     }
 
-    fn try_add_capped(&self, _key: &Key, _delta: i64, _cap: i64) -> Option<Outcome> {
+    fn try_add_capped(&self, _key: &Key, _delta: i64, _cap: i64) -> Option<Reading> {
         None
     }
 

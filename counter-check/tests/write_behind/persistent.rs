@@ -61,7 +61,7 @@ impl CounterStore for Persistent {
         self.0.record(key, delta).await
     }
 
-    fn try_add_capped(&self, key: &Key, delta: i64, cap: i64) -> Option<Outcome> {
+    fn try_add_capped(&self, key: &Key, delta: i64, cap: i64) -> Option<Reading> {
         self.0.store().try_add_capped(key, delta, cap)
     }
 

@@ -3,9 +3,8 @@
 use std::collections::BTreeMap;
 
 use counter_core::{Action, Batch, Key, Outcome, Reason, rules};
-use parking_lot::MutexGuard;
 
-use super::{Book, Deltas, Ledger, Obstacle, Shard, Spend, Tolerance};
+use super::{Book, Deltas, Guard, Ledger, Obstacle, Shard, Spend, Tolerance};
 use crate::journal::{Commit, Record};
 
 /// A batch that memory has answered.
@@ -185,7 +184,7 @@ impl Ledger {
         let mut guards = Vec::with_capacity(wanted.count_ones() as usize);
         let mut rest = wanted;
         while rest != 0 {
-            guards.push(self.shards[rest.trailing_zeros() as usize].0.lock());
+            guards.push(self.shards[rest.trailing_zeros() as usize].lock());
             rest &= rest - 1;
         }
         Locked {
@@ -201,7 +200,7 @@ struct Locked<'a> {
     ledger: &'a Ledger,
     /// A bit for each shard.
     wanted: u64,
-    guards: Vec<MutexGuard<'a, Shard>>,
+    guards: Vec<Guard<'a, Shard>>,
 }
 
 const _: () = assert!(super::SHARDS <= u64::BITS as usize);

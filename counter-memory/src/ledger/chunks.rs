@@ -34,7 +34,7 @@ impl Ledger {
     /// Begins a round in one shard: appends its keys that have live deltas or holds, in no
     /// particular order.
     pub(crate) fn begin_round(&self, shard: usize, keys: &mut Vec<Key>) {
-        let mut shard = self.shards[shard].0.lock();
+        let mut shard = self.shards[shard].lock();
         for (key, account) in shard.accounts() {
             account.begin_round();
             keys.push(key.clone());
@@ -247,7 +247,7 @@ impl Ledger {
         }
         book.tied.clear();
         for shard in &self.shards {
-            shard.0.lock().pending.retain(|(key, pending)| {
+            shard.lock().pending.retain(|(key, pending)| {
                 unsent.extend(pending.take_live().map(|delta| (key.clone(), delta)));
                 if pending.chunks == 0 {
                     self.load.0.fetch_sub(super::weight(key), Ordering::SeqCst);

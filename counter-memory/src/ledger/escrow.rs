@@ -143,7 +143,7 @@ impl Ledger {
     pub(crate) fn account_keys(&self) -> Vec<Key> {
         let mut keys = Vec::new();
         for shard in &self.shards {
-            keys.extend(shard.0.lock().accounts().map(|(key, _)| key.clone()));
+            keys.extend(shard.lock().accounts().map(|(key, _)| key.clone()));
         }
         keys.sort_unstable();
         keys
@@ -152,7 +152,7 @@ impl Ledger {
     pub(crate) fn held_units(&self) -> u64 {
         let mut units = 0_u64;
         for shard in &self.shards {
-            for (_, account) in shard.0.lock().accounts() {
+            for (_, account) in shard.lock().accounts() {
                 units = units.saturating_add(account.units.unsigned_abs());
             }
         }

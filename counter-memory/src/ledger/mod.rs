@@ -9,6 +9,7 @@ mod adds;
 mod chunks;
 mod escrow;
 mod frozen;
+mod lock;
 mod readings;
 mod shard;
 mod snapshot;
@@ -27,13 +28,16 @@ use foldhash::{SharedSeed, fast::FoldHasher};
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::Notify;
 
-use self::shard::{Padded, Pending, Shard};
 pub(crate) use self::{
     account::Hold,
     chunks::Attempt,
     escrow::Spend,
     frozen::Frozen,
     readings::{Claim, Known, Role, Ticket, Tolerance},
+};
+use self::{
+    lock::{Guard, Lock},
+    shard::{Pending, Shard},
 };
 use crate::{WriteBehindConfig, journal::Tail, protocol::CleanCache};
 
@@ -58,7 +62,7 @@ pub(crate) enum Obstacle {
 }
 
 pub(crate) struct Ledger {
-    shards: [Padded<Mutex<Shard>>; SHARDS],
+    shards: [Lock<Shard>; SHARDS],
     book: Padded<Mutex<Book>>,
     /// The weight of every pending key and account, and 1 for each of its chunks past the first.
     load: Padded<AtomicUsize>,
@@ -76,6 +80,11 @@ pub(crate) struct Ledger {
     /// Tells every waiting call that something has changed.
     pub(crate) progress: Notify,
 }
+
+/// Has a cache line to itself, so that writing it does not slow those who read its neighbours.
+#[derive(Default)]
+#[repr(align(64))]
+struct Padded<T>(T);
 
 /// The state that spans keys.
 struct Book {
@@ -120,7 +129,7 @@ impl Ledger {
             journal: None,
         };
         Self {
-            shards: std::array::from_fn(|_| Padded::default()),
+            shards: std::array::from_fn(|_| Lock::default()),
             book: Padded(Mutex::new(book)),
             load: Padded::default(),
             renewals: Mutex::default(),
@@ -150,9 +159,9 @@ impl Ledger {
     }
 
     #[inline]
-    fn lock(&self, key: &Key) -> (u64, MutexGuard<'_, Shard>) {
+    fn lock(&self, key: &Key) -> (u64, Guard<'_, Shard>) {
         let hash = self.hash(key);
-        (hash, self.shards[Self::shard_index(hash)].0.lock())
+        (hash, self.shards[Self::shard_index(hash)].lock())
     }
 
     fn book(&self) -> MutexGuard<'_, Book> {
@@ -210,7 +219,7 @@ impl Ledger {
 
     pub(crate) fn pending_keys(&self) -> usize {
         let shards = self.shards.iter();
-        shards.map(|shard| shard.0.lock().pending.len()).sum()
+        shards.map(|shard| shard.lock().pending.len()).sum()
     }
 
     pub(crate) fn writer(&self) -> WriterId {
@@ -221,7 +230,7 @@ impl Ledger {
     pub(crate) fn shut(&self, reason: Error) {
         self.refusal.get_or_init(|| reason);
         for shard in &self.shards {
-            shard.0.lock().shut = true;
+            shard.lock().shut = true;
         }
         self.progress.notify_waiters();
     }
@@ -240,7 +249,7 @@ impl Ledger {
     /// Gives back the memory of tables that a flush has emptied.
     pub(crate) fn shrink(&self) {
         for shard in &self.shards {
-            let pending = &mut shard.0.lock().pending;
+            let pending = &mut shard.lock().pending;
             // `capacity` would not do: it leaves out the buckets of removed keys.
             if pending.num_buckets() > 64.max(8 * pending.len()) {
                 pending.shrink_to(2 * pending.len(), |(key, _)| self.hash(key));

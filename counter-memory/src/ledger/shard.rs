@@ -8,11 +8,6 @@ use hashbrown::HashTable;
 use super::account::Account;
 use crate::protocol::Loaded;
 
-/// Aligned so that the locks of two shards never share a cache line.
-#[derive(Default)]
-#[repr(align(64))]
-pub(super) struct Padded<T>(pub(super) T);
-
 #[derive(Default)]
 pub(super) struct Shard {
     /// Checked under the lock, so that no add slips in behind the last flush.

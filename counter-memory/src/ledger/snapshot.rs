@@ -42,7 +42,7 @@ impl Ledger {
         }
         let mut tied = Vec::with_capacity(book.tied.len());
         for shard in &self.shards {
-            let mut shard = shard.0.lock();
+            let mut shard = shard.lock();
             for (key, account) in shard.accounts() {
                 Record::Spent((key.clone(), account.spent)).put(bytes);
             }

@@ -106,7 +106,7 @@ impl CounterStore for Warming {
         self.cache.writers().await
     }
 
-    fn try_add_capped(&self, key: &Key, delta: i64, cap: i64) -> Option<Outcome> {
+    fn try_add_capped(&self, key: &Key, delta: i64, cap: i64) -> Option<Reading> {
         self.cache.store().try_add_capped(key, delta, cap)
     }
 
