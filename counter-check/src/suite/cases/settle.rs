@@ -144,10 +144,13 @@ pub async fn an_overflowing_delta_is_dropped_and_told(fixture: &Fixture) -> Resu
     store.set(&key("d"), i64::MIN).await?;
     store.set(&key("e"), i64::MAX - 1).await?;
     let deltas = [("a", 1), ("b", 1), ("c", i64::MIN), ("d", -1), ("e", 1)];
-    let deltas = deltas.map(|(id, delta)| (key(id), delta));
+    let mut deltas = deltas.map(|(id, delta)| (key(id), delta)).to_vec();
+    let mut values = vec![1, i64::MAX, i64::MIN, i64::MIN, i64::MAX];
+    // Enough for a store to take its bulk path.
+    deltas.extend((0..100).map(|id| (key(format!("z{id}")), 1)));
+    values.resize(deltas.len(), 1);
     let writer = store.store().open_writer().await?;
     let first = send(&store, writer, 1, &deltas).await?;
-    let values = vec![1, i64::MAX, i64::MIN, i64::MIN, i64::MAX];
     assert_eq!(
         (told(&first), first.dropped()),
         ((Applied, 1, values), &[1, 3][..])
@@ -241,7 +244,9 @@ pub async fn a_large_chunk_of_awkward_keys_applies(fixture: &Fixture) -> Result<
     for text in awkward() {
         keys.extend([key(text), Key::from_parts(text, text, "i")?]);
     }
-    let deltas: Vec<(Key, i64)> = keys.into_iter().zip(1..).collect();
+    let mut deltas: Vec<(Key, i64)> = keys.into_iter().zip(1..).collect();
+    // No float holds these.
+    deltas.extend([(key("high"), i64::MAX / 2), (key("low"), -(i64::MAX / 2))]);
     let writer = store.store().open_writer().await?;
     for number in 1..=2 {
         let values = deltas.iter().map(|(_, delta)| delta * number as i64);
