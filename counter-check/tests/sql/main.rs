@@ -1,5 +1,6 @@
 //! The SQL store on real databases.
 
+mod adds;
 mod callers_transaction;
 mod databases;
 mod faults;

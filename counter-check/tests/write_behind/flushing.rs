@@ -57,6 +57,21 @@ async fn many_keys_are_flushed_early_in_paced_chunks() -> Result<()> {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_round_of_several_sorted_runs_sends_each_key_once_in_order() -> Result<()> {
+    let config = manual().flush_keys(1_000_000);
+    let (store, remote) = Stack::volatile(NO_JOURNAL).open(0, config).await?;
+    let mut keys = keys(110_000);
+    record_each(&store, &keys).await?;
+    store.flush().await?;
+    assert_eq!(chunk_sizes(&remote), [10_000; 11]);
+    keys.sort_unstable();
+    let link = remote.link();
+    let sent = link.chunks.iter().flat_map(|chunk| chunk.deltas());
+    assert!(sent.cloned().eq(keys.into_iter().map(|key| (key, 1))));
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
 async fn only_changed_keys_go_out() -> Result<()> {
     let (store, remote) = Stack::volatile(NO_JOURNAL).open(0, manual()).await?;
     record_each(&store, &keys(100)).await?;
