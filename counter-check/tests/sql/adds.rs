@@ -12,8 +12,8 @@ on_databases!([
 ] on sqlite, postgres, mysql);
 
 mod sessions {
-    use super::a_lone_add_ignores_the_callers_sql_mode;
-    super::on_databases!([a_lone_add_ignores_the_callers_sql_mode] on mysql);
+    use super::lone_writes_ignore_the_callers_sql_mode;
+    super::on_databases!([lone_writes_ignore_the_callers_sql_mode] on mysql);
 }
 
 /// Deletes a tombstone, and returns the floor that this raised.
@@ -57,7 +57,7 @@ async fn a_bulk_add_keeps_ids_and_extremes_above_the_floor(place: Place) {
     }
 }
 
-async fn a_lone_add_ignores_the_callers_sql_mode(place: Place) {
+async fn lone_writes_ignore_the_callers_sql_mode(place: Place) {
     let (store, counters) = place.open().await;
     let is_mariadb = "SELECT VERSION() LIKE '%MariaDB%'";
     let modes = match place.application().await.number(is_mariadb).await {
@@ -68,6 +68,8 @@ async fn a_lone_add_ignores_the_callers_sql_mode(place: Place) {
             "TRADITIONAL",
             "SIMULTANEOUS_ASSIGNMENT",
             "ORACLE",
+            "EMPTY_STRING_IS_NULL",
+            "EMPTY_STRING_IS_NULL,TRADITIONAL",
         ],
     };
     counters.set(&key("max"), i64::MAX).await.unwrap();
@@ -93,9 +95,18 @@ async fn a_lone_add_ignores_the_callers_sql_mode(place: Place) {
         }
         let overflow = transaction.apply(&store, Batch::new().add(&key("max"), 1));
         assert_eq!(overflow.await.unwrap_err().kind(), ErrorKind::Invalid);
+        let once = (Batch::new().join_capped(&removed, "ann", 6)).token(format!("token {mode}"));
+        for _ in 0..2 {
+            transaction.apply(&store, once.clone()).await.unwrap();
+        }
+        assert_eq!(
+            transaction.get(&store, &removed).await.unwrap(),
+            6,
+            "{mode}"
+        );
         transaction.commit().await;
         let values = counters.get_many(&[new, removed]).await.unwrap();
-        assert_eq!(values, [10, 5], "{mode}");
+        assert_eq!(values, [10, 6], "{mode}");
     }
     let undated = "SELECT COUNT(*) FROM @values WHERE created_ms IS NULL OR created_ms < 1";
     assert_eq!(place.application().await.number(undated).await, 0);

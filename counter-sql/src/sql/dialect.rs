@@ -14,6 +14,14 @@ pub enum Family {
 }
 
 impl Family {
+    /// The empty text. In the mode `EMPTY_STRING_IS_NULL`, MariaDB reads `''` as NULL.
+    pub(super) fn empty_text(self) -> &'static str {
+        match self {
+            Self::Mysql => "SPACE(0)",
+            _ => "''",
+        }
+    }
+
     pub(crate) fn of_url(url: &str) -> Result<Self> {
         let scheme = url.split_once(':').map_or("", |(scheme, _)| scheme);
         match scheme {

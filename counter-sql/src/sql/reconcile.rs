@@ -104,14 +104,15 @@ async fn run_query(session: &mut SqlSession<Lease>, recount: &Recount) -> Step<V
         Family::Mysql => "CHAR",
         _ => "TEXT",
     };
+    let empty = wire.family().empty_text();
     let (columns, id) = match recount.scope {
-        Scope::Key(_) => ("true_value", "''"),
+        Scope::Key(_) => ("true_value", empty),
         Scope::Selection(_) => ("counter_id, true_value", "counter_id"),
     };
     let query = recount.query.trim().trim_end_matches(';');
     let sql = format!(
         "WITH counter_recount ({columns}) AS (\n{query}\n) \
-         SELECT COALESCE(CAST(true_value AS {text}), '0'), COALESCE(CAST({id} AS {text}), '') \
+         SELECT COALESCE(CAST(true_value AS {text}), '0'), COALESCE(CAST({id} AS {text}), {empty}) \
          FROM counter_recount"
     );
     let parameters = recount.arguments.iter().map(|argument| match argument {

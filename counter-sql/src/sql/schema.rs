@@ -86,7 +86,7 @@ impl Tables {
                 "MEDIUMBLOB",
                 "BIGINT AUTO_INCREMENT PRIMARY KEY",
                 " ENGINE = InnoDB ROW_FORMAT = DYNAMIC",
-                "REPLACE(UUID(), '-', '')",
+                "REPLACE(UUID(), '-', SPACE(0))",
             ),
         };
         let serial_options = options.trim_end_matches(", WITHOUT ROWID");

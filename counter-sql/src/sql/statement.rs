@@ -57,7 +57,7 @@ impl Statement {
         Self {
             inputs: inputs.to_vec(),
             shape: Shape::default(),
-            for_one: single.map(|text| with_parameters(family, &text)),
+            for_one: single.map(|text| with_parameters(dialect, inputs, &text)),
             for_many: many.replace("<rows>", &rows_table(family, inputs)).into(),
         }
     }
@@ -123,15 +123,20 @@ impl Statement {
 }
 
 /// Gives each use of a cell a parameter of its own, as MySQL cannot name one twice.
-fn with_parameters(family: Family, template: &str) -> (Arc<str>, Vec<usize>) {
+fn with_parameters(dialect: Dialect, inputs: &[Input], template: &str) -> (Arc<str>, Vec<usize>) {
+    let empty = dialect.family().empty_text();
     let (mut text, mut order) = (String::new(), Vec::new());
     for (position, piece) in template.split('<').enumerate() {
         let cell = piece.split_once('>');
         match cell.and_then(|(index, rest)| Some((index.parse().ok()?, rest))) {
             Some((index, rest)) => {
                 order.push(index);
-                match family {
-                    Family::Postgres => text += &format!("${}{rest}", order.len()),
+                match dialect {
+                    Dialect::Postgres => text += &format!("${}{rest}", order.len()),
+                    // The mode `EMPTY_STRING_IS_NULL` applies to parameters too.
+                    Dialect::Mariadb if inputs.get(index) != Some(&Input::Int) => {
+                        text += &format!("IFNULL(?, {empty}){rest}");
+                    }
                     _ => text += &format!("?{rest}"),
                 }
             }

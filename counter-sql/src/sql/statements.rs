@@ -139,7 +139,8 @@ impl Statements {
                  value = new.value, held = new.held, version = new.version, generation = new.generation, updated_ms = new.updated_ms",
             )),
             lock_tokens: ByWait::new(|wait| {
-                let upsert = write_tokens("''", "''", "expires_ms = old.expires_ms");
+                let empty = dialect.family().empty_text();
+                let upsert = write_tokens(empty, empty, "expires_ms = old.expires_ms");
                 builder.locker(wait, &[Text(TOKEN_BYTES)], &upsert, tokens, "token", TOKEN, 0)
             }),
             write_tokens: statement(&[Text(TOKEN_BYTES), Text(32), LongText], &write_tokens(

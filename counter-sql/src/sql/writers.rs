@@ -48,7 +48,8 @@ impl WriterStatements {
         let keyed = |more: &[Input], text: &str| statement(&[&KEY_INPUTS, more].concat(), text);
         let is_mysql = dialect.family() == Family::Mysql;
         let insert = format!(
-            "INSERT INTO {writers} (mark, dropped, retired, seen_ms) VALUES (0, '', 0, {now})"
+            "INSERT INTO {writers} (mark, dropped, retired, seen_ms) VALUES (0, {}, 0, {now})",
+            dialect.family().empty_text()
         );
         let lock = format!(
             "SELECT dropped, mark, retired FROM {writers} WHERE id = <0> {}",
