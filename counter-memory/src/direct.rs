@@ -1,7 +1,10 @@
 //! Batches that only the backing store can decide.
 
 use std::{
-    sync::atomic::{AtomicU64, AtomicUsize, Ordering},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering},
+    },
     time::Duration,
 };
 
@@ -36,6 +39,8 @@ pub(crate) struct Direct {
 pub(crate) struct Job {
     batch: Batch,
     claim: Claim,
+    /// Set by whoever comes first: the lane to run the batch, or the caller to withdraw it.
+    is_taken: Arc<AtomicBool>,
     reply: oneshot::Sender<Result<Outcome>>,
 }
 
@@ -74,19 +79,29 @@ impl Shared {
         let claim = self.ledger.claim(batch.keys(), role);
         self.flush_keys(claim.keys(), start).await?;
 
-        let room = self.in_time(start, self.direct.jobs.reserve()).await;
-        let room = room.ok_or_else(|| {
+        let overloaded = || {
             let message = "too many batches are waiting for the backing store";
             Error::new(ErrorKind::Overloaded, message)
-        })?;
+        };
+        let room = self.in_time(start, self.direct.jobs.reserve()).await;
+        let room = room.ok_or_else(overloaded)?.map_err(|_| Error::closed())?;
         let (reply, answer) = oneshot::channel();
-        room.map_err(|_| Error::closed())?.send(Job {
+        let is_taken = Arc::new(AtomicBool::new(false));
+        let withdraw = || !is_taken.swap(true, Ordering::SeqCst);
+        room.send(Job {
             batch,
             claim,
+            is_taken: Arc::clone(&is_taken),
             reply,
         });
+        // A job sent just as the lane ends is neither run nor dropped.
+        if self.stopped.get().is_some() && withdraw() {
+            return Err(Error::closed());
+        }
         match self.in_time(start, answer).await {
             Some(Ok(result)) => result,
+            Some(Err(_)) if withdraw() => Err(Error::closed()),
+            None if withdraw() => Err(overloaded()),
             Some(Err(_)) => Err(Error::closed().with_kind(ErrorKind::OutcomeUnknown)),
             None => Err(late(ErrorKind::OutcomeUnknown, self.config.deadline)),
         }
@@ -110,7 +125,7 @@ impl Shared {
     }
 
     async fn run_job(&self, job: Job) {
-        if job.reply.is_closed() {
+        if job.reply.is_closed() || job.is_taken.swap(true, Ordering::SeqCst) {
             return;
         }
         // Counted before the check, so that `close` either waits for the batch or refuses it.

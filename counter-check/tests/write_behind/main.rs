@@ -10,6 +10,7 @@ mod known_failures;
 mod logs;
 mod outage;
 mod persistent;
+mod queued;
 mod reading;
 mod remote;
 mod servers;
