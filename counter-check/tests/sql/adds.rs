@@ -96,8 +96,9 @@ async fn lone_writes_ignore_the_callers_sql_mode(place: Place) {
         let overflow = transaction.apply(&store, Batch::new().add(&key("max"), 1));
         assert_eq!(overflow.await.unwrap_err().kind(), ErrorKind::Invalid);
         let once = (Batch::new().join_capped(&removed, "ann", 6)).token(format!("token {mode}"));
-        for _ in 0..2 {
-            transaction.apply(&store, once.clone()).await.unwrap();
+        for is_replay in [false, true] {
+            let outcome = transaction.apply(&store, once.clone()).await.unwrap();
+            assert_eq!((outcome.value(), outcome.is_replay()), (6, is_replay));
         }
         assert_eq!(
             transaction.get(&store, &removed).await.unwrap(),
