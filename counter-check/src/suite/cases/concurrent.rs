@@ -84,8 +84,9 @@ pub async fn concurrent_reads_see_finished_writes(fixture: &Fixture) -> Result<(
                 }
                 let least = told.load(SeqCst);
                 let value = store.get(&key("k")).await?;
-                let possible = least..=begun.load(SeqCst);
-                assert!(possible.contains(&value), "read {value}, not {possible:?}");
+                let most = begun.load(SeqCst);
+                assert!(value >= least, "stale read: {value} after {least} was told");
+                assert!(value <= most, "read {value} when {most} adds had begun");
                 told.fetch_max(value, SeqCst);
             }
             Ok(())

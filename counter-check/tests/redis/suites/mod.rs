@@ -78,7 +78,7 @@ fn the_random_suite_catches_a_cache_that_misses_writes() {
 
 #[test]
 #[ignore = "needs Redis"]
-#[should_panic(expected = "read 0, not")]
+#[should_panic(expected = "stale read")]
 fn the_concurrent_suite_catches_a_cache_that_misses_writes() {
     run(
         subject(Sqlite, Forgetful),
