@@ -85,7 +85,7 @@ caught! { client:
     RestartsVersions { versions_never_fall: "did not grow" }
     SortsReads { reads_keep_their_order: "wrong values" }
     CachesForEver {
-        concurrent_reads_see_finished_writes: ", not ",
+        concurrent_reads_see_finished_writes: "stale read",
         a_quiet_count_reaches_other_processes: "process 1 reads 0",
     }
     IgnoresClose { a_closed_store_refuses_calls: "right: Some(Closed)" }
