@@ -274,6 +274,11 @@ fn escrow(has_journal: bool) -> Vec<Case> {
                 &[],
                 "first A: add x 1 cap 1; direct: retire 1; A: sleep 950, read x",
             ),
+            with(
+                1,
+                &[LostReply],
+                "A: add x 1 cap 1, read x; A: flush; direct: retire 1",
+            ),
             large("A: add x 1 cap 1 + add y 1 cap 2; direct: add y 2 cap 2"),
             huge(LOWERED_CAP),
         ]);

@@ -13,6 +13,7 @@ mod persistent;
 mod queued;
 mod reading;
 mod remote;
+mod retired;
 mod servers;
 mod settings;
 mod sigkill;

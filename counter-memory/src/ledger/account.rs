@@ -32,7 +32,7 @@ pub(super) struct Account {
     pub(super) stored: Option<i64>,
     /// What each queued request has spent and keeps.
     queued: VecDeque<(i64, i64)>,
-    /// Whether the first of them has been sent.
+    /// Whether the first of them has been sent, or calls must wait for the next for another reason.
     pub(super) sent: bool,
     /// The least delta and cap of the calls that wait for units.
     wish: Option<(i64, i64)>,
@@ -132,6 +132,13 @@ impl Account {
         // Near the cap, where the store had no more to give, asking early would be in vain.
         let has_room = hold > kept || hold >= self.target;
         self.low_water = if has_room { hold / 2 } else { 0 };
+    }
+
+    /// The store holds at least this, unless the writer has been retired.
+    pub(super) fn least_hold(&self) -> i64 {
+        let queued = self.queued.iter().map(|&(spent, _)| spent);
+        let unconfirmed = queued.fold(self.spent, i64::saturating_add);
+        unconfirmed.max(self.stored.unwrap_or(0))
     }
 
     pub(super) fn is_finished(&self) -> bool {

@@ -172,13 +172,16 @@ impl Ledger {
         Ticket { epoch, as_of }: Ticket,
         reading: Reading,
     ) -> bool {
-        let Some(watch) = shard.watched.get(key).filter(|watch| watch.epoch == epoch) else {
+        let Some(watch) = shard.watched.get_mut(key).filter(|it| it.epoch == epoch) else {
             return false;
         };
         let own = watch.account.as_ref().map_or(Some(0), |it| it.stored);
         // The hold is gone, so this writer was retired, and the value may count its spends already.
-        if let Some(old) = watch.loaded.filter(|_| Some(reading.held()) < own) {
-            self.keep(shard, key, Some(Loaded { as_of, ..old }));
+        // Only the answer to a chunk can tell, so calls wait for one.
+        if let Some(account) = &mut watch.account
+            && reading.held() < account.least_hold()
+        {
+            account.sent = true;
             self.renew(key);
             return false;
         }
