@@ -15,6 +15,8 @@ pub(crate) struct Circumstances {
     pub power_was_lost: bool,
     /// A publish did not reach the cache, or the cache failed over.
     pub publish_failed: bool,
+    /// A write to a journal failed or was late, so reads may have shown adds that it lacks.
+    pub journal_failed: bool,
     /// The backing store, or a process, did not always answer promptly.
     pub was_slow: bool,
 }
@@ -57,7 +59,12 @@ pub(crate) fn promised(guarantee: Guarantee, events: Circumstances) -> Vec<(Chec
         _ => (!events.shared && !events.escrow, !events.was_slow),
     };
     let mut checks = Vec::new();
-    checks.extend(is_linearizable.then_some((Check::Linearizable, loss)));
+    // Acknowledged adds must survive all the same, which the final reads are held to.
+    let unseen = match events.journal_failed {
+        true => Loss::PlainAdds,
+        false => loss,
+    };
+    checks.extend(is_linearizable.then_some((Check::Linearizable, unseen)));
     checks.extend(is_recent.then_some((Check::Stale(staleness(guarantee)), loss)));
     checks.push((Check::OwnWrites, loss));
     checks.push(match loss {

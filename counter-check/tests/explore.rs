@@ -221,3 +221,14 @@ fn a_retired_writer_reads_nothing_above_the_cap() {
     let findings = search("escrow", scenario).faults(0).exhaustive();
     assert!(failed(&findings).iter().all(|(_, promised)| !promised));
 }
+
+#[test]
+fn a_read_is_taken_back_only_if_the_journal_failed_before_the_crash() {
+    let search = search("write-behind-synced", "A: add x 1; A: read x");
+    let search = search.faults(2).pauses(0);
+    let failed = |faults: &[Fault]| failed(&search.clone().only(faults).exhaustive());
+    assert_eq!(failed(&[Fault::Crash, Fault::PowerLoss]), []);
+    let both = failed(&[Fault::Crash, Fault::LostRequest]);
+    assert!(both.contains(&("linearizable", false)), "{both:?}");
+    assert!(both.iter().all(|(_, promised)| !promised), "{both:?}");
+}

@@ -107,6 +107,7 @@ fn circumstances(stage: &Stage, record: &Record) -> Circumstances {
         shared: stage.scenario.processes() > 1 || record.has_late_write,
         escrow: stage.subject.stack.has_escrow(),
         power_was_lost: faults.contains(&Fault::PowerLoss),
+        journal_failed: record.journal_failed,
         // A publish is tried twice, so the store's word is not enough after one lost message.
         // A connect, as after a close, is tried once.
         publish_failed: stage.scenario.process_numbers().contains(&DIRECT)

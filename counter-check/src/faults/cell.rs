@@ -132,6 +132,7 @@ impl Cell {
             shared: self.subject.processes > 1,
             escrow: self.subject.has_escrow,
             power_was_lost: false,
+            journal_failed: false,
             publish_failed: (heard.contains(&&Message::PublishFailed)
                 && self.fault.can_fail_a_publish())
                 || self.fault == Fault::RedisFailover,

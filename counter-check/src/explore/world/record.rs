@@ -57,6 +57,7 @@ pub struct Record {
     events: u32,
     pub faults: Vec<Fault>,
     pub publish_failed: bool,
+    pub journal_failed: bool,
     /// Whether a dead process's write executed after its restart, which makes them two writers.
     pub has_late_write: bool,
     /// Why the schedule cannot go on, or did not end as it should.
@@ -69,7 +70,7 @@ impl Hash for Record {
     fn hash<H: Hasher>(&self, hasher: &mut H) {
         (&self.calls, &self.crashes, &self.faults).hash(hasher);
         (self.publish_failed, self.has_late_write, &self.stuck).hash(hasher);
-        (&self.stored, &self.charged).hash(hasher);
+        (self.journal_failed, &self.stored, &self.charged).hash(hasher);
     }
 }
 

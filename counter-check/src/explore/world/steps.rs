@@ -28,10 +28,24 @@ impl World {
             Cost::Pause => self.pauses += 1,
             Cost::Fault(fault) => self.record().faults.push(fault),
         }
+        if self.fails_a_journal(choice) {
+            self.record().journal_failed = true;
+        }
         self.steps += 1;
         self.act(stage, choice);
         if cost != Cost::Nothing {
             self.quiet_since = self.now;
+        }
+    }
+
+    fn fails_a_journal(&self, choice: Choice) -> bool {
+        let is_for_disk = |it: &Message| matches!(*it.request, Request::Disk(_)) && !it.is_orphan;
+        match choice {
+            Choice::LoseRequest(index) | Choice::LoseReply(index) | Choice::Postpone(index) => {
+                is_for_disk(&self.messages[index])
+            }
+            Choice::Wait(_) => self.messages.iter().any(is_for_disk),
+            _ => false,
         }
     }
 
