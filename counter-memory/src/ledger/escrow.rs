@@ -173,15 +173,15 @@ impl Ledger {
 
     /// Leaves the first `untouched` chunks as they are.
     pub(super) fn end_holds_locked(&self, book: &mut Book, charged: bool, untouched: usize) {
-        for key in &self.account_keys() {
-            let (hash, mut shard) = self.lock(key);
-            let spent = shard.account(key).map_or(0, |account| account.spent);
-            if let Some(pending) = shard.find(hash, key).filter(|_| charged) {
-                pending.live = pending.live.saturating_sub(spent);
+        // Other threads must wait until both the chunks and the live deltas have been lowered.
+        let keys = self.account_keys();
+        for key in &keys {
+            let (_, mut shard) = self.lock(key);
+            if let Some(account) = shard.account(key) {
+                account.sent = true;
             }
             shard.disturb(key);
             self.keep(&mut shard, key, None);
-            self.close_account(&mut shard, key);
         }
         // A chunk can outlive its keys' accounts, which a failed close ends.
         for frozen in book.queue.iter_mut().skip(untouched) {
@@ -192,6 +192,14 @@ impl Ledger {
                     pending.frozen = pending.frozen.wrapping_sub(frozen.lower(key, hold.spent));
                 }
             }
+        }
+        for key in &keys {
+            let (hash, mut shard) = self.lock(key);
+            let spent = shard.account(key).map_or(0, |account| account.spent);
+            if let Some(pending) = shard.find(hash, key).filter(|_| charged) {
+                pending.live = pending.live.saturating_sub(spent);
+            }
+            self.close_account(&mut shard, key);
         }
     }
 }
