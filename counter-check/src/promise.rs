@@ -59,12 +59,13 @@ pub(crate) fn promised(guarantee: Guarantee, events: Circumstances) -> Vec<(Chec
         _ => (!events.shared && !events.escrow, !events.was_slow),
     };
     let mut checks = Vec::new();
-    // Acknowledged adds must survive all the same, which the final reads are held to.
-    let unseen = match events.journal_failed {
-        true => Loss::PlainAdds,
-        false => loss,
-    };
-    checks.extend(is_linearizable.then_some((Check::Linearizable, unseen)));
+    if is_linearizable && events.journal_failed {
+        // The bounds hold every read to the adds that were acknowledged.
+        checks.push((Check::Linearizable, Loss::PlainAdds));
+        checks.push((Check::Bounds, loss));
+    } else if is_linearizable {
+        checks.push((Check::Linearizable, loss));
+    }
     checks.extend(is_recent.then_some((Check::Stale(staleness(guarantee)), loss)));
     checks.push((Check::OwnWrites, loss));
     checks.push(match loss {
