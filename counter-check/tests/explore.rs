@@ -232,3 +232,18 @@ fn a_read_is_taken_back_only_if_the_journal_failed_before_the_crash() {
     assert!(both.contains(&("linearizable", false)), "{both:?}");
     assert!(both.iter().all(|(_, promised)| !promised), "{both:?}");
 }
+
+#[test]
+fn a_depth_refuses_the_options_of_a_scenario() {
+    for (option, value) in [
+        ("--faults", "2"),
+        ("--pauses", "2"),
+        ("--only", "crash"),
+        ("--states", "10"),
+        ("--replay", "0"),
+    ] {
+        let output = explore(&["--depth", "quick", option, value]);
+        assert_eq!(output.status.code(), Some(2), "{option}");
+        assert!(String::from_utf8_lossy(&output.stderr).contains(option));
+    }
+}

@@ -19,6 +19,8 @@ pub struct Args {
     subject: Vec<Subject>,
     /// How far to go.
     #[arg(long, value_enum, ignore_case = true, default_value = "standard")]
+    // Clap waives their need of a scenario once an option that excludes one is given.
+    #[arg(conflicts_with_all = ["faults", "pauses", "only", "states", "replay"])]
     depth: Level,
     /// Seeds the random search.
     #[arg(long, default_value_t = 1)]
