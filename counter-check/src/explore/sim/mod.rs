@@ -45,6 +45,10 @@ pub enum Reply {
 }
 
 impl Request {
+    pub fn is_for_disk(&self) -> bool {
+        matches!(self, Self::Disk(_))
+    }
+
     /// Whether it can change something after its sender has stopped waiting.
     pub fn outlives_sender(&self) -> bool {
         use {redis::Command, sql::Statement};

@@ -136,9 +136,8 @@ impl World {
         }
         for (process, host) in self.hosts.iter().enumerate() {
             // The journal's lock is held until the last write has ended.
-            let is_writing = |(_, it): (usize, &Message)| {
-                it.process == process && matches!(*it.request, Request::Disk(_))
-            };
+            let is_writing =
+                |(_, it): (usize, &Message)| it.process == process && it.request.is_for_disk();
             if host.status == Status::Down && !orphans().any(is_writing) {
                 choices.push(Choice::Restart(process));
             }
@@ -150,10 +149,7 @@ impl World {
     fn add_faults(&self, stage: &Stage, choices: &mut Choices) {
         let mut add = |choice, fault| choices.push((choice, Cost::Fault(fault)));
         for (index, message) in self.messages.iter().enumerate() {
-            let (request, is_disk) = (
-                &message.request,
-                matches!(*message.request, Request::Disk(_)),
-            );
+            let (request, is_disk) = (&message.request, message.request.is_for_disk());
             if message.reply.is_some() || message.is_orphan {
                 continue;
             }

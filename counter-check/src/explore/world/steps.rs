@@ -39,12 +39,12 @@ impl World {
     }
 
     fn fails_a_journal(&self, choice: Choice) -> bool {
-        let is_for_disk = |it: &Message| matches!(*it.request, Request::Disk(_)) && !it.is_orphan;
+        let is_awaited_disk = |it: &Message| it.request.is_for_disk() && !it.is_orphan;
         match choice {
             Choice::LoseRequest(index) | Choice::LoseReply(index) | Choice::Postpone(index) => {
-                is_for_disk(&self.messages[index])
+                is_awaited_disk(&self.messages[index])
             }
-            Choice::Wait(_) => self.messages.iter().any(is_for_disk),
+            Choice::Wait(_) => self.messages.iter().any(is_awaited_disk),
             _ => false,
         }
     }
@@ -111,8 +111,7 @@ impl World {
             }
             Choice::Crash(process) => self.stop(stage, process, true),
             Choice::LosePower { process, bytes } => {
-                let is_own_write =
-                    |it: &Message| it.process == process && matches!(*it.request, Request::Disk(_));
+                let is_own_write = |it: &Message| it.process == process && it.request.is_for_disk();
                 self.messages.retain(|message| !is_own_write(message));
                 Rc::make_mut(&mut self.hosts[process].disk).lose_power(bytes);
                 self.stop(stage, process, true);
