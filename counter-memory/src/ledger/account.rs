@@ -32,8 +32,9 @@ pub(super) struct Account {
     pub(super) stored: Option<i64>,
     /// What each queued request has spent and keeps.
     queued: VecDeque<(i64, i64)>,
-    /// Whether the first of them has been sent, or calls must wait for the next for another reason.
-    pub(super) sent: bool,
+    /// Whether the stored value may count spends that are still pending here: a request has been
+    /// sent, or the writer may have been charged.
+    pub(super) in_doubt: bool,
     /// The least delta and cap of the calls that wait for units.
     wish: Option<(i64, i64)>,
     target: i64,
@@ -128,7 +129,7 @@ impl Account {
         };
         let after = |units: i64, &(spent, keep): &(i64, i64)| (units - spent).clamp(0, keep);
         self.units = (self.queued.iter().fold(hold, after) - self.spent).max(0);
-        (self.stored, self.sent) = (Some(hold), false);
+        (self.stored, self.in_doubt) = (Some(hold), false);
         // Near the cap, where the store had no more to give, asking early would be in vain.
         let has_room = hold > kept || hold >= self.target;
         self.low_water = if has_room { hold / 2 } else { 0 };

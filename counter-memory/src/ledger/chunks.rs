@@ -136,7 +136,7 @@ impl Ledger {
                 pending.sent = true;
             }
             if let Some(account) = shard.account(part.key).filter(|_| part.hold.is_some()) {
-                account.sent = true;
+                account.in_doubt = true;
             }
             shard.disturb(part.key);
             if let Some(ticket) = Ticket::new(&shard, part.key, 0, now) {

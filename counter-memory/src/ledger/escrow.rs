@@ -178,7 +178,7 @@ impl Ledger {
         for key in &keys {
             let (_, mut shard) = self.lock(key);
             if let Some(account) = shard.account(key) {
-                account.sent = true;
+                account.in_doubt = true;
             }
             shard.disturb(key);
             self.keep(&mut shard, key, None);

@@ -181,7 +181,7 @@ impl Ledger {
         if let Some(account) = &mut watch.account
             && reading.held() < account.least_hold()
         {
-            account.sent = true;
+            account.in_doubt = true;
             self.renew(key);
             return false;
         }

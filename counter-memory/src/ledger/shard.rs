@@ -78,10 +78,10 @@ impl Shard {
         }
     }
 
-    /// Whether a chunk with this key has been sent, so that the store may or may not hold it.
+    /// Whether the store may or may not hold this key's deltas, as after a chunk has been sent.
     pub(super) fn is_sent(&mut self, hash: u64, key: &Key) -> bool {
         self.find(hash, key).is_some_and(|pending| pending.sent)
-            || self.account(key).is_some_and(|account| account.sent)
+            || self.account(key).is_some_and(|account| account.in_doubt)
     }
 
     pub(super) fn next_epoch(&mut self) -> u64 {

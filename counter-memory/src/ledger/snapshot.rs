@@ -94,7 +94,7 @@ impl Ledger {
             let key = hold.request.key();
             let (_, mut shard) = self.lock(key);
             let account = self.open_account(&mut shard, key, Account::default);
-            account.sent |= is_first;
+            account.in_doubt |= is_first;
             account.spent = 0;
             if !is_stored {
                 account.enqueue(hold);
