@@ -31,9 +31,10 @@ pub use self::metrics::record_metrics;
 pub use config::Config;
 pub use counter_core::{
     Action, Batch, CacheStats, Calendar, CounterStore, Counters, Durability, Entry, Error,
-    ErrorKind, Freshness, Guarantee, Key, Maintenance, MinorUnits, Operation, Order, Outcome, Peek,
-    Period, Reading, Reason, Receipt, Refusal, Result, Retirement, Scan, Selection, Stats, StoreId,
-    WriteBehindStats, Writer, async_trait, limits, rules, settle,
+    ErrorKind, Finding, Freshness, Guarantee, Key, Latency, Liveness, Maintenance, MinorUnits,
+    Operation, Order, Origin, Outcome, Peek, Period, Reading, Reason, Receipt, Refusal, Result,
+    Retirement, Scan, Selection, Severity, SqlStats, Stats, StoreId, WriteBehindStats, Writer,
+    async_trait, limits, rules, settle,
 };
 #[cfg(feature = "memory")]
 pub use counter_memory::{JournalMode, VolatileStore, WriteBehind, WriteBehindConfig};

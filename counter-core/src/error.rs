@@ -28,18 +28,37 @@ pub enum ErrorKind {
     Closed,
 }
 
-impl fmt::Display for ErrorKind {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
+impl ErrorKind {
+    /// Every kind.
+    pub const ALL: &[Self] = &[
+        Self::Invalid,
+        Self::NotApplied,
+        Self::OutcomeUnknown,
+        Self::TransactionAborted,
+        Self::Overloaded,
+        Self::Unsupported,
+        Self::Fenced,
+        Self::Closed,
+    ];
+
+    /// A name for scripts and metrics, which never changes: `not_applied` and so on.
+    pub const fn code(self) -> &'static str {
+        match self {
             Self::Invalid => "invalid",
-            Self::NotApplied => "not applied",
-            Self::OutcomeUnknown => "outcome unknown",
-            Self::TransactionAborted => "transaction aborted",
+            Self::NotApplied => "not_applied",
+            Self::OutcomeUnknown => "outcome_unknown",
+            Self::TransactionAborted => "transaction_aborted",
             Self::Overloaded => "overloaded",
             Self::Unsupported => "unsupported",
             Self::Fenced => "fenced",
             Self::Closed => "closed",
-        })
+        }
+    }
+}
+
+impl fmt::Display for ErrorKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.code().replace('_', " "))
     }
 }
 

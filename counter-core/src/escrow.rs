@@ -1,8 +1,6 @@
 //! Escrow: a write-behind writer sets units of a cap aside, and then spends them without asking.
 
-use std::time::Duration;
-
-use crate::{Key, Reading, settle::WriterId};
+use crate::{Key, Reading};
 
 /// Beyond what its callers wait for, a writer gets at most one part in this many of the room.
 const SHARES: i64 = 4;
@@ -114,34 +112,4 @@ fn next(reading: Reading, value: Option<i64>, held: i64) -> Reading {
     let version = reading.version() + 1;
     let reading = value.map_or(Reading::absent(version), |it| Reading::new(it, version));
     reading.with_held(held)
-}
-
-/// A write-behind writer that has neither closed nor been retired.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Writer {
-    id: WriterId,
-    silence: Duration,
-    holds: Vec<(Key, i64)>,
-}
-
-impl Writer {
-    /// A line of a store's list of writers.
-    pub fn new(id: WriterId, silence: Duration, holds: Vec<(Key, i64)>) -> Self {
-        Self { id, silence, holds }
-    }
-
-    /// Which one.
-    pub fn id(&self) -> WriterId {
-        self.id
-    }
-
-    /// How long ago it last flushed. One that holds units does so at each flush interval.
-    pub fn silence(&self) -> Duration {
-        self.silence
-    }
-
-    /// The units that it holds, by key.
-    pub fn holds(&self) -> &[(Key, i64)] {
-        &self.holds
-    }
 }

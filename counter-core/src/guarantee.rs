@@ -29,6 +29,9 @@ pub enum Durability {
     Flushed,
     /// None when the process dies; plain adds since the last flush when the machine loses power.
     Written,
+    /// None when the process dies; the latest writes of any kind when the database's server or its
+    /// machine crashes, as its operator has chosen not to sync each commit.
+    Unsynced,
     /// None.
     Durable,
 }

@@ -5,7 +5,7 @@
 //! writer's *mark*, the number of its last applied chunk, and applies only chunk `mark + 1`.
 
 pub use crate::escrow::HoldRequest;
-use crate::{Error, Key, Reading, Result, limits::CHUNK_KEYS};
+use crate::{Error, Key, Origin, Reading, Result, limits::CHUNK_KEYS};
 
 /// A write-behind writer. A store never gives out the same id twice.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -37,6 +37,7 @@ pub struct Chunk {
     deltas: Vec<(Key, i64)>,
     reads: Vec<Key>,
     holds: Vec<HoldRequest>,
+    origin: Option<Origin>,
 }
 
 impl Chunk {
@@ -59,6 +60,7 @@ impl Chunk {
             deltas,
             reads,
             holds: Vec::new(),
+            origin: None,
         })
     }
 
@@ -71,6 +73,19 @@ impl Chunk {
         sort_by_key(&mut holds, HoldRequest::key)?;
         self.holds = holds;
         Ok(self)
+    }
+
+    /// The same chunk, which also says where its writer runs. A store keeps the last origin that a
+    /// writer which is not retired has sent, whether or not the chunk applies.
+    #[must_use]
+    pub fn with_origin(self, origin: Origin) -> Self {
+        let origin = Some(origin);
+        Self { origin, ..self }
+    }
+
+    /// Where the writer runs, if the chunk says.
+    pub fn origin(&self) -> Option<&Origin> {
+        self.origin.as_ref()
     }
 
     /// What the writer wants to hold, in key order.

@@ -1,11 +1,13 @@
 use std::time::Duration;
 
-use crate::Error;
+use crate::{Error, SqlStats};
 
 /// A snapshot of a store's health. Each layer of the stack fills in its own part.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Stats {
+    /// The SQL store's part.
+    pub sql: Option<SqlStats>,
     /// The cache's part.
     pub cache: Option<CacheStats>,
     /// Write-behind's part.

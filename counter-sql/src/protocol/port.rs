@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use async_trait::async_trait;
-use counter_core::{Error, Key, Reading, Refusal, Retirement, settle::WriterId};
+use counter_core::{Error, Key, Origin, Reading, Refusal, Retirement, settle::WriterId};
 
 /// The result of one step on a database.
 pub type Step<T> = Result<T, Failure>;
@@ -102,6 +102,8 @@ pub struct WriterRow {
     pub dropped: Vec<usize>,
     /// How the writer was fenced, if it was.
     pub retired: Option<Retirement>,
+    /// Where it runs, if it has said.
+    pub origin: Option<Origin>,
 }
 
 /// Changes to rows and tokens that the transaction has locked.

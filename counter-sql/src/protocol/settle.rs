@@ -92,6 +92,9 @@ async fn advance(
     } else {
         (Disposition::Skipped, holds::stated(session, chunk).await?)
     };
+    if let Some(origin) = chunk.origin() {
+        row.origin = Some(origin.clone());
+    }
     session.write_writer(chunk.writer(), &row).await?;
     delivery
         .in_doubt

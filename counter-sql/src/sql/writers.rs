@@ -104,6 +104,7 @@ impl WriterStatements {
                 mark: record.ints[0].cast_unsigned(),
                 dropped: dropped.collect::<Result<_, _>>().ok()?,
                 retired: *RETIREMENTS.get(usize::try_from(record.ints[1]).ok()?)?,
+                origin: None,
             })
         };
         let decode = |record| decode(record).ok_or_else(|| malformed("writer"));
