@@ -1,5 +1,5 @@
-//! Throwaway PostgreSQL, MariaDB or MySQL, and Redis servers on loopback, and a proxy that breaks
-//! connections to them. For Unix.
+//! Throwaway PostgreSQL, MariaDB or MySQL, and Redis servers on loopback, the poolers that stand in
+//! front of them, and a proxy that breaks connections to them. For Unix.
 //!
 //! Starting, killing and restarting a server block the calling thread.
 //!
@@ -15,18 +15,24 @@
 //! # Ok::<(), std::io::Error>(())
 //! ```
 
+mod config;
 mod launch;
 mod ports;
 mod process;
 mod programs;
 mod proxy;
 mod server;
+mod upstream;
 
 use std::{env, fmt};
 
+pub use config::ServerConfig;
 pub use ports::free_port;
 pub use proxy::{Fired, Proxy};
-pub use server::{Server, ServerConfig};
+pub use server::Server;
+
+/// The environment variable that holds the path of Oracle's `mysqld`.
+pub const ORACLE_MYSQLD: &str = "COUNTER_TEST_ORACLE_MYSQLD";
 
 /// A kind of server.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -38,11 +44,21 @@ pub enum Kind {
     Mysql,
     /// Redis or Valkey, whichever comes first on `PATH`.
     Redis,
+    /// PgBouncer in transaction mode, in front of PostgreSQL.
+    PgBouncer,
+    /// Oracle's MySQL, whose program the variable [`ORACLE_MYSQLD`] names.
+    OracleMysql,
 }
 
 impl Kind {
     /// Every kind.
-    pub const ALL: &[Self] = &[Self::Postgres, Self::Mysql, Self::Redis];
+    pub const ALL: &[Self] = &[
+        Self::Postgres,
+        Self::Mysql,
+        Self::Redis,
+        Self::PgBouncer,
+        Self::OracleMysql,
+    ];
 
     /// The environment variable that names the server which tests share.
     pub fn variable(self) -> &'static str {
@@ -50,6 +66,8 @@ impl Kind {
             Self::Postgres => "COUNTER_TEST_POSTGRES_URL",
             Self::Mysql => "COUNTER_TEST_MYSQL_URL",
             Self::Redis => "COUNTER_TEST_REDIS_URL",
+            Self::PgBouncer => "COUNTER_TEST_PGBOUNCER_URL",
+            Self::OracleMysql => "COUNTER_TEST_ORACLE_MYSQL_URL",
         }
     }
 
@@ -65,6 +83,8 @@ impl fmt::Display for Kind {
             Self::Postgres => "PostgreSQL",
             Self::Mysql => "MariaDB or MySQL",
             Self::Redis => "Redis",
+            Self::PgBouncer => "PgBouncer",
+            Self::OracleMysql => "Oracle's MySQL",
         })
     }
 }

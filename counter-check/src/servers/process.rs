@@ -49,14 +49,19 @@ impl Process {
         !matches!(self.server.try_wait(), Ok(None))
     }
 
-    /// Signals the server and its children. PostgreSQL's each lead a session, so no group has all.
-    pub fn signal_all(&mut self, signal: Signal) -> io::Result<()> {
+    /// Signals the server alone.
+    pub fn signal(&mut self, signal: Signal) -> io::Result<()> {
         if self.has_ended() {
             return Err(io::Error::other("the server has ended by itself"));
         }
-        let server = Pid::from_child(&self.server);
+        Ok(kill_process(Pid::from_child(&self.server), signal)?)
+    }
+
+    /// Signals the server and its children. PostgreSQL's each lead a session, so no group has all.
+    pub fn signal_all(&mut self, signal: Signal) -> io::Result<()> {
         // While it is stopped it neither starts a child nor frees a dead one's id for reuse.
-        kill_process(server, Signal::STOP)?;
+        self.signal(Signal::STOP)?;
+        let server = Pid::from_child(&self.server);
         let children = children(server);
         for &child in children.iter().flatten() {
             // One that has just ended needs no signal.

@@ -4,38 +4,48 @@ use std::{
     cmp::Reverse,
     env, fs, io,
     path::{Path, PathBuf},
-    process::{Command, Stdio},
+    process::{Command, Output, Stdio},
 };
 
-use super::Kind;
+use super::{Kind, ORACLE_MYSQLD, ServerConfig, config::Relation};
 
-pub(super) fn server(kind: Kind) -> io::Result<PathBuf> {
-    let names: &[&str] = match kind {
-        Kind::Postgres => &["postgres"],
-        Kind::Mysql => &["mariadbd", "mysqld"],
-        Kind::Redis => &["redis-server", "valkey-server"],
+pub(super) fn server(config: &ServerConfig) -> io::Result<PathBuf> {
+    let (names, package): (&[&str], _) = match (config.kind, &config.relation) {
+        (_, Relation::Shards(_)) => (&["nutcracker"], "nutcracker"),
+        (Kind::Postgres, _) => (&["postgres"], "postgresql"),
+        (Kind::PgBouncer, _) => (&["pgbouncer"], "pgbouncer"),
+        (Kind::Mysql, _) => (&["mariadbd", "mysqld"], "mariadb-server"),
+        (Kind::Redis, _) => (&["redis-server", "valkey-server"], "redis-server"),
+        (Kind::OracleMysql, _) => return oracle_mysqld(),
     };
-    find(kind, names, folders())
+    find(package, names, folders())
+}
+
+/// Its program has the same name as MariaDB's, so `PATH` cannot lead to both.
+fn oracle_mysqld() -> io::Result<PathBuf> {
+    let Some(path) = env::var_os(ORACLE_MYSQLD).filter(|path| !path.is_empty()) else {
+        let message = format!("set {ORACLE_MYSQLD} to the path of Oracle's `mysqld`");
+        return Err(io::Error::new(io::ErrorKind::NotFound, message));
+    };
+    std::path::absolute(path)
 }
 
 /// A tool of the same installation as `server`, or else the first that is installed.
-pub(super) fn tool(kind: Kind, server: &Path, name: &str) -> io::Result<PathBuf> {
+pub(super) fn tool(package: &str, server: &Path, name: &str) -> io::Result<PathBuf> {
     let beside = fs::canonicalize(server)?.parent().map(Path::to_owned);
-    find(kind, &[name], beside.into_iter().chain(folders()))
+    find(package, &[name], beside.into_iter().chain(folders()))
 }
 
-fn find(kind: Kind, names: &[&str], folders: impl Iterator<Item = PathBuf>) -> io::Result<PathBuf> {
+fn find(
+    package: &str,
+    names: &[&str],
+    folders: impl Iterator<Item = PathBuf>,
+) -> io::Result<PathBuf> {
     let mut paths = folders.flat_map(|folder| names.iter().map(move |name| folder.join(name)));
     let found = paths.find(|path| path.is_file()).ok_or_else(|| {
-        let package = match kind {
-            Kind::Postgres => "postgresql",
-            Kind::Mysql => "mariadb-server",
-            Kind::Redis => "redis-server",
-        };
         let names = names.join("` or `");
-        let message = format!(
-            "found no `{names}` on PATH; install {kind} (on Debian, the package {package})"
-        );
+        let message =
+            format!("found no `{names}` on PATH; install it (on Debian, the package {package})");
         io::Error::new(io::ErrorKind::NotFound, message)
     })?;
     std::path::absolute(found)
@@ -53,13 +63,26 @@ fn folders() -> impl Iterator<Item = PathBuf> {
     folders.into_iter()
 }
 
+/// The first line that it prints for `--version`, which twemproxy does on stderr.
+pub(super) fn version(program: &Path) -> io::Result<String> {
+    let output = run(Command::new(program).arg("--version"))?;
+    let printed = [output.stdout, output.stderr].concat();
+    let printed = String::from_utf8_lossy(&printed);
+    Ok(printed.lines().next().unwrap_or_default().to_owned())
+}
+
 /// Runs a program to its end and returns what it printed.
 pub(super) fn output(command: &mut Command) -> io::Result<String> {
+    let printed = run(command)?.stdout;
+    Ok(String::from_utf8_lossy(&printed).trim().to_owned())
+}
+
+fn run(command: &mut Command) -> io::Result<Output> {
     let program = command.get_program().display().to_string();
     let output = (command.stdin(Stdio::null()).output())
         .map_err(|error| io::Error::new(error.kind(), format!("cannot run {program}: {error}")))?;
-    let printed = String::from_utf8_lossy(&output.stdout);
     if !output.status.success() {
+        let printed = String::from_utf8_lossy(&output.stdout);
         let complaint = String::from_utf8_lossy(&output.stderr);
         let message = format!(
             "{program} failed ({}):\n{printed}{complaint}",
@@ -67,5 +90,5 @@ pub(super) fn output(command: &mut Command) -> io::Result<String> {
         );
         return Err(io::Error::other(message));
     }
-    Ok(printed.trim().to_owned())
+    Ok(output)
 }

@@ -10,48 +10,18 @@ use rustix::process::Signal;
 use tempfile::TempDir;
 
 use super::{
-    Kind, free_port,
+    Kind, ServerConfig,
+    config::Relation,
+    free_port,
     launch::Launcher,
     process::{POLL, Process},
+    upstream::Upstream,
 };
 
 const START_DEADLINE: Duration = Duration::from_secs(120);
 const LOG: &str = "server.log";
 
-/// How to start a [`Server`].
-#[derive(Clone, Debug)]
-pub struct ServerConfig {
-    pub(super) kind: Kind,
-    pub(super) arguments: Vec<String>,
-    pub(super) file: String,
-}
-
 impl ServerConfig {
-    /// A server with its default durability; the databases allow 400 connections.
-    pub fn new(kind: Kind) -> Self {
-        Self {
-            kind,
-            arguments: Vec::new(),
-            file: String::new(),
-        }
-    }
-
-    /// Appends arguments, which override ours. `{port}` stands for the server's port, so Redis
-    /// speaks only TLS with `--port 0 --tls-port {port}`.
-    #[must_use]
-    pub fn args(mut self, arguments: impl IntoIterator<Item = impl ToString>) -> Self {
-        let texts = arguments.into_iter().map(|argument| argument.to_string());
-        self.arguments.extend(texts);
-        self
-    }
-
-    /// The text of Redis's configuration file, which Sentinel (`--sentinel`) reads and rewrites.
-    #[must_use]
-    pub fn redis_conf(mut self, text: impl Into<String>) -> Self {
-        self.file = text.into();
-        self
-    }
-
     /// Starts the server and waits until it is ready.
     ///
     /// # Errors
@@ -98,9 +68,14 @@ impl Server {
     /// The URL of its administrator, who has no password.
     pub fn url(&self) -> String {
         let port = self.port;
+        if let Relation::Pools(upstream) = &self.launcher.config.relation {
+            return upstream.url_through(port);
+        }
         match self.launcher.config.kind {
-            Kind::Postgres => format!("postgres://postgres@127.0.0.1:{port}/postgres"),
-            Kind::Mysql => format!("mysql://root@127.0.0.1:{port}/counters"),
+            Kind::Postgres | Kind::PgBouncer => {
+                format!("postgres://postgres@127.0.0.1:{port}/postgres")
+            }
+            Kind::Mysql | Kind::OracleMysql => format!("mysql://root@127.0.0.1:{port}/counters"),
             Kind::Redis => format!("redis://127.0.0.1:{port}"),
         }
     }
@@ -171,6 +146,70 @@ impl Server {
         }
     }
 
+    /// Starts a streaming standby of this PostgreSQL server, with the same arguments and settings.
+    ///
+    /// # Errors
+    /// If this is not a running PostgreSQL server, or as [`ServerConfig::start`].
+    pub fn standby(&self) -> io::Result<Self> {
+        if self.launcher.config.kind != Kind::Postgres {
+            return Err(io::Error::other("only PostgreSQL can have a standby"));
+        }
+        let mut config = self.launcher.config.clone();
+        config.relation = Relation::Follows(self.port);
+        let standby = config.start()?;
+        standby.wait_for_log("started streaming WAL", 1)?;
+        Ok(standby)
+    }
+
+    /// Makes this [standby](Self::standby) a primary, and waits until it takes writes. Its former
+    /// primary is left as it is.
+    ///
+    /// # Errors
+    /// If this is not a running standby.
+    pub fn promote(&mut self) -> io::Result<()> {
+        if !matches!(self.launcher.config.relation, Relation::Follows(_)) {
+            return Err(io::Error::other("the server is not a standby"));
+        }
+        self.launcher.promote()?;
+        self.launcher.config.relation = Relation::Alone;
+        self.wait_for_log("ready to accept connections", 1)
+    }
+
+    /// Points this PgBouncer at another PostgreSQL server, while its clients stay connected.
+    ///
+    /// # Errors
+    /// If this is not a running PgBouncer, or the URL names no user and host.
+    pub fn repoint(&mut self, postgres_url: impl AsRef<str>) -> io::Result<()> {
+        // PgBouncer has one thread, so whatever it answers after this line follows the reload.
+        const RELOADING: &str = "got SIGHUP";
+        let Relation::Pools(upstream) = &mut self.launcher.config.relation else {
+            return Err(io::Error::other("the server is not a PgBouncer"));
+        };
+        *upstream = Upstream::new(postgres_url.as_ref());
+        self.launcher.configure(self.port)?;
+        let reloads = self.log().matches(RELOADING).count();
+        self.running()?.signal(Signal::HUP)?;
+        self.wait_for_log(RELOADING, reloads + 1)
+    }
+
+    fn wait_for_log(&self, words: &str, times: usize) -> io::Result<()> {
+        let deadline = Instant::now() + START_DEADLINE;
+        while self.log().matches(words).count() < times {
+            if Instant::now() > deadline {
+                return Err(self.failure(&format!("did not log `{words}`")));
+            }
+            thread::sleep(POLL);
+        }
+        Ok(())
+    }
+
+    fn failure(&self, what: &str) -> io::Error {
+        let log = self.log();
+        let lines: Vec<&str> = log.lines().collect();
+        let end = lines[lines.len().saturating_sub(20)..].join("\n");
+        io::Error::other(format!("{} {what}:\n{end}", self.launcher.config.kind))
+    }
+
     fn running(&mut self) -> io::Result<&mut Process> {
         (self.process.as_mut()).ok_or_else(|| io::Error::other("the server is not running"))
     }
@@ -181,17 +220,14 @@ impl Server {
 
     fn launch(&mut self) -> io::Result<()> {
         let log = File::create(self.folder().join(LOG))?;
+        self.launcher.configure(self.port)?;
         let mut command = self.launcher.server_command(self.port);
         command.stdout(log.try_clone()?).stderr(log);
         let mut process = Process::spawn(&mut command, self.launcher.stop_signal(), self.folder())?;
         let deadline = Instant::now() + START_DEADLINE;
-        while !self.launcher.is_ready(&self.log()) {
+        while !self.launcher.is_ready(&self.log(), self.port) {
             if process.has_ended() || Instant::now() > deadline {
-                let log = self.log();
-                let lines: Vec<&str> = log.lines().collect();
-                let end = lines[lines.len().saturating_sub(20)..].join("\n");
-                let kind = self.launcher.config.kind;
-                return Err(io::Error::other(format!("{kind} did not start:\n{end}")));
+                return Err(self.failure("did not start"));
             }
             thread::sleep(POLL);
         }

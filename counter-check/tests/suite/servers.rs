@@ -1,8 +1,12 @@
-use std::{net::TcpStream, time::Duration};
+use std::{
+    io::{Read, Write},
+    net::TcpStream,
+    time::Duration,
+};
 
 use counter_check::servers::{Kind, Server, ServerConfig, unique_prefix};
 use redis::TypedCommands;
-use sqlx::{Connection, MySqlConnection, PgConnection};
+use sqlx::{Connection, MySqlConnection, PgConnection, Row};
 use tokio::time::timeout;
 
 const A_WHILE: Duration = Duration::from_millis(200);
@@ -52,6 +56,11 @@ database_test!(
     PgConnection
 );
 database_test!(mysql_pauses_dies_and_restarts, Kind::Mysql, MySqlConnection);
+database_test!(
+    oracle_mysql_pauses_dies_and_restarts,
+    Kind::OracleMysql,
+    MySqlConnection
+);
 
 #[test]
 #[ignore = "needs redis-server"]
@@ -85,6 +94,71 @@ fn redis_takes_arguments_and_runs_as_sentinel() -> Result<(), Box<dyn std::error
     let wrong = ServerConfig::new(Kind::Redis).args(["--no-such-option", "1"]);
     let error = wrong.start().unwrap_err().to_string();
     assert!(error.contains("no-such-option"), "{error}");
+    Ok(())
+}
+
+async fn ask(db: &mut PgConnection, query: &'static str) -> sqlx::Result<String> {
+    sqlx::raw_sql(query).fetch_one(db).await?.try_get(0)
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL and PgBouncer"]
+async fn pgbouncer_follows_a_promoted_standby() -> Result<(), Box<dyn std::error::Error>> {
+    let primary = Server::start(Kind::Postgres)?;
+    let mut db = PgConnection::connect(&primary.url()).await?;
+    for statement in ["CREATE ROLE ann LOGIN", "CREATE DATABASE shop OWNER ann"] {
+        sqlx::raw_sql(statement).execute(&mut db).await?;
+    }
+    let mut standby = primary.standby()?;
+    let mut pooler = ServerConfig::pgbouncer_for(primary.url())
+        .setting("ignore_startup_parameters", "extra_float_digits")
+        .start()?;
+    assert_eq!(
+        pooler.url(),
+        format!("postgres://postgres@127.0.0.1:{}/postgres", pooler.port())
+    );
+    let url = format!("postgres://ann@127.0.0.1:{}/shop", pooler.port());
+    let mut client = PgConnection::connect(&url).await?;
+    let whereabouts = "SELECT concat_ws(' ', user, inet_server_port(), pg_is_in_recovery())";
+    let expected = |server: &Server, recovering| format!("ann {} {recovering}", server.port());
+    assert_eq!(
+        ask(&mut client, whereabouts).await?,
+        expected(&primary, "f")
+    );
+
+    pooler.repoint(standby.url())?;
+    assert_eq!(
+        ask(&mut client, whereabouts).await?,
+        expected(&standby, "t")
+    );
+    standby.promote()?;
+    assert_eq!(
+        ask(&mut client, whereabouts).await?,
+        expected(&standby, "f")
+    );
+    assert!(standby.promote().is_err());
+    assert_leaves_nothing(pooler);
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs redis-server and twemproxy"]
+fn twemproxy_spreads_keys_over_redis_servers() -> Result<(), Box<dyn std::error::Error>> {
+    let shards = [Server::start(Kind::Redis)?, Server::start(Kind::Redis)?];
+    let proxy = ServerConfig::twemproxy_for(&shards.each_ref().map(Server::port)).start()?;
+    // The client library greets with commands on which twemproxy hangs up.
+    let mut socket = TcpStream::connect(("127.0.0.1", proxy.port()))?;
+    for key in 100..200 {
+        write!(socket, "*2\r\n$4\r\nINCR\r\n$7\r\n{key}:key\r\n")?;
+        let mut reply = [0; 4];
+        socket.read_exact(&mut reply)?;
+        assert_eq!(&reply, b":1\r\n");
+    }
+    for shard in &shards {
+        let mut redis = redis::Client::open(shard.url())?.get_connection()?;
+        assert!((1..100).contains(&redis.keys("*")?.len()));
+    }
+    assert_leaves_nothing(proxy);
     Ok(())
 }
 

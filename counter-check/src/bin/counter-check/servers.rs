@@ -1,6 +1,7 @@
 //! `counter-check servers`.
 
 use std::{
+    env,
     ffi::OsString,
     io,
     os::unix::process::ExitStatusExt,
@@ -8,7 +9,7 @@ use std::{
     time::Duration,
 };
 
-use counter_check::servers::{Kind, Server};
+use counter_check::servers::{Kind, ORACLE_MYSQLD, Server, ServerConfig, shared_url};
 use futures_util::future::join_all;
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::{
@@ -21,11 +22,12 @@ use tokio::{
 /// How long a command gets to end after a signal, before it is killed.
 const GRACE: Duration = Duration::from_secs(10);
 
-/// Runs a command with throwaway PostgreSQL, MariaDB and Redis servers
+/// Runs a command with throwaway PostgreSQL, PgBouncer, MariaDB and Redis servers
 ///
-/// Starts a server on loopback for each of COUNTER_TEST_POSTGRES_URL, COUNTER_TEST_MYSQL_URL and
-/// COUNTER_TEST_REDIS_URL that is unset, runs the command with all three set, stops the servers and
-/// exits with the command's status.
+/// Starts a server on loopback for each of COUNTER_TEST_POSTGRES_URL, COUNTER_TEST_PGBOUNCER_URL,
+/// COUNTER_TEST_MYSQL_URL and COUNTER_TEST_REDIS_URL that is unset, runs the command with all of
+/// them set, stops the servers and exits with the command's status. It does the same for
+/// COUNTER_TEST_ORACLE_MYSQL_URL if COUNTER_TEST_ORACLE_MYSQLD is the path of Oracle's mysqld.
 #[derive(clap::Args)]
 pub struct Args {
     /// The command and its arguments
@@ -77,19 +79,31 @@ async fn run_with_servers(args: Args) -> io::Result<ExitStatus> {
     }
 }
 
+/// Four tests at once may hold transactions open, and none may wait for another's.
+const POOL_SIZE: u32 = 150;
+
 async fn start_missing() -> io::Result<Vec<(Kind, Server)>> {
-    let missing = Kind::ALL.iter().filter(|it| it.configured_url().is_none());
-    let start = |&kind| async move {
-        let server = spawn_blocking(move || Server::start(kind)).await??;
-        eprintln!(
-            "{}={} ({})",
-            kind.variable(),
-            server.url(),
-            server.version()
-        );
-        Ok((kind, server))
-    };
-    join_all(missing.map(start)).await.into_iter().collect()
+    let has_oracle_mysql = env::var_os(ORACLE_MYSQLD).is_some_and(|path| !path.is_empty());
+    let kinds = [Kind::Postgres, Kind::Mysql, Kind::Redis].into_iter();
+    let kinds = kinds.chain(has_oracle_mysql.then_some(Kind::OracleMysql));
+    let missing = kinds.filter(|kind| kind.configured_url().is_none());
+    let started = join_all(missing.map(|kind| start(kind, ServerConfig::new(kind)))).await;
+    let mut servers = started.into_iter().collect::<io::Result<Vec<_>>>()?;
+
+    if Kind::PgBouncer.configured_url().is_none() {
+        let ours = servers.iter().find(|(kind, _)| *kind == Kind::Postgres);
+        let url = ours.map_or_else(|| shared_url(Kind::Postgres), |(_, server)| server.url());
+        let config = ServerConfig::pgbouncer_for(url).setting("default_pool_size", POOL_SIZE);
+        servers.push(start(Kind::PgBouncer, config).await?);
+    }
+    Ok(servers)
+}
+
+async fn start(kind: Kind, config: ServerConfig) -> io::Result<(Kind, Server)> {
+    let server = spawn_blocking(|| config.start()).await??;
+    let (variable, url, version) = (kind.variable(), server.url(), server.version());
+    eprintln!("{variable}={url} ({version})");
+    Ok((kind, server))
 }
 
 async fn stop(mut child: Child, signal: Signal) -> io::Result<ExitStatus> {

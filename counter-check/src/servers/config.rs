@@ -1,0 +1,84 @@
+use std::fmt;
+
+use super::{Kind, upstream::Upstream};
+
+/// How to start a [`Server`](super::Server).
+#[derive(Clone, Debug)]
+pub struct ServerConfig {
+    pub(super) kind: Kind,
+    pub(super) relation: Relation,
+    pub(super) arguments: Vec<String>,
+    /// The text that the caller adds to the configuration file.
+    pub(super) file: String,
+}
+
+/// What a server has to do with other servers.
+#[derive(Clone, Debug)]
+pub(super) enum Relation {
+    Alone,
+    /// It replicates the PostgreSQL server on this port.
+    Follows(u16),
+    /// It is a PgBouncer.
+    Pools(Upstream),
+    /// It is a twemproxy for the Redis servers on these ports.
+    Shards(Vec<u16>),
+}
+
+impl ServerConfig {
+    /// A server with its default durability; the databases allow 400 connections. A PgBouncer
+    /// needs [`pgbouncer_for`](Self::pgbouncer_for) instead.
+    pub fn new(kind: Kind) -> Self {
+        Self {
+            kind,
+            relation: Relation::Alone,
+            arguments: Vec::new(),
+            file: String::new(),
+        }
+    }
+
+    /// A PgBouncer in transaction mode, and otherwise with its defaults, for every database and
+    /// user of a PostgreSQL server. It trusts its clients, and looks users up as the URL's user.
+    pub fn pgbouncer_for(postgres_url: impl AsRef<str>) -> Self {
+        Self {
+            relation: Relation::Pools(Upstream::new(postgres_url.as_ref())),
+            ..Self::new(Kind::PgBouncer)
+        }
+    }
+
+    /// A twemproxy that spreads keys over the Redis servers on these loopback ports.
+    pub fn twemproxy_for(redis_ports: &[u16]) -> Self {
+        Self {
+            relation: Relation::Shards(redis_ports.to_vec()),
+            ..Self::new(Kind::Redis)
+        }
+    }
+
+    /// Appends arguments, which override ours. `{port}` stands for the server's port, so Redis
+    /// speaks only TLS with `--port 0 --tls-port {port}`.
+    #[must_use]
+    pub fn args(mut self, arguments: impl IntoIterator<Item = impl ToString>) -> Self {
+        let texts = arguments.into_iter().map(|argument| argument.to_string());
+        self.arguments.extend(texts);
+        self
+    }
+
+    /// Changes one setting. For PgBouncer it is a line of the section `[pgbouncer]`, for twemproxy
+    /// one of its pool, and for the others an argument.
+    #[must_use]
+    pub fn setting(mut self, name: &str, value: impl fmt::Display) -> Self {
+        match (self.kind, &self.relation) {
+            (_, Relation::Shards(_)) => self.file += &format!("  {name}: {value}\n"),
+            (Kind::PgBouncer, _) => self.file += &format!("{name} = {value}\n"),
+            (Kind::Redis, _) => return self.args([format!("--{name}"), value.to_string()]),
+            _ => return self.args([format!("--{name}={value}")]),
+        }
+        self
+    }
+
+    /// The text of Redis's configuration file, which Sentinel (`--sentinel`) reads and rewrites.
+    #[must_use]
+    pub fn redis_conf(mut self, text: impl Into<String>) -> Self {
+        self.file = text.into();
+        self
+    }
+}
