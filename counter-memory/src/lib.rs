@@ -21,5 +21,6 @@ mod waiting;
 mod write_behind;
 
 pub use config::{JournalMode, WriteBehindConfig};
+pub use journal::{JournalContents, JournalInUse};
 pub use volatile::VolatileStore;
 pub use write_behind::WriteBehind;

@@ -1,6 +1,7 @@
 //! The journal's directory on a real disk.
 
 use std::{
+    fmt,
     fs::{self, File, TryLockError},
     io::{self, Write},
     path::{Path, PathBuf},
@@ -22,6 +23,27 @@ const LOCK: &str = "lock";
 /// A store that was just dropped, or a process that was just killed, lets go within moments.
 const LOCK_ATTEMPTS: u32 = 100;
 const LOCK_PAUSE: Duration = Duration::from_millis(10);
+
+/// Why a write-behind store did not open: another store has its journal open.
+///
+/// A program that only reads can then open the same database without write-behind.
+#[derive(Debug)]
+pub struct JournalInUse(());
+
+impl JournalInUse {
+    /// Whether this is the cause of the error.
+    pub fn caused(error: &Error) -> bool {
+        std::error::Error::source(error).is_some_and(|source| source.is::<Self>())
+    }
+}
+
+impl fmt::Display for JournalInUse {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("another store holds the journal's lock")
+    }
+}
+
+impl std::error::Error for JournalInUse {}
 
 /// The shipped [`JournalFile`].
 #[derive(Debug)]
@@ -64,7 +86,8 @@ impl DiskJournal {
                     "the journal {place} is in use; close the store or process that has it, or \
                      give each its own directory"
                 ),
-            )),
+            )
+            .with_source(JournalInUse(()))),
             Err(cause) => Err(failure(&place, "open", cause)),
         }
     }
@@ -126,6 +149,27 @@ impl Directory {
     }
 }
 
+/// Whether the directory's lock is held, and the journal's bytes; each `None` if there is no such
+/// file.
+pub(super) fn look_into(directory: &Path) -> io::Result<(Option<bool>, Option<Vec<u8>>)> {
+    // A store that opens meanwhile waits out this moment.
+    let is_held = |lock: File| match lock.try_lock_shared() {
+        Ok(()) => lock.unlock().map(|()| false),
+        Err(TryLockError::WouldBlock) => Ok(true),
+        Err(TryLockError::Error(cause)) => Err(cause),
+    };
+    let lock = if_present(File::open(directory.join(LOCK)).and_then(is_held))?;
+    Ok((lock, if_present(fs::read(directory.join(JOURNAL)))?))
+}
+
+fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    use io::ErrorKind::{NotADirectory, NotFound};
+    match result {
+        Err(cause) if matches!(cause.kind(), NotFound | NotADirectory) => Ok(None),
+        result => result.map(Some),
+    }
+}
+
 /// Makes a change of the names in it durable, where the system lets a directory be opened.
 fn sync_directory(path: &Path) -> io::Result<()> {
     if cfg!(unix) {
@@ -146,11 +190,8 @@ impl JournalFile for DiskJournal {
     }
 
     async fn read(&self) -> io::Result<Option<Vec<u8>>> {
-        self.run(|directory| match fs::read(directory.path.join(JOURNAL)) {
-            Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(None),
-            read => read.map(Some),
-        })
-        .await
+        self.run(|directory| if_present(fs::read(directory.path.join(JOURNAL))))
+            .await
     }
 
     async fn replace(&self, bytes: Vec<u8>) -> io::Result<()> {

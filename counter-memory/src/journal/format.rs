@@ -2,7 +2,7 @@
 
 use counter_core::{StoreId, settle::WriterId};
 
-use super::record::take;
+use super::record::{Record, take};
 use crate::JournalMode;
 
 const FILE_MAGIC: [u8; 8] = *b"CNTRJRNL";
@@ -146,6 +146,20 @@ impl<'a> Contents<'a> {
             header,
             frames,
             torn_bytes: file.len() - end,
+        })
+    }
+
+    /// Each record, with the offset of its frame.
+    pub(super) fn records(&self) -> impl Iterator<Item = Result<(usize, Record<'a>), Unreadable>> {
+        self.frames.iter().flat_map(|&(offset, mut rest)| {
+            std::iter::from_fn(move || {
+                let record = (!rest.is_empty()).then(|| Record::take(&mut rest))?;
+                Some(
+                    record
+                        .map(|it| (offset, it))
+                        .ok_or(Unreadable::Damaged(offset)),
+                )
+            })
         })
     }
 }

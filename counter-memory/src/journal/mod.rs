@@ -2,16 +2,21 @@
 
 mod disk;
 mod format;
+mod inspect;
 mod lane;
 mod record;
 mod recovery;
+mod replay;
 mod tail;
 
 use std::io;
 
 use counter_core::{Error, ErrorKind};
 
-pub use self::disk::DiskJournal;
+pub use self::{
+    disk::{DiskJournal, JournalInUse},
+    inspect::JournalContents,
+};
 pub(crate) use self::{
     lane::Journal,
     record::{Record, put_add},

@@ -9,8 +9,9 @@ use counter_core::{
 use tokio::sync::Notify;
 
 use super::{
-    Journal, Record, Tail, failure,
+    Journal, Tail, failure,
     format::{Contents, Unreadable},
+    replay::{Replayed, replay},
 };
 use crate::{
     JournalMode, WriteBehindConfig,
@@ -54,7 +55,7 @@ pub(crate) async fn recover(
         }
         Some(contents) => {
             let ledger = new_ledger(contents.header.writer, contents.header.confirmed);
-            let (dropped, written_in) = replay(contents, &ledger, backing, &place).await?;
+            let (dropped, written_in) = catch_up(contents, &ledger, backing, &place).await?;
             let was_running = boot.is_some() && boot == written_in && contents.torn_bytes == 0;
             let is_whole = was_running || contents.header.mode == JournalMode::Synced;
             end_holds(&ledger, backing, config, is_whole).await?;
@@ -113,7 +114,7 @@ async fn end_holds(
 }
 
 /// Returns what the last stored chunk dropped, and the boot that wrote the file.
-async fn replay(
+async fn catch_up(
     contents: &Contents<'_>,
     ledger: &Ledger,
     backing: &Backing,
@@ -123,29 +124,11 @@ async fn replay(
     let probe = Chunk::new(writer, 0, Vec::new(), Vec::new())?;
     let mark = backing.settle(&probe).await?.mark();
 
-    let (mut last, mut last_stored, mut boot) = (contents.header.confirmed, None, None);
-    for &(offset, mut records) in &contents.frames {
-        let damaged = || unreadable(place, &Unreadable::Damaged(offset));
-        while !records.is_empty() {
-            match Record::take(&mut records).ok_or_else(damaged)? {
-                Record::Add(add) => ledger.replay_adds(&[add]).ok_or_else(damaged)?,
-                Record::Batch(adds) => ledger.replay_adds(&adds).ok_or_else(damaged)?,
-                Record::Spent((key, units)) => {
-                    ledger.replay_spent(&key, units).ok_or_else(damaged)?
-                }
-                Record::Boot(id) => boot = Some(id),
-                Record::Chunk(number, frozen) if Some(number) == last.checked_add(1) => {
-                    ledger.replay_chunk(&frozen, number <= mark);
-                    last = number;
-                    if number == mark {
-                        last_stored = Some(frozen.into_owned().deltas);
-                    }
-                }
-                Record::Chunk(..) => return Err(damaged()),
-                Record::Usurped => return Err(unreadable(place, &Unreadable::Usurped)),
-            }
-        }
-    }
+    let Replayed {
+        last,
+        last_stored,
+        boot,
+    } = replay(contents, ledger, mark).map_err(|why| unreadable(place, &why))?;
     if mark > last {
         return Err(Error::invalid(format!(
             "the journal {place} is behind the store: it ends at flush {last} of writer {writer}, \
@@ -161,7 +144,7 @@ async fn replay(
     Ok((crate::backing::dropped(&chunk, &settlement), boot))
 }
 
-fn unreadable(place: &str, why: &Unreadable) -> Error {
+pub(super) fn unreadable(place: &str, why: &Unreadable) -> Error {
     Error::invalid(match why {
         Unreadable::NotAJournal => {
             format!("{place} is not a journal, or its start is damaged; {START_AFRESH}")

@@ -255,12 +255,7 @@ impl Ledger {
                 pending.chunks > 0
             });
         }
-        unsent.sort_by(|a, b| a.0.cmp(&b.0));
-        unsent.dedup_by(|later, earlier| {
-            let sum = earlier.1.checked_add(later.1);
-            let sum = sum.filter(|_| later.0 == earlier.0);
-            sum.map(|sum| earlier.1 = sum).is_some()
-        });
+        let mut unsent = summed(unsent);
         unsent.retain(|(key, delta)| *delta != 0 || holds.binary_search(key).is_err());
         let in_doubt = book.queue.front().cloned().unwrap_or_default().deltas;
         Leftovers {
@@ -269,4 +264,15 @@ impl Ledger {
             holds: holds.len(),
         }
     }
+}
+
+/// In key order, and with each key once unless its sum would overflow.
+pub(super) fn summed(mut deltas: Deltas) -> Deltas {
+    deltas.sort_by(|a, b| a.0.cmp(&b.0));
+    deltas.dedup_by(|later, earlier| {
+        let sum = earlier.1.checked_add(later.1);
+        let sum = sum.filter(|_| later.0 == earlier.0);
+        sum.map(|sum| earlier.1 = sum).is_some()
+    });
+    deltas
 }

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use counter_core::{Key, settle::WriterId};
 
-use super::{Book, Frozen, Ledger, account::Account};
+use super::{Book, Deltas, Frozen, Ledger, account::Account, chunks::summed};
 use crate::journal::{Job, Record, Tail, put_add};
 
 impl Ledger {
@@ -120,6 +120,19 @@ impl Ledger {
             book.in_doubt = true;
             book.queue.push_back(frozen.clone());
         }
+    }
+
+    /// The deltas that are in numbered chunks, and the others.
+    pub(crate) fn unconfirmed(&self) -> (Deltas, Deltas) {
+        let book = self.book();
+        let queued = book.queue.iter().flat_map(|it| it.deltas.clone());
+        let mut others = Vec::new();
+        for shard in &self.shards {
+            let shard = shard.lock();
+            let live = shard.pending.iter().filter(|(_, pending)| pending.dirty);
+            others.extend(live.map(|(key, pending)| (key.clone(), pending.live)));
+        }
+        (summed(queued.collect()), summed(others))
     }
 
     /// The writer and the number of its last confirmed chunk.

@@ -1,0 +1,50 @@
+//! Rebuilds a ledger from a journal's records.
+
+use super::{
+    Record,
+    format::{Contents, Unreadable},
+};
+use crate::ledger::{Deltas, Ledger};
+
+/// What the records told, besides the ledger's state.
+pub(super) struct Replayed {
+    /// The number of the last chunk.
+    pub(super) last: u64,
+    /// The deltas of the chunk at the mark, if the file has it.
+    pub(super) last_stored: Option<Deltas>,
+    /// The boot that wrote the file.
+    pub(super) boot: Option<u128>,
+}
+
+/// The chunks up to `mark` are taken as stored.
+pub(super) fn replay(
+    contents: &Contents<'_>,
+    ledger: &Ledger,
+    mark: u64,
+) -> Result<Replayed, Unreadable> {
+    let (mut last, mut last_stored, mut boot) = (contents.header.confirmed, None, None);
+    for record in contents.records() {
+        let (offset, record) = record?;
+        let damaged = Unreadable::Damaged(offset);
+        match record {
+            Record::Add(add) => ledger.replay_adds(&[add]).ok_or(damaged)?,
+            Record::Batch(adds) => ledger.replay_adds(&adds).ok_or(damaged)?,
+            Record::Spent((key, units)) => ledger.replay_spent(&key, units).ok_or(damaged)?,
+            Record::Boot(id) => boot = Some(id),
+            Record::Chunk(number, frozen) if Some(number) == last.checked_add(1) => {
+                ledger.replay_chunk(&frozen, number <= mark);
+                last = number;
+                if number == mark {
+                    last_stored = Some(frozen.into_owned().deltas);
+                }
+            }
+            Record::Chunk(..) => return Err(damaged),
+            Record::Usurped => return Err(Unreadable::Usurped),
+        }
+    }
+    Ok(Replayed {
+        last,
+        last_stored,
+        boot,
+    })
+}
