@@ -1,6 +1,6 @@
-use std::{fmt, time::Duration};
+use std::{fmt, path::PathBuf, time::Duration};
 
-use counter_core::{Error, Result, protocol::redact_url};
+use counter_core::{Error, Finding, Result, protocol::redact_url};
 use jiff::fmt::serde::unsigned_duration;
 use serde::Deserialize;
 
@@ -31,6 +31,8 @@ pub struct CacheConfig {
     ttl: Option<Duration>,
     #[serde(default, with = "unsigned_duration::optional")]
     timeout: Option<Duration>,
+    #[serde(default)]
+    password_file: Option<PathBuf>,
 }
 
 /// A configuration that has been checked.
@@ -47,14 +49,16 @@ impl CacheConfig {
     /// - `redis+sentinel://user:password@host1:26379,host2:26379/service/0` for Sentinel;
     /// - `redis+cluster://user:password@host1:6379,host2:6379` for a Cluster.
     ///
-    /// `rediss` in place of `redis` turns TLS on. The query may set `prefix`, `ttl` and `timeout`,
-    /// which the methods of the same names override.
+    /// `rediss` in place of `redis` turns TLS on. The query may set `prefix`, `ttl`, `timeout`
+    /// and `password_file`, which the methods of the same names override. An option that cannot be
+    /// honoured is refused.
     pub fn new(url: impl Into<String>) -> Self {
         Self {
             url: url.into(),
             prefix: None,
             ttl: None,
             timeout: None,
+            password_file: None,
         }
     }
 
@@ -79,10 +83,31 @@ impl CacheConfig {
         self
     }
 
+    /// A file that holds the password, in place of one in the URL. It is read at each connect, so
+    /// a password that is rotated needs no restart. A line break at its end is ignored.
+    pub fn password_file(mut self, path: impl Into<PathBuf>) -> Self {
+        self.password_file = Some(path.into());
+        self
+    }
+
+    /// Connects as a cache would, and tells what it finds. If it cannot, the one finding says why.
+    ///
+    /// It takes at most six times the timeout, and deletes the few keys that it writes. It must be
+    /// called inside a Tokio runtime.
+    pub async fn examine(&self) -> Vec<Finding> {
+        crate::server::examine(self).await
+    }
+
     pub(crate) fn settings(&self) -> Result<Settings> {
-        let (address, options) = Address::parse(&self.url).map_err(|cause| {
+        let (mut address, options) = Address::parse(&self.url).map_err(|cause| {
             Error::invalid(format!("the cache URL {}: {cause}", redact_url(&self.url)))
         })?;
+        address.password_file = self.password_file.clone().or(address.password_file);
+        let has_password = address.nodes[0].redis_settings().password().is_some();
+        if has_password && address.password_file.is_some() {
+            let message = "the cache has both a password in its URL and a password_file; keep one";
+            return Err(Error::invalid(message));
+        }
         let prefix = self.prefix.clone().or(options.prefix);
         let prefix = prefix.unwrap_or_else(|| DEFAULT_PREFIX.to_owned());
         if prefix.len() > PREFIX_BYTES {
@@ -118,6 +143,7 @@ impl fmt::Debug for CacheConfig {
             .field("prefix", &self.prefix)
             .field("ttl", &self.ttl)
             .field("timeout", &self.timeout)
+            .field("password_file", &self.password_file)
             .finish()
     }
 }

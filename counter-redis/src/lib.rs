@@ -2,10 +2,12 @@
 //!
 //! Applications use the `counter-store` crate with its `redis` feature.
 
+mod chunk;
 mod config;
 #[doc(hidden)]
 pub mod protocol;
 mod server;
+mod stall;
 mod store;
 
 pub use config::CacheConfig;

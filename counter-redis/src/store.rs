@@ -11,7 +11,6 @@ use counter_core::{
     Batch, CounterStore, Counters, Entry, Error, ErrorKind, Freshness, Guarantee, Key, Maintenance,
     Outcome, Peek, Reading, Result, Retirement, Scan, Selection, Stats, StoreId, Writer,
     async_trait,
-    limits::CHUNK_KEYS,
     protocol::{TokioClock, purge_by_batches},
     settle::{Chunk, Settlement, WriterId},
 };
@@ -19,7 +18,9 @@ use tokio::sync::{RwLock, RwLockReadGuard};
 
 use crate::{
     CacheConfig,
+    chunk::{also_reading_deltas, changed_keys},
     protocol::{self, GROUP_KEYS, Lanes, RedisConnector, Update},
+    stall::Watched,
 };
 
 /// A Redis cache in front of a linearizable store, which still decides every write.
@@ -31,7 +32,6 @@ pub struct RedisCache(Arc<Shared>);
 
 struct Shared {
     backing: Arc<dyn CounterStore>,
-
     lanes: Box<dyn Lanes>,
     ttl: Duration,
     closed: AtomicBool,
@@ -41,11 +41,11 @@ struct Shared {
 
 impl RedisCache {
     /// Puts a cache in front of `backing`. It opens even if Redis cannot be reached, and connects
-    /// when it can. It must be called inside a Tokio runtime.
+    /// when it can. It must be called inside a Tokio runtime, which then runs its connections.
     ///
     /// # Errors
-    /// If the configuration is invalid or needs a TLS feature that is off, if Redis answers and
-    /// refuses the credentials, or if `backing` is write-behind or another cache.
+    /// If the configuration is invalid or needs a TLS feature that is off, if Redis answers and its
+    /// set-up cannot work, or if `backing` is write-behind or another cache.
     #[tracing::instrument(name = "open_cache", skip_all)]
     pub async fn open(backing: Counters, config: CacheConfig) -> Result<Self> {
         let backing = backing.store().clone();
@@ -58,8 +58,9 @@ impl RedisCache {
             high ^ low
         };
         let clock = TokioClock::default();
-        let (cache, driver) = protocol::cache(backing, connector, clock, attempts, timing)?;
-        tokio::spawn(driver);
+        let (lanes, driver) = protocol::lanes(backing.clone(), connector, clock, attempts, timing);
+        let lanes = Watched::spawn(lanes, driver, backing.clone(), timing);
+        let cache = Self::assemble(backing, lanes, timing.ttl);
         match cache.0.lanes.connect_error().await {
             Some(error) if error.kind() == ErrorKind::Invalid => Err(error),
             _ => Ok(cache),
@@ -68,13 +69,12 @@ impl RedisCache {
 
     pub(crate) fn assemble(
         backing: Arc<dyn CounterStore>,
-
-        lanes: Box<dyn Lanes>,
+        lanes: impl Lanes + 'static,
         ttl: Duration,
     ) -> Self {
         Self(Arc::new(Shared {
             backing,
-            lanes,
+            lanes: Box::new(lanes),
             ttl,
             closed: AtomicBool::new(false),
             publishing: RwLock::new(()),
@@ -263,27 +263,6 @@ impl CounterStore for RedisCache {
         stats.cache = Some(self.0.lanes.stats());
         stats
     }
-}
-
-fn changed_keys(chunk: &Chunk) -> Vec<&Key> {
-    let held = chunk.holds().iter().map(|request| request.key());
-    let mut keys = Vec::from_iter(chunk.deltas().iter().map(|(key, _)| key).chain(held));
-    keys.sort();
-    keys.dedup();
-    keys
-}
-
-/// The same chunk, also reading the keys that it changes, and those of them that do not fit.
-fn also_reading_deltas(chunk: &Chunk) -> Result<(Chunk, Vec<Key>)> {
-    let mut already_read: Vec<&Key> = chunk.reads().iter().collect();
-    already_read.sort_unstable();
-    let changed = changed_keys(chunk).into_iter();
-    let added = changed.filter(|key| already_read.binary_search(key).is_err());
-    let mut reads: Vec<Key> = chunk.reads().iter().chain(added).cloned().collect();
-    let unread = reads.split_off(reads.len().min(CHUNK_KEYS));
-    let deltas = chunk.deltas().to_vec();
-    let wider = Chunk::new(chunk.writer(), chunk.number(), deltas, reads)?;
-    Ok((wider.with_holds(chunk.holds().to_vec())?, unread))
 }
 
 impl From<RedisCache> for Counters {

@@ -4,7 +4,6 @@ use counter_check::servers::Server;
 use counter_core::{Batch, Key};
 
 use crate::{
-    access::assert_refused,
     failover::{Load, QUICK_SYNC, await_sync, is_primary},
     support::*,
 };
@@ -83,7 +82,6 @@ async fn a_failover_is_followed() {
 #[ignore = "needs Redis"]
 async fn keys_spread_and_stay_exact_through_a_migration_and_a_restart() {
     let mut cluster = Cluster::start("3000").await;
-    assert_refused(&cluster.primaries[0].url(), "redis+cluster://").await;
     a_moving_slot_stays_exact(&cluster).await;
     braces_do_not_gather_keys(&cluster).await;
     old_data_after_a_restart_is_not_believed(&mut cluster).await;

@@ -23,6 +23,9 @@ pub(crate) trait Lanes: Send + Sync {
     /// Returns once Redis has the updates, or this client has stopped trusting it.
     async fn publish(&self, updates: Vec<(Key, Update)>);
 
+    /// Stops trusting the entries, as this many readings were answered without a publish.
+    fn give_up(&self, unpublished: usize, cause: Error);
+
     /// Waits for the attempt to connect that is under way, and tells why if it fails.
     async fn connect_error(&self) -> Option<Error>;
 
@@ -51,6 +54,10 @@ impl<N: Connection, C: Clock> Lanes for Handles<N, C> {
 
     async fn publish(&self, updates: Vec<(Key, Update)>) {
         self.publisher.publish(updates).await;
+    }
+
+    fn give_up(&self, unpublished: usize, cause: Error) {
+        self.link.give_up(unpublished, cause);
     }
 
     async fn connect_error(&self) -> Option<Error> {

@@ -145,6 +145,14 @@ impl<N: Connection, C: Clock> Link<N, C> {
         self.distrust(&mut state);
     }
 
+    pub fn give_up(&self, unpublished: usize, cause: Error) {
+        if self.trusted().is_some() {
+            tracing::warn!(cause = cause.message(), "bypassing the cache");
+        }
+        self.publish_failed(unpublished);
+        self.state.lock().stats.last_error = Some(cause);
+    }
+
     pub fn count_hits(&self, keys: usize) {
         self.state.lock().stats.hits += keys as u64;
     }

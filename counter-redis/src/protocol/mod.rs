@@ -23,6 +23,7 @@ use futures_util::future::{join3, select};
 
 pub use crate::server::{RedisConnection, RedisConnector};
 pub(crate) use lanes::Lanes;
+pub(crate) use lookup::Found;
 pub use port::{Claim, Connection, Connector, Nonce, Update};
 
 use crate::RedisCache;
@@ -53,7 +54,7 @@ impl Timing {
         Self {
             ttl,
             timeout,
-            // Through a Sentinel it takes two connections and a probe.
+            // It takes several round trips: a Sentinel, the login, the greeting and the probe.
             connect_timeout: timeout * 3,
             // Well under a TTL, so that after an outage every client publishes again before the
             // first one trusts an entry.
@@ -78,11 +79,25 @@ pub fn cache<P: Connector, C: Clock, A: Fn() -> u64 + Send + Sync + 'static>(
     timing: Timing,
 ) -> Result<(RedisCache, impl Future<Output = ()> + Send + use<P, C, A>)> {
     check_backing(&*backing)?;
+    let (lanes, driver) = lanes(backing.clone(), connector, clock, attempts, timing);
+    Ok((RedisCache::assemble(backing, lanes, timing.ttl), driver))
+}
+
+pub(crate) fn lanes<P: Connector, C: Clock, A: Fn() -> u64 + Send + Sync + 'static>(
+    backing: Arc<dyn CounterStore>,
+    connector: P,
+    clock: C,
+    attempts: A,
+    timing: Timing,
+) -> (
+    impl Lanes + use<P, C, A>,
+    impl Future<Output = ()> + Send + use<P, C, A>,
+) {
     let link = Arc::new(Link::new(clock.clone(), timing));
     let (lookups, look_up) = lookup::lane(link.clone());
     let (publisher, publish) = publish::lane(link.clone());
     let loader = Arc::new(Loader {
-        backing: backing.clone(),
+        backing,
         link: link.clone(),
         publisher: publisher.clone(),
         attempts,
@@ -104,8 +119,7 @@ pub fn cache<P: Connector, C: Clock, A: Fn() -> u64 + Send + Sync + 'static>(
         };
         select(pin!(join3(look_up, load, publish)), pin!(keep)).await;
     };
-    let cache = RedisCache::assemble(backing, Box::new(lanes), timing.ttl);
-    Ok((cache, driver))
+    (lanes, driver)
 }
 
 pub(crate) fn check_backing(backing: &dyn CounterStore) -> Result<()> {

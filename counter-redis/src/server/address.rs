@@ -6,15 +6,17 @@ use std::{path::PathBuf, time::Duration};
 
 use jiff::fmt::friendly::SpanParser;
 use redis::{
-    ConnectionAddr, ConnectionInfo, IntoConnectionInfo, RedisConnectionInfo, io::tcp::TcpSettings,
+    ConnectionAddr, ConnectionInfo, IntoConnectionInfo, ProtocolVersion, RedisConnectionInfo,
+    io::tcp::TcpSettings,
 };
-use url::form_urlencoded;
+
+use super::query::Query;
 
 const SCHEMES: &str = "it must start with redis://, redis+sentinel://, redis+cluster:// or \
                        redis+unix:// (rediss for TLS)";
-const OPTIONS: &str = "it has an unknown option; known are prefix, ttl and timeout, with TLS \
-                       ca_file, cert_file and key_file, with Sentinel sentinel_username and \
-                       sentinel_password, and with a Unix socket db, user and pass";
+const ALWAYS_VERIFIED: &str = "cannot be honoured, as Redis's certificate and name are always \
+                               checked; give its authority as ca_file instead";
+const CLIENT_NAME: &str = "counter-store";
 const NO_TLS: &str = "TLS needs the `tls-rustls` or the `tls-native` feature";
 const SENTINEL_PORT: u16 = 26379;
 
@@ -23,6 +25,10 @@ pub(crate) struct Address {
     /// The server, the Sentinels or the Cluster's seeds, with the data servers' login.
     pub nodes: Vec<ConnectionInfo>,
     pub tls: Option<TlsFiles>,
+    pub password_file: Option<PathBuf>,
+    pub client_name: String,
+    /// For a proxy that cannot be told from a server.
+    pub is_proxy: bool,
 }
 
 pub(crate) enum Topology {
@@ -34,7 +40,10 @@ pub(crate) enum Topology {
     Cluster,
 }
 
-#[derive(Default)]
+#[cfg_attr(
+    not(any(feature = "tls-rustls", feature = "tls-native")),
+    allow(dead_code, reason = "without TLS, a URL that has these is refused")
+)]
 pub(crate) struct TlsFiles {
     pub ca: Option<PathBuf>,
     pub cert: Option<PathBuf>,
@@ -42,7 +51,6 @@ pub(crate) struct TlsFiles {
 }
 
 /// The part of the configuration that a URL may carry.
-#[derive(Default)]
 pub(crate) struct Options {
     pub prefix: Option<String>,
     pub ttl: Option<Duration>,
@@ -59,71 +67,132 @@ impl Address {
             ("redis" | "rediss", "" | "sentinel" | "cluster") => (transport, kind),
             _ => return Err(SCHEMES.into()),
         };
-        if transport == "rediss" && !cfg!(any(feature = "tls-rustls", feature = "tls-native")) {
-            return Err(NO_TLS.into());
+        if rest.ends_with("#insecure") {
+            return Err(format!("its #insecure {ALWAYS_VERIFIED}"));
         }
         if rest.contains('#') {
             return Err("it contains a #; in a password, write %23".into());
         }
         let (place, query) = rest.split_once('?').unwrap_or((rest, ""));
         let (authority, path) = place.split_once('/').unwrap_or((place, ""));
+        let mut query = Query::parse(query)?;
+        let tls = tls_files(transport == "rediss", &mut query)?;
+        let transport = if tls.is_some() { "rediss" } else { "redis" };
         let (topology, database) = match kind {
-            "sentinel" => sentinel(path)?,
+            "sentinel" => sentinel(path, &mut query)?,
             "cluster" => (Topology::Cluster, path),
+            "unix" => (Topology::Single, ""),
             _ => (Topology::Single, path),
         };
         let nodes = match kind {
-            "unix" => vec![node(&format!("unix://{rest}"), None)?],
+            "unix" if tls.is_some() => return Err("a Unix socket takes no tls".into()),
+            "unix" if authority.contains('@') => {
+                return Err("a Unix socket's login is written ?user=…&pass=…".into());
+            }
+            "unix" => vec![node(&format!("unix://{place}"), None)?],
             _ => nodes(transport, authority, database, &topology)?,
         };
-        let mut address = Self {
+        let login = login(nodes[0].redis_settings(), !database.is_empty(), &mut query)?;
+        let log_in = |node: ConnectionInfo| node.set_redis_settings(login.clone());
+        let address = Self {
             topology,
-            nodes,
-            tls: (transport == "rediss").then(TlsFiles::default),
+            nodes: nodes.into_iter().map(log_in).collect(),
+            tls,
+            password_file: query.take("password_file").map(PathBuf::from),
+            client_name: client_name(&mut query)?,
+            is_proxy: query.take_flag("proxy")?.unwrap_or(false),
         };
-        let options = address.read_query(query, kind == "unix")?;
+        let options = Options {
+            prefix: query.take("prefix"),
+            ttl: duration("ttl", &mut query)?,
+            timeout: duration("timeout", &mut query)?,
+        };
+        let any_family = "can only be 0, which tries IPv4 and IPv6; take it out";
+        query.take_choice("family", &[("0", ())], any_family)?;
+        query.finish()?;
         Ok((address, options))
-    }
-
-    fn read_query(&mut self, query: &str, unix: bool) -> Result<Options, String> {
-        let mut options = Options::default();
-        for (name, value) in form_urlencoded::parse(query.as_bytes()) {
-            let duration = || {
-                let parsed = SpanParser::new().parse_unsigned_duration(&*value);
-                parsed.map_err(|_| format!("its {name} is not a duration such as 250ms or 5s"))
-            };
-            match (&*name, &mut self.tls, &mut self.topology) {
-                ("prefix", ..) => options.prefix = Some(value.into_owned()),
-                ("ttl", ..) => options.ttl = Some(duration()?),
-                ("timeout", ..) => options.timeout = Some(duration()?),
-                ("ca_file", Some(files), _) => files.ca = Some((*value).into()),
-                ("cert_file", Some(files), _) => files.cert = Some((*value).into()),
-                ("key_file", Some(files), _) => files.key = Some((*value).into()),
-                ("sentinel_username", _, Topology::Sentinel { login, .. }) => {
-                    *login = login.clone().set_username(value);
-                }
-                ("sentinel_password", _, Topology::Sentinel { login, .. }) => {
-                    *login = login.clone().set_password(value);
-                }
-                // The redis crate has read these.
-                ("db" | "user" | "pass", ..) if unix => {}
-                _ => return Err(OPTIONS.into()),
-            }
-        }
-        Ok(options)
     }
 }
 
-fn sentinel(path: &str) -> Result<(Topology, &str), String> {
+fn duration(name: &str, query: &mut Query) -> Result<Option<Duration>, String> {
+    let parse = |value: String| SpanParser::new().parse_unsigned_duration(value);
+    let parsed = query.take(name).map(parse).transpose();
+    parsed.map_err(|_| format!("its {name} is not a duration such as 250ms or 5s"))
+}
+
+fn client_name(query: &mut Query) -> Result<String, String> {
+    let name = query.take("client_name").unwrap_or(CLIENT_NAME.into());
+    if !name.bytes().all(|byte| byte.is_ascii_graphic()) {
+        return Err("its client_name must be printable ASCII without spaces".into());
+    }
+    Ok(name)
+}
+
+fn tls_files(in_scheme: bool, query: &mut Query) -> Result<Option<TlsFiles>, String> {
+    match (in_scheme, query.take_flag("tls")?) {
+        (true, Some(false)) => return Err("it has both rediss:// and tls=false; keep one".into()),
+        (false, None | Some(false)) => return Ok(None),
+        _ if !cfg!(any(feature = "tls-rustls", feature = "tls-native")) => {
+            return Err(NO_TLS.into());
+        }
+        _ => {}
+    }
+    let required = [("required", ()), ("cert_required", ())];
+    query.take_choice("ssl_cert_reqs", &required, ALWAYS_VERIFIED)?;
+    query.take_choice("ssl_check_hostname", &[("true", ())], ALWAYS_VERIFIED)?;
+    let mut path = |name| query.take(name).map(PathBuf::from);
+    Ok(Some(TlsFiles {
+        ca: path("ca_file"),
+        cert: path("cert_file"),
+        key: path("key_file"),
+    }))
+}
+
+/// What the URL says before its query, with what the query adds.
+fn login(
+    before: &RedisConnectionInfo,
+    has_database: bool,
+    query: &mut Query,
+) -> Result<RedisConnectionInfo, String> {
+    let mut take = |name, earlier: Option<&str>| match (query.take(name), earlier) {
+        (Some(value), Some(earlier)) if value != earlier => {
+            Err(format!("it gives {name} twice; keep one"))
+        }
+        (value, _) => Ok(value),
+    };
+    let mut login = before.clone();
+    if let Some(user) = take("user", before.username())? {
+        login = login.set_username(user);
+    }
+    if let Some(password) = take("pass", before.password())? {
+        login = login.set_password(password);
+    }
+    let database = has_database.then(|| before.db().to_string());
+    if let Some(database) = take("db", database.as_deref())? {
+        let number = database.parse();
+        login = login.set_db(number.map_err(|_| "its db is no database number")?);
+    }
+    let (two, three) = (ProtocolVersion::RESP2, ProtocolVersion::RESP3);
+    let protocols = [("2", two), ("resp2", two), ("3", three), ("resp3", three)];
+    let protocol = query.take_choice("protocol", &protocols, "must be 2 or 3")?;
+    Ok(login.set_protocol(protocol.unwrap_or(two)))
+}
+
+fn sentinel<'a>(path: &'a str, query: &mut Query) -> Result<(Topology, &'a str), String> {
     let (service, database) = path.split_once('/').unwrap_or((path, ""));
     if service.is_empty() {
         return Err("it names no service, as in redis+sentinel://host:26379/mymaster".into());
     }
-    let topology = Topology::Sentinel {
-        service: service.to_owned(),
-        login: RedisConnectionInfo::default(),
-    };
-    Ok((topology, database))
+    let mut login = RedisConnectionInfo::default();
+    if let Some(user) = query.take("sentinel_username") {
+        // Without a password, the redis crate would stay the default user.
+        login = login.set_username(user).set_password("");
+    }
+    if let Some(password) = query.take("sentinel_password") {
+        login = login.set_password(password);
+    }
+    let service = service.to_owned();
+    Ok((Topology::Sentinel { service, login }, database))
 }
 
 fn nodes(
@@ -159,78 +228,4 @@ fn node(url: &str, default_port: Option<u16>) -> Result<ConnectionInfo, String> 
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn places(address: &Address) -> Vec<String> {
-        let place = |node: &ConnectionInfo| node.addr().to_string();
-        address.nodes.iter().map(place).collect()
-    }
-
-    #[test]
-    fn reads_a_single_server() {
-        let (address, _) = Address::parse("Valkey://me:p%40ss,@[::1]/3").unwrap();
-        assert!(matches!(address.topology, Topology::Single));
-        assert_eq!(places(&address), ["::1:6379"]);
-        let login = address.nodes[0].redis_settings();
-        let login = (login.username(), login.password(), login.db());
-        assert_eq!(login, (Some("me"), Some("p@ss,"), 3));
-    }
-
-    #[test]
-    #[cfg(unix)]
-    fn reads_a_unix_socket() {
-        let (address, options) = Address::parse("redis+unix:///run/r.sock?db=2&ttl=1s").unwrap();
-        assert_eq!(places(&address), ["/run/r.sock"]);
-        assert_eq!(address.nodes[0].redis_settings().db(), 2);
-        assert_eq!(options.ttl, Some(Duration::from_secs(1)));
-    }
-
-    #[test]
-    fn reads_sentinels_with_their_own_login() {
-        let url = "redis+sentinel://:data@a,b:5000/main/2?sentinel_password=watch";
-        let (address, _) = Address::parse(url).unwrap();
-        assert_eq!(places(&address), ["a:26379", "b:5000"]);
-        let data = address.nodes[1].redis_settings();
-        assert_eq!((data.password(), data.db()), (Some("data"), 2));
-        let Topology::Sentinel { service, login } = address.topology else {
-            panic!("not Sentinel");
-        };
-        assert_eq!((&*service, login.password()), ("main", Some("watch")));
-    }
-
-    #[test]
-    fn reads_a_cluster() {
-        let (address, _) = Address::parse("redis+cluster://a:7000,b").unwrap();
-        assert!(matches!(address.topology, Topology::Cluster));
-        assert_eq!(places(&address), ["a:7000", "b:6379"]);
-    }
-
-    #[test]
-    fn names_what_is_wrong() {
-        for (url, named) in [
-            ("localhost:6379", "must start with redis://"),
-            ("postgres://host", "must start with redis://"),
-            ("redis://", "hostname"),
-            ("redis://a,b", "redis+cluster://"),
-            ("redis://host:port", "port"),
-            ("redis://host/zero", "database number"),
-            ("redis://host?tll=1s", "unknown option"),
-            ("redis://host?ca_file=ca.pem", "unknown option"),
-            ("redis://host?ttl=5", "duration"),
-            ("redis+cluster://a,,b", "hostname"),
-            ("redis+sentinel://a,b", "no service"),
-        ] {
-            let cause = Address::parse(url).err().expect(url);
-            assert!(cause.contains(named), "{url}: {cause}");
-        }
-    }
-
-    #[test]
-    #[cfg(not(any(feature = "tls-rustls", feature = "tls-native")))]
-    fn tls_without_its_feature_names_the_feature() {
-        for url in ["rediss://a", "rediss+cluster://a", "rediss+sentinel://a/m"] {
-            assert!(Address::parse(url).err().unwrap().contains("tls-rustls"));
-        }
-    }
-}
+mod tests;

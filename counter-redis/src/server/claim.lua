@@ -1,17 +1,28 @@
 -- Returns each key's entry, first creating it if there is no sound one; false if Redis is full.
--- ARGV: the client's TTL in milliseconds (8 digits), the expiry to set, the attempt (16 hex digits).
+-- ARGV: the client's TTL in milliseconds (8 digits), the expiry to set, the attempt (16 hex digits),
+-- and 'stamped' if entries must be of this run.
+
+-- Redis 6 may be set to replicate a script's text, and then forbids a write after TIME.
+if redis.replicate_commands then
+  redis.replicate_commands()
+end
+
 local ttl = tonumber(ARGV[1])
+local run = ARGV[4] == 'stamped' and this_run()
 local entries = redis.call('MGET', unpack(KEYS))
 
 -- The cluster client may resend this script. With the server's time in the nonce, a second
 -- execution cannot bring back the nonce of an entry that was evicted in between.
 local now = redis.call('TIME')
-local fresh = string.format('P %s %s%08x%08x ', ARGV[1], ARGV[3], now[1], now[2])
+local stamp = run or string.format('%08x', now[1])
+local micros = now[1] % 4096 * 1000000 + now[2]
+local fresh = string.format('P %s %s%s%08x ', ARGV[1], ARGV[3], stamp, micros)
 
 for i, key in ipairs(KEYS) do
   -- An entry that lives longer than this client's TTL, or for ever, would break its promise.
   local life = entries[i] and string.match(entries[i], '^[PF] (%d+) %x+ ')
-  if not life or tonumber(life) > ttl or redis.call('PTTL', key) < 0 then
+  local sound = life and tonumber(life) <= ttl and redis.call('PTTL', key) >= 0
+  if not sound or (run and stamp_of(entries[i]) ~= run) then
     local reply = redis.pcall('SET', key, fresh, 'PX', ARGV[2])
     if reply.err and not string.find(reply.err, 'OOM ', 1, true) then
       return reply

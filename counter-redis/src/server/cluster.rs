@@ -15,14 +15,20 @@ use std::{
 };
 
 use redis::{
-    Cmd, ConnectionInfo, RedisFuture, RedisResult, Value,
-    cluster::{ClusterClient, ClusterClientBuilder, ClusterConfig},
+    Cmd, RedisFuture, RedisResult, Value,
+    cluster::{ClusterClient, ClusterConfig},
     cluster_async::ClusterConnection,
     cluster_routing::{
         MultipleNodeRoutingInfo, ResponsePolicy, Route, RoutingInfo, SingleNodeRoutingInfo,
         SlotAddr,
     },
     io::{AsyncDNSResolver, tcp::TcpSettings},
+};
+
+use super::{
+    fault::Fault,
+    files::Access,
+    greeting::{Greeting, hello},
 };
 
 pub(super) struct Cluster {
@@ -33,35 +39,58 @@ pub(super) struct Cluster {
 
 struct CountingResolver(Arc<AtomicU64>);
 
-pub(super) fn builder(seeds: Vec<ConnectionInfo>, timeout: Duration) -> ClusterClientBuilder {
-    ClusterClient::builder(seeds)
+fn client(access: &Access, timeout: Duration) -> Result<ClusterClient, Fault> {
+    let builder = ClusterClient::builder(access.nodes.clone())
         .tcp_settings(TcpSettings::default().set_nodelay(true))
         .connection_timeout(timeout)
         .response_timeout(timeout)
         // Enough for a MOVED and then an ASK. The default waits over a second between tries.
         .retries(3)
         .min_retry_wait(1)
-        .max_retry_wait(10)
+        .max_retry_wait(10);
+    #[cfg(any(feature = "tls-rustls", feature = "tls-native"))]
+    let builder = match &access.certificates {
+        Some(certificates) => super::tls::secure_cluster(builder, certificates.clone())?,
+        None => builder,
+    };
+    builder.build().map_err(|error| {
+        let message = format!("the cache's URL does not suit a Cluster: {error}");
+        Fault::lasting("topology", message, "write it as redis+cluster://host:port")
+    })
 }
 
 impl Cluster {
-    pub async fn connect(client: &ClusterClient) -> RedisResult<Self> {
+    pub async fn connect(
+        access: &Access,
+        name: &str,
+        timeout: Duration,
+    ) -> Result<(Self, Greeting), Fault> {
         let dials = Arc::new(AtomicU64::new(0));
         let config = ClusterConfig::new().set_dns_resolver(CountingResolver(dials.clone()));
+        let client = client(access, timeout)?;
         let mut connection = client.get_async_connection_with_config(config).await?;
+        let mut ask_primaries = async |command| {
+            let primaries = RoutingInfo::MultiNode((
+                MultipleNodeRoutingInfo::AllMasters,
+                Some(ResponsePolicy::AllSucceeded),
+            ));
+            let reply = connection.route_command(command, primaries).await;
+            reply.and_then(Value::extract_error)
+        };
+        // Otherwise a user who may not send it would be found out only when a slot moves.
+        ask_primaries(redis::cmd("ASKING")).await?;
+        let protocol = access.nodes[0].redis_settings().protocol();
+        let greeted = ask_primaries(hello(protocol, name)).await;
+        let greeting = greeted.map_or(Greeting::Declined, |reply| Greeting::of(&reply));
         // Until every primary answers, each call on a dead one's keys would wait for it.
-        let primaries = RoutingInfo::MultiNode((
-            MultipleNodeRoutingInfo::AllMasters,
-            Some(ResponsePolicy::AllSucceeded),
-        ));
-        let pong = connection.route_command(redis::cmd("PING"), primaries);
-        pong.await?.extract_error()?;
+        ask_primaries(redis::cmd("PING")).await?;
         let dials_at_start = dials.load(Ordering::SeqCst);
-        Ok(Self {
+        let cluster = Self {
             connection,
             dials,
             dials_at_start,
-        })
+        };
+        Ok((cluster, greeting))
     }
 
     /// Sends a command to the primary of `key`.

@@ -1,18 +1,19 @@
 use std::sync::Arc;
 
-use counter_core::{Error, ErrorKind, Result, StoreId};
+use counter_core::{Result, StoreId};
 use futures_util::future::select_ok;
-use redis::{
-    AsyncConnectionConfig, Client, ConnectionAddr, ConnectionInfo, RedisConnectionInfo, RedisError,
-    RedisResult, aio::MultiplexedConnection, cluster::ClusterClient,
-};
+use redis::{ConnectionAddr, ConnectionInfo, RedisConnectionInfo};
 
 use super::{
     RedisConnection,
     address::{Address, Topology},
-    cluster::{self, Cluster},
-    connection::{Wire, unavailable},
+    cluster::Cluster,
+    fault::{Fault, Outlook},
+    files::Access,
+    greeting::{Greeting, dial, greet},
     layout::Layout,
+    probe::probe,
+    wire::Wire,
 };
 use crate::{
     CacheConfig,
@@ -21,20 +22,11 @@ use crate::{
 
 /// The real [`Connector`].
 pub struct RedisConnector {
-    target: Target,
+    pub(super) address: Arc<Address>,
     layout: Arc<Layout>,
     timing: Timing,
-}
-
-enum Target {
-    Single(Box<ConnectionInfo>),
-    Sentinel {
-        /// With the login of the servers that they watch.
-        sentinels: Vec<ConnectionInfo>,
-        login: RedisConnectionInfo,
-        service: String,
-    },
-    Cluster(Box<ClusterClient>),
+    /// Held while files are read, so that a disk which hangs takes one thread, not one an attempt.
+    reading: Arc<tokio::sync::Mutex<()>>,
 }
 
 impl RedisConnector {
@@ -46,9 +38,10 @@ impl RedisConnector {
         let settings = config.settings()?;
         let timing = settings.timing;
         Ok(Self {
-            target: Target::new(settings.address, timing)?,
+            address: Arc::new(settings.address),
             layout: Arc::new(Layout::new(&settings.prefix, store, timing.ttl)),
             timing,
+            reading: Arc::default(),
         })
     }
 
@@ -57,39 +50,79 @@ impl RedisConnector {
         self.timing
     }
 
-    async fn dial(&self, node: ConnectionInfo) -> RedisResult<MultiplexedConnection> {
-        // The protocol puts its own limit on every call.
-        let config = AsyncConnectionConfig::new()
-            .set_connection_timeout(Some(self.timing.timeout))
-            .set_response_timeout(None);
-        let client = Client::open(node)?;
-        client
-            .get_multiplexed_async_connection_with_config(&config)
-            .await
+    pub(super) async fn reach(&self) -> Result<RedisConnection, Fault> {
+        let access = self.read_files().await?;
+        let reached = match &self.address.topology {
+            Topology::Single => match self.server(&access.nodes[0]).await {
+                Err(fault) if fault.outlook == Outlook::ClusterNode => self.cluster(&access).await,
+                reached => return reached,
+            },
+            Topology::Sentinel { service, login } => {
+                // All at once, so that a silent Sentinel delays nothing.
+                let mut attempts = Vec::new();
+                for sentinel in &access.nodes {
+                    attempts.push(Box::pin(self.through(sentinel, login, service)));
+                }
+                select_ok(attempts).await.map(|(first, _)| first)
+            }
+            Topology::Cluster => self.cluster(&access).await,
+        };
+        reached.map_err(|mut fault| {
+            // During a failover, a Sentinel or a node that is behind names a replica.
+            if fault.outlook == Outlook::Replica {
+                fault.outlook = Outlook::Passing;
+            }
+            fault
+        })
     }
 
-    async fn probed(&self, wire: RedisResult<Wire>) -> Result<RedisConnection> {
-        let connection = RedisConnection::new(wire.map_err(refusal)?, self.layout.clone());
-        connection.probe().await.map_err(refusal)?;
-        Ok(connection)
+    async fn read_files(&self) -> Result<Access, Fault> {
+        let address = self.address.clone();
+        if address.tls.is_none() && address.password_file.is_none() {
+            return Access::read(&address);
+        }
+        let turn = self.reading.clone().lock_owned().await;
+        let read = tokio::task::spawn_blocking(move || {
+            let _turn = turn;
+            Access::read(&address)
+        });
+        let ended = |error| Fault::unreachable(format!("the cache's files were not read: {error}"));
+        read.await.map_err(ended)?
     }
 
-    /// A Sentinel that is behind names a replica, which fails the probe.
+    async fn server(&self, node: &ConnectionInfo) -> Result<RedisConnection, Fault> {
+        let name = &self.address.client_name;
+        let (server, greeting) = greet(node, name, self.timing.timeout).await?;
+        self.probed(Wire::Server(server), greeting).await
+    }
+
+    async fn cluster(&self, access: &Access) -> Result<RedisConnection, Fault> {
+        let name = &self.address.client_name;
+        let (cluster, greeting) = Cluster::connect(access, name, self.timing.timeout).await?;
+        self.probed(Wire::Cluster(cluster), greeting).await
+    }
+
+    async fn probed(&self, wire: Wire, greeting: Greeting) -> Result<RedisConnection, Fault> {
+        probe(wire, greeting, self.layout.clone(), self.address.is_proxy).await
+    }
+
     async fn through(
         &self,
         sentinel: &ConnectionInfo,
         login: &RedisConnectionInfo,
         service: &str,
-    ) -> Result<RedisConnection> {
-        let dialled = self.dial(sentinel.clone().set_redis_settings(login.clone()));
-        let mut watcher = dialled.await.map_err(refusal)?;
+    ) -> Result<RedisConnection, Fault> {
+        let watcher = sentinel.clone().set_redis_settings(login.clone());
+        let mut watcher = dial(&watcher, self.timing.timeout).await?;
         let mut ask = redis::cmd("SENTINEL");
         ask.arg("GET-MASTER-ADDR-BY-NAME").arg(service);
-        let place: Option<(String, u16)> = ask.query_async(&mut watcher).await.map_err(refusal)?;
-        let unknown = || Error::invalid(format!("the Sentinel knows no service {service:?}"));
-        let primary = moved(sentinel, place.ok_or_else(unknown)?);
-        self.probed(self.dial(primary).await.map(Wire::Server))
-            .await
+        let place: Option<(String, u16)> = ask.query_async(&mut watcher).await?;
+        let place = place.ok_or_else(|| {
+            let message = format!("the Sentinel knows no service {service:?}");
+            let remedy = "put the name from its `sentinel monitor` line in the URL";
+            Fault::lasting("topology", message, remedy)
+        })?;
+        self.server(&moved(sentinel, place)).await
     }
 }
 
@@ -97,60 +130,7 @@ impl Connector for RedisConnector {
     type Connection = RedisConnection;
 
     async fn connect(&self) -> Result<RedisConnection> {
-        match &self.target {
-            Target::Single(node) => {
-                let dialled = self.dial((**node).clone()).await;
-                self.probed(dialled.map(Wire::Server)).await
-            }
-            Target::Sentinel {
-                sentinels,
-                login,
-                service,
-            } => {
-                // All at once, so that a silent Sentinel delays nothing.
-                let mut attempts = Vec::new();
-                for sentinel in sentinels {
-                    attempts.push(Box::pin(self.through(sentinel, login, service)));
-                }
-                Ok(select_ok(attempts).await?.0)
-            }
-            Target::Cluster(client) => {
-                let dialled = Cluster::connect(client).await;
-                self.probed(dialled.map(Wire::Cluster)).await
-            }
-        }
-    }
-}
-
-impl Target {
-    fn new(address: Address, timing: Timing) -> Result<Self> {
-        let nodes = address.nodes;
-        let seeds = cluster::builder(nodes.clone(), timing.timeout);
-        #[cfg(any(feature = "tls-rustls", feature = "tls-native"))]
-        let (nodes, seeds) = match (&address.tls, &address.topology) {
-            (None, _) => (nodes, seeds),
-            (Some(files), topology) => {
-                let certificates = super::tls::certificates(files)?;
-                let secure = |node| super::tls::secure(node, &certificates);
-                let nodes = nodes.into_iter().map(secure).collect::<Result<_>>()?;
-                match topology {
-                    Topology::Cluster => (nodes, super::tls::secure_cluster(seeds, certificates)?),
-                    _ => (nodes, seeds),
-                }
-            }
-        };
-        Ok(match address.topology {
-            Topology::Single => Self::Single(Box::new(nodes[0].clone())),
-            Topology::Sentinel { service, login } => Self::Sentinel {
-                sentinels: nodes,
-                login,
-                service,
-            },
-            Topology::Cluster => {
-                let unusable = |error| Error::invalid(format!("the cache URL: {error}"));
-                Self::Cluster(Box::new(seeds.build().map_err(unusable)?))
-            }
-        })
+        Ok(self.reach().await?)
     }
 }
 
@@ -163,30 +143,4 @@ fn moved(node: &ConnectionInfo, place: (String, u16)) -> ConnectionInfo {
         (*host, *port) = place;
     }
     node.clone().set_addr(address)
-}
-
-/// Tells a set-up that will never work from a server that is away.
-fn refusal(error: RedisError) -> Error {
-    // The cluster client passes a seed's refusal on as text only.
-    let text = error.to_string();
-    let says = |words: &[&str]| words.iter().any(|word| text.contains(word));
-    let cause = if says(&["AuthenticationFailed", "WRONGPASS", "NOAUTH"]) {
-        "Redis refused the user or the password"
-    } else if says(&[
-        "NoPerm",
-        "NOPERM",
-        "user executing the script",
-        "ACL failure",
-    ]) {
-        "the Redis user may not use a command or the key prefix"
-    } else if matches!(error.code(), Some("CROSSSLOT")) {
-        "the server is part of a Cluster, so the URL must start with redis+cluster://"
-    } else if says(&["cluster support disabled"]) {
-        "the server is not part of a Cluster"
-    } else if says(&["switch database"]) {
-        "Redis refused the database number"
-    } else {
-        return unavailable(error);
-    };
-    Error::new(ErrorKind::Invalid, format!("{cause} ({text})")).with_source(error)
 }

@@ -1,10 +1,11 @@
-//! Format 1 of keys and entries. The two scripts read the same layout.
+//! Format 1 of keys and entries. The scripts read the same layout.
 //!
 //! An entry is `STATE LIFE NONCE READING`, and a reading `VERSION VALUE HELD CHECKSUM`.
 
 use std::time::Duration;
 
 use counter_core::{Key, Reading, StoreId};
+use uuid::Uuid;
 
 use crate::protocol::{Claim, Nonce};
 
@@ -12,6 +13,8 @@ use crate::protocol::{Claim, Nonce};
 const STATE_END: usize = 2;
 const LIFE_END: usize = STATE_END + 9;
 const NONCE_END: usize = LIFE_END + 33;
+
+const PROBE_TTL_MS: u64 = 30_000;
 
 pub(super) struct Layout {
     namespace: String,
@@ -47,17 +50,21 @@ impl Layout {
         name
     }
 
-    /// Two keys that no counter has.
-    pub fn probe_keys(&self) -> [Vec<u8>; 2] {
-        ["probe-a", "probe-b"].map(|name| format!("{}{name}", self.namespace).into_bytes())
+    /// Keys that no counter has. They are random, so that every hash function spreads them and
+    /// clients that connect together do not meet.
+    pub fn probe_keys(&self, count: usize) -> Vec<Vec<u8>> {
+        let name = |_| format!("{}probe-{}", self.namespace, Uuid::new_v4().simple());
+        (0..count).map(name).map(String::into_bytes).collect()
     }
 
     /// The arguments of the claim script.
-    pub fn claim_arguments(&self, attempt: u64) -> [String; 3] {
-        // Redis keeps a key through the whole of its last millisecond.
-        let expiry = (self.ttl_ms - 1).max(1);
-        let life = format!("{:08}", self.ttl_ms);
-        [life, expiry.to_string(), format!("{attempt:016x}")]
+    pub fn claim_arguments(&self, attempt: u64, is_stamped: bool) -> [String; 4] {
+        claim_arguments(self.ttl_ms, attempt, is_stamped)
+    }
+
+    /// Those for a probe's entries, which must outlast the probe however short the TTL is.
+    pub fn probe_claim_arguments() -> [String; 4] {
+        claim_arguments(PROBE_TTL_MS, 0, false)
     }
 
     /// What the entry stored under `name` says. Anything unsound is `Unavailable`.
@@ -80,6 +87,18 @@ impl Layout {
             _ => None,
         }
     }
+}
+
+fn claim_arguments(ttl_ms: u64, attempt: u64, is_stamped: bool) -> [String; 4] {
+    // Redis keeps a key through the whole of its last millisecond.
+    let expiry = (ttl_ms - 1).max(1).to_string();
+    let stamped = if is_stamped { "stamped" } else { "" };
+    [
+        format!("{ttl_ms:08}"),
+        expiry,
+        format!("{attempt:016x}"),
+        stamped.to_owned(),
+    ]
 }
 
 pub(super) fn nonce_text(nonce: Nonce) -> String {

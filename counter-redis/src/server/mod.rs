@@ -4,10 +4,18 @@ mod address;
 mod cluster;
 mod connection;
 mod connector;
+mod examination;
+mod fault;
+mod files;
+mod greeting;
 mod layout;
+mod probe;
+mod query;
 #[cfg(any(feature = "tls-rustls", feature = "tls-native"))]
 mod tls;
+mod wire;
 
 pub(crate) use address::Address;
 pub use connection::RedisConnection;
 pub use connector::RedisConnector;
+pub(crate) use examination::examine;

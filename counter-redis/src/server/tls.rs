@@ -1,22 +1,33 @@
 use std::path::Path;
 
-use counter_core::{Error, Result};
 use redis::{
     Client, ClientTlsConfig, ConnectionInfo, TlsCertificates, cluster::ClusterClientBuilder,
 };
 
-use super::address::TlsFiles;
+use super::{
+    address::TlsFiles,
+    fault::Fault,
+    files::{read_text, unusable},
+};
+
+type Result<T> = std::result::Result<T, Fault>;
 
 pub(super) fn certificates(files: &TlsFiles) -> Result<TlsCertificates> {
     let client_tls = match (&files.cert, &files.key) {
         (None, None) => None,
         (Some(cert), Some(key)) => Some(ClientTlsConfig {
-            client_cert: read_pem("cert_file", cert)?,
-            client_key: read_pem("key_file", key)?,
+            client_cert: read_pem("cert_file", cert, "CERTIFICATE")?,
+            client_key: read_pem("key_file", key, "PRIVATE KEY")?,
         }),
-        _ => return Err(Error::invalid("cert_file and key_file go together")),
+        _ => {
+            let message = "the cache's cert_file and key_file go together";
+            return Err(Fault::lasting("files", message, "give both"));
+        }
     };
-    let ca = files.ca.as_deref().map(|ca| read_pem("ca_file", ca));
+    let ca = files
+        .ca
+        .as_deref()
+        .map(|ca| read_pem("ca_file", ca, "CERTIFICATE"));
     let root_cert = ca.transpose()?;
     #[cfg(feature = "tls-rustls")]
     let root_cert = {
@@ -24,7 +35,8 @@ pub(super) fn certificates(files: &TlsFiles) -> Result<TlsCertificates> {
         // has installed one, this changes nothing.
         #[allow(deprecated, reason = "one provider serves this and the SQL backend")]
         let _ = rustls::crypto::ring::default_provider().install_default();
-        root_cert.or_else(|| Some(system_roots()))
+        static SYSTEM_ROOTS: std::sync::LazyLock<Vec<u8>> = std::sync::LazyLock::new(system_roots);
+        root_cert.or_else(|| Some(SYSTEM_ROOTS.clone()))
     };
     Ok(TlsCertificates {
         client_tls,
@@ -35,7 +47,10 @@ pub(super) fn certificates(files: &TlsFiles) -> Result<TlsCertificates> {
 /// The same node, reached with these certificates.
 pub(super) fn secure(node: ConnectionInfo, certs: &TlsCertificates) -> Result<ConnectionInfo> {
     let client = Client::build_with_tls(node, certs.clone());
-    let unusable = |error| Error::invalid(format!("the cache's TLS files are unusable: {error}"));
+    let unusable = |error| {
+        let message = format!("the cache's TLS files are unusable: {error}");
+        Fault::lasting("files", message, "correct ca_file, cert_file or key_file")
+    };
     Ok(client.map_err(unusable)?.get_connection_info().clone())
 }
 
@@ -55,18 +70,18 @@ pub(super) fn secure_cluster(
     if certs.root_cert.is_none() && certs.client_tls.is_none() {
         return Ok(builder);
     }
-    Err(Error::invalid(
-        "on a Cluster, ca_file and cert_file need the `tls-rustls` feature",
+    let message = "with `tls-native`, a Cluster takes no ca_file or cert_file";
+    Err(Fault::lasting(
+        "tls",
+        message,
+        "turn on the `tls-rustls` feature",
     ))
 }
 
-fn read_pem(option: &str, path: &Path) -> Result<Vec<u8>> {
-    let unusable = |cause: &dyn std::fmt::Display| {
-        Error::invalid(format!("the cache's {option} {}: {cause}", path.display()))
-    };
-    let text = std::fs::read_to_string(path).map_err(|error| unusable(&error))?;
-    if !text.contains("-----BEGIN ") {
-        return Err(unusable(&"it is not a PEM file"));
+fn read_pem(option: &str, path: &Path, label: &str) -> Result<Vec<u8>> {
+    let text = read_text(option, path)?;
+    if !text.contains(&format!("{label}-----")) {
+        return Err(unusable(option, path, &format!("it has no {label} in PEM")));
     }
     Ok(text.into_bytes())
 }
