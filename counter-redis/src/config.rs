@@ -167,6 +167,9 @@ mod tests {
         let config = parse(r#"{"url": "redis://host", "ttl": "250ms"}"#).unwrap();
         let ttl = config.settings().unwrap().timing.ttl;
         assert_eq!(ttl, Duration::from_millis(250));
+        let config = parse(r#"{"url": "redis://host", "password_file": "/run/pw"}"#).unwrap();
+        let file = config.settings().unwrap().address.password_file;
+        assert_eq!(file, Some("/run/pw".into()));
         let error = parse(r#"{"url": "redis://host", "tll": "1s"}"#).unwrap_err();
         assert!(error.to_string().contains("tll"), "{error}");
     }

@@ -82,15 +82,49 @@ async fn a_failover_is_followed() {
 #[ignore = "needs Redis"]
 async fn keys_spread_and_stay_exact_through_a_migration_and_a_restart() {
     let mut cluster = Cluster::start("3000").await;
+    each_right_is_needed(&cluster).await;
     a_moving_slot_stays_exact(&cluster).await;
+    a_plain_url_finds_the_cluster(&cluster).await;
     braces_do_not_gather_keys(&cluster).await;
     old_data_after_a_restart_is_not_believed(&mut cluster).await;
 }
 
+async fn each_right_is_needed(cluster: &Cluster) {
+    let grant = |rights: &str| {
+        let nodes = cluster.primaries.iter().chain([&cluster.replica]);
+        nodes.for_each(|node| add_user(node, "app", &format!("{LEAST_RIGHTS} {rights}")));
+    };
+    for right in CLUSTER_RIGHTS.split(' ') {
+        grant(&CLUSTER_RIGHTS.replace(right, ""));
+        assert_refused(&as_user(&cluster.url(), "app"), CLUSTER_RIGHTS).await;
+    }
+    grant(CLUSTER_RIGHTS);
+}
+
+async fn a_plain_url_finds_the_cluster(cluster: &Cluster) {
+    for url in [
+        cluster.primaries[0].url(),
+        cluster.replica.url() + "?protocol=3",
+    ] {
+        let (place, keys) = (Place::sqlite(), Vec::from_iter((0..60).map(key)));
+        let cache = open_trusting(place.open().await, config(&url)).await;
+        warm(&cache, &keys).await;
+        let adds = keys.iter().fold(Batch::new(), |all, it| all.add(it, 1));
+        assert!(cache.apply(adds).await.unwrap().is_applied());
+        assert_eq!(hits(&cache, &keys).await, Some(vec![1; 60]));
+        for node in &cluster.primaries {
+            assert!(ask::<String>(node, &["CLIENT", "LIST"]).contains("name=counter-store "));
+        }
+        let advice = finding(&url, "proxy").await;
+        assert!(advice.remedy().unwrap().contains("redis+cluster://"));
+    }
+}
+
 async fn a_moving_slot_stays_exact(cluster: &Cluster) {
+    let url = as_user(&cluster.url(), "app");
     let place = Place::sqlite();
-    let writer = open_trusting(place.open().await, config(&cluster.url())).await;
-    let reader = open_trusting(place.open().await, config(&cluster.url())).await;
+    let writer = open_trusting(place.open().await, config(&url)).await;
+    let reader = open_trusting(place.open().await, config(&url)).await;
     warm(&reader, &[key(1)]).await;
     let at = cluster
         .primaries

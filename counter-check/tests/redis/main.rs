@@ -3,11 +3,16 @@
 mod access;
 mod callers_transaction;
 mod cluster;
+mod examination;
 mod failover;
 mod known_failures;
 mod layout;
 mod outages;
+mod proxies;
 mod reads;
+mod runtimes;
 mod sentinel;
+mod settings;
 mod suites;
 mod support;
+mod tls;

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use counter_check::servers::Server;
 use counter_core::{
     Batch, CounterStore, Counters, Durability, ErrorKind, Freshness, Guarantee, Key, Outcome,
-    Reading, Result, async_trait,
+    Reading, Result, StoreId, async_trait,
 };
 use counter_redis::RedisCache;
 use futures_util::future::try_join_all;
@@ -141,7 +141,9 @@ async fn two_databases_never_mix_and_other_keys_are_left_alone() {
     assert_eq!(hit(&first, &key(1)).await, 0);
     first.close().await.unwrap();
     assert_eq!(hit(&second, &key(1)).await, 21);
-    let allowed = ["del", "eval", "evalsha", "mget", "pttl", "set", "time"];
+    let allowed = [
+        "del", "eval", "evalsha", "hello", "mget", "pttl", "set", "time",
+    ];
     for (command, _) in commands(&redis) {
         assert!(allowed.contains(&&*command), "it sent {command}");
     }
@@ -203,7 +205,7 @@ async fn refusals_and_replays_publish_what_they_learn() {
     assert_eq!(hit(&cache, &key(1)).await, 10);
 }
 
-struct Declaring(Freshness);
+struct Declaring(Freshness, Durability);
 
 #[async_trait]
 impl CounterStore for Declaring {
@@ -224,7 +226,11 @@ impl CounterStore for Declaring {
     }
 
     fn guarantee(&self) -> Guarantee {
-        Guarantee::new(self.0, Durability::Flushed)
+        Guarantee::new(self.0, self.1)
+    }
+
+    async fn store_id(&self) -> Result<StoreId> {
+        Ok(StoreId::new(1))
     }
 }
 
@@ -243,9 +249,24 @@ async fn a_cache_over_write_behind_or_a_cache_is_refused() {
         ),
         (Freshness::Cached { ttl: SHORT_TTL }, "another cache"),
     ] {
-        let backing = Counters::new(Declaring(freshness));
+        let backing = Counters::new(Declaring(freshness, Durability::Flushed));
         let error = RedisCache::open(backing, config(&url)).await.unwrap_err();
         assert_eq!(error.kind(), ErrorKind::Invalid);
         assert!(error.message().contains(named), "{error}");
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs Redis"]
+async fn a_cache_declares_the_durability_of_its_backing_store() {
+    let redis = redis();
+    for durability in [
+        Durability::Volatile,
+        Durability::Unsynced,
+        Durability::Durable,
+    ] {
+        let backing = Counters::new(Declaring(Freshness::Linearizable, durability));
+        let cache = open(backing, config(&redis.url())).await;
+        assert_eq!(cache.guarantee().durability(), durability);
     }
 }

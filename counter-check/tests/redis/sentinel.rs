@@ -3,7 +3,6 @@
 use counter_check::servers::{Kind, Server, ServerConfig};
 
 use crate::{
-    access::assert_refused,
     failover::{Load, QUICK_SYNC, await_sync, is_primary},
     support::*,
 };
@@ -45,6 +44,21 @@ async fn a_failover_is_followed() {
     primary.kill().unwrap();
     load.run_until_cached(|| is_primary(&replica)).await;
     assert!(load.met_an_error());
+}
+
+#[tokio::test]
+#[ignore = "needs Redis"]
+async fn the_least_rights_do_and_a_plain_url_is_refused() {
+    let primary = redis();
+    let sentinel = sentinel(&primary);
+    assert_refused(&sentinel.url(), "redis+sentinel://").await;
+    add_user(&primary, "app", LEAST_RIGHTS);
+    let url = sentinel.url().replace("redis:", "redis+sentinel:") + "/main";
+    let url = as_user(&url, "app") + "&sentinel_username=asker&sentinel_password=hunter%2F2%40";
+    add_user(&sentinel, "asker", "");
+    assert_refused(&url, SENTINEL_RIGHTS).await;
+    add_user(&sentinel, "asker", SENTINEL_RIGHTS);
+    assert_caches(&url).await;
 }
 
 /// It keeps its connections, and entries that nobody updates any more.

@@ -123,3 +123,23 @@ fn memory(reports: &[Report]) -> Finding {
     };
     Finding::fine("memory", message)
 }
+
+#[cfg(test)]
+mod tests {
+    use counter_core::Severity;
+
+    use super::*;
+
+    #[test]
+    fn plain_text_is_a_warning_unless_it_stays_on_this_machine() {
+        for (url, severity) in [
+            ("redis://localhost", Severity::Fine),
+            ("redis://[::1]", Severity::Fine),
+            ("redis://cache", Severity::Warning),
+            ("redis+cluster://127.0.0.1,cache", Severity::Warning),
+        ] {
+            let (address, _) = Address::parse(url).unwrap();
+            assert_eq!(tls(&address).severity(), severity, "{url}");
+        }
+    }
+}

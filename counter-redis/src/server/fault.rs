@@ -36,7 +36,7 @@ struct Cause {
 /// its handshake, and a script's errors have none before Redis 7.
 const CAUSES: &[Cause] = &[
     Cause {
-        signs: &["redis is busy", "is loading"],
+        signs: &["is busy", "is loading"],
         outlook: Outlook::Passing,
         check: "connection",
         meaning: "Redis is busy",
@@ -132,7 +132,14 @@ const CAUSES: &[Cause] = &[
         remedy: USE_THE_PRIMARY,
     },
     Cause {
-        signs: &["certificate", "unknownca", "unknown ca", "alert"],
+        signs: &[
+            " certificate",
+            "badcertificate",
+            "unknownca",
+            "unknown ca",
+            "decrypterror",
+            "decrypt error",
+        ],
         outlook: Outlook::Lasting,
         check: "tls",
         meaning: "TLS with Redis failed",
@@ -151,7 +158,8 @@ const CAUSES: &[Cause] = &[
 const REPLICA: &str = "the Redis server is a replica";
 const USE_THE_PRIMARY: &str =
     "name the primary in the URL, or its Sentinels with redis+sentinel://";
-const REACH_IT: &str = "check that it runs, and that this host can reach the URL's host and port";
+const REACH_IT: &str = "check that it runs, that this host can reach it, and that the URL says \
+                        rediss:// only for a TLS port";
 const HUNG_UP: &str = "if it keeps hanging up, check that the URL says rediss:// for a TLS port, \
                        and has a cert_file if Redis wants one, and no user name for twemproxy";
 

@@ -12,7 +12,7 @@ use counter_check::suite::protocol::{
 use crate::support::Database::{Mysql, Postgres, Sqlite};
 use subjects::{
     Cache::{Churning, Forgetful, Warm},
-    Tally, subject, tallied,
+    Tally, sharded, subject, tallied,
 };
 
 macro_rules! suites {
@@ -28,6 +28,7 @@ macro_rules! suites {
 suites! {
     #[ignore = "needs Redis"] sqlite_warm: subject(Sqlite, Warm);
     #[ignore = "needs Redis"] sqlite_churning: subject(Sqlite, Churning);
+    #[ignore = "needs Redis and twemproxy"] sqlite_sharded: sharded(Sqlite);
     #[ignore = "needs Redis and PostgreSQL"] postgres_warm: subject(Postgres, Warm);
     #[ignore = "needs Redis and PostgreSQL"] postgres_churning: subject(Postgres, Churning);
     #[ignore = "needs Redis and MariaDB or MySQL"] mysql_warm: subject(Mysql, Warm);

@@ -6,7 +6,10 @@ use std::{
     time::Duration,
 };
 
-use counter_check::suite::{Process, Subject};
+use counter_check::{
+    servers::ServerConfig,
+    suite::{Process, Subject},
+};
 use counter_core::{CacheStats, Counters, Result};
 use counter_redis::protocol::RedisConnector;
 use redis::AsyncCommands;
@@ -55,9 +58,21 @@ pub async fn subject(database: Database, cache: Cache) -> Subject {
     tallied(database, cache, &Tally::default()).await
 }
 
+/// `Warm`, on two shards behind twemproxy.
+pub async fn sharded(database: Database) -> Subject {
+    let shards = [(); 2].map(|()| support::redis());
+    let proxy = ServerConfig::twemproxy_for(&shards.each_ref().map(|shard| shard.port()));
+    let proxy = proxy.start().unwrap();
+    at(proxy.url(), database, Cache::Warm, &Tally::default()).keep((proxy, shards))
+}
+
 pub async fn tallied(database: Database, cache: Cache, tally: &Tally) -> Subject {
-    let (redis, place) = (support::redis(), Place::new(database));
-    let (url, tally) = (redis.url(), tally.clone());
+    let redis = support::redis();
+    at(redis.url(), database, cache, tally).keep(redis)
+}
+
+fn at(url: String, database: Database, cache: Cache, tally: &Tally) -> Subject {
+    let (place, tally) = (Place::new(database), tally.clone());
     if cache == Cache::Churning {
         tokio::spawn(evict_at_random(url.clone(), tally.evictions.clone()));
     }
@@ -72,7 +87,7 @@ pub async fn tallied(database: Database, cache: Cache, tally: &Tally) -> Subject
             }))
         }
     };
-    Subject::new(open).keep(redis)
+    Subject::new(open)
 }
 
 async fn open(cache: Cache, backing: Counters, url: &str) -> Result<Counters> {

@@ -1,5 +1,7 @@
 mod client;
 mod database;
+mod endpoint;
+mod opening;
 mod tap;
 
 use std::{
@@ -13,6 +15,8 @@ use redis::FromRedisValue;
 
 pub use client::{LONG_TTL, SHORT_TTL, config, open, open_trusting, trusting};
 pub use database::{Database, Place};
+pub use endpoint::{Endpoint, Filter};
+pub use opening::*;
 pub use tap::Tap;
 
 /// How long a test waits for what must happen, however busy the machine is.
