@@ -2,10 +2,13 @@
 
 use std::path::PathBuf;
 
-use clap::{Args, Parser, Subcommand};
-use counter_store::{Key, Period, Result, Selection};
+use clap::{ArgGroup, Args, Parser, Subcommand};
+use counter_store::{Error, Key, Period, Result, Selection};
 
-use crate::store::StoreOptions;
+use crate::{
+    period,
+    store::{Purpose, StoreOptions},
+};
 
 /// Exact counters in SQLite, PostgreSQL, MySQL or MariaDB.
 #[derive(Parser)]
@@ -17,7 +20,7 @@ use crate::store::StoreOptions;
 pub struct Arguments {
     #[command(subcommand)]
     pub command: Command,
-    /// Print results as JSON, one object a line
+    /// Print results and errors as JSON, one object a line
     #[arg(long, global = true)]
     pub json: bool,
     #[command(flatten)]
@@ -28,10 +31,22 @@ pub struct Arguments {
 pub enum Command {
     #[command(flatten)]
     OnStore(StoreCommand),
+    /// Print what a journal holds; needs no database, and works while the journal is in use
+    Journal {
+        /// The journal's folder
+        #[arg(value_name = "DIR")]
+        folder: PathBuf,
+    },
     /// Print the SQL that creates the tables, for an account that may not; connects to nothing
     Schema,
     /// Print a shell's completion script
     Completions { shell: clap_complete::Shell },
+}
+
+impl Command {
+    pub fn uses_store_options(&self) -> bool {
+        matches!(self, Self::OnStore(_) | Self::Schema)
+    }
 }
 
 #[derive(Subcommand)]
@@ -51,17 +66,14 @@ pub enum StoreCommand {
     /// Add 1 for each non-empty line, the line being the id, and print how many were counted
     Count(Count),
     /// Write values as CSV with the header name,period,id,value
-    Export {
-        /// Only this name
-        name: Option<String>,
-        /// Only this period
-        #[arg(long, value_name = "LABEL")]
-        period: Option<String>,
-    },
+    Export(Export),
     /// Set the values in a CSV file, and print how many there were
     Import {
         /// Needs the columns name, id and value, and may have period; "-" is standard input
         file: PathBuf,
+        /// Also replace the values of counters that have another one
+        #[arg(long)]
+        overwrite: bool,
     },
     /// Set a name's counters right from a query, and print "id<TAB>before<TAB>after" for each change
     Reconcile {
@@ -77,7 +89,8 @@ pub enum StoreCommand {
     Maintain,
     /// Print the store's format, identity, sizes and silent writers
     Status,
-    /// Print "id<TAB>seconds silent" for each write-behind writer, and under it what it holds
+    /// Print each write-behind writer's id, seconds of silence, host, process, journal and state,
+    /// and under it what it holds
     Writers {
         #[command(subcommand)]
         action: Option<WriterAction>,
@@ -96,12 +109,27 @@ pub enum WriterAction {
 }
 
 impl StoreCommand {
-    /// The name that the command adds to.
-    pub fn name_added_to(&self) -> Option<&str> {
+    pub fn purpose(&self) -> Purpose {
         match self {
-            Self::One(OneCommand::Add { counter, .. }) => Some(&counter.named.name),
-            Self::Count(count) => Some(&count.named.name),
-            _ => None,
+            Self::Count(count) => Purpose::Count(count.named.name.clone()),
+            Self::One(
+                OneCommand::Add { counter, .. }
+                | OneCommand::Join { counter, .. }
+                | OneCommand::Leave { counter, .. },
+            ) => Purpose::Add(counter.named.name.clone()),
+            Self::One(OneCommand::Get(_))
+            | Self::List(_)
+            | Self::Top { .. }
+            | Self::Export(_)
+            | Self::Status
+            | Self::Writers { action: None }
+            | Self::Purge(Purge { dry_run: true, .. }) => Purpose::Read,
+            Self::One(OneCommand::Set { .. } | OneCommand::Remove(_))
+            | Self::Import { .. }
+            | Self::Reconcile { .. }
+            | Self::Purge(_)
+            | Self::Maintain
+            | Self::Writers { .. } => Purpose::Change,
         }
     }
 }
@@ -163,7 +191,7 @@ pub struct Named {
     /// What is counted, such as "views"
     pub name: String,
     /// A label such as 2026-12-25; each period has counters of its own
-    #[arg(long, value_name = "LABEL")]
+    #[arg(long, value_name = "LABEL", value_parser = period::from_argument)]
     period: Option<String>,
 }
 
@@ -204,11 +232,22 @@ pub struct Many {
 impl Many {
     pub fn selection(&self) -> Result<Selection> {
         let all = Selection::new(&self.named.name);
-        let selection = all.with_prefix(self.prefix.as_deref().unwrap_or_default());
+        let prefix = self.prefix.iter().filter(|prefix| !prefix.is_empty());
+        let selection = prefix.fold(all, Selection::with_prefix);
         Ok(match self.named.period()? {
             Some(period) => selection.in_period(&period),
             None => selection,
         })
+    }
+
+    /// An empty prefix is most often a shell variable that was never set.
+    pub fn selection_to_change(&self) -> Result<Selection> {
+        match self.prefix.as_deref() {
+            Some("") => Err(Error::invalid(
+                "--prefix is empty, which would select every id; leave it out if that is meant",
+            )),
+            _ => self.selection(),
+        }
     }
 }
 
@@ -224,9 +263,25 @@ pub struct Count {
 }
 
 #[derive(Args)]
+pub struct Export {
+    /// Only this name
+    pub name: Option<String>,
+    /// Only this period
+    #[arg(long, value_name = "LABEL", value_parser = period::from_argument)]
+    pub period: Option<String>,
+    /// Export counters that have members too, though the file cannot carry those
+    #[arg(long)]
+    pub values_only: bool,
+}
+
+#[derive(Args)]
+#[command(group(ArgGroup::new("when").required(true).args(["period", "all_time"])))]
 pub struct Purge {
     #[command(flatten)]
     pub counters: Many,
+    /// The counters that have no period, in place of --period
+    #[arg(long)]
+    all_time: bool,
     /// Forget the members only, and keep the values
     #[arg(long)]
     pub members: bool,

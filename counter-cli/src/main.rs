@@ -2,81 +2,98 @@
 
 mod arguments;
 mod count;
+mod failure;
+mod journal;
 mod listing;
 mod one;
 mod operate;
 mod output;
+mod period;
+mod retry;
+mod secrets;
+mod stderr;
 mod store;
 mod transfer;
+mod usage;
 mod writers;
 
-use std::{
-    io::{self, Write},
-    process::ExitCode,
-};
+use std::{io::Write, process::ExitCode};
 
 use anyhow::{Context, Result};
-use clap::{CommandFactory, Parser};
+use clap::CommandFactory;
 
 use arguments::{Arguments, Command, StoreCommand};
+use failure::Partial;
 use output::{Output, Report};
-use store::Store;
+use store::{Purpose, Store};
 
 const REFUSED: u8 = 3;
 
 #[tokio::main]
 async fn main() -> ExitCode {
-    let arguments = Arguments::parse();
-    let warnings = tracing_subscriber::fmt().with_max_level(tracing::Level::WARN);
-    let warnings = warnings.without_time().with_target(false);
-    warnings.with_writer(io::stderr).init();
-    match run(arguments).await {
-        Ok(None) => ExitCode::SUCCESS,
-        Ok(Some(refusal)) => {
-            eprintln!("counter: refused: {refusal}");
-            ExitCode::from(REFUSED)
-        }
-        Err(error) if is_broken_pipe(&error) => ExitCode::SUCCESS,
-        Err(error) => {
-            eprintln!("counter: {}", describe(&error));
-            ExitCode::FAILURE
+    let arguments = match usage::parse() {
+        Ok(arguments) => arguments,
+        Err(status) => return status,
+    };
+    stderr::start_logging();
+    let (mut output, mut errors) = (Output::new(arguments.json), Vec::new());
+    let ran = run(arguments, &mut output, &mut errors).await;
+    // A failed close comes last, as it outweighs whatever the command itself has to say.
+    let report = ran.map_err(|error| errors.insert(0, error)).ok();
+    if let Some(refusal) = report.as_ref().and_then(|report| report.refusal.as_ref()) {
+        stderr::say(format_args!("refused: {refusal}"));
+    }
+    let mut status = ExitCode::SUCCESS;
+    if let Some(report) = report.filter(|_| errors.is_empty()) {
+        stderr::end_progress();
+        let printed = (report.print(&mut output)).and_then(|()| output.raw().flush());
+        match report.refusal {
+            Some(_) => status = ExitCode::from(REFUSED),
+            None => errors.extend(
+                printed
+                    .context("the work is done, but its result cannot be printed")
+                    .err(),
+            ),
         }
     }
+    errors.retain(|error| !failure::is_broken_pipe(error));
+    if !errors.is_empty() {
+        status = ExitCode::FAILURE;
+        // The exit status and stderr tell of the failure even if stdout cannot.
+        let _ = output.only_json(failure::report(&errors));
+    }
+    stderr::drain();
+    status
 }
 
-/// Returns the reason if the store refused.
-async fn run(arguments: Arguments) -> Result<Option<String>> {
-    let mut output = Output::new(arguments.json);
-    let mut report = Report::default();
+/// A close that fails, after a command that may have failed too, is added to `closing`.
+async fn run(
+    arguments: Arguments,
+    output: &mut Output,
+    closing: &mut Vec<anyhow::Error>,
+) -> Result<Report> {
     match arguments.command {
-        Command::Schema => write!(
-            output.raw(),
-            "{}",
-            arguments.store.config(None).sql().schema()?
-        )?,
+        Command::Schema => {
+            let schema = arguments.store.database().sql().schema()?;
+            output.raw().write_all(schema.as_bytes())?;
+        }
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Arguments::command(), "counter", &mut script);
             output.raw().write_all(&script)?;
         }
+        Command::Journal { folder } => return journal::show(&folder),
         Command::OnStore(command) => {
-            let store = arguments.store.open(command.name_added_to()).await?;
-            let result = run_on(&store, command, &mut output).await;
-            let closed = store.counters.close().await;
-            if let (Err(error), Err(_)) = (&result, &closed) {
-                eprintln!("counter: {}", describe(error));
+            let purpose = command.purpose();
+            let store = arguments.store.open(&purpose).await?;
+            let result = run_on(&store, command, output).await;
+            if let Err(error) = store.counters.close().await {
+                closing.push(Partial::of_closing(&error, purpose != Purpose::Read));
             }
-            closed
-                .inspect_err(hand_back)
-                .context("cannot close the store")?;
-            report = result?;
+            return result;
         }
     }
-    let printed = (report.print(&mut output)).and_then(|()| output.raw().flush());
-    if report.refusal.is_none() {
-        printed?;
-    }
-    Ok(report.refusal)
+    Ok(Report::default())
 }
 
 async fn run_on(store: &Store, command: StoreCommand, output: &mut Output) -> Result<Report> {
@@ -89,46 +106,16 @@ async fn run_on(store: &Store, command: StoreCommand, output: &mut Output) -> Re
             count,
         } => listing::top(counters, &many.selection()?, count, output).await,
         StoreCommand::Count(count) => count::run(store, count).await,
-        StoreCommand::Export { name, period } => {
-            transfer::export(store, name.as_deref(), period.as_deref(), output).await
+        StoreCommand::Export(export) => transfer::export(store, &export, output).await,
+        StoreCommand::Import { file, overwrite } => {
+            transfer::import(counters, &file, overwrite).await
         }
-        StoreCommand::Import { file } => transfer::import(counters, &file).await,
         StoreCommand::Reconcile { counters, query } => {
-            operate::reconcile(store, &counters.selection()?, query, output).await
+            operate::reconcile(store, &counters.selection_to_change()?, query, output).await
         }
         StoreCommand::Purge(purge) => operate::purge(store, purge).await,
         StoreCommand::Maintain => operate::maintain(counters).await,
         StoreCommand::Status => operate::status(store).await,
         StoreCommand::Writers { action } => writers::run(counters, action, output).await,
     }
-}
-
-/// Lists the counts that a failed close leaves in nobody's hands.
-fn hand_back(error: &counter_store::Error) {
-    for (state, deltas) in [
-        ("not stored", error.unsent()),
-        ("in doubt", error.in_doubt()),
-    ] {
-        for (key, delta) in deltas {
-            eprintln!("counter: {state}: {key} {delta:+}");
-        }
-    }
-}
-
-/// The causes down to the store's error, whose message already holds its driver's.
-fn describe(error: &anyhow::Error) -> String {
-    let mut causes = Vec::new();
-    for cause in error.chain() {
-        causes.push(cause.to_string());
-        if cause.is::<counter_store::Error>() {
-            break;
-        }
-    }
-    causes.join(": ")
-}
-
-/// The reader has all that it wants, as in `counter list views | head`.
-fn is_broken_pipe(error: &anyhow::Error) -> bool {
-    let cause = error.downcast_ref::<io::Error>();
-    cause.is_some_and(|cause| cause.kind() == io::ErrorKind::BrokenPipe)
 }

@@ -31,7 +31,7 @@ pub async fn reconcile(
 }
 
 pub async fn purge(store: &Store, purge: Purge) -> Result<Report> {
-    let (counters, selection) = (&store.counters, purge.counters.selection()?);
+    let (counters, selection) = (&store.counters, purge.counters.selection_to_change()?);
     let mut count = 0;
     if purge.dry_run {
         let tally = |_: &_| {
@@ -62,7 +62,7 @@ pub async fn maintain(counters: &Counters) -> Result<Report> {
             break;
         }
     }
-    Ok(fields([
+    Ok(Report::of_fields([
         ("tokens", tokens.into()),
         ("members", members.into()),
         ("tombstones", tombstones.into()),
@@ -71,7 +71,7 @@ pub async fn maintain(counters: &Counters) -> Result<Report> {
 
 pub async fn status(store: &Store) -> Result<Report> {
     let status = store.sql()?.status().await?;
-    Ok(fields([
+    Ok(Report::of_fields([
         ("format", status.format.into()),
         ("store_id", status.store_id.to_string().into()),
         ("counters", status.counters.into()),
@@ -81,14 +81,4 @@ pub async fn status(store: &Store) -> Result<Report> {
         ("writers", status.writers.into()),
         ("silent_writers", status.silent_writers.into()),
     ]))
-}
-
-/// One "name<TAB>value" a line, or one object.
-fn fields<const N: usize>(fields: [(&str, serde_json::Value); N]) -> Report {
-    let line = |(name, value): &(&str, serde_json::Value)| match value.as_str() {
-        Some(text) => format!("{name}\t{text}"),
-        None => format!("{name}\t{value}"),
-    };
-    let text = Vec::from_iter(fields.iter().map(line)).join("\n");
-    Report::new(text, fields.into_iter().collect())
 }

@@ -2,7 +2,8 @@
 
 use std::io::{self, BufWriter, Stdout, Write};
 
-use serde_json::Value;
+use counter_store::Key;
+use serde_json::{Value, json};
 
 pub struct Output {
     json: bool,
@@ -58,6 +59,13 @@ impl Report {
         }
     }
 
+    /// One "name<TAB>value" a line, or one object.
+    pub fn of_fields<const N: usize>(fields: [(&str, Value); N]) -> Self {
+        let line = |(name, value): &(&str, Value)| format!("{name}\t{}", plain(value));
+        let text = Vec::from_iter(fields.iter().map(line)).join("\n");
+        Self::new(text, fields.into_iter().collect())
+    }
+
     pub fn print(&self, output: &mut Output) -> io::Result<()> {
         match (&self.text, &self.json) {
             (Some(text), Some(json)) => output.line(text, || json.clone()),
@@ -65,4 +73,25 @@ impl Report {
             _ => Ok(()),
         }
     }
+}
+
+/// A value as a column of text, with a dash for none.
+pub fn plain(value: &Value) -> String {
+    match value {
+        Value::Null => "-".to_owned(),
+        Value::String(text) => text.replace(char::is_control, " "),
+        other => other.to_string(),
+    }
+}
+
+/// Keys and amounts, each on an indented line under what came before.
+pub fn indented(amounts: &[(Key, i64)]) -> String {
+    let line = |(key, amount): &(Key, i64)| format!("\n\t{key}\t{amount}");
+    amounts.iter().map(line).collect()
+}
+
+/// Keys and amounts as an array of objects, with the amount in the field `field`.
+pub fn keyed(field: &str, amounts: &[(Key, i64)]) -> Value {
+    let object = |(key, amount): &(Key, i64)| json!({"name": key.name(), "period": key.period(), "id": key.id(), field: amount});
+    amounts.iter().map(object).collect()
 }

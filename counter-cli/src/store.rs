@@ -1,11 +1,39 @@
 //! The options that choose a store, and the store that they open.
 
-use std::{path::PathBuf, time::Duration};
+use std::{
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use anyhow::{Context, Result};
-use clap::{Args, ValueEnum, builder::BoolishValueParser};
-use counter_store::{Config, Counters, JournalMode, SqlStore, WriteBehindConfig};
+use clap::{
+    Args, ValueEnum,
+    builder::{BoolishValueParser, NonEmptyStringValueParser},
+};
+use counter_memory::JournalContents;
+use counter_store::{Config, Counters, ErrorKind, JournalMode, SqlStore, WriteBehindConfig};
 use jiff::SignedDuration;
+
+use crate::{
+    retry::{self, Repeating},
+    stderr,
+};
+
+const DEADLINE: Duration = Duration::from_secs(10);
+/// After a restart of its server, PgBouncer by default lets nobody in for 15 seconds.
+const COUNT_PATIENCE: Duration = Duration::from_secs(60);
+
+/// What a command opens the store for.
+#[derive(PartialEq)]
+pub enum Purpose {
+    Read,
+    /// It writes, but has no adds to buffer.
+    Change,
+    /// It adds once to a counter of this name.
+    Add(String),
+    /// It adds to counters of this name for as long as its input lasts.
+    Count(String),
+}
 
 #[derive(Args)]
 #[command(next_help_heading = "Store")]
@@ -18,6 +46,7 @@ pub struct StoreOptions {
         default_value = "sqlite://counters.db"
     )]
     #[arg(env = "COUNTER_DB", hide_env_values = true)]
+    #[arg(value_parser = NonEmptyStringValueParser::new())]
     db: String,
     /// What the tables' names start with [default: counter_]
     #[arg(
@@ -26,14 +55,17 @@ pub struct StoreOptions {
         value_name = "PREFIX",
         env = "COUNTER_TABLE_PREFIX"
     )]
+    #[arg(value_parser = NonEmptyStringValueParser::new())]
     table_prefix: Option<String>,
-    /// How long a call to the database may take, such as 500ms or 1m [default: 10s]
+    /// How long a call to the database may take, such as 500ms or 1m, and how long `count` goes on
+    /// without progress [default: 10s a call, 1m without progress]
     #[arg(long, global = true, value_name = "TIME", value_parser = duration)]
     deadline: Option<Duration>,
     /// A Redis cache in front of the database: redis://..., redis+sentinel://... or redis+cluster://...
     #[cfg(feature = "redis")]
     #[arg(long, global = true, value_name = "URL")]
     #[arg(env = "COUNTER_CACHE", hide_env_values = true)]
+    #[arg(value_parser = NonEmptyStringValueParser::new())]
     cache: Option<String>,
     /// Buffer adds in memory, and flush them in bulk
     #[arg(long, global = true, env = "COUNTER_WRITE_BEHIND")]
@@ -42,6 +74,9 @@ pub struct StoreOptions {
     /// Write-behind with a journal in this folder, which is recovered first
     #[arg(long, global = true, value_name = "DIR", env = "COUNTER_JOURNAL")]
     journal: Option<PathBuf>,
+    /// The journal was named on the command line, and not by the environment.
+    #[arg(skip)]
+    pub journal_is_typed: bool,
     /// What the journal survives [default: written]
     #[arg(long, global = true, value_name = "MODE", env = "COUNTER_JOURNAL_MODE")]
     #[arg(ignore_case = true)]
@@ -73,21 +108,24 @@ pub fn duration(text: &str) -> Result<Duration, jiff::Error> {
 }
 
 impl StoreOptions {
-    /// `name` is the one that gets escrow.
-    pub fn config(&self, name: Option<&str>) -> Config {
+    /// The stack without write-behind.
+    pub fn database(&self) -> Config {
         let mut config = Config::new(&self.db);
-        let mut buffer = WriteBehindConfig::new();
         if let Some(prefix) = &self.table_prefix {
             config = config.table_prefix(prefix);
         }
         if let Some(deadline) = self.deadline {
             config = config.deadline(deadline);
-            buffer = buffer.deadline(deadline);
         }
         #[cfg(feature = "redis")]
         if let Some(url) = &self.cache {
             config = config.cache(counter_store::CacheConfig::new(url));
         }
+        config
+    }
+
+    fn buffer(&self, deadline: Duration) -> WriteBehindConfig {
+        let mut buffer = WriteBehindConfig::new().deadline(deadline);
         if let Some(folder) = &self.journal {
             buffer = buffer.journal(folder);
         }
@@ -97,36 +135,110 @@ impl StoreOptions {
                 Mode::Synced => JournalMode::Synced,
             });
         }
-        if let Some(name) = name.filter(|_| self.escrow) {
-            buffer = buffer.escrow(name, self.max_hold);
-        }
-        let has_journal = self.journal.is_some() || self.journal_mode.is_some();
-        if self.write_behind || has_journal || (self.escrow && name.is_some()) {
-            config = config.write_behind(buffer);
-        }
-        config
+        buffer
     }
 
-    pub async fn open(&self, name: Option<&str>) -> Result<Store> {
-        let config = self.config(name);
+    pub async fn open(&self, purpose: &Purpose) -> Result<Store> {
+        let deadline = self.deadline.unwrap_or(DEADLINE);
+        let store = match purpose {
+            Purpose::Add(name) => {
+                self.open_with(self.buffer_for(name, deadline), deadline)
+                    .await
+            }
+            Purpose::Count(name) => {
+                let patience = self.deadline.unwrap_or(COUNT_PATIENCE);
+                let open = || self.open_with(self.buffer_for(name, patience), patience);
+                // A mistyped address should not take the whole patience to show.
+                retry::persist(deadline, Repeating::IsHarmless, open).await
+            }
+            Purpose::Read | Purpose::Change => {
+                let recovers = self.has_journal_to_recover(purpose)?;
+                let buffer = recovers.then(|| self.buffer(deadline));
+                match self.open_with(buffer, deadline).await {
+                    // Its owner has started in the meantime.
+                    Err(_) if recovers && !self.has_journal_to_recover(purpose)? => {
+                        self.open_with(None, deadline).await
+                    }
+                    opened => opened,
+                }
+            }
+        };
+        // Whatever became of the opening, the command itself has done nothing.
+        Ok(store.map_err(|error| match error.kind() {
+            ErrorKind::OutcomeUnknown => error.with_kind(ErrorKind::NotApplied),
+            _ => error,
+        })?)
+    }
+
+    /// The write-behind of a command that adds to `name`, if any option asks for it.
+    fn buffer_for(&self, name: &str, deadline: Duration) -> Option<WriteBehindConfig> {
+        let has_journal = self.journal.is_some() || self.journal_mode.is_some();
+        match self.escrow {
+            true => Some(self.buffer(deadline).escrow(name, self.max_hold)),
+            false => (self.write_behind || has_journal).then(|| self.buffer(deadline)),
+        }
+    }
+
+    /// A command that adds nothing opens a journal only to store what a dead process left in it.
+    fn has_journal_to_recover(&self, purpose: &Purpose) -> Result<bool> {
+        let Some(folder) = &self.journal else {
+            return Ok(false);
+        };
+        let place = folder.display();
+        // The environment may be that of a service which has yet to start.
+        if !self.journal_is_typed && holds_nothing(folder) {
+            stderr::say(format_args!(
+                "warning: COUNTER_JOURNAL names {place}, which holds no journal"
+            ));
+            return Ok(false);
+        }
+        let journal = JournalContents::read(folder)?;
+        if journal.is_in_use() && *purpose == Purpose::Read {
+            if self.journal_is_typed {
+                stderr::say(format_args!(
+                    "warning: the journal {place} is in use, so its adds show only once its owner has flushed them"
+                ));
+            }
+            return Ok(false);
+        }
+        Ok(journal.is_in_use() || journal.writer().is_some())
+    }
+
+    async fn open_with(
+        &self,
+        buffer: Option<WriteBehindConfig>,
+        patience: Duration,
+    ) -> counter_store::Result<Store> {
+        let config = buffer
+            .into_iter()
+            .fold(self.database(), Config::write_behind);
         let (counters, sql) = match self.db.starts_with("memory:") {
             true => (config.open().await?, None),
             false => (config.open_with_sql().await).map(|(all, sql)| (all, Some(sql)))?,
         };
+        tracing::info!(guarantee = ?counters.guarantee(), "the store is open");
         // Listings see only what is stored, and a recovered journal may hold more.
         counters.flush().await?;
         Ok(Store {
             counters,
             sql,
-            deadline: self.deadline.unwrap_or(Duration::from_secs(10)),
+            patience,
             max_hold: self.escrow.then_some(self.max_hold),
         })
     }
 }
 
+fn holds_nothing(folder: &Path) -> bool {
+    match folder.read_dir() {
+        Ok(mut entries) => entries.next().is_none(),
+        Err(error) => error.kind() == std::io::ErrorKind::NotFound,
+    }
+}
+
 pub struct Store {
     pub counters: Counters,
-    pub deadline: Duration,
+    /// How long `count` goes on without progress.
+    pub patience: Duration,
     pub max_hold: Option<i64>,
     sql: Option<SqlStore>,
 }

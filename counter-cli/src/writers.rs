@@ -1,12 +1,14 @@
 //! `counter writers`.
 
+use std::io;
+
 use anyhow::{Result, ensure};
-use counter_store::{Counters, Key, Retirement, settle::WriterId};
+use counter_store::{Counters, Liveness, Origin, Retirement, Writer, settle::WriterId};
 use serde_json::{Value, json};
 
 use crate::{
     arguments::WriterAction,
-    output::{Output, Report},
+    output::{Output, Report, indented, keyed, plain},
 };
 
 pub async fn run(
@@ -16,12 +18,9 @@ pub async fn run(
 ) -> Result<Report> {
     let writers = counters.writers().await?;
     let Some(WriterAction::Retire { id, release }) = action else {
-        for writer in writers {
-            let (id, silence) = (writer.id().get(), writer.silence().as_secs());
-            let holds = writer.holds();
-            let json = || json!({"id": id, "silent_seconds": silence, "holds": as_json(holds)});
-            output.line(format_args!("{id}\t{silence}{}", as_lines(holds)), json)?;
-        }
+        writers
+            .iter()
+            .try_for_each(|writer| print(writer, output))?;
         return Ok(Report::default());
     };
     let id = WriterId::new(id);
@@ -40,17 +39,28 @@ pub async fn run(
         false => "",
     };
     Ok(Report::new(
-        format!("{word} {units} units{risk}{}", as_lines(&holds)),
-        json!({"id": id.get(), word: units, "holds": as_json(&holds)}),
+        format!("{word} {units} units{risk}{}", indented(&holds)),
+        json!({"id": id.get(), word: units, "holds": keyed("units", &holds)}),
     ))
 }
 
-fn as_lines(holds: &[(Key, i64)]) -> String {
-    let line = |(key, units): &(Key, i64)| format!("\n\t{key}\t{units}");
-    holds.iter().map(line).collect()
-}
-
-fn as_json(holds: &[(Key, i64)]) -> Value {
-    let hold = |(key, units): &(Key, i64)| json!({"name": key.name(), "period": key.period(), "id": key.id(), "units": units});
-    holds.iter().map(hold).collect()
+fn print(writer: &Writer, output: &mut Output) -> io::Result<()> {
+    let origin = writer.origin();
+    let state = match writer.liveness() {
+        Liveness::Alive => "alive",
+        Liveness::Dead => "dead",
+        _ => "unknown",
+    };
+    let columns = [
+        ("id", json!(writer.id().get())),
+        ("silent_seconds", json!(writer.silence().as_secs())),
+        ("host", json!(origin.map(Origin::host))),
+        ("process", json!(origin.map(Origin::process))),
+        ("journal", json!(origin.and_then(Origin::journal))),
+        ("state", json!(state)),
+    ];
+    let text = columns.each_ref().map(|(_, value)| plain(value)).join("\t");
+    let holds = ("holds", keyed("units", writer.holds()));
+    let json = || Value::from_iter(columns.iter().chain([&holds]).cloned());
+    output.line(text + &indented(writer.holds()), json)
 }

@@ -7,16 +7,15 @@ use std::{borrow::Cow, ops::Range};
 
 use anyhow::{Result, bail, ensure};
 
-const MONTHS: [&str; 12] = [
-    "jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec",
-];
+use super::table::SEPARATORS;
+use crate::period;
 
 /// The years 2000 to 2063, as a spreadsheet saves a date whose format was cleared.
 const SERIAL_DAYS: Range<f64> = 36_526.0..59_902.0;
 
 /// A name or an id, as it is written.
 pub fn from_text(text: &str) -> Cow<'_, str> {
-    mark(text, is_formula)
+    mark(text, is_special_text)
 }
 
 pub fn from_period(label: &str) -> Cow<'_, str> {
@@ -24,11 +23,12 @@ pub fn from_period(label: &str) -> Cow<'_, str> {
 }
 
 pub fn to_text(cell: &str) -> &str {
-    unmark(cell, is_formula)
+    unmark(cell, is_special_text)
 }
 
 /// The period's label; empty for none.
 pub fn to_period(cell: &str) -> Result<&str> {
+    period::check(cell)?;
     ensure!(
         !is_respelled_date(cell),
         "the period {cell:?} may be a date that a spreadsheet has respelled; \
@@ -70,8 +70,21 @@ fn is_formula(text: &str) -> bool {
     text.starts_with(['\t', '\r', '\n']) || text.trim_start().starts_with(['=', '+', '-', '@'])
 }
 
+/// Text that could be rows which a stray quote has swallowed.
+fn resembles_rows(text: &str) -> bool {
+    let separators = text.bytes().filter(|byte| SEPARATORS.contains(byte));
+    text.contains(['\r', '\n']) && separators.count() >= 2
+}
+
+fn is_special_text(text: &str) -> bool {
+    is_formula(text) || resembles_rows(text)
+}
+
 fn is_special_period(label: &str) -> bool {
-    is_formula(label) || is_null(label) || is_respelled_date(label)
+    is_special_text(label)
+        || is_null(label)
+        || is_respelled_date(label)
+        || period::advice(label).is_some()
 }
 
 /// How database dumps spell a missing value.
@@ -87,16 +100,10 @@ fn is_respelled_date(label: &str) -> bool {
     let parts = label.split(['-', '/', '.', ',', ' ', ':']);
     let parts = Vec::from_iter(parts.filter(|part| !part.is_empty()));
     let is_number = |part: &&str| part.len() <= 4 && part.bytes().all(|b| b.is_ascii_digit());
-    let is_month = |part: &&str| {
-        let start = part.get(..3).unwrap_or_default().to_ascii_lowercase();
-        MONTHS.contains(&&*start) && part.bytes().all(|b| b.is_ascii_alphabetic())
-    };
+    let is_month = |part: &&str| period::month(&part.to_ascii_lowercase()).is_some();
     let is_date_part =
         |part: &&str| is_number(part) || is_month(part) || ["AM", "PM"].contains(part);
-    let shape = label.replace(|c: char| c.is_ascii_digit(), "0");
-    parts.len() >= 2
-        && parts.iter().all(is_date_part)
-        && !["0000-00-00", "0000-00"].contains(&&*shape)
+    parts.len() >= 2 && parts.iter().all(is_date_part) && !period::has_calendar_shape(label)
 }
 
 #[cfg(test)]
@@ -118,6 +125,8 @@ mod tests {
             "25/12/2026",
             "Dec-26",
             "46381",
+            "2026-W5",
+            "a,1\nviews,,b",
         ];
         for text in starts
             .iter()

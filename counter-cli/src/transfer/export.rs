@@ -1,27 +1,32 @@
 use std::io;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use super::cell;
 use crate::{
+    arguments::Export,
     listing,
     output::{Output, Report},
     store::Store,
 };
 
-pub async fn export(
-    store: &Store,
-    name: Option<&str>,
-    period: Option<&str>,
-    output: &mut Output,
-) -> Result<Report> {
+pub async fn export(store: &Store, export: &Export, output: &mut Output) -> Result<Report> {
     let sql = store.sql()?;
-    let mut selections = sql.selections(name).await?;
-    selections.retain(|selection| period.is_none_or(|label| selection.parts().1 == label));
+    let mut selections = sql.selections(export.name.as_deref()).await?;
+    if let Some(label) = &export.period {
+        selections.retain(|selection| selection.parts().1 == label);
+    }
+    for selection in selections.iter().filter(|_| !export.values_only) {
+        ensure!(
+            !sql.has_members(selection).await?,
+            "counters of {:?} have members, which an export cannot carry, so after an import they \
+             could join again; give --values-only to export the values without them",
+            selection.parts().0
+        );
+    }
     let mut table = csv::Writer::from_writer(output.raw());
     let mut write = |row: [&str; 4]| table.write_record(row).map_err(io_error);
     write(["name", "period", "id", "value"])?;
-    let mut has_members = false;
     for selection in &selections {
         let (name, period, _) = selection.parts();
         let (name, period) = (cell::from_text(name), cell::from_period(period));
@@ -30,15 +35,8 @@ pub async fn export(
             Ok(write([&name, &period, &id, &value])?)
         })
         .await?;
-        has_members = has_members || sql.has_members(selection).await?;
     }
     table.flush()?;
-    if has_members {
-        eprintln!(
-            "counter: warning: some of these counters have members, which an export does not carry; \
-             after an import they can join again"
-        );
-    }
     Ok(Report::default())
 }
 

@@ -7,41 +7,92 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail};
-use counter_store::{Batch, Counters, limits::BATCH_OPERATIONS};
+use counter_store::{Counters, Reason, limits::BATCH_OPERATIONS};
 use futures_util::{StreamExt, stream};
 use indicatif::ProgressBar;
 use serde_json::json;
 
-use super::table::{Layout, Row, line_at};
-use crate::output::Report;
+use super::{
+    load::{self, Conflict},
+    table::{Layout, Row, line_at},
+};
+use crate::{
+    failure::{self, Partial},
+    output::Report,
+};
 
 /// Batches in flight together share a transaction.
-const BATCHES_IN_FLIGHT: usize = 8;
+const BATCHES_IN_FLIGHT: usize = 16;
+/// A row can take two operations.
+const BATCH_ROWS: usize = BATCH_OPERATIONS / 2;
+const CONFLICTS_NAMED: usize = 10;
 
-pub async fn import(counters: &Counters, path: &Path) -> Result<Report> {
+pub async fn import(counters: &Counters, path: &Path, overwrite: bool) -> Result<Report> {
     let file = open(path).with_context(|| format!("cannot read {}", path.display()))?;
+    let nothing = || format!("nothing was imported from {}", path.display());
     let checked = Layout::of(&file).and_then(|layout| Ok((check(&layout, &file)?, layout)));
-    let (count, layout) =
-        checked.with_context(|| format!("nothing was imported from {}", path.display()))?;
+    let (count, layout) = checked.with_context(nothing)?;
 
-    let mut rows = layout.rows(&file)?;
-    let batches = std::iter::from_fn(|| {
-        let set = |batch: Batch, row: Result<Row>| row.map(|row| batch.set(&row.key, row.value));
-        let batch = rows
-            .by_ref()
-            .take(BATCH_OPERATIONS)
-            .try_fold(Batch::new(), set);
-        Some(batch).filter(|batch| !batch.as_ref().is_ok_and(|it| it.operations().is_empty()))
-    });
-    let apply = async |batch: Result<Batch>| anyhow::Ok(counters.apply(batch?).await?);
-    let mut outcomes = stream::iter(batches).map(apply).buffered(BATCHES_IN_FLIGHT);
-    let progress = ProgressBar::new(count as u64);
-    while let Some(outcome) = outcomes.next().await {
-        let outcome =
-            outcome.context("the import stopped part of the way; it is safe to repeat")?;
-        progress.inc(outcome.readings().len() as u64);
+    if !overwrite {
+        let compare = async |rows| Ok(load::compare(counters, rows).await?.conflicts);
+        let conflicts = in_batches(layout.rows(&file)?, count, compare).await;
+        if let Some(refusal) = conflicts.with_context(nothing)?.refusal(&nothing()) {
+            return Ok(refusal);
+        }
     }
-    Ok(Report::new(count, json!({"imported": count})))
+    let write = async |rows| match overwrite {
+        true => load::overwrite(counters, rows).await.map(|()| Vec::new()),
+        false => load::create(counters, rows).await,
+    };
+    let conflicts = in_batches(layout.rows(&file)?, count, write).await;
+    let conflicts = conflicts.map_err(|error| {
+        let cause = failure::describe(&error);
+        let message = format!("the import stopped part of the way; it is safe to repeat: {cause}");
+        Partial::error(message, failure::kind(&error), true, json!({}))
+    })?;
+    let refusal = conflicts.refusal("counters changed during the import, which is incomplete");
+    Ok(refusal.unwrap_or_else(|| Report::new(count, json!({"imported": count}))))
+}
+
+#[derive(Default)]
+struct Conflicts {
+    count: usize,
+    first: Vec<Conflict>,
+}
+
+impl Conflicts {
+    fn refusal(&self, outcome: &str) -> Option<Report> {
+        let named = String::from_iter(self.first.iter().map(|it| format!("\n  {it}")));
+        (self.count > 0).then(|| Report {
+            text: None,
+            json: Some(json!({"refused": Reason::OutOfRange.code(), "conflicts": self.count})),
+            refusal: Some(format!(
+                "{outcome}: {} counters have other values, which only --overwrite replaces{named}",
+                self.count
+            )),
+        })
+    }
+}
+
+async fn in_batches(
+    mut rows: impl Iterator<Item = Result<Row>>,
+    count: usize,
+    visit: impl AsyncFn(Vec<Row>) -> counter_store::Result<Vec<Conflict>>,
+) -> Result<Conflicts> {
+    let batches = std::iter::from_fn(|| {
+        let batch: Result<Vec<Row>> = rows.by_ref().take(BATCH_ROWS).collect();
+        Some(batch).filter(|batch| !batch.as_ref().is_ok_and(Vec::is_empty))
+    });
+    let visit = async |batch: Result<_>| anyhow::Ok(visit(batch?).await?);
+    let mut results = stream::iter(batches).map(visit).buffered(BATCHES_IN_FLIGHT);
+    let (progress, mut all) = (ProgressBar::new(count as u64), Conflicts::default());
+    while let Some(conflicts) = results.next().await.transpose()? {
+        all.count += conflicts.len();
+        all.first.extend(conflicts);
+        all.first.truncate(CONFLICTS_NAMED);
+        progress.inc(BATCH_ROWS as u64);
+    }
+    Ok(all)
 }
 
 /// The input is read more than once, so a pipe is kept in a temporary file.

@@ -3,6 +3,8 @@
 mod cell;
 mod export;
 mod import;
+mod load;
+mod quotes;
 mod table;
 
 pub use export::export;

@@ -10,13 +10,17 @@ use counter_store::Key;
 use csv::{ByteRecord, ReaderBuilder, Trim};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
-use super::cell;
+use super::{
+    cell,
+    quotes::{self, Dialect},
+};
+use crate::period;
 
-const SEPARATORS: [u8; 4] = *b",\t;|";
+pub const SEPARATORS: [u8; 4] = *b",\t;|";
+/// How the titles of columns start that plainly hold no periods.
+const REMARKS: [&str; 4] = ["comment", "description", "note", "remark"];
 /// The header is looked for in this much of the file.
 const HEAD_BYTES: u64 = 64 << 10;
-/// Far above the longest key, and it stops an unclosed quote from swallowing a large file.
-const ROW_BYTES: u64 = 1 << 20;
 
 pub struct Row {
     /// See [`line_at`].
@@ -27,16 +31,15 @@ pub struct Row {
 
 /// Where the header is, and what it says.
 pub struct Layout {
-    separator: u8,
+    dialect: Dialect,
     /// Rows up to and including the header.
     skipped_rows: usize,
-    /// The header has spaces around its cells, so those in the rows are padding too.
-    padded: bool,
-    width: usize,
     name: usize,
     period: Option<usize>,
     id: usize,
     value: usize,
+    /// The columns of remarks or with no title, if there is none for periods.
+    ignored: Vec<usize>,
 }
 
 /// UTF-8, or UTF-16 after a byte order mark.
@@ -53,6 +56,7 @@ fn records<R: Read>(input: R, separator: u8, trim: Trim) -> csv::Reader<R> {
 }
 
 impl Layout {
+    /// Also checks the quotes of the whole file, without which its rows cannot be trusted.
     pub fn of(file: &File) -> Result<Self> {
         let mut head = Vec::new();
         text(file)?.take(HEAD_BYTES).read_to_end(&mut head)?;
@@ -75,27 +79,60 @@ impl Layout {
         };
         let required =
             |title| column(title)?.with_context(|| format!("the header has no column {title}"));
-        Ok(Self {
+        let (name, id, value) = (required("name")?, required("id")?, required("value")?);
+        let period = column("period")?;
+        let mut ignored = Vec::new();
+        // Periods under another title would be stored over the all-time counts.
+        for (at, title) in header.iter().enumerate() {
+            if period.is_none() && ![name, id, value].contains(&at) {
+                let title = String::from_utf8_lossy(title.trim_ascii());
+                let is_start = |start: &&str| title.to_lowercase().starts_with(start);
+                ensure!(
+                    title.is_empty() || REMARKS.iter().any(is_start),
+                    "the header has the unknown column {title:?} and no column period; if it holds the \
+                     periods, call it period, and otherwise remove it or add an empty column period"
+                );
+                ignored.push(at);
+            }
+        }
+        let start = header.position().map_or(0, csv::Position::byte);
+        let is_quoted = (head
+            .get(start as usize..)
+            .unwrap_or_default()
+            .trim_ascii_start())
+        .split(|byte| b"\r\n".contains(byte))
+        .next()
+        .is_some_and(|line| line.contains(&b'"'));
+        let dialect = Dialect {
             separator,
-            skipped_rows: at + 1,
-            padded: (header.iter().skip(1)).all(|title| title.starts_with(b" ")),
             width: header.len(),
-            name: required("name")?,
-            period: column("period")?,
-            id: required("id")?,
-            value: required("value")?,
+            padded: (header.iter().skip(1)).all(|title| title.starts_with(b" ")),
+            may_not_quote: separator == b'\t' && !is_quoted,
+        };
+        quotes::check(text(file)?, start, &dialect)?;
+        Ok(Self {
+            dialect,
+            skipped_rows: at + 1,
+            name,
+            period,
+            id,
+            value,
+            ignored,
         })
     }
 
     /// The rows below the header, but for empty ones. An error names its line, and ends them.
     pub fn rows(&self, file: &File) -> Result<impl Iterator<Item = Result<Row>>> {
-        let trim = if self.padded { Trim::All } else { Trim::None };
-        let mut reader = records(text(file)?.take(0), self.separator, trim);
+        let trim = if self.dialect.padded {
+            Trim::All
+        } else {
+            Trim::None
+        };
+        let mut reader = records(text(file)?, self.dialect.separator, trim);
         let mut record = ByteRecord::new();
         let mut skipped = 0;
         Ok(std::iter::from_fn(move || {
             loop {
-                reader.get_mut().set_limit(ROW_BYTES);
                 match reader.read_byte_record(&mut record) {
                     Ok(true) => {}
                     Ok(false) => return None,
@@ -104,9 +141,8 @@ impl Layout {
                 skipped += 1;
                 let empty = record.iter().all(|cell| cell.trim_ascii().is_empty());
                 if skipped > self.skipped_rows && !empty {
-                    let cut_off = reader.get_ref().limit() == 0;
                     let offset = record.position().map_or(0, csv::Position::byte);
-                    let row = self.row(&record, offset, cut_off);
+                    let row = self.row(&record, offset);
                     return Some(row.or_else(|error| {
                         Err(error.context(format!("line {}", line_at(file, offset)?)))
                     }));
@@ -115,20 +151,20 @@ impl Layout {
         }))
     }
 
-    fn row(&self, record: &ByteRecord, offset: u64, cut_off: bool) -> Result<Row> {
-        ensure!(
-            !cut_off,
-            "it is over {ROW_BYTES} bytes long, or a quote is never closed"
-        );
-        let surplus = record.iter().skip(self.width).any(|cell| !cell.is_empty());
+    fn row(&self, record: &ByteRecord, offset: u64) -> Result<Row> {
+        let width = self.dialect.width;
+        let surplus = record.iter().skip(width).any(|cell| !cell.is_empty());
         let cell = |at: usize| match record.get(at).filter(|_| !surplus) {
             Some(bytes) => str::from_utf8(bytes).ok().context("it is not UTF-8 text"),
-            None => bail!(
-                "it has {} cells, and the header has {}",
-                record.len(),
-                self.width
-            ),
+            None => bail!("it has {} cells, and the header has {width}", record.len()),
         };
+        for text in self.ignored.iter().filter_map(|&at| cell(at).ok()) {
+            ensure!(
+                !period::has_calendar_shape(text) && period::advice(text).is_none(),
+                "a column that is not imported holds a date, {text:?}; call it period, or add an \
+                 empty column period"
+            );
+        }
         let period = cell::to_period(self.period.map_or(Ok(""), cell)?)?;
         let (name, id) = (
             cell::to_text(cell(self.name)?),

@@ -111,6 +111,23 @@ fn mysql() {
 }
 
 #[test]
+fn each_id_of_a_run_gets_the_room_that_it_has() {
+    for stack in ["", " --write-behind", " --escrow"] {
+        let shell = Shell::new();
+        shell
+            .pipe("import -", "name,id,value\nn,full,5\nn,over,9\nn,some,3\n")
+            .ok();
+        shell.save("ids", "full\nover\nsome\nnew\n".repeat(4) + "one\n");
+        let counted = shell.run(&format!("count n ids --cap 5{stack}"));
+        assert_eq!(counted.fails(0, "skipped 10 lines"), "7\n");
+        assert_eq!(
+            shell.ok("list n"),
+            "full\t5\nnew\t4\none\t1\nover\t9\nsome\t5\n"
+        );
+    }
+}
+
+#[test]
 fn lines_past_the_cap_are_tallied() {
     let shell = Shell::new();
     let counted = shell.pipe("count shown --cap 2 --json", "a\na\na\nb\n\na\n");

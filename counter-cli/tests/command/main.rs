@@ -2,7 +2,12 @@
 
 mod count;
 mod escrow;
+mod journal;
 mod one;
 mod operate;
+mod outages;
+mod pooled;
 mod shell;
+mod slips;
+mod streams;
 mod transfer;

@@ -6,8 +6,8 @@ use crate::shell::{Shell, finish};
 
 fn counts_and_refuses(shell: &Shell, options: &str) {
     let run = |line: &str| shell.run(&format!("{line}{options}"));
-    assert_eq!(run("get views 1").ok(), "0\n");
     assert_eq!(run("add views 1").ok(), "1\n");
+    assert_eq!(run("get views 2").ok(), "0\n");
     assert_eq!(run("add views 1 -5 --floor -4").ok(), "-4\n");
     assert_eq!(run("add views 1 -1 --floor -4").fails(3, "floor"), "-4\n");
     assert_eq!(run("add views 1 7 --cap 2").fails(3, "cap"), "-4\n");

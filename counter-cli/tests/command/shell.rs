@@ -10,11 +10,12 @@ use std::{
 };
 
 use counter_check::servers::{Kind, shared_url, unique_prefix};
+use sqlx::{Connection, PgConnection, Row};
 use tempfile::TempDir;
 
 pub struct Shell {
     folder: TempDir,
-    variables: Vec<(&'static str, String)>,
+    variables: Vec<(String, String)>,
 }
 
 #[derive(Debug)]
@@ -34,14 +35,13 @@ impl Shell {
     }
 
     pub fn on(server: Kind) -> Self {
-        let variables = vec![
-            ("COUNTER_DB", shared_url(server)),
-            ("COUNTER_TABLE_PREFIX", unique_prefix()),
-        ];
-        Self {
-            variables,
-            ..Self::new()
-        }
+        let shell = Self::new().with("COUNTER_DB", shared_url(server));
+        shell.with("COUNTER_TABLE_PREFIX", unique_prefix())
+    }
+
+    pub fn with(mut self, variable: &str, value: impl Into<String>) -> Self {
+        self.variables.push((variable.into(), value.into()));
+        self
     }
 
     pub fn path(&self, file: &str) -> PathBuf {
@@ -53,16 +53,32 @@ impl Shell {
     }
 
     pub fn start(&self, arguments: &[&str]) -> Child {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_counter"));
-        command.args(arguments).current_dir(&self.folder);
+        self.prepare(&[], arguments).spawn().unwrap()
+    }
+
+    /// The words of `line`, ready to start.
+    pub fn command(&self, line: &str) -> Command {
+        self.command_under(&[], line)
+    }
+
+    /// The same, as the arguments of a program such as `nohup`.
+    pub fn command_under(&self, wrapper: &[&str], line: &str) -> Command {
+        self.prepare(wrapper, &Vec::from_iter(line.split(' ')))
+    }
+
+    fn prepare(&self, wrapper: &[&str], arguments: &[&str]) -> Command {
+        let words = [wrapper, &[env!("CARGO_BIN_EXE_counter")], arguments].concat();
+        let mut command = Command::new(words[0]);
+        command.args(&words[1..]).current_dir(&self.folder);
         command.env_clear().envs(self.variables.clone());
         command.stdin(Stdio::piped()).stdout(Stdio::piped());
-        command.stderr(Stdio::piped()).spawn().unwrap()
+        command.stderr(Stdio::piped());
+        command
     }
 
     /// Runs the words of `line`, with this on standard input.
     pub fn pipe(&self, line: &str, input: impl AsRef<[u8]>) -> Ran {
-        let mut child = self.start(&Vec::from_iter(line.split(' ')));
+        let mut child = self.command(line).spawn().unwrap();
         // A command that stops at a bad line leaves the rest unread.
         let _ = child.stdin.take().unwrap().write_all(input.as_ref());
         finish(child)
@@ -80,12 +96,37 @@ impl Shell {
 
     #[track_caller]
     pub fn wait_until(&self, line: &str, prints: &str) {
-        let started = Instant::now();
-        while self.ok(line) != prints {
-            assert!(started.elapsed() < Duration::from_secs(60), "{line}");
-            thread::sleep(Duration::from_millis(20));
-        }
+        wait_for(line, || self.ok(line) == prints);
     }
+
+    /// The sum of a name's counters.
+    pub fn total(&self, name: &str) -> i64 {
+        self.run(&format!("list {name}")).sum().unwrap()
+    }
+}
+
+#[track_caller]
+pub fn wait_for(what: &str, mut has_happened: impl FnMut() -> bool) {
+    let started = Instant::now();
+    while !has_happened() {
+        assert!(
+            started.elapsed() < Duration::from_secs(180),
+            "waited in vain for {what}"
+        );
+        thread::sleep(Duration::from_millis(20));
+    }
+}
+
+/// The one text that a query on PostgreSQL gives.
+pub fn ask(url: &str, query: &'static str) -> String {
+    tokio::runtime::Runtime::new().unwrap().block_on(async {
+        let mut database = PgConnection::connect(url).await.unwrap();
+        sqlx::raw_sql(query)
+            .fetch_one(&mut database)
+            .await
+            .unwrap()
+            .get(0)
+    })
 }
 
 pub fn finish(child: Child) -> Ran {
@@ -98,6 +139,18 @@ pub fn finish(child: Child) -> Ran {
 }
 
 impl Ran {
+    /// The one object that a command which exits with `code` prints.
+    #[track_caller]
+    pub fn json(self, code: i32) -> serde_json::Value {
+        serde_json::from_str(&self.fails(code, "")).unwrap()
+    }
+
+    /// The sum of the values in a listing that succeeded.
+    pub fn sum(self) -> Option<i64> {
+        let value = |line: &str| line.rsplit('\t').next()?.parse::<i64>().ok();
+        (self.code == 0).then(|| self.stdout.lines().map(value).sum())?
+    }
+
     #[track_caller]
     pub fn ok(self) -> String {
         assert_eq!((self.code, &*self.stderr), (0, ""));

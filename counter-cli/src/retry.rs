@@ -1,0 +1,67 @@
+//! Repeats a call while the database is away.
+
+use std::time::{Duration, Instant};
+
+use counter_store::{Batch, Counters, ErrorKind, Outcome, Result};
+use uuid::Uuid;
+
+const FIRST_PAUSE: Duration = Duration::from_millis(10);
+const LONGEST_PAUSE: Duration = Duration::from_millis(500);
+/// Trouble that passes sooner is not worth a warning.
+const QUIET: Duration = Duration::from_secs(1);
+
+/// Whether a call may be made again although it may have been applied.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Repeating {
+    IsHarmless,
+    CountsTwice,
+}
+
+/// Applies the batch under a token of its own, which settles any doubt that an attempt leaves.
+pub async fn apply_once(counters: &Counters, batch: Batch, patience: Duration) -> Result<Outcome> {
+    let batch = batch.token(format!("count:{}", Uuid::new_v4().simple()));
+    let apply = || counters.apply(batch.clone());
+    persist(patience, Repeating::IsHarmless, apply).await
+}
+
+/// Begins no attempt after `patience`. A doubt that no later attempt has settled stays in the error.
+pub async fn persist<T, F: Future<Output = Result<T>>>(
+    patience: Duration,
+    repeating: Repeating,
+    call: impl Fn() -> F,
+) -> Result<T> {
+    let (start, mut pause) = (Instant::now(), FIRST_PAUSE);
+    let (mut in_doubt, mut has_warned) = (false, false);
+    loop {
+        let error = match call().await {
+            Ok(answer) => {
+                if has_warned {
+                    tracing::warn!("the store answers again, after {:.1?}", start.elapsed());
+                }
+                return Ok(answer);
+            }
+            Err(error) => error,
+        };
+        in_doubt |= error.kind() == ErrorKind::OutcomeUnknown;
+        let may_pass = match error.kind() {
+            ErrorKind::NotApplied | ErrorKind::Overloaded | ErrorKind::TransactionAborted => true,
+            ErrorKind::OutcomeUnknown => repeating == Repeating::IsHarmless,
+            _ => false,
+        };
+        let left = patience.saturating_sub(start.elapsed());
+        if !may_pass || left.is_zero() {
+            return Err(match in_doubt {
+                true => error.with_kind(ErrorKind::OutcomeUnknown),
+                false => error,
+            });
+        }
+        if !has_warned && start.elapsed() >= QUIET {
+            has_warned = true;
+            tracing::warn!("{error}; trying again for {left:.0?}");
+        } else {
+            tracing::debug!("{error}; trying again");
+        }
+        tokio::time::sleep(pause.min(left)).await;
+        pause = (2 * pause).min(LONGEST_PAUSE);
+    }
+}
