@@ -40,7 +40,7 @@ pub(crate) fn staleness(guarantee: Guarantee) -> Time {
 pub(crate) fn permitted_loss(guarantee: Guarantee, events: Circumstances) -> Loss {
     let is_kept = match guarantee.durability() {
         Durability::Durable => true,
-        Durability::Written => !events.power_was_lost,
+        Durability::Written | Durability::Unsynced => !events.power_was_lost,
         _ => false,
     };
     match (is_kept, events.escrow) {

@@ -1,4 +1,6 @@
-use std::{fmt, slice, sync::Arc};
+use std::{cell::Cell, fmt, slice, sync::Arc};
+
+use tokio::task::coop::consume_budget;
 
 use crate::{
     Batch, CounterStore, Entry, Error, Guarantee, Key, Maintenance, Order, Outcome, Peek, Period,
@@ -6,6 +8,18 @@ use crate::{
 };
 
 const LIST_PAGE_ROWS: usize = 10_000;
+
+/// A call that is answered from memory never waits, so a task that loops on such calls would keep
+/// its thread from the flusher for ever. Each call therefore spends Tokio's budget, before it acts.
+/// The fastest spend it only once in this many, as a yield costs more than dozens of them.
+const FAST_CALLS_A_UNIT: u8 = 16;
+
+#[inline]
+fn is_time_to_spend_budget() -> bool {
+    thread_local!(static CALLS: Cell<u8> = const { Cell::new(0) });
+    CALLS.set(CALLS.get().wrapping_add(1));
+    CALLS.get().is_multiple_of(FAST_CALLS_A_UNIT)
+}
 
 /// An application's handle on a store. Cheap to clone, and shared freely between tasks.
 ///
@@ -27,6 +41,7 @@ impl Counters {
 
     /// Applies a batch, all or nothing.
     pub async fn apply(&self, batch: Batch) -> Result<Outcome> {
+        consume_budget().await;
         self.0.apply(batch).await
     }
 
@@ -38,6 +53,9 @@ impl Counters {
     /// Adds `delta` without asking for the value. On write-behind this touches only memory.
     #[inline]
     pub async fn record(&self, key: &Key, delta: i64) -> Result<()> {
+        if is_time_to_spend_budget() {
+            consume_budget().await;
+        }
         if self.0.try_record(key, delta) {
             return Ok(());
         }
@@ -47,6 +65,9 @@ impl Counters {
     /// Adds `delta` unless that raises the value above `cap`.
     #[inline]
     pub async fn add_capped(&self, key: &Key, delta: i64, cap: i64) -> Result<Outcome> {
+        if is_time_to_spend_budget() {
+            consume_budget().await;
+        }
         if let Some(reading) = self.0.try_add_capped(key, delta, cap) {
             return Ok(Outcome::applied_to(key.clone(), reading));
         }
@@ -97,6 +118,7 @@ impl Counters {
 
     /// The values, in the order of the keys. They are not read at one moment.
     pub async fn get_many(&self, keys: &[Key]) -> Result<Vec<i64>> {
+        consume_budget().await;
         let readings = self.0.read(keys).await?;
         Ok(readings.iter().map(Reading::value).collect())
     }
@@ -116,6 +138,7 @@ impl Counters {
 
     /// The whole reading, which tells a written 0 from an absent counter.
     pub async fn read(&self, key: &Key) -> Result<Reading> {
+        consume_budget().await;
         let reading = self.0.read(slice::from_ref(key)).await?.pop();
         reading.ok_or_else(|| Error::invalid("the store answered a read with no reading"))
     }
@@ -141,6 +164,7 @@ impl Counters {
         after: Option<&str>,
         limit: usize,
     ) -> Result<Vec<Entry>> {
+        consume_budget().await;
         let after = after.unwrap_or_default().to_owned();
         let scan = Scan::new(selection, Order::Id { after }, limit)?;
         self.0.scan(&scan).await
@@ -148,6 +172,7 @@ impl Counters {
 
     /// The `count` highest counters, ties by id. It reads the whole selection.
     pub async fn top(&self, selection: &Selection, count: usize) -> Result<Vec<Entry>> {
+        consume_budget().await;
         let scan = Scan::new(selection, Order::ValueDescending, count)?;
         self.0.scan(&scan).await
     }
@@ -155,6 +180,7 @@ impl Counters {
     /// Removes the selected counters and tells how many there were. It is not atomic; after an
     /// error, call it again.
     pub async fn purge(&self, selection: &Selection) -> Result<u64> {
+        consume_budget().await;
         self.0.purge(selection).await
     }
 
@@ -171,11 +197,13 @@ impl Counters {
 
     /// Does one bounded round of clearing up. An open store does this by itself.
     pub async fn maintain(&self) -> Result<Maintenance> {
+        consume_budget().await;
         self.0.maintain().await
     }
 
     /// The write-behind writers that have neither closed nor been retired, and what they hold.
     pub async fn writers(&self) -> Result<Vec<Writer>> {
+        consume_budget().await;
         self.0.writers().await
     }
 
@@ -191,6 +219,7 @@ impl Counters {
 
     /// Returns once every write acknowledged so far is in the backing store.
     pub async fn flush(&self) -> Result<()> {
+        consume_budget().await;
         self.0.flush().await
     }
 

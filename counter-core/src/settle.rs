@@ -4,6 +4,8 @@
 //! [`Chunk`]s through [`settle`](crate::CounterStore::settle), one at a time. The store keeps the
 //! writer's *mark*, the number of its last applied chunk, and applies only chunk `mark + 1`.
 
+use std::time::Duration;
+
 pub use crate::escrow::HoldRequest;
 use crate::{Error, Key, Origin, Reading, Result, limits::CHUNK_KEYS};
 
@@ -29,7 +31,8 @@ impl std::fmt::Display for WriterId {
     }
 }
 
-/// One flush of one writer. Once sent, its deltas are resent unchanged until confirmed.
+/// One flush of one writer. Once sent, its deltas are resent unchanged until it is confirmed or
+/// [declined](Disposition::Declined).
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Chunk {
     writer: WriterId,
@@ -38,6 +41,8 @@ pub struct Chunk {
     reads: Vec<Key>,
     holds: Vec<HoldRequest>,
     origin: Option<Origin>,
+    patience: Option<Duration>,
+    probes: Vec<Key>,
 }
 
 impl Chunk {
@@ -61,6 +66,8 @@ impl Chunk {
             reads,
             holds: Vec::new(),
             origin: None,
+            patience: None,
+            probes: Vec::new(),
         })
     }
 
@@ -81,6 +88,42 @@ impl Chunk {
     pub fn with_origin(self, origin: Origin) -> Self {
         let origin = Some(origin);
         Self { origin, ..self }
+    }
+
+    /// The same chunk, which a store may [decline](Disposition::Declined) once another transaction
+    /// has kept one of its keys locked for about this long.
+    #[must_use]
+    pub fn with_patience(self, patience: Duration) -> Self {
+        let patience = Some(patience);
+        Self { patience, ..self }
+    }
+
+    /// The same chunk, which also asks which of these keys are [locked](Settlement::locked).
+    ///
+    /// # Errors
+    /// If a key comes twice, or there are more than the [limit](CHUNK_KEYS).
+    pub fn with_probes(self, mut probes: Vec<Key>) -> Result<Self> {
+        sort_by_key(&mut probes, |key| key)?;
+        Ok(Self { probes, ..self })
+    }
+
+    /// The same chunk with other [`reads`](Self::reads), for a store that wraps another.
+    ///
+    /// # Errors
+    /// If there are more than the [limit](CHUNK_KEYS).
+    pub fn with_reads(self, reads: Vec<Key>) -> Result<Self> {
+        check_length(reads.len())?;
+        Ok(Self { reads, ..self })
+    }
+
+    /// How long a lock may last before the chunk is declined; `None` if it must never be.
+    pub fn patience(&self) -> Option<Duration> {
+        self.patience
+    }
+
+    /// The keys whose locks the writer asks about, in order.
+    pub fn probes(&self) -> &[Key] {
+        &self.probes
     }
 
     /// Where the writer runs, if the chunk says.
@@ -147,6 +190,10 @@ pub enum Disposition {
     /// The writer is retired, and nothing changed. Its holds were charged, so the units that it
     /// has spent from them are counted already.
     Charged,
+    /// It was the next one, but some of its keys are [locked](Settlement::locked). Nothing changed,
+    /// and no earlier sending of it can apply any more, so the writer may send other contents under
+    /// its number. Only a chunk [with patience](Chunk::with_patience) is ever declined.
+    Declined,
 }
 
 /// A store's answer to a chunk.
@@ -157,6 +204,7 @@ pub struct Settlement {
     dropped: Vec<usize>,
     readings: Vec<Reading>,
     holds: Vec<i64>,
+    locked: Vec<Key>,
 }
 
 impl Settlement {
@@ -173,6 +221,7 @@ impl Settlement {
             dropped,
             readings,
             holds: Vec::new(),
+            locked: Vec::new(),
         }
     }
 
@@ -180,6 +229,24 @@ impl Settlement {
     #[must_use]
     pub fn with_holds(self, holds: Vec<i64>) -> Self {
         Self { holds, ..self }
+    }
+
+    /// The same answer, naming [`locked`](Self::locked) keys.
+    #[must_use]
+    pub fn with_locked(self, locked: Vec<Key>) -> Self {
+        Self { locked, ..self }
+    }
+
+    /// The same answer with other [`readings`](Self::readings), for a store that wraps another.
+    #[must_use]
+    pub fn with_readings(self, readings: Vec<Reading>) -> Self {
+        Self { readings, ..self }
+    }
+
+    /// Keys that another transaction keeps locked: at least one of a declined chunk's, and
+    /// otherwise some of [`Chunk::probes`]. There may be more. A store without locks names none.
+    pub fn locked(&self) -> &[Key] {
+        &self.locked
     }
 
     /// For each of [`Chunk::holds`], the writer's whole hold at its present mark, whatever the

@@ -36,7 +36,11 @@ pub struct CacheStats {
 pub struct WriteBehindStats {
     /// Keys with a delta that the backing store has not confirmed.
     pub pending_keys: u64,
-    /// How long, at most, the oldest of those deltas has waited.
+    /// The memory that pending keys and holds can take, as `max_pending_bytes` counts it.
+    pub pending_bytes: u64,
+    /// Keys that another transaction keeps locked, and whose deltas wait while others are flushed.
+    pub locked_keys: u64,
+    /// How long, at most, the oldest pending delta has waited.
     pub oldest_pending: Option<Duration>,
     /// How long ago the backing store last confirmed a chunk.
     pub since_last_flush: Option<Duration>,

@@ -63,7 +63,7 @@ impl<'a> Call<'a> {
             match added {
                 Ok(buffered) => {
                     self.refresh_ahead(&buffered.aging);
-                    acknowledge(buffered.commit).await?;
+                    shared.acknowledge(buffered.commit).await?;
                     return Ok(buffered.outcome);
                 }
                 Err(Obstacle::Direct) => {
@@ -103,7 +103,7 @@ impl<'a> Call<'a> {
         loop {
             let progress = shared.ledger.progress.notified();
             match shared.ledger.record(key, delta) {
-                Ok(commit) => return acknowledge(commit).await,
+                Ok(commit) => return shared.acknowledge(commit).await,
                 Err(Obstacle::Direct) => {
                     let batch = Batch::new().add(key, delta);
                     let applied = shared.apply_directly(batch, Role::Follower, self.start);
@@ -156,9 +156,9 @@ impl<'a> Call<'a> {
         // Nobody is shown an add that a crash could still take back. A journal in trouble has told
         // the adders so, and must not stop reads too.
         if saw_pending
-            && let Some(Ok(Some(commit))) = shared.ledger.with_journal(|tail| tail.outstanding())
+            && let Some(Ok(commit)) = shared.ledger.with_journal(|tail| tail.outstanding())
         {
-            commit.wait().await;
+            let _ = shared.acknowledge(commit).await;
         }
         Ok(())
     }
@@ -186,8 +186,7 @@ impl<'a> Call<'a> {
         }
         if let Obstacle::Full = obstacle {
             if self.wait(progress).await.is_none() {
-                let most = shared.config.max_pending_keys;
-                let what = format!("{most} keys are pending, and no flush made room");
+                let what = format!("{}, and no flush made room", shared.ledger.load.fullness());
                 return Err(shared.stuck(ErrorKind::Overloaded, &what));
             }
             return Ok(());
@@ -238,12 +237,14 @@ impl<'a> Call<'a> {
     }
 }
 
-/// Waits for an add's record to reach the journal. If it does not, the add is in memory all the
-/// same, and is stored if the journal recovers.
-pub(crate) async fn acknowledge(commit: Option<Commit>) -> Result<()> {
-    let Some(commit) = commit else {
-        return Ok(());
-    };
-    let written = commit.wait().await.clone();
-    written.map_err(|error| error.with_kind(ErrorKind::OutcomeUnknown))
+impl Shared {
+    /// Waits for an add's record to reach the journal. If it does not, the add is in memory all the
+    /// same, and is stored if the journal recovers.
+    pub(crate) async fn acknowledge(&self, commit: Option<Commit>) -> Result<()> {
+        let Some((commit, journal)) = commit.zip(self.journal.as_ref()) else {
+            return Ok(());
+        };
+        let written = journal.wait(&self.ledger, &commit).await;
+        written.map_err(|error| error.with_kind(ErrorKind::OutcomeUnknown))
+    }
 }

@@ -78,6 +78,7 @@ impl Shared {
     }
 
     async fn leave_in(&self, journal: &Journal, cause: Error) -> Error {
+        self.ledger.note_confirmed();
         // Each acknowledged add is in the file already; this only guards against a power loss.
         self.briefly(journal.sync(&self.ledger)).await;
         let _ = self.shut_down().await;

@@ -6,6 +6,10 @@ use serde::Deserialize;
 
 /// A chunk holds up to twice this and one batch, which must stay within the store's limit.
 const MOST_CHUNK_KEYS: usize = 40_000;
+const PENDING_KEYS: usize = 10_000_000;
+const PENDING_BYTES: usize = 1 << 30;
+/// Enough for a short key in a journal.
+const BYTES_A_KEY: usize = 200;
 const LONGEST: Duration = Duration::from_secs(366 * 24 * 60 * 60);
 
 /// How far an add gets into the journal before it is acknowledged.
@@ -32,6 +36,9 @@ pub struct WriteBehindConfig {
     #[serde(with = "duration")]
     pub(crate) chunk_pause: Duration,
     pub(crate) max_pending_keys: usize,
+    max_pending_bytes: Option<usize>,
+    #[serde(with = "duration")]
+    pub(crate) heartbeat_interval: Duration,
     #[serde(with = "duration")]
     pub(crate) refresh_interval: Duration,
     pub(crate) cached_keys: u64,
@@ -50,7 +57,9 @@ impl Default for WriteBehindConfig {
             flush_keys: 250_000,
             chunk_keys: 10_000,
             chunk_pause: Duration::from_millis(10),
-            max_pending_keys: 10_000_000,
+            max_pending_keys: PENDING_KEYS,
+            max_pending_bytes: None,
+            heartbeat_interval: Duration::from_secs(2),
             refresh_interval: Duration::from_secs(1),
             cached_keys: 100_000,
             deadline: Duration::from_secs(10),
@@ -75,7 +84,7 @@ impl WriteBehindConfig {
     }
 
     /// How many pending keys start a flush before its time. The default is 250,000; half of
-    /// [`max_pending_keys`](Self::max_pending_keys) does so too.
+    /// either memory bound does so too.
     pub fn flush_keys(mut self, keys: usize) -> Self {
         self.flush_keys = keys;
         self
@@ -95,10 +104,24 @@ impl WriteBehindConfig {
         self
     }
 
-    /// The memory bound: with this many keys pending, adds to other keys wait. A long key counts
-    /// once more for each 128 bytes. The default is 10 million, which is about 1 GB.
+    /// With this many keys pending, adds to other keys wait. A long key counts once more for each
+    /// 128 bytes. The default is 10 million.
     pub fn max_pending_keys(mut self, keys: usize) -> Self {
         self.max_pending_keys = keys;
+        self
+    }
+
+    /// The memory bound: once pending keys can take this many bytes, with their share of a flush
+    /// and of a rewrite of the journal, adds to other keys wait. The default is 1 GiB, or 200 bytes
+    /// a key if [`max_pending_keys`](Self::max_pending_keys) is above its own default.
+    pub fn max_pending_bytes(mut self, bytes: usize) -> Self {
+        self.max_pending_bytes = Some(bytes);
+        self
+    }
+
+    /// How often the writer tells the backing store that it is alive. The default is 2 s.
+    pub fn heartbeat_interval(mut self, interval: Duration) -> Self {
+        self.heartbeat_interval = interval;
         self
     }
 
@@ -148,6 +171,14 @@ impl WriteBehindConfig {
         self
     }
 
+    pub(crate) fn byte_bound(&self) -> usize {
+        self.max_pending_bytes
+            .unwrap_or(match self.max_pending_keys {
+                ..=PENDING_KEYS => PENDING_BYTES,
+                keys => keys.saturating_mul(BYTES_A_KEY),
+            })
+    }
+
     /// One interval until a delta's flush starts, one for that flush, and a reading's life. The
     /// reading of a held counter is renewed by this process's own flush.
     pub(crate) fn staleness(&self) -> Duration {
@@ -162,6 +193,7 @@ impl WriteBehindConfig {
         let millisecond = Duration::from_millis(1);
         for (name, value, least) in [
             ("flush_interval", self.flush_interval, millisecond),
+            ("heartbeat_interval", self.heartbeat_interval, millisecond),
             ("deadline", self.deadline, millisecond),
             ("chunk_pause", self.chunk_pause, Duration::ZERO),
             ("refresh_interval", self.refresh_interval, Duration::ZERO),
@@ -175,6 +207,7 @@ impl WriteBehindConfig {
             ("flush_keys", self.flush_keys),
             ("chunk_keys", self.chunk_keys),
             ("max_pending_keys", self.max_pending_keys),
+            ("max_pending_bytes", self.byte_bound()),
         ] {
             if value == 0 {
                 return Err(Error::invalid(format!("{name} must be at least 1")));

@@ -3,17 +3,11 @@
 use std::{collections::BTreeSet, mem, time::Duration};
 
 use counter_core::{
-    Error, ErrorKind, Key, Result,
+    ErrorKind, Key, Result,
     protocol::{Clock, timeout},
-    settle::{Disposition, Settlement},
 };
 
-use crate::{
-    backing::dropped,
-    ledger::{Attempt, SHARDS},
-    shared::Shared,
-    waiting::Backoff,
-};
+use crate::{ledger::SHARDS, shared::Shared};
 
 /// Keys are sorted about this many at a time: ten million at once would hold up a thread for seconds.
 const RUN_KEYS: usize = 50_000;
@@ -51,6 +45,21 @@ impl Shared {
     /// Returns once every delta buffered so far is stored. The deadline starts again with each
     /// confirmed chunk, so that a big flush is not taken for a stuck one.
     pub(crate) async fn flush_all(&self) -> Result<()> {
+        let mut locked_since = None;
+        loop {
+            let releases = self.ledger.releases();
+            self.await_round().await?;
+            if self.ledger.is_past_locks(None, releases) {
+                return Ok(());
+            }
+            let start = *locked_since.get_or_insert(self.clock.now());
+            if !self.await_release(releases, start).await {
+                return Err(self.stuck(ErrorKind::NotApplied, "the flush did not finish"));
+            }
+        }
+    }
+
+    async fn await_round(&self) -> Result<()> {
         if self.ledger.is_empty() {
             return Ok(());
         }
@@ -73,10 +82,29 @@ impl Shared {
 
     /// Returns once the deltas buffered so far for these keys are stored.
     pub(crate) async fn flush_keys(&self, keys: &[Key], start: Duration) -> Result<()> {
+        loop {
+            let releases = self.ledger.releases();
+            if !self.await_errand(keys, start).await {
+                break;
+            }
+            if self.ledger.is_past_locks(Some(keys), releases) {
+                return Ok(());
+            }
+            if !self.await_release(releases, start).await {
+                break;
+            }
+        }
+        self.ledger.check_open()?;
+        let what = "the adds that were buffered before this call could not be flushed";
+        Err(self.stuck(ErrorKind::NotApplied, what))
+    }
+
+    /// False if the deadline or the store's end came first.
+    async fn await_errand(&self, keys: &[Key], start: Duration) -> bool {
         let pending = keys.iter().filter(|key| self.ledger.is_pending(key));
         let pending: Vec<Key> = pending.cloned().collect();
         if pending.is_empty() {
-            return Ok(());
+            return true;
         }
         let turn = {
             let mut schedule = self.schedule.lock();
@@ -87,12 +115,7 @@ impl Shared {
         let is_done = || self.schedule.lock().errands.finished >= turn;
         let ended = self.until(|| is_done() || self.stopped.get().is_some());
         self.in_time(start, ended).await;
-        if is_done() {
-            return Ok(());
-        }
-        self.ledger.check_open()?;
-        let what = "the adds that were buffered before this call could not be flushed";
-        Err(self.stuck(ErrorKind::NotApplied, what))
+        is_done()
     }
 
     /// The lane. It ends only if another process turns out to be flushing as this writer.
@@ -112,6 +135,8 @@ impl Shared {
     async fn flush_for_ever(&self) -> Result<std::convert::Infallible> {
         // What a journal recovered has waited long enough.
         let mut is_overdue = self.health.lock().pending_since.is_some();
+        // A ledger that is big with keys that wait for locks must not start round after round.
+        let mut was_in_vain = false;
         loop {
             self.run_errand().await?;
             let now = self.clock.now();
@@ -124,10 +149,12 @@ impl Shared {
             let is_asked = self.schedule.lock().rounds.is_wanted();
             if mem::take(&mut is_overdue)
                 || is_asked
-                || self.ledger.is_big_enough_to_flush()
+                || (!mem::take(&mut was_in_vain) && self.ledger.load.is_big_enough_to_flush())
                 || wait == Some(Duration::ZERO)
             {
+                let position = self.ledger.position();
                 self.run_round().await?;
+                was_in_vain = self.ledger.position() == position && self.ledger.locked_count() > 0;
             } else if let Some(wait) = wait {
                 let woken = timeout(&self.clock, wait, self.ledger.flusher.notified()).await;
                 is_overdue = woken.is_none();
@@ -140,7 +167,7 @@ impl Shared {
     #[tracing::instrument(name = "flush", level = "debug", skip_all)]
     async fn run_round(&self) -> Result<()> {
         self.schedule.lock().rounds.started += 1;
-        let start = self.clock.now();
+        let (start, releases) = (self.clock.now(), self.ledger.releases());
         self.send_queued().await?;
         let (mut keys, mut is_first) = (self.begin_round().await.peekable(), true);
         while keys.peek().is_some() {
@@ -156,11 +183,24 @@ impl Shared {
         self.send_queued().await?;
         self.ledger.shrink();
         self.health.lock().pending_since = Some(start);
+        if self.ledger.is_past_locks(None, releases) {
+            self.health.lock().stored_until = start;
+        }
         self.schedule.lock().rounds.finished += 1;
         self.ledger.progress.notify_waiters();
         // A backing store that answers at once would let this lane keep its thread for ever.
         self.clock.yield_now().await;
         Ok(())
+    }
+
+    /// Puts every live delta into a chunk.
+    pub(crate) async fn freeze_all(&self) {
+        let mut keys = self.begin_round().await.peekable();
+        while keys.peek().is_some() {
+            let part = keys.by_ref().take(self.config.chunk_keys);
+            self.ledger.cut(&Vec::from_iter(part));
+            self.clock.yield_now().await;
+        }
     }
 
     /// The keys to flush, in order: a chunk of neighbours touches few pages of the database.
@@ -184,7 +224,7 @@ impl Shared {
 
     async fn pace(&self) -> Result<()> {
         let is_asked = self.schedule.lock().rounds.is_wanted();
-        if is_asked || self.ledger.is_half_full() || self.config.chunk_pause.is_zero() {
+        if is_asked || self.ledger.load.is_half_full() || self.config.chunk_pause.is_zero() {
             self.clock.yield_now().await;
         } else {
             let woken = self.ledger.flusher.notified();
@@ -212,82 +252,4 @@ impl Shared {
         self.ledger.progress.notify_waiters();
         Ok(())
     }
-
-    /// Sends the chunks that are queued now, each until it is confirmed.
-    async fn send_queued(&self) -> Result<()> {
-        let mut left = self.ledger.queued_chunks();
-        let (mut backoff, mut is_journaled) = (Backoff::default(), false);
-        while left > 0 && self.ledger.queued_chunks() > 0 {
-            match self.send_first(&mut is_journaled).await {
-                Ok(Sent::Confirmed) => (left, backoff) = (left - 1, Backoff::default()),
-                Ok(Sent::Barred) => self.until(|| !self.ledger.is_barred()).await,
-                Ok(Sent::Usurped(error)) => return Err(error),
-                Err(error) => {
-                    self.report(&error);
-                    backoff.pause(&self.clock).await;
-                }
-            }
-        }
-        Ok(())
-    }
-
-    async fn send_first(&self, is_journaled: &mut bool) -> Result<Sent> {
-        // If the store had a chunk that the journal lost, recovery would send its adds again.
-        if let Some(journal) = self.journal.as_ref().filter(|_| !*is_journaled) {
-            journal.sync(&self.ledger).await?;
-            *is_journaled = true;
-        }
-        let Some(attempt) = self.ledger.begin_attempt(self.clock.now())? else {
-            return Ok(Sent::Barred);
-        };
-        let settlement = self.backing.settle(&attempt.chunk).await;
-        let settlement = settlement.inspect_err(|error| {
-            let may_apply = error.kind() == ErrorKind::OutcomeUnknown;
-            self.ledger.fail_attempt(attempt.is_resend || may_apply);
-        })?;
-
-        let (writer, number) = (attempt.chunk.writer(), attempt.chunk.number());
-        if settlement.mark() < number {
-            self.ledger.fail_attempt(false);
-            (self.ledger).end_holds(settlement.disposition() == Disposition::Charged);
-            self.ledger.change_writer(self.backing.open_writer().await?);
-            *is_journaled = false;
-            let mark = settlement.mark();
-            let why = if mark + 1 == number {
-                "was retired"
-            } else {
-                "is ahead of the store, which has lost flushes that it had confirmed"
-            };
-            let message = format!("writer {writer} {why}; this process goes on under a new id");
-            return Err(Error::new(ErrorKind::Fenced, message));
-        }
-        if self.is_usurped(&attempt, &settlement) {
-            self.ledger.fail_attempt(attempt.is_resend);
-            let message = format!(
-                "another process is flushing as writer {writer}, from a copy of the journal or \
-                 after a restore of the database; this one has stopped, so as not to count twice"
-            );
-            return Ok(Sent::Usurped(Error::new(ErrorKind::Fenced, message)));
-        }
-        self.report_dropped(&dropped(&attempt.chunk, &settlement));
-        self.ledger.confirm(&attempt, &settlement);
-        let mut health = self.health.lock();
-        (health.last_flush, health.failing_since) = (Some(self.clock.now()), None);
-        drop(health);
-        self.ledger.progress.notify_waiters();
-        Ok(Sent::Confirmed)
-    }
-
-    /// Whether the store holds a chunk under this number that cannot be ours.
-    fn is_usurped(&self, attempt: &Attempt, settlement: &Settlement) -> bool {
-        let was_there = settlement.disposition() != Disposition::Applied;
-        settlement.mark() > attempt.chunk.number()
-            || (was_there && !attempt.is_resend && self.journal.is_some())
-    }
-}
-
-enum Sent {
-    Confirmed,
-    Barred,
-    Usurped(Error),
 }

@@ -8,12 +8,15 @@ mod close;
 mod config;
 mod direct;
 mod flusher;
+mod heartbeat;
 mod journal;
 mod ledger;
 mod loads;
+mod locks;
 mod open;
 #[doc(hidden)]
 pub mod protocol;
+mod sending;
 mod shared;
 mod spends;
 mod volatile;

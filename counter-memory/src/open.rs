@@ -8,13 +8,14 @@ use counter_core::{
 };
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
+use tokio::sync::Notify;
 
 use crate::{
     WriteBehind, WriteBehindConfig,
     backing::Backing,
     direct::Direct,
     journal::recover,
-    ledger::Ledger,
+    ledger::{Ledger, Load},
     loads::Refresher,
     protocol::Ports,
     shared::Shared,
@@ -40,7 +41,8 @@ pub(crate) async fn start(
         deadline: config.deadline,
     };
     let (clean, seed) = (ports.clean, ports.seed);
-    let new_ledger = |writer, confirmed| Ledger::new(&config, clean, seed, writer, confirmed);
+    let load = Load::new(&config, ports.journal.is_some(), clock.clone());
+    let new_ledger = |writer, confirmed| Ledger::new(&config, load, clean, seed, writer, confirmed);
     let (ledger, journal, dropped) = match ports.journal {
         Some(file) => {
             let recovered = recover(file, &backing, &config, new_ledger).await?;
@@ -58,11 +60,16 @@ pub(crate) async fn start(
         schedule: Mutex::default(),
         refresher: Refresher::default(),
         direct,
+        lock_found: Notify::new(),
         health: Mutex::default(),
         stopped: Latch::default(),
     });
     shared.report_dropped(&dropped);
     shared.health.lock().pending_since = (!shared.ledger.is_empty()).then(|| clock.now());
+
+    if let Some(origin) = &ports.origin {
+        shared.beat(origin).await;
+    }
 
     let fetcher = Arc::clone(&shared);
     let (loads, loader) = gathered_reads(clock, shared.config.deadline, move |keys| {
@@ -70,7 +77,7 @@ pub(crate) async fn start(
         async move { shared.fetch(keys).await }
     });
     let refreshes = loads.clone();
-    let lanes = vec![
+    let mut lanes = vec![
         lane(&shared, |shared| async move {
             match &shared.journal {
                 Some(journal) => journal.run(&shared).await,
@@ -86,7 +93,13 @@ pub(crate) async fn start(
             shared.run_refresher(&refreshes).await
         }),
         lane(&shared, |_| loader),
+        lane(&shared, |shared| async move { shared.run_prober().await }),
     ];
+    if let Some(origin) = ports.origin {
+        lanes.push(lane(&shared, |shared| async move {
+            shared.run_heartbeats(origin).await
+        }));
+    }
     Ok((WriteBehind::new(shared, loads), lanes))
 }
 

@@ -5,7 +5,7 @@
 use std::{io, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
-use counter_core::{CounterStore, Key, Reading, Result, protocol::Clock};
+use counter_core::{CounterStore, Key, Origin, Reading, Result, protocol::Clock};
 use futures_util::future::join_all;
 
 use crate::{WriteBehind, WriteBehindConfig};
@@ -25,6 +25,8 @@ pub struct Ports<C> {
     pub token_prefix: String,
     /// Seeds the hash of keys.
     pub seed: u64,
+    /// What heartbeats say, and how often. Without it there are none.
+    pub origin: Option<Origin>,
 }
 
 /// Recovers the journal, if any, and returns the store and its driver.
@@ -44,7 +46,8 @@ pub async fn open<C: Clock>(
 /// One file that outlives the process.
 ///
 /// `sync` may overlap the other calls; they never overlap each other. After a failed `append` or
-/// `sync` the protocol trusts nothing that it wrote, and calls `replace`.
+/// `sync` the protocol trusts nothing that it wrote, and calls only `replace` until `make_room`
+/// succeeds.
 #[async_trait]
 pub trait JournalFile: Send + Sync + 'static {
     /// Where it is, for messages.
@@ -57,11 +60,15 @@ pub trait JournalFile: Send + Sync + 'static {
     /// The whole file, or `None` if there is none.
     async fn read(&self) -> io::Result<Option<Vec<u8>>>;
 
-    /// Replaces or creates the file atomically; on success it is synced.
+    /// Replaces or creates the file atomically; on success it is synced. It should work on a full
+    /// disk, for bytes that say no more than the file did.
     async fn replace(&self, bytes: Vec<u8>) -> io::Result<()>;
 
     /// Adds to the end of the file that `replace` made. With `sync`, syncs it too.
     async fn append(&self, bytes: Vec<u8>, sync: bool) -> io::Result<()>;
+
+    /// Succeeds if there is room for appends.
+    async fn make_room(&self) -> io::Result<()>;
 
     /// Makes every completed append survive a power loss.
     async fn sync(&self) -> io::Result<()>;

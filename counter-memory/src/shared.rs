@@ -7,6 +7,7 @@ use counter_core::{
     protocol::{Clock, timeout},
 };
 use parking_lot::Mutex;
+use tokio::sync::Notify;
 
 use crate::{
     WriteBehindConfig,
@@ -28,6 +29,8 @@ pub(crate) struct Shared {
     pub(crate) schedule: Mutex<Schedule>,
     pub(crate) refresher: Refresher,
     pub(crate) direct: Direct,
+    /// Wakes the lane that asks after locked keys.
+    pub(crate) lock_found: Notify,
     pub(crate) health: Mutex<Health>,
     /// Set, with the reason, when the lanes are to end.
     pub(crate) stopped: Latch<Error>,
@@ -35,11 +38,13 @@ pub(crate) struct Shared {
 
 #[derive(Default)]
 pub(crate) struct Health {
-    /// No pending delta is older.
+    /// When the wait for the next round began.
     pub(crate) pending_since: Option<Duration>,
+    /// Every earlier delta is stored.
+    pub(crate) stored_until: Duration,
     pub(crate) last_flush: Option<Duration>,
     pub(crate) last_error: Option<Error>,
-    /// When the first error since the last confirmed chunk was reported.
+    /// When the first error since a chunk last got through was reported.
     pub(crate) failing_since: Option<Duration>,
     pub(crate) escrow_waits: u64,
     dropped: u64,
@@ -59,6 +64,15 @@ impl Shared {
             tracing::warn!(%error, "write-behind keeps its counts and will try again");
         }
         self.ledger.progress.notify_waiters();
+    }
+
+    /// Notes that a chunk has got through to the backing store.
+    pub(crate) fn note_answer(&self) {
+        let failing_since = self.health.lock().failing_since.take();
+        if let Some(since) = failing_since {
+            let after = self.clock.now().saturating_sub(since);
+            tracing::info!(?after, "write-behind flushes again");
+        }
     }
 
     pub(crate) fn report_dropped(&self, dropped: &[(Key, i64)]) {
@@ -112,11 +126,9 @@ impl Shared {
     pub(crate) fn stuck(&self, kind: ErrorKind, what: &str) -> Error {
         let message = format!("{what} within {:?}", self.config.deadline);
         let health = self.health.lock();
-        match health
-            .last_error
-            .clone()
-            .filter(|_| health.failing_since.is_some())
-        {
+        let failure = health.failing_since.and(health.last_error.clone());
+        drop(health);
+        match self.locked_error().into_iter().chain(failure).reduce(both) {
             Some(cause) => {
                 Error::new(kind, format!("{message}: {}", cause.message())).with_source(cause)
             }
@@ -127,19 +139,26 @@ impl Shared {
     pub(crate) fn stats(&self) -> WriteBehindStats {
         let mut stats = WriteBehindStats::default();
         stats.pending_keys = self.ledger.pending_keys() as u64;
+        stats.pending_bytes = self.ledger.load.bytes() as u64;
+        stats.locked_keys = self.ledger.locked_count() as u64;
         stats.held_units = self.ledger.held_units();
         stats.journal_bytes = self.ledger.with_journal(|tail| tail.length()).unwrap_or(0);
         stats.journal_cut_bytes = self.journal.as_ref().map_or(0, |journal| journal.cut_bytes);
         let (health, now) = (self.health.lock(), self.clock.now());
         let age = |time: Duration| now.saturating_sub(time);
-        stats.oldest_pending =
-            (stats.pending_keys > 0).then(|| health.pending_since.map_or(Duration::ZERO, age));
+        let oldest = health.stored_until.max(self.ledger.load.since());
+        stats.oldest_pending = (stats.pending_keys > 0).then(|| age(oldest));
         stats.since_last_flush = health.last_flush.map(age);
         stats.last_error.clone_from(&health.last_error);
         stats.escrow_waits = health.escrow_waits;
         stats.dropped_deltas = health.dropped;
         stats
     }
+}
+
+fn both(first: Error, second: Error) -> Error {
+    let message = format!("{}; {}", first.message(), second.message());
+    Error::new(second.kind(), message).with_source(second)
 }
 
 fn overflowed(count: usize, (key, delta): &(Key, i64)) -> Error {

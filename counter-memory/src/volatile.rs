@@ -8,7 +8,7 @@ use std::{
 use async_trait::async_trait;
 use counter_core::{
     Batch, CounterStore, Durability, Entry, Error, Freshness, Guarantee, Key, Maintenance, Order,
-    Outcome, Reading, Result, Retirement, Scan, StoreId, Writer, rules,
+    Origin, Outcome, Reading, Result, Retirement, Scan, StoreId, Writer, rules,
     settle::{Chunk, Disposition, Settlement, WriterId},
 };
 use parking_lot::{Mutex, MutexGuard};
@@ -45,6 +45,7 @@ struct WriterRow {
     dropped: Vec<usize>,
     retired: Option<Retirement>,
     seen: Instant,
+    origin: Option<Origin>,
     holds: BTreeMap<Key, i64>,
 }
 
@@ -247,6 +248,7 @@ impl CounterStore for VolatileStore {
             dropped: Vec::new(),
             retired: None,
             seen: Instant::now(),
+            origin: None,
             holds: BTreeMap::new(),
         });
         Ok(WriterId::new(state.writers.len() as u64))
@@ -261,6 +263,9 @@ impl CounterStore for VolatileStore {
         };
         let writer = &mut state.writers[index];
         writer.seen = Instant::now();
+        if let Some(origin) = chunk.origin() {
+            writer.origin = Some(origin.clone());
+        }
         let disposition = match writer.retired {
             Some(Retirement::Charge) => Disposition::Charged,
             Some(_) => Disposition::Fenced,
@@ -306,6 +311,7 @@ impl CounterStore for VolatileStore {
         let describe = |(id, row): (u64, &WriterRow)| {
             let holds = Vec::from_iter(row.holds.clone());
             Writer::new(WriterId::new(id), row.seen.elapsed(), holds)
+                .with_origin(row.origin.clone())
         };
         Ok(live.map(describe).collect())
     }

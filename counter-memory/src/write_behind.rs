@@ -15,7 +15,7 @@ use uuid::Uuid;
 
 use crate::{
     JournalMode, WriteBehindConfig,
-    calls::{Call, acknowledge},
+    calls::Call,
     ledger::Ledger,
     protocol::{DiskJournal, JournalFile, MokaCache, Ports},
     shared::Shared,
@@ -74,6 +74,7 @@ impl WriteBehind {
             clean: Arc::new(MokaCache::new(config.cached_keys)),
             token_prefix: format!("write-behind:{}:", Uuid::new_v4().simple()),
             seed: Uuid::new_v4().as_u64_pair().1,
+            origin: Some(crate::heartbeat::origin(&config)),
         };
         let (store, lanes) = crate::open::start(ports, config).await?;
         for lane in lanes {
@@ -94,6 +95,15 @@ impl WriteBehind {
     fn call(&self) -> Call<'_> {
         Call::new(&self.shared, &self.loads)
     }
+}
+
+/// The lower of two levels. A level that this version does not know is the lowest.
+fn weaker(own: Durability, stored: Durability) -> Durability {
+    use Durability::{Durable, Flushed, Unsynced, Volatile, Written};
+    let ladder = [Volatile, Flushed, Written, Unsynced, Durable];
+    std::cmp::min_by_key(own, stored, |level| {
+        ladder.iter().position(|it| it == level)
+    })
 }
 
 fn not_a_backing_store<T>() -> Result<T> {
@@ -130,19 +140,19 @@ impl CounterStore for WriteBehind {
 
     fn guarantee(&self) -> Guarantee {
         let stored = self.shared.backing.store.guarantee().durability();
-        let durability = match self.shared.journal.as_ref().map(|journal| journal.mode) {
-            _ if stored == Durability::Volatile => stored,
+        let own = match self.shared.journal.as_ref().map(|journal| journal.mode) {
             None => Durability::Flushed,
             Some(JournalMode::Written) => Durability::Written,
-            Some(JournalMode::Synced) => stored,
+            Some(JournalMode::Synced) => Durability::Durable,
         };
+        let durability = weaker(own, stored);
         let staleness = self.shared.config.staleness();
         Guarantee::new(Freshness::Buffered { staleness }, durability)
     }
 
     async fn record(&self, key: &Key, delta: i64) -> Result<()> {
         match self.ledger.record(key, delta) {
-            Ok(commit) => acknowledge(commit).await,
+            Ok(commit) => self.shared.acknowledge(commit).await,
             // Boxed, so that the usual call does not allocate room for the rare one's state.
             Err(_) => Box::pin(self.call().record(key, delta)).await,
         }

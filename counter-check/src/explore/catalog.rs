@@ -69,6 +69,9 @@ const OVERSPEND: &str = "first A: add x 1 cap 2; A: add x 1 cap 2, add x 1 cap 2
 const LOWERED_CAP: &str = "first A: add x 1 cap 16, flush; first B: add x 1 cap 16, flush; \
     A: add x 1 cap 3; B: add x 1 cap 3";
 
+/// The application holds the row of `x` while the chunk for `y` waits behind it.
+const LOCKED_ROW: &str = "first A: record x 1, record y 2; A: flush; direct: commit add x 4";
+
 /// The first of each list is also the quick run's.
 pub fn cases(stack: Stack) -> Vec<Case> {
     match stack {
@@ -215,6 +218,15 @@ fn write_behind() -> Vec<Case> {
             &[LostReply],
             "first direct: set x 9223372036854775807; A: record x 1, record y 1",
         ),
+        any_fault("A: record x 1, flush, record x 1; direct: heartbeat 1"),
+        // A chunk is declined after two waits for a lock.
+        with(
+            2,
+            &[LockTimeout],
+            "A: record x 1, set x 5; direct: commit add x 0",
+        ),
+        with(3, &[LockTimeout, Crash], LOCKED_ROW),
+        with(3, &[LockTimeout, LateExecution], LOCKED_ROW),
     ]
 }
 
@@ -227,6 +239,8 @@ fn journaled() -> Vec<Case> {
         any_fault("A: add x 1 + add y 1, record x 1"),
         large("A: record x 1, record x 2; direct: retire 1"),
         with(2, &[Crash, PowerLoss], "A: record x 1, flush"),
+        with(2, &[LostRequest, Crash], "A: record x 1, record y 2, flush"),
+        with(3, &[LockTimeout, Crash], LOCKED_ROW),
     ]
 }
 
@@ -237,6 +251,11 @@ fn escrow(has_journal: bool) -> Vec<Case> {
         large("A: add x 1 cap 1, read x; direct: add x 1 cap 1"),
         large("A: add x 1 cap 1; B: add x 1 cap 1"),
         with(0, &[], OVERSPEND),
+        with(
+            2,
+            &[LockTimeout],
+            &holding("A: flush, add x 1 cap 8; direct: commit add x 6 cap 8"),
+        ),
     ];
     if has_journal {
         let deaths = &[Crash, PowerLoss];

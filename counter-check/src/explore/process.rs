@@ -13,7 +13,8 @@ use std::{
 };
 
 use counter_core::{
-    Batch, Counters, ErrorKind, Guarantee, Outcome, Receipt, Result, Retirement, protocol::Clock,
+    Batch, Counters, ErrorKind, Guarantee, Origin, Outcome, Receipt, Result, Retirement,
+    protocol::Clock, settle::Chunk,
 };
 use counter_sql::protocol::{Database, Failure, Wait, apply_in};
 use futures_util::{FutureExt, future::BoxFuture};
@@ -126,6 +127,14 @@ impl Machine {
             Operation::Retire(writer) => {
                 let retired = counters.retire_writer(*writer, Retirement::Charge).await;
                 retired.map(drop).into()
+            }
+            Operation::Heartbeat(writer) => {
+                let origin = Origin::new("host".into(), 1, None, Duration::from_secs(2));
+                let beat = async {
+                    let chunk = Chunk::new(*writer, 0, Vec::new(), Vec::new())?;
+                    counters.store().settle(&chunk.with_origin(origin)).await
+                };
+                beat.await.map(drop).into()
             }
             Operation::Sleep(duration) => {
                 self.mailbox.sleep(*duration).await;

@@ -45,6 +45,8 @@ pub(super) enum Operation {
     Flush,
     Close,
     Retire(WriterId),
+    /// Sent by a client, so that the explorer chooses its moment and no timer runs for ever.
+    Heartbeat(WriterId),
     Sleep(Duration),
 }
 
@@ -57,7 +59,7 @@ impl Operation {
             Self::Read(keys) => Request::Read(keys.clone()),
             Self::FinalRead(keys) => Request::FinalRead(keys.clone()),
             Self::Flush | Self::Close => Request::Flush,
-            Self::Retire(_) | Self::Sleep(_) => return None,
+            Self::Retire(_) | Self::Heartbeat(_) | Self::Sleep(_) => return None,
         })
     }
 }
@@ -185,6 +187,7 @@ fn operation(words: &[&str]) -> Result<Operation> {
         ["flush"] => Operation::Flush,
         ["close"] => Operation::Close,
         ["retire", writer] => Operation::Retire(WriterId::new(number(writer)?)),
+        ["heartbeat", writer] => Operation::Heartbeat(WriterId::new(number(writer)?)),
         ["sleep", milliseconds] => match number(milliseconds)? {
             short @ ..=MOST_SLEEP_MS => Operation::Sleep(Duration::from_millis(short)),
             _ => return Err(Error::invalid("a sleep lasts 60000 ms at most")),

@@ -177,6 +177,7 @@ impl Stack {
             clean: machine.clean.clone(),
             token_prefix: format!("{}:", machine.identity),
             seed: 1,
+            origin: None,
         };
         let (store, driver) = counter_memory::protocol::open(ports, config).await?;
         machine.spawn(driver);

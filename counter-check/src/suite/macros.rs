@@ -79,6 +79,8 @@ macro_rules! settle_suite {
                 a_chunk_adds_like_any_other_write
                 an_overflowing_delta_is_dropped_and_told
                 retired_and_unknown_writers_are_fenced
+                a_writers_last_origin_is_kept
+                free_keys_are_never_called_locked
                 racing_resends_apply_once
                 racing_writers_are_conserved
                 a_large_chunk_of_awkward_keys_applies

@@ -46,7 +46,7 @@ pub mod protocol {
     pub use super::{
         cases::{
             batches::*, concurrent::*, holds::*, known_failures::*, limits::*, processes::*,
-            scans::*, settle::*,
+            scans::*, settle::*, writers::*,
         },
         fixture::{Fixture, run},
         random::{random_batches_match_the_model, random_scans_match_the_model},

@@ -6,8 +6,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use counter_core::{
-    Action, Batch, Entry, Key, Operation, Order, Outcome, Reading, Reason, Refusal, Retirement,
-    Scan, Selection, limits, settle::WriterId,
+    Action, Batch, Entry, Key, Operation, Order, Origin, Outcome, Reading, Reason, Refusal,
+    Retirement, Scan, Selection, limits, settle::WriterId,
 };
 
 /// The state of a correct store.
@@ -28,6 +28,8 @@ pub struct Model {
     members: BTreeSet<(Key, String)>,
     holds: BTreeMap<(Key, WriterId), i64>,
     tokens: BTreeMap<String, (Vec<Operation>, Outcome)>,
+    /// The writers that are not retired, and the last origin that each has sent.
+    writers: BTreeMap<WriterId, Option<Origin>>,
 }
 
 /// Why a batch does not apply.
@@ -65,8 +67,26 @@ impl Model {
         self.holds.retain(|_, units| *units != 0);
     }
 
+    /// Registers a writer.
+    pub fn open_writer(&mut self, writer: WriterId) {
+        self.writers.insert(writer, None);
+    }
+
+    /// Hears a chunk's origin, whatever becomes of the chunk.
+    pub fn hear(&mut self, writer: WriterId, origin: Option<&Origin>) {
+        if let (Some(kept), Some(origin)) = (self.writers.get_mut(&writer), origin) {
+            *kept = Some(origin.clone());
+        }
+    }
+
+    /// The writers that are not retired, by id, with their origins.
+    pub fn writers(&self) -> Vec<(WriterId, Option<Origin>)> {
+        self.writers.clone().into_iter().collect()
+    }
+
     /// Ends a writer's holds, and returns them by key.
     pub fn retire(&mut self, writer: WriterId, how: Retirement) -> Vec<(Key, i64)> {
+        self.writers.remove(&writer);
         let ended = self
             .holds
             .extract_if(.., |(_, holder), _| *holder == writer);

@@ -58,7 +58,7 @@ async fn daily_and_lifetime_caps_are_delivered_exactly(stack: Stack) -> Result<(
             while insist(&stores[task % 4], batch.clone()).await?.is_applied() {
                 shown += 1;
             }
-            Result::Ok(shown)
+            Result::<i64>::Ok(shown)
         };
         let shown: i64 = try_join_all((0..12).map(serve)).await?.iter().sum();
         assert_eq!(shown + 1, expected);

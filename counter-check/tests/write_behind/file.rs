@@ -20,6 +20,8 @@ pub struct Disk {
     pub replacements: usize,
     pub appends: usize,
     pub full: bool,
+    /// How many rewrites a full disk still takes.
+    pub reserves: usize,
     /// Fails the next sync, and loses what that should have saved, as Linux may.
     pub failing_sync: bool,
 }
@@ -62,6 +64,7 @@ impl MemoryFile {
             clean: Arc::new(MokaCache::new(100)),
             token_prefix: uuid::Uuid::new_v4().to_string(),
             seed: 1,
+            origin: None,
         };
         let (store, driver) = protocol::open(ports, config).await?;
         tokio::spawn(driver);
@@ -98,7 +101,7 @@ impl JournalFile for MemoryFile {
     async fn replace(&self, bytes: Vec<u8>) -> io::Result<()> {
         let mut disk = self.disk();
         if disk.full {
-            return Err(io::ErrorKind::StorageFull.into());
+            disk.reserves = (disk.reserves.checked_sub(1)).ok_or(io::ErrorKind::StorageFull)?;
         }
         (disk.synced, disk.bytes) = (bytes.len(), Some(bytes));
         disk.replacements += 1;
@@ -115,6 +118,13 @@ impl JournalFile for MemoryFile {
             return Err(io::ErrorKind::StorageFull.into());
         }
         if sync { disk.sync() } else { Ok(()) }
+    }
+
+    async fn make_room(&self) -> io::Result<()> {
+        match self.disk().full {
+            true => Err(io::ErrorKind::StorageFull.into()),
+            false => Ok(()),
+        }
     }
 
     async fn sync(&self) -> io::Result<()> {

@@ -1,11 +1,12 @@
-//! Dropping a store that still has counts is never silent.
+//! Neither a flush that is held up nor a drop with pending counts is silent.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use counter_core::Result;
 use parking_lot::Mutex;
 use tracing::{Event, Level, Metadata, Subscriber, field::Field, span};
 
+use crate::remote::Fate;
 use crate::stack::{NO_JOURNAL, Stack, WRITTEN, key, manual};
 
 #[derive(Clone, Default)]
@@ -52,6 +53,38 @@ async fn dropping_pending_counts_is_logged() -> Result<()> {
         let lines = log.0.lock();
         assert_eq!(Vec::from_iter(lines.iter().map(|line| line.0)), [level]);
         assert!(lines[0].1.contains(words) && lines[0].1.contains("keys=1"));
+    }
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn what_blocks_a_flush_is_logged_and_so_is_the_recovery() -> Result<()> {
+    let (_second, log) = (tracing::Dispatch::new(Log::default()), Log::default());
+    let _default = tracing::subscriber::set_default(log.clone());
+    let stack = Stack::volatile(NO_JOURNAL);
+    let (store, remote) = stack.open(0, manual().flush_keys(1)).await?;
+    remote.link().fates = [Fate::Refused; 3].into();
+    remote.link().locked.insert(key("k"));
+    store.record(&key("k"), 1).await?;
+    tokio::time::sleep(Duration::from_secs(30)).await;
+    remote.link().locked.clear();
+    store.flush().await?;
+    let expected = [
+        (Level::WARN, "broke the link"),
+        (Level::INFO, "flushes again"),
+        (
+            Level::WARN,
+            "locked by another transaction; other keys are flushed meanwhile keys=n \"k\"",
+        ),
+        (
+            Level::INFO,
+            "no longer locked; their counts are flushed keys=n \"k\"",
+        ),
+    ];
+    let lines = log.0.lock();
+    assert_eq!(lines.len(), expected.len(), "{lines:?}");
+    for (line, (level, words)) in lines.iter().zip(expected) {
+        assert!(line.0 == level && line.1.contains(words), "{line:?}");
     }
     Ok(())
 }

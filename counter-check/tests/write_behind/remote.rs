@@ -1,11 +1,14 @@
 //! A backing store whose link the test controls and watches.
 
-use std::{collections::VecDeque, sync::Arc};
+use std::{
+    collections::{BTreeSet, VecDeque},
+    sync::Arc,
+};
 
 use counter_core::{
     Batch, CounterStore, Counters, Durability, Entry, Error, ErrorKind, Freshness, Guarantee, Key,
     Outcome, Reading, Result, Retirement, Scan, StoreId, async_trait,
-    settle::{Chunk, Settlement, WriterId},
+    settle::{Chunk, Disposition, Settlement, WriterId},
 };
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::watch;
@@ -27,6 +30,11 @@ pub struct Link {
     /// For the next writes; those after them are delivered.
     pub fates: VecDeque<Fate>,
     pub store_id: Option<StoreId>,
+    pub durability: Option<Durability>,
+    /// Keys that another transaction keeps locked.
+    pub locked: BTreeSet<Key>,
+    /// Chunks that were declined because of those.
+    pub declined: usize,
     /// Calls that failed because of the above.
     pub faults: usize,
     /// Every attempt at a chunk, whatever became of it.
@@ -72,6 +80,28 @@ impl Remote {
         Ok(&*self.store)
     }
 
+    fn locked_among<'a>(&self, keys: impl Iterator<Item = &'a Key>) -> Vec<Key> {
+        keys.filter(|key| self.link().locked.contains(key))
+            .cloned()
+            .collect()
+    }
+
+    async fn settle_unless_locked(&self, chunk: &Chunk) -> Result<Settlement> {
+        let changed = chunk.deltas().iter().map(|(key, _)| key);
+        let locked = self.locked_among(changed.chain(chunk.holds().iter().map(|it| it.key())));
+        if !locked.is_empty() {
+            let enquiry = Chunk::new(chunk.writer(), 0, Vec::new(), Vec::new())?;
+            let answer = self.store.settle(&enquiry).await?;
+            if answer.disposition() == Disposition::Skipped && answer.mark() + 1 == chunk.number() {
+                self.link().declined += 1;
+                let declined =
+                    Settlement::new(Disposition::Declined, answer.mark(), vec![], vec![]);
+                return Ok(declined.with_locked(locked));
+            }
+        }
+        self.store.settle(chunk).await
+    }
+
     async fn write<T>(&self, call: impl Future<Output = Result<T>>) -> Result<T> {
         self.reach()?;
         let fate = self.link().fates.pop_front().unwrap_or(Fate::Delivered);
@@ -110,7 +140,8 @@ impl CounterStore for Remote {
 
     /// The data outlives each process in front of it, even where it is in the test's memory.
     fn guarantee(&self) -> Guarantee {
-        Guarantee::new(Freshness::Linearizable, Durability::Durable)
+        let durability = self.link().durability.unwrap_or(Durability::Durable);
+        Guarantee::new(Freshness::Linearizable, durability)
     }
 
     async fn scan(&self, scan: &Scan) -> Result<Vec<Entry>> {
@@ -127,8 +158,16 @@ impl CounterStore for Remote {
     }
 
     async fn settle(&self, chunk: &Chunk) -> Result<Settlement> {
+        // Heartbeats and probes come at any time, so they must not use up a fate.
+        if chunk.origin().is_some() || !chunk.probes().is_empty() {
+            if self.link().down {
+                return Err(Error::new(ErrorKind::NotApplied, "the link is down"));
+            }
+            let locked = self.locked_among(chunk.probes().iter());
+            return Ok(self.store.settle(chunk).await?.with_locked(locked));
+        }
         self.link().chunks.push(chunk.clone());
-        self.write(self.store.settle(chunk)).await
+        self.write(self.settle_unless_locked(chunk)).await
     }
 
     async fn retire_writer(&self, writer: WriterId, how: Retirement) -> Result<Vec<(Key, i64)>> {

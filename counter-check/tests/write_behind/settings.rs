@@ -18,6 +18,11 @@ async fn a_bad_setting_is_named() {
         (new().flush_keys(0), "flush_keys"),
         (new().chunk_keys(0), "chunk_keys"),
         (new().chunk_keys(40_001), "chunk_keys"),
+        (new().max_pending_bytes(0), "max_pending_bytes"),
+        (
+            new().heartbeat_interval(Duration::ZERO),
+            "heartbeat_interval",
+        ),
         (new().max_pending_keys(0), "max_pending_keys"),
         (
             new().journal_mode(JournalMode::Synced),
@@ -54,6 +59,21 @@ async fn the_declared_durability_follows_the_journal_and_the_database() -> Resul
         let volatile = Counters::new(VolatileStore::new());
         let store = open(volatile, stack.with_journal(1, manual())).await?;
         assert_eq!(store.guarantee().durability(), Durability::Volatile);
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_synced_journal_declares_no_more_than_an_unsynced_database() -> Result<()> {
+    for (journal, durability) in [
+        (NO_JOURNAL, Durability::Flushed),
+        (WRITTEN, Durability::Written),
+        (SYNCED, Durability::Unsynced),
+    ] {
+        let stack = Stack::volatile(journal);
+        let (store, remote) = stack.open(0, manual()).await?;
+        remote.link().durability = Some(Durability::Unsynced);
+        assert_eq!(store.guarantee().durability(), durability);
     }
     Ok(())
 }

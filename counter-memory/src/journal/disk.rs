@@ -3,7 +3,11 @@
 use std::{
     fmt,
     fs::{self, File, TryLockError},
-    io::{self, Write},
+    io::{
+        self,
+        ErrorKind::{QuotaExceeded, StorageFull},
+        Write,
+    },
     path::{Path, PathBuf},
     sync::Arc,
     time::Duration,
@@ -13,7 +17,7 @@ use async_trait::async_trait;
 use counter_core::{Error, ErrorKind, Result};
 use parking_lot::{Mutex, RwLock};
 
-use super::failure;
+use super::{failure, reserve};
 use crate::protocol::JournalFile;
 
 const JOURNAL: &str = "journal";
@@ -55,6 +59,14 @@ struct Directory {
     /// Each operation holds this for reading, so none is in progress once it has been released.
     lock: RwLock<Option<Lock>>,
     file: Mutex<Option<Arc<File>>>,
+    sizes: Mutex<Sizes>,
+}
+
+#[derive(Debug, Default)]
+struct Sizes {
+    journal: u64,
+    /// The reserve has at least this many bytes.
+    reserve: u64,
 }
 
 #[derive(Debug)]
@@ -120,6 +132,7 @@ impl Directory {
                         path,
                         lock: RwLock::new(Some(Lock(lock))),
                         file: Mutex::new(None),
+                        sizes: Mutex::default(),
                     }));
                 }
                 Err(TryLockError::WouldBlock) => std::thread::sleep(LOCK_PAUSE),
@@ -134,7 +147,37 @@ impl Directory {
         file.ok_or_else(|| io::ErrorKind::NotFound.into())
     }
 
+    /// Makes sure that the journal could be rewritten on a full disk after growing by this much.
+    fn make_room(&self, more: u64) -> io::Result<()> {
+        let mut sizes = self.sizes.lock();
+        sizes.journal += more;
+        if sizes.reserve < reserve::needed(sizes.journal) {
+            sizes.reserve = reserve::resize(&self.path, sizes.journal)?;
+        }
+        Ok(())
+    }
+
     fn replace(&self, bytes: &[u8]) -> io::Result<()> {
+        let (journal, mut sizes) = (self.path.join(JOURNAL), self.sizes.lock());
+        sizes.reserve = 0;
+        let file = match self.replace_with_new_file(&journal, bytes) {
+            Err(cause) if matches!(cause.kind(), StorageFull | QuotaExceeded) => {
+                reserve::spend(&self.path, &journal, bytes)?.ok_or(cause)?
+            }
+            Err(cause) => return Err(cause),
+            Ok(file) => {
+                // The journal will grow as long again. The next append reports a failure.
+                let length = sizes.journal.max(bytes.len() as u64);
+                sizes.reserve = reserve::resize(&self.path, length).unwrap_or(0);
+                file
+            }
+        };
+        sizes.journal = bytes.len() as u64;
+        *self.file.lock() = Some(Arc::new(file));
+        Ok(())
+    }
+
+    fn replace_with_new_file(&self, journal: &Path, bytes: &[u8]) -> io::Result<File> {
         let next = self.path.join(NEXT_JOURNAL);
         let mut file = File::create(&next)?;
         if let Err(cause) = file.write_all(bytes).and_then(|()| file.sync_all()) {
@@ -142,10 +185,8 @@ impl Directory {
             let _ = fs::remove_file(&next);
             return Err(cause);
         }
-        fs::rename(&next, self.path.join(JOURNAL))?;
-        sync_directory(&self.path)?;
-        *self.file.lock() = Some(Arc::new(file));
-        Ok(())
+        fs::rename(&next, journal)?;
+        sync_directory(&self.path).map(|()| file)
     }
 }
 
@@ -162,7 +203,7 @@ pub(super) fn look_into(directory: &Path) -> io::Result<(Option<bool>, Option<Ve
     Ok((lock, if_present(fs::read(directory.join(JOURNAL)))?))
 }
 
-fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+pub(super) fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     use io::ErrorKind::{NotADirectory, NotFound};
     match result {
         Err(cause) if matches!(cause.kind(), NotFound | NotADirectory) => Ok(None),
@@ -171,7 +212,7 @@ fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
 }
 
 /// Makes a change of the names in it durable, where the system lets a directory be opened.
-fn sync_directory(path: &Path) -> io::Result<()> {
+pub(super) fn sync_directory(path: &Path) -> io::Result<()> {
     if cfg!(unix) {
         File::open(path)?.sync_all()?;
     }
@@ -201,10 +242,15 @@ impl JournalFile for DiskJournal {
     async fn append(&self, bytes: Vec<u8>, sync: bool) -> io::Result<()> {
         self.run(move |directory| {
             let file = directory.file()?;
+            directory.make_room(bytes.len() as u64)?;
             (&*file).write_all(&bytes)?;
             if sync { file.sync_data() } else { Ok(()) }
         })
         .await
+    }
+
+    async fn make_room(&self) -> io::Result<()> {
+        self.run(|directory| directory.make_room(0)).await
     }
 
     async fn sync(&self) -> io::Result<()> {
@@ -215,6 +261,7 @@ impl JournalFile for DiskJournal {
         self.run(|directory| {
             directory.file.lock().take();
             fs::remove_file(directory.path.join(JOURNAL))?;
+            reserve::remove(&directory.path)?;
             sync_directory(&directory.path)
         })
         .await

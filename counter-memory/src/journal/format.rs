@@ -6,7 +6,8 @@ use super::record::{Record, take};
 use crate::JournalMode;
 
 const FILE_MAGIC: [u8; 8] = *b"CNTRJRNL";
-const FORMAT: u32 = 1;
+/// The format that is written. All earlier ones are read.
+pub(super) const FORMAT: u32 = 2;
 /// Not UTF-8, so no key holds it.
 const FRAME_MAGIC: [u8; 4] = [0xf7, 0xc0, 0xfe, 0xc1];
 pub(super) const HEADER_BYTES: usize = 57;
@@ -14,6 +15,7 @@ pub(super) const FRAME_HEAD_BYTES: usize = 28;
 
 #[derive(Clone, Copy)]
 pub(super) struct Header {
+    pub(super) format: u32,
     /// Tells recovery whether acknowledged records can be missing after a power loss.
     pub(super) mode: JournalMode,
     pub(super) store: StoreId,
@@ -51,7 +53,7 @@ struct FrameHead {
 impl Header {
     pub(super) fn encode(&self) -> Vec<u8> {
         let mut bytes = Vec::from(FILE_MAGIC);
-        bytes.extend(FORMAT.to_le_bytes());
+        bytes.extend(self.format.to_le_bytes());
         bytes.push(u8::from(self.mode == JournalMode::Synced));
         bytes.extend(self.store.get().to_le_bytes());
         for number in [self.writer.get(), self.confirmed, self.generation] {
@@ -66,18 +68,18 @@ impl Header {
         if take(&mut rest).is_some_and(|magic| magic != FILE_MAGIC) {
             return Err(Unreadable::NotAJournal);
         }
-        if let Some(format) = take(&mut rest).map(u32::from_le_bytes)
-            && format != FORMAT
-        {
+        let format = u32::from_le_bytes(take(&mut rest).ok_or(Unreadable::Damaged(0))?);
+        if !(1..=FORMAT).contains(&format) {
             return Err(Unreadable::Format(format));
         }
-        let header = Self::take_fields(&mut rest);
+        let header = Self::take_fields(format, &mut rest);
         let is_intact = |header: &Self| file.starts_with(&header.encode());
         header.filter(is_intact).ok_or(Unreadable::Damaged(0))
     }
 
-    fn take_fields(bytes: &mut &[u8]) -> Option<Self> {
+    fn take_fields(format: u32, bytes: &mut &[u8]) -> Option<Self> {
         Some(Self {
+            format,
             mode: match take(bytes)? {
                 [0] => JournalMode::Written,
                 _ => JournalMode::Synced,

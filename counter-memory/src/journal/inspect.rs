@@ -2,10 +2,15 @@
 
 use std::{path::Path, sync::Arc};
 
-use counter_core::{Error, Key, Result, StoreId, settle::WriterId};
+use counter_core::{Error, Key, Result, StoreId, protocol::TokioClock, settle::WriterId};
 
-use super::{disk, failure, format::Contents, recovery::unreadable, replay::replay};
-use crate::{JournalMode, WriteBehindConfig, clean::MokaCache, ledger::Ledger};
+use super::{Record, disk, failure, format::Contents, recovery::unreadable, replay::replay};
+use crate::{
+    JournalMode, WriteBehindConfig,
+    clean::MokaCache,
+    ledger::{Ledger, Load},
+    waiting::AnyClock,
+};
 
 /// What a journal's folder held at one moment.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -42,8 +47,17 @@ impl JournalContents {
         let contents = Contents::parse(&file).map_err(|why| unreadable(&place, &why))?;
         let header = contents.header;
         let (config, clean) = (WriteBehindConfig::new(), Arc::new(MokaCache::new(0)));
-        let ledger = Ledger::new(&config, clean, 0, header.writer, header.confirmed);
-        replay(&contents, &ledger, header.confirmed).map_err(|why| unreadable(&place, &why))?;
+        let load = Load::new(&config, true, AnyClock::new(TokioClock::default()));
+        let ledger = Ledger::new(&config, load, clean, 0, header.writer, header.confirmed);
+        let noted = contents
+            .records()
+            .map_while(Result::ok)
+            .filter_map(|record| match record {
+                (_, Record::Confirmed(number)) => Some(number),
+                _ => None,
+            });
+        let mark = noted.fold(header.confirmed, u64::max);
+        replay(&contents, &ledger, mark).map_err(|why| unreadable(&place, &why))?;
         let (in_doubt, unsent) = ledger.unconfirmed();
         Ok(Self {
             owner: Some((header.store, header.writer, header.mode)),
@@ -92,7 +106,8 @@ impl JournalContents {
     }
 
     /// As [`unsent`](Self::unsent), for the deltas that were ready to be sent and that the journal
-    /// does not know to be stored. Only the database can tell, so never add them by hand.
+    /// does not know to be stored. Only the database can tell, so never add them by hand. A
+    /// running store notes within a heartbeat what has been confirmed.
     pub fn in_doubt(&self) -> &[(Key, i64)] {
         &self.in_doubt
     }

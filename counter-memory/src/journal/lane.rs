@@ -8,13 +8,13 @@ use counter_core::{
 };
 use tokio::sync::Notify;
 
-use super::{Job, Tail, failure};
+use super::{Commit, Job, Tail, failure};
 use crate::{
     JournalMode,
     ledger::Ledger,
     protocol::JournalFile,
     shared::Shared,
-    waiting::{AnyClock, Backoff},
+    waiting::{AnyClock, Backoff, unless},
 };
 
 pub(crate) struct Journal {
@@ -30,13 +30,16 @@ impl Journal {
     pub(crate) async fn run(&self, shared: &Shared) {
         let mut backoff = Backoff::default();
         loop {
+            if shared.ledger.with_journal(|tail| tail.has_failed()) == Some(true) {
+                // A full disk may take only one rewrite, so that one prepares the whole flush.
+                shared.freeze_all().await;
+            }
             let Some(job) = shared.ledger.next_journal_job() else {
-                self.wake.notified().await;
+                self.rest(&shared.ledger, &mut backoff).await;
                 continue;
             };
             let mut write = pin!(self.write(&shared.ledger, job));
-            // Keeping the deadline here spares each add a timer. The write is not abandoned, as
-            // it could land after a later one.
+            // The write is not abandoned, as it could land after a later one.
             let written = match timeout(&self.clock, self.deadline, &mut write).await {
                 Some(written) => written,
                 None => {
@@ -58,6 +61,31 @@ impl Journal {
                 }
             }
         }
+    }
+
+    /// Waits for work, and after a failure asks for room until there is some.
+    async fn rest(&self, ledger: &Ledger, backoff: &mut Backoff) {
+        if ledger.with_journal(|tail| tail.is_cramped()) != Some(true) {
+            return self.wake.notified().await;
+        }
+        if self.file.make_room().await.is_ok() {
+            ledger.with_journal(|tail| tail.note_room());
+            tracing::info!(journal = self.file.place(), "the journal takes adds again");
+            return;
+        }
+        // Dropping what has been flushed meanwhile may make the room.
+        ledger.note_confirmed();
+        unless(self.wake.notified(), backoff.pause(&self.clock)).await;
+    }
+
+    /// Waits for a commit on the caller's own timer, as the lane's stands still with its runtime.
+    pub(crate) async fn wait(&self, ledger: &Ledger, commit: &Commit) -> Result<()> {
+        if let Some(written) = timeout(&self.clock, self.deadline, commit.wait()).await {
+            return written.clone();
+        }
+        let late = self.late();
+        ledger.with_journal(|tail| tail.owes(commit).then(|| tail.stall(&late)));
+        Err(late)
     }
 
     pub(super) async fn write(&self, ledger: &Ledger, job: Job) -> Result<()> {
@@ -102,8 +130,10 @@ impl Journal {
 
     fn late(&self) -> Error {
         let (place, deadline) = (self.file.place(), self.deadline);
-        let message =
-            format!("the journal {place} took over {deadline:?} to write; check its disk");
+        let message = format!(
+            "the journal {place} took over {deadline:?} to write; check its disk, and that the \
+             runtime which opened the store is running"
+        );
         Error::new(ErrorKind::NotApplied, message)
     }
 }

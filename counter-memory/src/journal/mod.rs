@@ -7,6 +7,7 @@ mod lane;
 mod record;
 mod recovery;
 mod replay;
+mod reserve;
 mod tail;
 
 use std::io;

@@ -12,6 +12,8 @@ const CHUNK: u8 = 3;
 const USURPED: u8 = 4;
 const SPENT: u8 = 5;
 const BOOT: u8 = 6;
+const ASIDE: u8 = 7;
+const CONFIRMED: u8 = 8;
 
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Record<'a> {
@@ -26,6 +28,10 @@ pub(crate) enum Record<'a> {
     Spent((Key, i64)),
     /// The run of the operating system that wrote the file.
     Boot(u128),
+    /// The live deltas of these keys became a chunk without a number, which waits for a lock.
+    Aside(Cow<'a, Frozen>),
+    /// The store has confirmed the chunks up to this one. Recovery asks the store instead.
+    Confirmed(u64),
 }
 
 /// Encodes a [`Record::Add`] without cloning the key.
@@ -75,6 +81,15 @@ impl Record<'_> {
                 put_deltas(bytes, &frozen.deltas);
                 put_holds(bytes, &frozen.holds);
             }
+            Self::Aside(frozen) => {
+                bytes.push(ASIDE);
+                put_deltas(bytes, &frozen.deltas);
+                put_holds(bytes, &frozen.holds);
+            }
+            Self::Confirmed(number) => {
+                bytes.push(CONFIRMED);
+                bytes.extend(number.to_le_bytes());
+            }
             Self::Spent((key, units)) => {
                 bytes.push(SPENT);
                 put_delta(bytes, key, *units);
@@ -94,9 +109,10 @@ impl Record<'_> {
             [BATCH] => Some(Self::Batch(take_deltas(bytes)?.into())),
             [CHUNK] => {
                 let number = u64::from_le_bytes(take(bytes)?);
-                let (deltas, holds) = (take_deltas(bytes)?, take_holds(bytes)?);
-                Some(Self::Chunk(number, Cow::Owned(Frozen { deltas, holds })))
+                Some(Self::Chunk(number, take_frozen(bytes)?))
             }
+            [ASIDE] => take_frozen(bytes).map(Self::Aside),
+            [CONFIRMED] => take(bytes).map(u64::from_le_bytes).map(Self::Confirmed),
             [SPENT] => take_delta(bytes).map(Self::Spent),
             [BOOT] => take(bytes).map(u128::from_le_bytes).map(Self::Boot),
             [USURPED] => Some(Self::Usurped),
@@ -118,6 +134,14 @@ fn take_delta(bytes: &mut &[u8]) -> Option<(Key, i64)> {
 fn take_deltas(bytes: &mut &[u8]) -> Option<Vec<(Key, i64)>> {
     let count = u32::from_le_bytes(take(bytes)?);
     (0..count).map(|_| take_delta(bytes)).collect()
+}
+
+fn take_frozen<'a>(bytes: &mut &[u8]) -> Option<Cow<'a, Frozen>> {
+    Some(Cow::Owned(Frozen {
+        deltas: take_deltas(bytes)?,
+        holds: take_holds(bytes)?,
+        ties: Vec::new(),
+    }))
 }
 
 fn take_holds(bytes: &mut &[u8]) -> Option<Vec<Hold>> {

@@ -56,6 +56,8 @@ pub(crate) async fn recover(
         Some(contents) => {
             let ledger = new_ledger(contents.header.writer, contents.header.confirmed);
             let (dropped, written_in) = catch_up(contents, &ledger, backing, &place).await?;
+            // Whether their rows are still locked is for the store to say again.
+            ledger.release(&[]);
             let was_running = boot.is_some() && boot == written_in && contents.torn_bytes == 0;
             let is_whole = was_running || contents.header.mode == JournalMode::Synced;
             end_holds(&ledger, backing, config, is_whole).await?;

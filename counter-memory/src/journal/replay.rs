@@ -2,9 +2,9 @@
 
 use super::{
     Record,
-    format::{Contents, Unreadable},
+    format::{Contents, HEADER_BYTES, Unreadable},
 };
-use crate::ledger::{Deltas, Ledger};
+use crate::ledger::{Deltas, Ledger, Place};
 
 /// What the records told, besides the ledger's state.
 pub(super) struct Replayed {
@@ -32,12 +32,23 @@ pub(super) fn replay(
             Record::Spent((key, units)) => ledger.replay_spent(&key, units).ok_or(damaged)?,
             Record::Boot(id) => boot = Some(id),
             Record::Chunk(number, frozen) if Some(number) == last.checked_add(1) => {
-                ledger.replay_chunk(&frozen, number <= mark);
-                last = number;
-                if number == mark {
-                    last_stored = Some(frozen.into_owned().deltas);
+                // The snapshot of format 1 does not tell a chunk's batches, so it may be all one.
+                if contents.header.format == 1 && offset == HEADER_BYTES {
+                    ledger.replay_adds(&frozen.deltas).ok_or(damaged)?;
                 }
+                if number == mark {
+                    last_stored = Some(frozen.deltas.clone());
+                }
+                let place = if number <= mark {
+                    Place::Stored
+                } else {
+                    Place::Queue
+                };
+                ledger.replay_chunk(frozen.into_owned(), place);
+                last = number;
             }
+            Record::Aside(frozen) => ledger.replay_chunk(frozen.into_owned(), Place::Aside),
+            Record::Confirmed(_) => {}
             Record::Chunk(..) => return Err(damaged),
             Record::Usurped => return Err(Unreadable::Usurped),
         }

@@ -6,7 +6,7 @@ use counter_core::{Error, Key, Result, StoreId, settle::WriterId};
 use tokio::sync::Notify;
 
 use super::{
-    format::{FRAME_HEAD_BYTES, HEADER_BYTES, Header},
+    format::{FORMAT, FRAME_HEAD_BYTES, HEADER_BYTES, Header},
     record::{Record, put_add},
 };
 use crate::{JournalMode, WriteBehindConfig, waiting::Latch};
@@ -22,8 +22,13 @@ pub(crate) struct Tail {
     next: Commit,
     writing: Option<Commit>,
     must_rewrite: bool,
-    /// Why adds are refused for now.
+    /// Why the file is behind the ledger. Adds are refused, and no chunk is sent.
     trouble: Option<Error>,
+    /// The failure since which the file has not made room for appends. Adds are refused, and each
+    /// write is a rewrite, which a full disk still takes.
+    cramp: Option<Error>,
+    /// The last chunk that the file calls confirmed.
+    noted: u64,
     length: u64,
     synced: u64,
     rewrite_at: u64,
@@ -56,6 +61,7 @@ impl Tail {
         wake: Arc<Notify>,
     ) -> Self {
         let header = Header {
+            format: FORMAT,
             mode: config.journal_mode.unwrap_or_default(),
             store,
             writer: WriterId::new(0),
@@ -70,6 +76,8 @@ impl Tail {
             writing: None,
             must_rewrite: true,
             trouble: None,
+            cramp: None,
+            noted: 0,
             length: 0,
             synced: 0,
             rewrite_at: 0,
@@ -84,7 +92,34 @@ impl Tail {
 
     /// Whether adds are taken.
     pub(crate) fn check(&self) -> Result<()> {
-        self.trouble.clone().map_or(Ok(()), Err)
+        let refusal = self.trouble.as_ref().or(self.cramp.as_ref());
+        refusal.cloned().map_or(Ok(()), Err)
+    }
+
+    pub(super) fn is_cramped(&self) -> bool {
+        self.cramp.is_some()
+    }
+
+    /// Whether a write has failed, and none has succeeded since.
+    pub(super) fn has_failed(&self) -> bool {
+        self.cramp.is_some() && self.trouble.is_some()
+    }
+
+    /// Takes adds again, unless there has been another failure.
+    pub(super) fn note_room(&mut self) {
+        self.cramp.take_if(|_| self.trouble.is_none());
+    }
+
+    pub(crate) fn note_confirmed(&mut self, number: u64) {
+        if number > self.noted {
+            self.noted = number;
+            self.push(&Record::Confirmed(number));
+        }
+    }
+
+    /// Whether this commit is still to be set.
+    pub(super) fn owes(&self, commit: &Commit) -> bool {
+        (self.writing.iter().chain([&self.next])).any(|it| Arc::ptr_eq(it, commit))
     }
 
     fn has_records(&self) -> bool {
@@ -109,7 +144,7 @@ impl Tail {
 
     /// The commit after which everything so far is in the file; `None` if it is already.
     pub(crate) fn outstanding(&self) -> Result<Option<Commit>> {
-        self.check()?;
+        self.trouble.clone().map_or(Ok(()), Err)?;
         if self.has_records() || self.must_rewrite {
             return Ok(Some(Arc::clone(&self.next)));
         }
@@ -136,7 +171,9 @@ impl Tail {
         let mut bytes = mem::replace(&mut self.frame, blank);
         self.writing = Some(mem::take(&mut self.next));
         let mut offset = Some(self.length);
-        if mem::take(&mut self.must_rewrite) || self.length >= self.rewrite_at {
+        if mem::take(&mut self.must_rewrite) || self.is_cramped() || self.length >= self.rewrite_at
+        {
+            self.noted = confirmed;
             (self.header.writer, self.header.confirmed) = (writer, confirmed);
             self.header.generation += 1;
             (offset, self.synced) = (None, 0);
@@ -187,6 +224,7 @@ impl Tail {
     /// the first lost data. So the journal is rewritten from memory.
     pub(super) fn fail(&mut self, error: &Error) {
         self.stall(error);
+        self.cramp = Some(error.clone());
         self.demand_rewrite();
     }
 

@@ -60,7 +60,7 @@ impl Ledger {
         delta: i64,
     ) -> Result<(), Obstacle> {
         self.check_shard(shard)?;
-        if self.is_full() {
+        if self.load.is_full() {
             return Err(Obstacle::Full);
         }
         let pending = self.entry(shard, hash, key);
@@ -105,7 +105,7 @@ impl Ledger {
             };
             match shard.find(hash, key) {
                 Some(pending) => drop(pending.live.checked_add(*delta).ok_or(Obstacle::Direct)?),
-                None if self.is_full() => return Err(Obstacle::Full),
+                None if self.load.is_full() => return Err(Obstacle::Full),
                 None => {}
             }
             aging.extend(known.aging.then(|| key.clone()));
@@ -139,10 +139,10 @@ impl Ledger {
             let pending = self.entry(shard, hash, key);
             pending.live += delta;
             pending.dirty = true;
-            if let Some(book) = book.as_mut().filter(|_| is_tied && !pending.tied) {
-                pending.tied = true;
-                book.tied.push(key.clone());
-            }
+            pending.tied |= is_tied;
+        }
+        if let Some(book) = book.as_mut().filter(|_| is_tied) {
+            book.ties.tie(&deltas);
         }
         let mut journal = book.as_mut().and_then(|book| book.journal.as_mut());
         for Spend { key, delta, .. } in spends {
@@ -160,7 +160,7 @@ impl Ledger {
 
     /// Freezes the tied keys if this batch would make them too many for a chunk.
     fn make_room_to_tie(&self, book: &mut Book, deltas: &Deltas) -> Result<(), Obstacle> {
-        if book.tied.is_empty() || book.tied.len() + deltas.len() <= self.chunk_keys {
+        if book.ties.len() == 0 || book.ties.len() + deltas.len() <= self.chunk_keys {
             return Ok(());
         }
         let is_tied = |(key, _): &(Key, i64)| {
@@ -170,10 +170,10 @@ impl Ledger {
         if deltas.iter().all(is_tied) {
             return Ok(());
         }
-        if self.is_full() {
+        if self.load.is_full() {
             return Err(Obstacle::Full);
         }
-        let tied = std::mem::take(&mut book.tied);
+        let tied = Vec::from_iter(book.ties.groups().flatten().cloned());
         self.cut_locked(book, &tied);
         Ok(())
     }

@@ -1,6 +1,6 @@
 //! Live deltas become chunks, which are sent and confirmed in order.
 
-use std::{borrow::Cow, sync::atomic::Ordering, time::Duration};
+use std::{borrow::Cow, mem, time::Duration};
 
 use counter_core::{
     Key, Result,
@@ -15,7 +15,7 @@ pub(crate) struct Attempt {
     pub(crate) chunk: Chunk,
     /// Whether an earlier attempt may have applied it.
     pub(crate) is_resend: bool,
-    frozen: Frozen,
+    pub(crate) frozen: Frozen,
     /// For each of the chunk's reads: its index among the parts, and its ticket.
     tickets: Vec<(usize, Ticket)>,
 }
@@ -44,6 +44,7 @@ impl Ledger {
     }
 
     /// Freezes the live deltas of these keys, and of any keys tied to them, as the next chunk.
+    /// A key that waits for a lock stays live, where its adds take no more memory, unless it is tied.
     pub(crate) fn cut(&self, keys: &[Key]) {
         self.cut_locked(&mut self.book(), keys);
     }
@@ -54,13 +55,13 @@ impl Ledger {
             let (hash, mut shard) = self.lock(key);
             let pending = shard.find(hash, key);
             let was_tied = pending.as_ref().is_some_and(|pending| pending.tied);
-            if only_tied && !was_tied {
+            if !was_tied && (only_tied || book.aside.is_stuck(key)) {
                 return false;
             }
             if let Some(pending) = pending
                 && let Some(delta) = pending.take_live()
             {
-                self.freeze(pending, delta);
+                self.freeze(key, pending, delta);
                 deltas.push((key.clone(), delta));
             }
             // A direct write is judged by the store, which cannot tell that the units are its own.
@@ -76,28 +77,39 @@ impl Ledger {
         for key in keys {
             met_a_tie |= take(key, false);
         }
-        if met_a_tie {
-            for key in std::mem::take(&mut book.tied) {
-                // One that was taken above may have a new live delta, which must wait its turn.
-                take(&key, true);
-            }
-        }
-        if deltas.is_empty() && holds.is_empty() {
-            return;
+        let ties = if met_a_tie {
+            book.ties.take_all()
+        } else {
+            Vec::new()
+        };
+        for key in ties.iter().flatten() {
+            // One that was taken above may have a new live delta, which must wait its turn.
+            take(key, true);
         }
         deltas.sort_unstable_by(|a, b| a.0.cmp(&b.0));
         holds.sort_unstable_by(|a, b| a.request.key().cmp(b.request.key()));
-        let frozen = Frozen { deltas, holds };
-        let number = book.confirmed + book.queue.len() as u64 + 1;
+        let [free, waiting] = book.aside.split(Frozen {
+            deltas,
+            holds,
+            ties,
+        });
         if let Some(journal) = &mut book.journal {
-            journal.push(&Record::Chunk(number, Cow::Borrowed(&frozen)));
+            if let Some(free) = &free {
+                let number = book.confirmed + book.queue.len() as u64 + 1;
+                journal.note_confirmed(book.confirmed);
+                journal.push(&Record::Chunk(number, Cow::Borrowed(free)));
+            }
+            if let Some(waiting) = &waiting {
+                journal.push(&Record::Aside(Cow::Borrowed(waiting)));
+            }
         }
-        book.queue.push_back(frozen);
+        book.queue.extend(free);
+        book.aside.chunks.extend(waiting);
     }
 
-    pub(super) fn freeze(&self, pending: &mut Pending, delta: i64) {
+    pub(super) fn freeze(&self, key: &Key, pending: &mut Pending, delta: i64) {
         if pending.chunks > 0 {
-            self.grow(1);
+            self.grow(self.load.of_repeat(key));
         }
         pending.freeze(delta);
     }
@@ -108,7 +120,7 @@ impl Ledger {
         };
         pending.thaw(delta);
         if pending.chunks > 0 {
-            self.load.0.fetch_sub(1, Ordering::SeqCst);
+            self.load.remove(self.load.of_repeat(key));
         } else if !pending.dirty {
             self.forget(shard, hash, key);
         }
@@ -120,7 +132,11 @@ impl Ledger {
 
     /// The first chunk, which asks for the readings that calls are waiting for. `None` if there is
     /// none, or if sending is barred.
-    pub(crate) fn begin_attempt(&self, now: Duration) -> Result<Option<Attempt>> {
+    pub(crate) fn begin_attempt(
+        &self,
+        now: Duration,
+        patience: Duration,
+    ) -> Result<Option<Attempt>> {
         let mut book = self.book();
         let Some(frozen) = book.queue.front().filter(|_| !book.barred).cloned() else {
             return Ok(None);
@@ -147,7 +163,7 @@ impl Ledger {
         let holds = frozen.holds.iter().map(|hold| hold.request.clone());
         let chunk = Chunk::new(writer, number, frozen.deltas.clone(), reads)?;
         Ok(Some(Attempt {
-            chunk: chunk.with_holds(holds.collect())?,
+            chunk: chunk.with_holds(holds.collect())?.with_patience(patience),
             is_resend,
             frozen,
             tickets,
@@ -236,21 +252,19 @@ impl Ledger {
         // The holds stay in the store and will be charged, so what was spent is not handed back.
         let holds = self.account_keys();
         self.end_holds_locked(&mut book, true, kept);
-        let mut unsent: Deltas = book.queue.drain(kept..).flat_map(|it| it.deltas).collect();
+        let aside = mem::take(&mut book.aside).chunks;
+        let chunks = book.queue.drain(kept..).chain(aside);
+        let mut unsent: Deltas = chunks.flat_map(|it| it.deltas).collect();
         for (key, delta) in &unsent {
             let (hash, mut shard) = self.lock(key);
-            if let Some(pending) = shard.find(hash, key) {
-                pending.thaw(*delta);
-                let extra = usize::from(pending.chunks > 0);
-                self.load.0.fetch_sub(extra, Ordering::SeqCst);
-            }
+            self.thaw(&mut shard, hash, key, *delta);
         }
-        book.tied.clear();
+        book.ties.take_all();
         for shard in &self.shards {
             shard.lock().pending.retain(|(key, pending)| {
                 unsent.extend(pending.take_live().map(|delta| (key.clone(), delta)));
                 if pending.chunks == 0 {
-                    self.load.0.fetch_sub(super::weight(key), Ordering::SeqCst);
+                    self.load.remove(self.load.of_key(key));
                 }
                 pending.chunks > 0
             });

@@ -1,6 +1,6 @@
 //! Capped adds that are served from held units, and what becomes of those units.
 
-use std::{mem, sync::atomic::Ordering};
+use std::mem;
 
 use counter_core::{Key, Peek, Reading};
 
@@ -8,9 +8,6 @@ use super::{
     Book, Known, Ledger, Obstacle, Pending, Shard, Tolerance, account::Account,
     readings::with_value,
 };
-
-/// What an account counts for in the memory bound.
-const ACCOUNT_WEIGHT: usize = 4;
 
 /// A capped add on a name that has escrow.
 #[derive(Clone, Copy)]
@@ -92,7 +89,7 @@ impl Ledger {
 
     /// Has the flusher ask for units, and returns what the call is to wait for.
     pub(super) fn wish(&self, shard: &mut Shard, spend: &Spend) -> Obstacle {
-        if self.is_full() && shard.account(spend.key).is_none() {
+        if self.load.is_full() && shard.account(spend.key).is_none() {
             return Obstacle::Full;
         }
         let account = self.open_account(shard, spend.key, Account::empty);
@@ -120,7 +117,7 @@ impl Ledger {
         new: fn() -> Account,
     ) -> &'a mut Account {
         self.watch(shard, key).account.get_or_insert_with(|| {
-            self.grow(ACCOUNT_WEIGHT);
+            self.grow(self.load.of_account(key));
             Box::new(new())
         })
     }
@@ -134,7 +131,7 @@ impl Ledger {
     fn close_account(&self, shard: &mut Shard, key: &Key) {
         let watch = shard.watched.get_mut(key);
         if watch.and_then(|watch| watch.account.take()).is_some() {
-            self.load.0.fetch_sub(ACCOUNT_WEIGHT, Ordering::SeqCst);
+            self.load.remove(self.load.of_account(key));
             shard.unwatch_if_unused(key);
         }
     }
@@ -184,7 +181,8 @@ impl Ledger {
             self.keep(&mut shard, key, None);
         }
         // A chunk can outlive its keys' accounts, which a failed close ends.
-        for frozen in book.queue.iter_mut().skip(untouched) {
+        let queued = book.queue.iter_mut().skip(untouched);
+        for frozen in queued.chain(&mut book.aside.chunks) {
             for hold in mem::take(&mut frozen.holds).iter().filter(|_| charged) {
                 let key = hold.request.key();
                 let (hash, mut shard) = self.lock(key);

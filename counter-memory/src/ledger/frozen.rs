@@ -1,12 +1,16 @@
+use std::collections::BTreeSet;
+
 use counter_core::Key;
 
 use super::{Deltas, Hold};
 
-/// The contents of a numbered chunk. Both lists are in key order.
+/// The contents of a chunk. Deltas and holds are in key order.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Frozen {
     pub(crate) deltas: Deltas,
     pub(crate) holds: Vec<Hold>,
+    /// The groups of keys whose deltas must be stored together.
+    pub(crate) ties: Vec<Vec<Key>>,
 }
 
 /// One key's places in the lists of a chunk.
@@ -25,6 +29,36 @@ impl Frozen {
         self.holds
             .binary_search_by(|it| it.request.key().cmp(key))
             .ok()
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.deltas.is_empty() && self.holds.is_empty()
+    }
+
+    pub(crate) fn has(&self, key: &Key) -> bool {
+        self.delta_of(key).is_some() || self.hold_of(key).is_some()
+    }
+
+    /// The deltas of each group of tied keys.
+    pub(super) fn batches(&self) -> impl Iterator<Item = Deltas> {
+        let delta = |key| Some(self.deltas[self.delta_of(key)?].clone());
+        (self.ties.iter()).map(move |group| group.iter().filter_map(delta).collect())
+    }
+
+    /// What has nothing to do with these keys, and the rest.
+    pub(super) fn split(self, keys: &BTreeSet<Key>) -> (Self, Self) {
+        if keys.is_empty() {
+            return (self, Self::default());
+        }
+        let (mut free, mut rest) = (Self::default(), Self::default());
+        let is_free = |group: &Vec<Key>| !group.iter().any(|key| keys.contains(key));
+        (free.ties, rest.ties) = self.ties.into_iter().partition(is_free);
+        let tied = BTreeSet::from_iter(rest.ties.iter().flatten());
+        let is_free = |key: &Key| !keys.contains(key) && !tied.contains(key);
+        (free.deltas, rest.deltas) = self.deltas.into_iter().partition(|it| is_free(&it.0));
+        (free.holds, rest.holds) =
+            (self.holds.into_iter()).partition(|it| is_free(it.request.key()));
+        (free, rest)
     }
 
     /// Each key once.

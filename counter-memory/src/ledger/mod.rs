@@ -6,21 +6,21 @@
 
 mod account;
 mod adds;
+mod aside;
 mod chunks;
 mod escrow;
 mod frozen;
+mod load;
 mod lock;
 mod readings;
 mod shard;
 mod snapshot;
+mod ties;
 
 use std::{
     collections::{BTreeSet, VecDeque},
     hash::Hasher,
-    sync::{
-        Arc, OnceLock,
-        atomic::{AtomicUsize, Ordering},
-    },
+    sync::{Arc, OnceLock},
 };
 
 use counter_core::{Error, Key, settle::WriterId};
@@ -33,11 +33,16 @@ pub(crate) use self::{
     chunks::Attempt,
     escrow::Spend,
     frozen::Frozen,
+    load::Load,
     readings::{Claim, Known, Role, Ticket, Tolerance},
+    snapshot::Place,
 };
 use self::{
+    aside::Aside,
+    load::Weight,
     lock::{Guard, Lock},
     shard::{Pending, Shard},
+    ties::Ties,
 };
 use crate::{WriteBehindConfig, journal::Tail, protocol::CleanCache};
 
@@ -64,16 +69,13 @@ pub(crate) enum Obstacle {
 pub(crate) struct Ledger {
     shards: [Lock<Shard>; SHARDS],
     book: Padded<Mutex<Book>>,
-    /// The weight of every pending key and account, and 1 for each of its chunks past the first.
-    load: Padded<AtomicUsize>,
+    pub(crate) load: Load,
     /// Locked last.
     renewals: Mutex<BTreeSet<Key>>,
     seed: SharedSeed,
     clean: Arc<dyn CleanCache>,
     refusal: OnceLock<Error>,
     journaled: bool,
-    max_load: usize,
-    flush_load: usize,
     chunk_keys: usize,
     /// Wakes the flusher.
     pub(crate) flusher: Notify,
@@ -82,7 +84,6 @@ pub(crate) struct Ledger {
 }
 
 /// Has a cache line to itself, so that writing it does not slow those who read its neighbours.
-#[derive(Default)]
 #[repr(align(64))]
 struct Padded<T>(T);
 
@@ -92,8 +93,10 @@ struct Book {
     /// The number of the last confirmed chunk. The queue's chunks follow it.
     confirmed: u64,
     queue: VecDeque<Frozen>,
-    /// The keys of the live batches. They enter a chunk together, so that no batch is split.
-    tied: Vec<Key>,
+    aside: Aside,
+    /// How often keys that were locked have come free.
+    releases: u64,
+    ties: Ties,
     /// Whether the first chunk is on its way now.
     sending: bool,
     /// Whether an earlier attempt may have applied the first chunk, or still may.
@@ -105,13 +108,10 @@ struct Book {
     journal: Option<Tail>,
 }
 
-fn weight(key: &Key) -> usize {
-    1 + key.encoded().len() / 128
-}
-
 impl Ledger {
     pub(crate) fn new(
         config: &WriteBehindConfig,
+        load: Load,
         clean: Arc<dyn CleanCache>,
         seed: u64,
         writer: WriterId,
@@ -121,7 +121,9 @@ impl Ledger {
             writer,
             confirmed,
             queue: VecDeque::new(),
-            tied: Vec::new(),
+            aside: Aside::default(),
+            releases: 0,
+            ties: Ties::default(),
             sending: false,
             in_doubt: false,
             barred: false,
@@ -131,14 +133,12 @@ impl Ledger {
         Self {
             shards: std::array::from_fn(|_| Lock::default()),
             book: Padded(Mutex::new(book)),
-            load: Padded::default(),
+            load,
             renewals: Mutex::default(),
             seed: SharedSeed::from_u64(seed),
             clean,
             refusal: OnceLock::new(),
             journaled: false,
-            max_load: config.max_pending_keys,
-            flush_load: (config.flush_keys).min(config.max_pending_keys.div_ceil(2)),
             chunk_keys: config.chunk_keys,
             flusher: Notify::new(),
             progress: Notify::new(),
@@ -172,7 +172,7 @@ impl Ledger {
         let rehash = |(other, _): &(Key, Pending)| self.hash(other);
         let entry = shard.pending.entry(hash, |(other, _)| other == key, rehash);
         let entry = entry.or_insert_with(|| {
-            self.grow(weight(key));
+            self.grow(self.load.of_key(key));
             (key.clone(), Pending::default())
         });
         &mut entry.into_mut().1
@@ -181,35 +181,18 @@ impl Ledger {
     fn forget(&self, shard: &mut Shard, hash: u64, key: &Key) {
         if let Ok(entry) = shard.pending.find_entry(hash, |(other, _)| other == key) {
             entry.remove();
-            self.load.0.fetch_sub(weight(key), Ordering::SeqCst);
+            self.load.remove(self.load.of_key(key));
         }
     }
 
-    fn grow(&self, weight: usize) {
-        let before = self.load.0.fetch_add(weight, Ordering::SeqCst);
-        if before == 0 || (before < self.flush_load && before + weight >= self.flush_load) {
+    fn grow(&self, weight: Weight) {
+        if self.load.add(weight) {
             self.flusher.notify_one();
         }
     }
 
-    fn load(&self) -> usize {
-        self.load.0.load(Ordering::SeqCst)
-    }
-
-    fn is_full(&self) -> bool {
-        self.load() >= self.max_load
-    }
-
-    pub(crate) fn is_half_full(&self) -> bool {
-        self.load() >= self.max_load / 2
-    }
-
     pub(crate) fn is_empty(&self) -> bool {
-        self.load() == 0
-    }
-
-    pub(crate) fn is_big_enough_to_flush(&self) -> bool {
-        self.load() >= self.flush_load
+        self.load.is_empty()
     }
 
     pub(crate) fn is_pending(&self, key: &Key) -> bool {

@@ -7,6 +7,15 @@ use counter_core::{Key, settle::WriterId};
 use super::{Book, Deltas, Frozen, Ledger, account::Account, chunks::summed};
 use crate::journal::{Job, Record, Tail, put_add};
 
+/// Where a replayed chunk belongs.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Place {
+    /// The store is known to hold it.
+    Stored,
+    Queue,
+    Aside,
+}
+
 impl Ledger {
     /// Starts journaling, with a rewrite that holds what was replayed.
     pub(crate) fn attach_journal(&mut self, tail: Tail) {
@@ -18,6 +27,17 @@ impl Ledger {
     pub(crate) fn with_journal<T>(&self, act: impl FnOnce(&mut Tail) -> T) -> Option<T> {
         let mut book = self.journaled.then(|| self.book())?;
         book.journal.as_mut().map(act)
+    }
+
+    /// Lets those who read the journal without the database know which chunks are stored.
+    pub(crate) fn note_confirmed(&self) {
+        let book = &mut *self.book();
+        if let Some(journal) = &mut book.journal
+            // While adds are refused each write is a rewrite, which is cheap only after a flush.
+            && (book.queue.is_empty() || journal.check().is_ok())
+        {
+            journal.note_confirmed(book.confirmed);
+        }
     }
 
     /// What the journal's lane should write next.
@@ -36,26 +56,34 @@ impl Ledger {
         if book.usurped {
             Record::Usurped.put(bytes);
         }
-        // Chunks come first, as replaying one takes the live deltas of its keys.
-        for (number, frozen) in (book.confirmed + 1..).zip(&book.queue) {
-            Record::Chunk(number, Cow::Borrowed(frozen)).put(bytes);
+        // Chunks come first, as replaying one takes the live deltas of its keys, and their ties.
+        let numbered = (book.confirmed + 1..).map(Some).zip(&book.queue);
+        for (number, frozen) in numbered.chain(book.aside.chunks.iter().map(|it| (None, it))) {
+            for batch in frozen.batches() {
+                Record::Batch(batch.into()).put(bytes);
+            }
+            match number {
+                Some(number) => Record::Chunk(number, Cow::Borrowed(frozen)).put(bytes),
+                None => Record::Aside(Cow::Borrowed(frozen)).put(bytes),
+            }
         }
-        let mut tied = Vec::with_capacity(book.tied.len());
         for shard in &self.shards {
             let mut shard = shard.lock();
             for (key, account) in shard.accounts() {
                 Record::Spent((key.clone(), account.spent)).put(bytes);
             }
             for (key, pending) in &shard.pending {
-                if pending.tied {
-                    tied.push((key.clone(), pending.live));
-                } else if pending.dirty {
+                if pending.dirty && !pending.tied {
                     put_add(bytes, key, pending.live);
                 }
             }
         }
-        if !tied.is_empty() {
-            Record::Batch(tied.into()).put(bytes);
+        let live = |key: &Key| {
+            let (hash, mut shard) = self.lock(key);
+            Some((key.clone(), shard.find(hash, key)?.live))
+        };
+        for group in book.ties.groups() {
+            Record::Batch(group.iter().filter_map(live).collect()).put(bytes);
         }
     }
 
@@ -67,12 +95,10 @@ impl Ledger {
             let pending = self.entry(&mut shard, hash, key);
             pending.live = pending.live.checked_add(*delta)?;
             pending.dirty = true;
-            let newly_tied = deltas.len() > 1 && !pending.tied;
-            pending.tied |= newly_tied;
-            drop(shard);
-            if newly_tied {
-                self.book().tied.push(key.clone());
-            }
+            pending.tied |= deltas.len() > 1;
+        }
+        if deltas.len() > 1 {
+            self.book().ties.tie(deltas);
         }
         Some(())
     }
@@ -85,11 +111,12 @@ impl Ledger {
         Some(())
     }
 
-    /// Repeats a cut. The chunk is queued unless the store is known to hold it.
-    pub(crate) fn replay_chunk(&self, frozen: &Frozen, is_stored: bool) {
+    /// Repeats a cut. The chunk gets its ties from the batches that were replayed before it.
+    pub(crate) fn replay_chunk(&self, mut frozen: Frozen, place: Place) {
         let mut book = self.book();
+        let is_stored = place == Place::Stored;
         // The process may have sent the first one just before it died, and that may yet arrive.
-        let is_first = !is_stored && book.queue.is_empty();
+        let is_first = place == Place::Queue && book.queue.is_empty();
         for hold in &frozen.holds {
             let key = hold.request.key();
             let (_, mut shard) = self.lock(key);
@@ -103,22 +130,20 @@ impl Ledger {
         for (key, delta) in &frozen.deltas {
             let (hash, mut shard) = self.lock(key);
             let pending = self.entry(&mut shard, hash, key);
-            if pending.tied {
-                book.tied.clear();
-            }
+            frozen.ties.extend(book.ties.take_group(key));
             pending.take_live();
             pending.sent |= is_first;
-            if is_stored {
+            if !is_stored {
+                self.freeze(key, pending, *delta);
+            } else if pending.chunks == 0 {
                 self.forget(&mut shard, hash, key);
-            } else {
-                self.freeze(pending, *delta);
             }
         }
-        if is_stored {
-            book.confirmed += 1;
-        } else {
-            book.in_doubt = true;
-            book.queue.push_back(frozen.clone());
+        book.in_doubt |= is_first;
+        match place {
+            Place::Stored => book.confirmed += 1,
+            Place::Queue => book.queue.push_back(frozen),
+            Place::Aside => book.aside.chunks.push(frozen),
         }
     }
 
@@ -126,7 +151,7 @@ impl Ledger {
     pub(crate) fn unconfirmed(&self) -> (Deltas, Deltas) {
         let book = self.book();
         let queued = book.queue.iter().flat_map(|it| it.deltas.clone());
-        let mut others = Vec::new();
+        let mut others = Vec::from_iter(book.aside.chunks.iter().flat_map(|it| it.deltas.clone()));
         for shard in &self.shards {
             let shard = shard.lock();
             let live = shard.pending.iter().filter(|(_, pending)| pending.dirty);

@@ -14,16 +14,17 @@ fn keys_of(chunk: &Chunk) -> Vec<Key> {
     chunk.holds().iter().map(|it| it.key().clone()).collect()
 }
 
-/// Locks all of a chunk's rows in one pass, if its deltas alone would leave some for a second:
-/// two writers could deadlock on those.
-pub(super) async fn lock_ahead(session: &mut dyn Session, chunk: &Chunk) -> Step<()> {
+/// The keys of a chunk's deltas and requests, in order.
+pub(super) fn all_keys(chunk: &Chunk) -> Vec<Key> {
     let changed = chunk.deltas().iter().map(|(key, _)| key.clone());
+    sorted(changed.chain(keys_of(chunk)))
+}
+
+/// Whether a chunk's requests need rows that its deltas do not. All must then be locked in one
+/// pass, or two writers could deadlock in the second.
+pub(super) fn reach_further(chunk: &Chunk) -> bool {
     let has_delta = |key: &Key| chunk.deltas().binary_search_by(|it| it.0.cmp(key)).is_ok();
-    if !chunk.deltas().is_empty() && !chunk.holds().iter().all(|it| has_delta(it.key())) {
-        let all = sorted(changed.chain(keys_of(chunk)));
-        session.lock_rows(&all).await?;
-    }
-    Ok(())
+    !chunk.holds().iter().all(|it| has_delta(it.key()))
 }
 
 /// The writer's hold on the key of each of the chunk's requests.

@@ -1,17 +1,29 @@
 //! Applies write-behind chunks. The deltas and the writer's mark commit together, so every
 //! function here is safe to repeat.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::{
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+    time::Duration,
+};
 
 use counter_core::{
-    Batch, Key, Retirement,
+    Batch, Error, ErrorKind, Key, Retirement,
     settle::{Chunk, Disposition, Settlement, WriterId},
 };
 
 use super::{
-    Failure, Session, Step, Wait, WriterRow, holds,
+    Failure, Session, Step, Wait, WriterRow,
+    blockers::{Lock, acquire},
+    holds,
     workspace::{Workspace, sorted},
 };
+
+/// How long [`Wait::Long`] is.
+const LONG_WAIT: Duration = Duration::from_secs(1);
+/// A search for locked keys ends after this many tries, which settles any list of half as many.
+const MOST_PROBES: usize = 128;
+/// Once this many keys have outlasted a wait, the others that are locked get none.
+const AWAITED_KEYS: usize = 8;
 
 pub(super) async fn open_writer(session: &mut dyn Session) -> Step<WriterId> {
     session.begin(Wait::Long).await?;
@@ -40,10 +52,34 @@ pub(super) async fn settle(session: &mut dyn Session, delivery: &Delivery<'_>) -
 
 async fn try_to_settle(session: &mut dyn Session, delivery: &Delivery<'_>) -> Step<Settlement> {
     let chunk = delivery.chunk;
-    let (disposition, mut row, holds) = match advance(session, delivery, false).await {
-        Err(Failure::Overflow) => {
+    let mut locked = find_locked(session, chunk.probes(), Wait::Long).await?;
+    // A brief wait, as the chunk's other rows stay locked meanwhile.
+    let wait = if is_hurried(chunk) {
+        Wait::Never
+    } else {
+        Wait::Brief
+    };
+    let (disposition, mut row, holds) = match apply(session, delivery, wait).await {
+        Err(Failure::Blocked(_)) if !delivery.in_doubt.load(Relaxed) => {
             session.rollback().await?;
-            advance(session, delivery, true).await?
+            let wait = if is_hurried(chunk) {
+                Wait::Brief
+            } else {
+                Wait::Long
+            };
+            let found = find_locked(session, &holds::all_keys(chunk), wait).await?;
+            match found.first() {
+                // The locks come and go, and only a place in their queues gets past a busy row.
+                None => apply(session, delivery, Wait::Long).await?,
+                Some(key) if chunk.patience().is_none() => {
+                    let message = format!("{key} is locked by another transaction");
+                    return Err(Failure::Blocked(Error::new(ErrorKind::NotApplied, message)));
+                }
+                Some(_) => {
+                    locked = found;
+                    advance(session, delivery, Wait::Long, Way::Decline).await?
+                }
+            }
         }
         other => other?,
     };
@@ -57,16 +93,83 @@ async fn try_to_settle(session: &mut dyn Session, delivery: &Delivery<'_>) -> St
     };
     let reading = |key: &Key| found[keys.partition_point(|other| other < key)];
     let readings = chunk.reads().iter().map(reading).collect();
-    Ok(Settlement::new(disposition, row.mark, row.dropped, readings).with_holds(holds))
+    let settlement = Settlement::new(disposition, row.mark, row.dropped, readings);
+    Ok(settlement.with_holds(holds).with_locked(locked))
+}
+
+fn is_hurried(chunk: &Chunk) -> bool {
+    chunk.patience().is_some_and(|it| it < LONG_WAIT)
+}
+
+/// Some of the keys that stay locked, of which the first has outlasted `wait`. It halves the list
+/// and tries each part without waiting, and holds no row while it waits for one.
+async fn find_locked(session: &mut dyn Session, keys: &[Key], wait: Wait) -> Step<Vec<Key>> {
+    let (mut locked, mut parts) = (Vec::new(), vec![keys]);
+    for _ in 0..MOST_PROBES {
+        let Some(part) = parts.pop().filter(|part| !part.is_empty()) else {
+            break;
+        };
+        if keys.len() > 1 && !is_locked(session, part, Wait::Never).await? {
+            continue;
+        }
+        if part.len() > 1 {
+            let (first, second) = part.split_at(part.len() / 2);
+            parts.extend([second, first]);
+            continue;
+        }
+        let stays_locked = match locked.len() {
+            0 => is_locked(session, part, wait).await?,
+            1..AWAITED_KEYS => is_locked(session, part, Wait::Brief).await?,
+            _ => true,
+        };
+        if stays_locked {
+            locked.extend_from_slice(part);
+        }
+    }
+    Ok(locked)
+}
+
+async fn is_locked(session: &mut dyn Session, keys: &[Key], wait: Wait) -> Step<bool> {
+    let locks = Vec::from_iter(keys.iter().cloned().map(Lock::Row));
+    let is_locked = match acquire(session, &locks, wait).await {
+        Ok(()) => false,
+        Err(Failure::Blocked(_) | Failure::Conflict(_)) => true,
+        Err(failure) => return Err(failure),
+    };
+    session.rollback().await.map(|()| is_locked)
+}
+
+/// What to do with a chunk that turns out to be the writer's next.
+#[derive(Clone, Copy, PartialEq)]
+enum Way {
+    InBulk,
+    KeyByKey,
+    /// An earlier sending that can still commit holds the writer's row. So whoever gets that row
+    /// and finds the old mark knows that there is none.
+    Decline,
+}
+
+/// The disposition, the writer's row, and the holds to state.
+type Advance = (Disposition, WriterRow, Vec<i64>);
+
+async fn apply(session: &mut dyn Session, delivery: &Delivery<'_>, wait: Wait) -> Step<Advance> {
+    match advance(session, delivery, wait, Way::InBulk).await {
+        Err(Failure::Overflow) => {
+            session.rollback().await?;
+            advance(session, delivery, wait, Way::KeyByKey).await
+        }
+        other => other,
+    }
 }
 
 async fn advance(
     session: &mut dyn Session,
     delivery: &Delivery<'_>,
-    key_by_key: bool,
-) -> Step<(Disposition, WriterRow, Vec<i64>)> {
+    wait: Wait,
+    way: Way,
+) -> Step<Advance> {
     let chunk = delivery.chunk;
-    session.begin(Wait::Long).await?;
+    session.begin(wait).await?;
     let mut row = match session.lock_writer(chunk.writer()).await? {
         Some(row) if row.retired.is_none() => row,
         fenced => {
@@ -79,18 +182,23 @@ async fn advance(
             return Ok((disposition, row, vec![0; chunk.holds().len()]));
         }
     };
-    let (disposition, holds) = if chunk.number() == row.mark + 1 {
+    let (disposition, holds) = if chunk.number() != row.mark + 1 {
+        (Disposition::Skipped, holds::stated(session, chunk).await?)
+    } else if way == Way::Decline {
+        (Disposition::Declined, holds::stated(session, chunk).await?)
+    } else {
         row.mark += 1;
         row.dropped.clear();
-        holds::lock_ahead(session, chunk).await?;
-        if key_by_key {
+        // On some servers a bulk add waits long, whatever the transaction was told.
+        if !chunk.deltas().is_empty() && (wait == Wait::Never || holds::reach_further(chunk)) {
+            session.lock_rows(&holds::all_keys(chunk)).await?;
+        }
+        if way == Way::KeyByKey {
             row.dropped = add_key_by_key(session, chunk.deltas()).await?;
         } else if !chunk.deltas().is_empty() {
             session.add_in_bulk(chunk.deltas()).await?;
         }
         (Disposition::Applied, holds::grant(session, chunk).await?)
-    } else {
-        (Disposition::Skipped, holds::stated(session, chunk).await?)
     };
     if let Some(origin) = chunk.origin() {
         row.origin = Some(origin.clone());

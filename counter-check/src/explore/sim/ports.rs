@@ -249,6 +249,10 @@ impl JournalFile for Journal {
         self.change(Access::Append(bytes, sync)).await
     }
 
+    async fn make_room(&self) -> io::Result<()> {
+        Ok(())
+    }
+
     async fn sync(&self) -> io::Result<()> {
         self.change(Access::Sync).await
     }

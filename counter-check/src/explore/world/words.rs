@@ -98,6 +98,7 @@ fn operation(operation: &Operation) -> String {
         Operation::InTransaction { .. } => format!("{request} in a transaction that rolls back"),
         Operation::Close => "close".into(),
         Operation::Retire(writer) => format!("retire writer {writer}"),
+        Operation::Heartbeat(writer) => format!("send a heartbeat of writer {writer}"),
         Operation::Sleep(duration) => format!("sleep for {duration:?}"),
         _ => request,
     }

@@ -8,3 +8,4 @@ pub mod limits;
 pub mod processes;
 pub mod scans;
 pub mod settle;
+pub mod writers;

@@ -1,0 +1,114 @@
+//! An application's open transaction holds rows on a real server.
+
+use std::time::Duration;
+
+use counter_core::{Batch, Counters, Key, Result};
+use counter_sql::{SqlConfig, SqlStore};
+use futures_util::future::{FutureExt, LocalBoxFuture};
+use sqlx::{MySqlPool, PgPool};
+
+use crate::stack::{
+    Database, NO_JOURNAL, Stack, WRITTEN, assert_says, eventually, key, keys, manual, record_each,
+    restless, stats,
+};
+
+/// Adds 100 to each key in a transaction, and gives the future that commits it.
+async fn lock(stack: &Stack, keys: &[Key]) -> Result<LocalBoxFuture<'static, ()>> {
+    let url = stack.url.as_ref().unwrap();
+    let store = SqlStore::open(SqlConfig::new(url).table_prefix(&stack.prefix)).await?;
+    let batch = keys.iter().fold(Batch::new(), |all, key| all.add(key, 100));
+    macro_rules! hold {
+        ($pool:ty) => {{
+            let mut open = <$pool>::connect_lazy(url).unwrap().begin().await.unwrap();
+            assert!(
+                store
+                    .apply_in(&mut open, batch)
+                    .await?
+                    .outcome()
+                    .is_applied()
+            );
+            async move { open.commit().await.unwrap() }.boxed_local()
+        }};
+    }
+    Ok(match url.starts_with("postgres") {
+        true => hold!(PgPool),
+        false => hold!(MySqlPool),
+    })
+}
+
+async fn comes_to(database: &Counters, keys: &[Key], values: &[i64]) {
+    let is_so = async || database.get_many(keys).await.unwrap() == values;
+    eventually("the free keys are stored", is_so).await;
+}
+
+async fn locked_rows_stop_no_other_key(database: Database) -> Result<()> {
+    let (stack, keys) = (Stack::new(database, WRITTEN), keys(2_000));
+    let config = restless().chunk_keys(10_000).escrow("n", 8);
+    let database = stack.database().await?;
+    // One row is stored, and the other an insert that is not committed.
+    database.set(&key(7), 0).await?;
+    let commit = lock(&stack, &[key(7), key(1_500)]).await?;
+    let mut expected = vec![0; keys.len()];
+    for round in 1..=2 {
+        // The second round's process recovers what the first left aside.
+        let (store, _) = stack.open(0, config.clone()).await?;
+        let pair = Batch::new().add(&key(7), 1).add(&key("tied"), 1);
+        assert!(store.apply(pair).await?.is_applied());
+        futures_util::future::try_join_all(keys.iter().map(|key| store.record(key, 1))).await?;
+        assert!(store.add_capped(&key("capped"), 1, 9).await?.is_applied());
+        expected.fill(round);
+        (expected[7], expected[1_500]) = (0, 0);
+        comes_to(&database, &keys, &expected).await;
+        comes_to(&database, &[key("capped"), key("tied")], &[round, 0]).await;
+        eventually("both locks are known", async || {
+            stats(&store).locked_keys == 2
+        })
+        .await;
+    }
+    let (store, _) = stack.open(0, config).await?;
+    eventually("a lock is found", async || stats(&store).locked_keys > 0).await;
+    commit.await;
+    store.close().await?;
+    (expected[7], expected[1_500]) = (104, 102);
+    assert_eq!(stack.stored(&keys).await?, expected);
+    assert_eq!(stack.stored(&[key("capped"), key("tied")]).await?, [2, 2]);
+    Ok(())
+}
+
+async fn a_failed_close_names_the_locked_key(database: Database) -> Result<()> {
+    let stack = Stack::new(database, NO_JOURNAL);
+    let (store, _) = stack
+        .open(0, manual().deadline(Duration::from_secs(10)))
+        .await?;
+    let commit = lock(&stack, &[key(1)]).await?;
+    record_each(&store, &keys(3)).await?;
+    let error = store.close().await.unwrap_err();
+    assert_says(&error, &["n \"1\" locked"]);
+    assert_eq!(error.unsent(), [(key(1), 1)]);
+    commit.await;
+    assert_eq!(stack.stored(&keys(3)).await?, [1, 100, 1]);
+    Ok(())
+}
+
+macro_rules! on {
+    (@ $name:ident, $database:ident, $reason:literal, $($test:ident)+) => {
+        mod $name {
+            $(
+                #[tokio::test(flavor = "multi_thread")]
+                #[ignore = $reason]
+                async fn $test() -> counter_core::Result<()> {
+                    super::$test(super::Database::$database).await
+                }
+            )+
+        }
+    };
+    ($($test:ident),+) => {
+        on!(@ postgres, Postgres, "needs PostgreSQL", $($test)+);
+        on!(@ mysql, Mysql, "needs MariaDB or MySQL", $($test)+);
+    };
+}
+
+on!(
+    locked_rows_stop_no_other_key,
+    a_failed_close_names_the_locked_key
+);
