@@ -2,8 +2,8 @@
 
 use std::{fmt, io};
 
-use counter_store::{Error, ErrorKind};
-use serde_json::{Value, json};
+use counter_store::{Error, ErrorKind, Key};
+use serde_json::Value;
 
 use crate::{output, secrets, stderr};
 
@@ -14,37 +14,36 @@ pub struct Partial {
     kind: ErrorKind,
     /// An object whose fields say how far the command came.
     fields: Value,
+    /// A line for each count that is left in nobody's hands.
+    leftovers: Vec<String>,
 }
 
 impl Partial {
     /// `changed` rules out the kinds on which a script would repeat the whole command.
-    pub fn error(message: String, kind: ErrorKind, changed: bool, fields: Value) -> anyhow::Error {
+    pub fn new(message: String, kind: ErrorKind, changed: bool, fields: Value) -> Self {
         let kind = match changed && kind != ErrorKind::Invalid {
             true => ErrorKind::OutcomeUnknown,
             false => kind,
         };
-        anyhow::Error::new(Self {
+        Self {
             message,
             kind,
             fields,
-        })
+            leftovers: Vec::new(),
+        }
     }
 
-    /// A failed close, which lists the counts that it leaves in nobody's hands. The command's adds
-    /// may be stored in part, or wait in a journal.
-    pub fn of_closing(error: &Error, has_written: bool) -> anyhow::Error {
-        let mut message = format!("cannot close the store: {error}");
-        let mut fields = json!({});
+    /// Lists the counts that the store's error carries.
+    pub fn handing_back(mut self, error: &Error) -> Self {
         for (field, state, deltas) in [
             ("unsent", "not stored", error.unsent()),
             ("in_doubt", "in doubt", error.in_doubt()),
         ] {
-            fields[field] = output::keyed("delta", deltas);
-            for (key, delta) in deltas {
-                message += &format!("\ncounter: {state}: {key} {delta:+}");
-            }
+            self.fields[field] = output::keyed("delta", deltas);
+            let line = |(key, delta): &(Key, i64)| format!("{state}: {key} {delta:+}");
+            self.leftovers.extend(deltas.iter().map(line));
         }
-        Self::error(message, error.kind(), has_written, fields)
+        self
     }
 }
 
@@ -85,18 +84,12 @@ pub fn report(errors: &[anyhow::Error]) -> Value {
     let (mut object, mut messages) = (serde_json::Map::new(), Vec::new());
     for error in errors {
         let message = describe(error);
-        // Line by line, so that a slow reader of a long list is seen to be reading.
-        message.split("\ncounter: ").for_each(stderr::say);
-        messages.extend(message.split("\ncounter: ").next().map(str::to_owned));
-        let fields = error
-            .downcast_ref::<Partial>()
-            .map(|partial| &partial.fields);
-        object.extend(
-            fields
-                .and_then(Value::as_object)
-                .cloned()
-                .unwrap_or_default(),
-        );
+        stderr::say(&message);
+        messages.push(message);
+        if let Some(partial) = error.downcast_ref::<Partial>() {
+            partial.leftovers.iter().for_each(stderr::say);
+            object.extend(partial.fields.as_object().cloned().unwrap_or_default());
+        }
         object.insert("kind".into(), kind(error).code().into());
     }
     object.insert("error".into(), messages.join("; ").into());

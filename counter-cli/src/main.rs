@@ -21,6 +21,7 @@ use std::{io::Write, process::ExitCode};
 
 use anyhow::{Context, Result};
 use clap::CommandFactory;
+use serde_json::json;
 
 use arguments::{Arguments, Command, StoreCommand};
 use failure::Partial;
@@ -88,7 +89,13 @@ async fn run(
             let store = arguments.store.open(&purpose).await?;
             let result = run_on(&store, command, output).await;
             if let Err(error) = store.counters.close().await {
-                closing.push(Partial::of_closing(&error, purpose != Purpose::Read));
+                // The command's adds may be stored in part, or wait in a journal.
+                let (message, changed) = (
+                    format!("cannot close the store: {error}"),
+                    purpose != Purpose::Read,
+                );
+                let failure = Partial::new(message, error.kind(), changed, json!({}));
+                closing.push(failure.handing_back(&error).into());
             }
             return result;
         }

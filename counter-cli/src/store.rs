@@ -244,6 +244,10 @@ pub struct Store {
 }
 
 impl Store {
+    pub fn is_buffered(&self) -> bool {
+        self.counters.stats().write_behind.is_some()
+    }
+
     /// The database under the stack.
     pub fn sql(&self) -> Result<&SqlStore> {
         (self.sql.as_ref()).context("this command needs a SQL database")

@@ -18,7 +18,7 @@ use tokio::{sync::mpsc, time::timeout};
 
 use crate::arguments::Count;
 
-const QUEUED_LINES: usize = 16_384;
+const QUEUED_LINES: usize = 32_768;
 /// After a stop, a thread that is silent for this long is waiting for input, and nothing can wake it.
 const LAST_LINE: Duration = Duration::from_millis(250);
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();

@@ -3,6 +3,7 @@
 
 mod capped;
 mod lines;
+mod plain;
 mod run;
 mod signals;
 
@@ -37,7 +38,7 @@ impl Progress {
         json
     }
 
-    fn failure(&self, cause: impl Display, kind: ErrorKind) -> anyhow::Error {
+    fn failure(&self, cause: impl Display, kind: ErrorKind) -> Partial {
         let mut message = format!("{cause}; {} lines were counted", self.counted);
         if self.lines > 0 {
             message += &format!(", those up to line {}", self.lines);
@@ -49,7 +50,7 @@ impl Progress {
         let mut fields = self.json();
         fields["lines_in_doubt"] = self.lines_in_doubt.into();
         let changed = self.counted > 0 || self.lines_in_doubt > 0;
-        Partial::error(message, kind, changed, fields)
+        Partial::new(message, kind, changed, fields)
     }
 }
 
@@ -75,10 +76,11 @@ pub async fn run(store: &Store, count: Count) -> Result<Report> {
             line = lines.next() => line,
         };
         let Some(first) = first else { break };
-        let run = Run::gather(first, &mut lines);
+        let run = Run::gather(first, &mut lines, store, cap);
         let skipped = run.store(store, cap).await.map_err(|unstored| {
             progress.lines_in_doubt = if unstored.in_doubt { run.lines } else { 0 };
-            progress.failure(&unstored.error, unstored.error.kind())
+            let error = unstored.error;
+            progress.failure(&error, error.kind()).handing_back(&error)
         })?;
         progress.skipped = progress.skipped.map(|before| before + skipped);
         progress.lines += run.lines;
@@ -86,11 +88,13 @@ pub async fn run(store: &Store, count: Count) -> Result<Report> {
         tracing::debug!(progress.lines, progress.counted, "counted");
         if let Some(error) = run.bad_line {
             let cause = format!("line {}: {error}", progress.lines + 1);
-            return Err(progress.failure(cause, ErrorKind::Invalid));
+            return Err(progress.failure(cause, ErrorKind::Invalid).into());
         }
     }
     if lines.is_stopped() {
-        return Err(progress.failure("interrupted", ErrorKind::NotApplied));
+        return Err(progress
+            .failure("interrupted", ErrorKind::NotApplied)
+            .into());
     }
     if let Some(skipped @ 1..) = progress.skipped {
         stderr::say(format_args!(

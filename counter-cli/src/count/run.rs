@@ -2,12 +2,13 @@
 
 use std::{collections::HashMap, iter};
 
-use counter_store::{Batch, Error, ErrorKind, Key, limits::BATCH_OPERATIONS};
+use counter_store::{Error, ErrorKind, Key, limits::BATCH_OPERATIONS};
 use futures_util::future::join_all;
 
 use super::{
     capped,
     lines::{Line, Lines},
+    plain,
 };
 use crate::{
     retry::{self, Repeating},
@@ -16,6 +17,8 @@ use crate::{
 
 /// A steady stream of few ids is stored at least this often.
 const RUN_LINES: u64 = 100_000;
+/// The more lines a run sums up, the fewer rows are written for each.
+const RUN_KEYS: usize = 16 * BATCH_OPERATIONS;
 
 #[derive(Default)]
 pub struct Run {
@@ -41,7 +44,10 @@ impl Unstored {
 
 impl Run {
     /// Takes what has arrived, and never waits for more.
-    pub fn gather(first: Line, rest: &mut Lines) -> Self {
+    pub fn gather(first: Line, rest: &mut Lines, store: &Store, cap: Option<i64>) -> Self {
+        // The other ways of storing cannot list what a failure leaves, so their runs are short.
+        let is_plain = cap.is_none() && !store.is_buffered();
+        let most_keys = if is_plain { RUN_KEYS } else { BATCH_OPERATIONS };
         let mut run = Self::default();
         for line in iter::once(first).chain(iter::from_fn(|| rest.arrived())) {
             match line {
@@ -53,7 +59,7 @@ impl Run {
                 }
             }
             run.lines += 1;
-            if run.deltas.len() == BATCH_OPERATIONS || run.lines == RUN_LINES {
+            if run.deltas.len() == most_keys || run.lines == RUN_LINES {
                 break;
             }
         }
@@ -76,14 +82,10 @@ impl Run {
             }
             Some(cap) => capped::add(store, deltas.collect(), cap).await,
             // A batch would load each key's value, and a flush settles its own doubts.
-            None if store.counters.stats().write_behind.is_some() => {
+            None if store.is_buffered() => {
                 sum(join_all(deltas.map(|(key, delta)| record(store, key, *delta))).await)
             }
-            None => {
-                let batch = deltas.fold(Batch::new(), |batch, (key, n)| batch.add(key, *n));
-                let applied = retry::apply_once(&store.counters, batch, store.patience).await;
-                applied.map(|_| 0).map_err(|it| Unstored::new(it, false))
-            }
+            None => plain::add(store, deltas.collect()).await.map(|()| 0),
         }
     }
 }

@@ -48,7 +48,7 @@ pub async fn import(counters: &Counters, path: &Path, overwrite: bool) -> Result
     let conflicts = conflicts.map_err(|error| {
         let cause = failure::describe(&error);
         let message = format!("the import stopped part of the way; it is safe to repeat: {cause}");
-        Partial::error(message, failure::kind(&error), true, json!({}))
+        Partial::new(message, failure::kind(&error), true, json!({}))
     })?;
     let refusal = conflicts.refusal("counters changed during the import, which is incomplete");
     Ok(refusal.unwrap_or_else(|| Report::new(count, json!({"imported": count}))))

@@ -83,6 +83,28 @@ fn an_overflow_is_never_silent() {
 }
 
 #[test]
+fn a_run_that_is_stored_in_part_lists_the_rest() {
+    let shell = Shell::new();
+    shell.ok("set hits 09999 9223372036854775807");
+    shell.save(
+        "ids",
+        String::from_iter((0..10_000).map(|id| format!("{id:05}\n"))),
+    );
+    let error = shell.run("count hits ids --json").json(1);
+    let number = |field: &str| error[field].as_u64().unwrap() as usize;
+    let unsent = error["unsent"].as_array().unwrap();
+    let unsent = Vec::from_iter(unsent.iter().map(|delta| delta["id"].as_str().unwrap()));
+    let tried = (0..number("lines") + number("lines_in_doubt")).map(|id| format!("{id:05}"));
+    let stored = tried.filter(|id| !unsent.contains(&id.as_str()));
+    let expected = String::from_iter(stored.map(|id| id + "\t1\n"));
+    assert!(!expected.is_empty());
+    assert_eq!(
+        shell.ok("list hits"),
+        expected + "09999\t9223372036854775807\n"
+    );
+}
+
+#[test]
 fn lines_are_counted_as_they_arrive_until_a_signal() {
     for arguments in [&["count", "hits"][..], &["count", "hits", "--write-behind"]] {
         let shell = Shell::new();
