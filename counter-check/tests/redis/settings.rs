@@ -49,7 +49,7 @@ async fn a_busy_redis_does_not_stop_the_opening() {
 }
 
 #[tokio::test]
-#[ignore = "needs Redis"]
+#[ignore = "needs Redis 7"]
 async fn a_loading_redis_does_not_stop_the_opening() {
     let mut arguments = vec!["--loading-process-events-interval-bytes", "1024"];
     arguments.extend(["--key-load-delay", "20000", "--rdbcompression", "no"]);
@@ -66,7 +66,7 @@ async fn a_loading_redis_does_not_stop_the_opening() {
     );
     let is_loading = || ask::<String>(&redis, &["INFO", "persistence"]).contains("\nloading:1");
     eventually("Redis is loading", is_loading).await;
-    // The endpoint hides that only a replica can be made to load while it listens.
+    // The starter waits until a server has loaded, so this is a replica, which the endpoint hides.
     let declines: Filter = |words| (words[0] == "HELLO").then_some("-ERR unsupported command");
     let endpoint = Endpoint::filtering(slice::from_ref(&redis), declines);
     let place = Place::sqlite();
@@ -77,7 +77,7 @@ async fn a_loading_redis_does_not_stop_the_opening() {
 }
 
 #[tokio::test]
-#[ignore = "needs Redis"]
+#[ignore = "needs Redis 7"]
 async fn a_redis_that_takes_no_writes_or_clients_for_a_while_is_waited_for() {
     let redis = redis();
     let client = redis::Client::open(redis.url()).unwrap();
