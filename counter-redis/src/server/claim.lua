@@ -1,12 +1,6 @@
 -- Returns each key's entry, first creating it if there is no sound one; false if Redis is full.
 -- ARGV: the client's TTL in milliseconds (8 digits), the expiry to set, the attempt (16 hex digits),
 -- and 'stamped' if entries must be of this run.
-
--- Redis 6 may be set to replicate a script's text, and then forbids a write after TIME.
-if redis.replicate_commands then
-  redis.replicate_commands()
-end
-
 local ttl = tonumber(ARGV[1])
 local run = ARGV[4] == 'stamped' and this_run()
 local entries = redis.call('MGET', unpack(KEYS))

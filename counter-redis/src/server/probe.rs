@@ -10,7 +10,7 @@ use super::{
     fault::{Fault, OLDEST_VERSION},
     greeting::Greeting,
     layout::Layout,
-    wire::{Request, Routing, Wire},
+    wire::{Request, Routing, Wire, with_prelude},
 };
 
 /// Two equal shards put this many keys on one of them once in two billion times.
@@ -83,7 +83,8 @@ pub(super) async fn reports(connection: &RedisConnection) -> Result<Vec<Report>,
 
 async fn rehearse(wire: &Wire, name: &[u8], wants_report: bool) -> Result<Report, Fault> {
     let mut script = redis::cmd("EVAL");
-    script.arg(include_str!("rehearse.lua")).arg(1).arg(name);
+    script.arg(with_prelude(include_str!("rehearse.lua")));
+    script.arg(1).arg(name);
     script.arg(if wants_report { "report" } else { "" });
     let reply = from_redis_value(wire.send(script, name).await?);
     let (failed, text): (String, String) = reply.map_err(RedisError::from)?;

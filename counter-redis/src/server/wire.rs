@@ -10,10 +10,8 @@ use redis::{
 
 use super::cluster::Cluster;
 
-static LOOKUP: LazyLock<Lua> =
-    LazyLock::new(|| Lua::new(concat!(include_str!("run.lua"), include_str!("lookup.lua"))));
-static CLAIM: LazyLock<Lua> =
-    LazyLock::new(|| Lua::new(concat!(include_str!("run.lua"), include_str!("claim.lua"))));
+static LOOKUP: LazyLock<Lua> = LazyLock::new(|| Lua::new(include_str!("lookup.lua")));
+static CLAIM: LazyLock<Lua> = LazyLock::new(|| Lua::new(include_str!("claim.lua")));
 static PUBLISH: LazyLock<Lua> = LazyLock::new(|| Lua::new(include_str!("publish.lua")));
 
 pub(super) enum Wire {
@@ -43,15 +41,20 @@ pub(super) enum Routing {
 }
 
 struct Lua {
-    source: &'static str,
+    source: String,
     script: Script,
 }
 
 impl Lua {
-    fn new(source: &'static str) -> Self {
-        let script = Script::new(source);
+    fn new(body: &str) -> Self {
+        let source = with_prelude(body);
+        let script = Script::new(&source);
         Self { source, script }
     }
+}
+
+pub(super) fn with_prelude(body: &str) -> String {
+    [include_str!("prelude.lua"), body].concat()
 }
 
 impl Wire {
@@ -107,7 +110,7 @@ impl Wire {
         };
         match send("EVALSHA", lua.script.get_hash()).await {
             Err(error) if error.kind() == ServerErrorKind::NoScript.into() => {
-                send("EVAL", lua.source).await
+                send("EVAL", &lua.source).await
             }
             reply => reply,
         }
