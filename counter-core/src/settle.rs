@@ -244,7 +244,8 @@ impl Settlement {
     }
 
     /// Keys that another transaction keeps locked: at least one of a declined chunk's, and
-    /// otherwise some of [`Chunk::probes`]. There may be more. A store without locks names none.
+    /// otherwise some of [`Chunk::probes`]. Among very many keys it may miss some, and
+    /// take others with their locked neighbours. A store without locks names none.
     pub fn locked(&self) -> &[Key] {
         &self.locked
     }

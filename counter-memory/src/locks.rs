@@ -9,7 +9,7 @@ use crate::{ledger::Attempt, shared::Shared, waiting::Backoff};
 
 /// A lock that lasts no longer is most likely another writer's flush, and is simply waited for.
 const PATIENCE: Duration = Duration::from_secs(1);
-/// How many keys the store is asked about at once.
+/// The store is asked about this many keys at once, which it tells apart exactly.
 const PROBED_KEYS: usize = 64;
 /// How many keys a message names.
 const NAMED_KEYS: usize = 3;
@@ -72,33 +72,44 @@ impl Shared {
 
     /// The lane. It asks apart from the numbered chunks, so that its waits hold up no flush.
     pub(crate) async fn run_prober(&self) {
-        let (mut backoff, mut after) = (Backoff::default(), None);
+        let (mut backoff, mut after, mut most) = (Backoff::default(), None, PROBED_KEYS);
         loop {
             if self.ledger.locked_count() == 0 {
                 self.lock_found.notified().await;
-                backoff = Backoff::default();
+                (backoff, after, most) = (Backoff::default(), None, PROBED_KEYS);
             }
             backoff.pause(&self.clock).await;
-            let keys = self.ledger.locked_keys(after.as_ref(), PROBED_KEYS);
-            after = keys.get(PROBED_KEYS - 1).cloned();
+            let mut keys = self.ledger.locked_keys(after.as_ref(), most);
             // After a failure the keys stay aside, and are asked about again.
-            if let Ok(freed) = self.free_among(keys).await
-                && !freed.is_empty()
-            {
-                let keys = listed(&freed, freed.len());
+            let locked = self
+                .locked_among(&keys)
+                .await
+                .unwrap_or_else(|_| keys.clone());
+            if keys.len() > PROBED_KEYS && !locked.is_empty() {
+                most = PROBED_KEYS;
+                continue;
+            }
+            after = keys.get(most - 1).cloned();
+            // Many keys come free together when a lock on their table ends.
+            most = match locked.is_empty() {
+                true => (4 * most).min(self.config.chunk_keys.max(PROBED_KEYS)),
+                false => PROBED_KEYS,
+            };
+            keys.retain(|key| !locked.contains(key));
+            if !keys.is_empty() {
+                self.ledger.release(&keys);
+                let keys = listed(&keys, keys.len());
                 tracing::info!(%keys, "no longer locked; their counts are flushed");
-                self.ledger.release(&freed);
                 backoff = Backoff::default();
             }
         }
     }
 
-    async fn free_among(&self, mut keys: Vec<Key>) -> Result<Vec<Key>> {
-        if !keys.is_empty() {
-            let chunk = self.enquiry()?.with_probes(keys.clone())?;
-            let settlement = self.backing.settle(&chunk).await?;
-            keys.retain(|key| !settlement.locked().contains(key));
+    async fn locked_among(&self, keys: &[Key]) -> Result<Vec<Key>> {
+        if keys.is_empty() {
+            return Ok(Vec::new());
         }
-        Ok(keys)
+        let chunk = self.enquiry()?.with_probes(keys.to_vec())?;
+        Ok(self.backing.settle(&chunk).await?.locked().to_vec())
     }
 }

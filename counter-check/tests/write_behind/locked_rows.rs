@@ -45,8 +45,13 @@ async fn locked_rows_stop_no_other_key(database: Database) -> Result<()> {
     let (stack, keys) = (Stack::new(database, WRITTEN), keys(2_000));
     let config = restless().chunk_keys(10_000).escrow("n", 8);
     let database = stack.database().await?;
-    // One row is stored, and the other an insert that is not committed.
-    database.set(&key(7), 0).await?;
+    // One locked row is stored, and the other an insert that is not committed. The rest exist, as
+    // InnoDB also locks the gap in front of a row.
+    let stored = Vec::from_iter(keys.iter().filter(|it| **it != key(1_500)));
+    for part in stored.chunks(1_000) {
+        let zeros = part.iter().fold(Batch::new(), |all, key| all.set(key, 0));
+        assert!(database.apply(zeros).await?.is_applied());
+    }
     let commit = lock(&stack, &[key(7), key(1_500)]).await?;
     let mut expected = vec![0; keys.len()];
     for round in 1..=2 {
@@ -72,6 +77,28 @@ async fn locked_rows_stop_no_other_key(database: Database) -> Result<()> {
     (expected[7], expected[1_500]) = (104, 102);
     assert_eq!(stack.stored(&keys).await?, expected);
     assert_eq!(stack.stored(&[key("capped"), key("tied")]).await?, [2, 2]);
+    Ok(())
+}
+
+async fn a_thousand_locked_rows_stop_no_other_key(database: Database) -> Result<()> {
+    let (stack, locked) = (Stack::new(database, NO_JOURNAL), keys(1_000));
+    let (store, remote) = stack.open(0, restless().chunk_keys(10_000)).await?;
+    let commit = lock(&stack, &locked).await?;
+    record_each(&store, &locked).await?;
+    store.record(&key("last"), 1).await?;
+    comes_to(&stack.database().await?, &[key("last")], &[1]).await;
+    eventually("every lock is known", async || {
+        stats(&store).locked_keys == 1_000
+    })
+    .await;
+    commit.await;
+    store.close().await?;
+    assert_eq!(stack.stored(&locked).await?, [101; 1_000]);
+    let chunks = remote.link().chunks.len();
+    assert!(
+        chunks < 16,
+        "{chunks} chunks: the keys went a few at a time"
+    );
     Ok(())
 }
 
@@ -110,5 +137,6 @@ macro_rules! on {
 
 on!(
     locked_rows_stop_no_other_key,
+    a_thousand_locked_rows_stop_no_other_key,
     a_failed_close_names_the_locked_key
 );

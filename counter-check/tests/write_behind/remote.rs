@@ -163,8 +163,10 @@ impl CounterStore for Remote {
             if self.link().down {
                 return Err(Error::new(ErrorKind::NotApplied, "the link is down"));
             }
-            let locked = self.locked_among(chunk.probes().iter());
-            return Ok(self.store.settle(chunk).await?.with_locked(locked));
+            let answer = self.store.settle(chunk).await?;
+            let mut locked = self.locked_among(chunk.probes().iter());
+            locked.extend_from_slice(answer.locked());
+            return Ok(answer.with_locked(locked));
         }
         self.link().chunks.push(chunk.clone());
         self.write(self.settle_unless_locked(chunk)).await

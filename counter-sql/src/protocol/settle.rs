@@ -1,6 +1,8 @@
 //! Applies write-behind chunks. The deltas and the writer's mark commit together, so every
 //! function here is safe to repeat.
 
+mod locked;
+
 use std::{
     sync::atomic::{AtomicBool, Ordering::Relaxed},
     time::Duration,
@@ -11,19 +13,14 @@ use counter_core::{
     settle::{Chunk, Disposition, Settlement, WriterId},
 };
 
+use self::locked::find_locked;
 use super::{
-    Failure, Session, Step, Wait, WriterRow,
-    blockers::{Lock, acquire},
-    holds,
+    Failure, Session, Step, Wait, WriterRow, holds,
     workspace::{Workspace, sorted},
 };
 
 /// How long [`Wait::Long`] is.
 const LONG_WAIT: Duration = Duration::from_secs(1);
-/// A search for locked keys ends after this many tries, which settles any list of half as many.
-const MOST_PROBES: usize = 128;
-/// Once this many keys have outlasted a wait, the others that are locked get none.
-const AWAITED_KEYS: usize = 8;
 
 pub(super) async fn open_writer(session: &mut dyn Session) -> Step<WriterId> {
     session.begin(Wait::Long).await?;
@@ -99,44 +96,6 @@ async fn try_to_settle(session: &mut dyn Session, delivery: &Delivery<'_>) -> St
 
 fn is_hurried(chunk: &Chunk) -> bool {
     chunk.patience().is_some_and(|it| it < LONG_WAIT)
-}
-
-/// Some of the keys that stay locked, of which the first has outlasted `wait`. It halves the list
-/// and tries each part without waiting, and holds no row while it waits for one.
-async fn find_locked(session: &mut dyn Session, keys: &[Key], wait: Wait) -> Step<Vec<Key>> {
-    let (mut locked, mut parts) = (Vec::new(), vec![keys]);
-    for _ in 0..MOST_PROBES {
-        let Some(part) = parts.pop().filter(|part| !part.is_empty()) else {
-            break;
-        };
-        if keys.len() > 1 && !is_locked(session, part, Wait::Never).await? {
-            continue;
-        }
-        if part.len() > 1 {
-            let (first, second) = part.split_at(part.len() / 2);
-            parts.extend([second, first]);
-            continue;
-        }
-        let stays_locked = match locked.len() {
-            0 => is_locked(session, part, wait).await?,
-            1..AWAITED_KEYS => is_locked(session, part, Wait::Brief).await?,
-            _ => true,
-        };
-        if stays_locked {
-            locked.extend_from_slice(part);
-        }
-    }
-    Ok(locked)
-}
-
-async fn is_locked(session: &mut dyn Session, keys: &[Key], wait: Wait) -> Step<bool> {
-    let locks = Vec::from_iter(keys.iter().cloned().map(Lock::Row));
-    let is_locked = match acquire(session, &locks, wait).await {
-        Ok(()) => false,
-        Err(Failure::Blocked(_) | Failure::Conflict(_)) => true,
-        Err(failure) => return Err(failure),
-    };
-    session.rollback().await.map(|()| is_locked)
 }
 
 /// What to do with a chunk that turns out to be the writer's next.
