@@ -18,7 +18,5 @@ pub(crate) fn also_reading_deltas(chunk: &Chunk) -> Result<(Chunk, Vec<Key>)> {
     let added = changed.filter(|key| already_read.binary_search(key).is_err());
     let mut reads: Vec<Key> = chunk.reads().iter().chain(added).cloned().collect();
     let unread = reads.split_off(reads.len().min(CHUNK_KEYS));
-    let deltas = chunk.deltas().to_vec();
-    let wider = Chunk::new(chunk.writer(), chunk.number(), deltas, reads)?;
-    Ok((wider.with_holds(chunk.holds().to_vec())?, unread))
+    Ok((chunk.clone().with_reads(reads)?, unread))
 }

@@ -237,13 +237,8 @@ impl CounterStore for RedisCache {
             .await;
         self.evict(&unread).await;
         let asked_for = settled.readings().iter().take(chunk.reads().len());
-        Ok(Settlement::new(
-            settled.disposition(),
-            settled.mark(),
-            settled.dropped().to_vec(),
-            asked_for.copied().collect(),
-        )
-        .with_holds(settled.holds().to_vec()))
+        let asked_for = asked_for.copied().collect();
+        Ok(settled.with_readings(asked_for))
     }
 
     async fn retire_writer(&self, writer: WriterId, how: Retirement) -> Result<Vec<(Key, i64)>> {
