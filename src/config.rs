@@ -13,6 +13,10 @@ pub(crate) type CacheSettings = serde::de::IgnoredAny;
 pub(crate) type WriteBehindSettings = crate::WriteBehindConfig;
 #[cfg(not(feature = "memory"))]
 pub(crate) type WriteBehindSettings = serde::de::IgnoredAny;
+#[cfg(any(feature = "mysql", feature = "postgres", feature = "sqlite"))]
+pub(crate) type Password = crate::PasswordSource;
+#[cfg(not(any(feature = "mysql", feature = "postgres", feature = "sqlite")))]
+pub(crate) type Password = std::path::PathBuf;
 
 /// A whole stack: a database, an optional cache in front of it, and optional write-behind on top.
 ///
@@ -33,6 +37,12 @@ pub struct Config {
     pub(crate) maintenance_interval: Option<Duration>,
     #[serde(default, with = "duration_text")]
     pub(crate) retire_after: Option<Duration>,
+    pub(crate) table_schema: Option<String>,
+    pub(crate) max_connections: Option<usize>,
+    #[serde(rename = "password_file")]
+    pub(crate) password: Option<Password>,
+    pub(crate) create_missing: Option<bool>,
+    pub(crate) migrate: Option<bool>,
     pub(crate) cache: Option<CacheSettings>,
     pub(crate) write_behind: Option<WriteBehindSettings>,
 }
@@ -47,6 +57,11 @@ impl Config {
             token_retention: None,
             maintenance_interval: None,
             retire_after: None,
+            table_schema: None,
+            max_connections: None,
+            password: None,
+            create_missing: None,
+            migrate: None,
             cache: None,
             write_behind: None,
         }
@@ -83,6 +98,39 @@ impl Config {
         self
     }
 
+    /// The schema that holds the SQL tables, which on MySQL is a database. By default it is the
+    /// URL's, or on PostgreSQL the first in the role's `search_path` that has a store.
+    pub fn table_schema(mut self, schema: impl Into<String>) -> Self {
+        self.table_schema = Some(schema.into());
+        self
+    }
+
+    /// The most connections to the database that are open at once. Default 12.
+    pub fn max_connections(mut self, connections: usize) -> Self {
+        self.max_connections = Some(connections);
+        self
+    }
+
+    /// Where each new connection to the database gets its password, in place of the URL's. Through
+    /// serde this is `password_file`.
+    #[cfg(any(feature = "mysql", feature = "postgres", feature = "sqlite"))]
+    pub fn password(mut self, source: crate::PasswordSource) -> Self {
+        self.password = Some(source);
+        self
+    }
+
+    /// Whether opening makes a SQL store where there is none. Default `true`.
+    pub fn create_missing(mut self, create: bool) -> Self {
+        self.create_missing = Some(create);
+        self
+    }
+
+    /// Whether opening upgrades SQL tables of an earlier format. Default `true`.
+    pub fn migrate(mut self, migrate: bool) -> Self {
+        self.migrate = Some(migrate);
+        self
+    }
+
     /// Puts a Redis cache in front of the database.
     #[cfg(feature = "redis")]
     pub fn cache(mut self, cache: crate::CacheConfig) -> Self {
@@ -107,6 +155,11 @@ impl fmt::Debug for Config {
             .field("token_retention", &self.token_retention)
             .field("maintenance_interval", &self.maintenance_interval)
             .field("retire_after", &self.retire_after)
+            .field("table_schema", &self.table_schema)
+            .field("max_connections", &self.max_connections)
+            .field("password", &self.password)
+            .field("create_missing", &self.create_missing)
+            .field("migrate", &self.migrate)
             .field("cache", &self.cache)
             .field("write_behind", &self.write_behind)
             .finish()

@@ -1,16 +1,23 @@
 //! A [`Config`] from environment variables.
 
-use std::env::{self, VarError};
+use std::{
+    env::{self, VarError},
+    path::PathBuf,
+};
 
-use crate::{Config, Error, Result};
+use crate::{Config, Error, Result, config::Password};
 
 impl Config {
-    /// The stack that these variables describe. An empty one counts as not set.
+    /// The stack that these variables describe. An empty `COUNTER_DB` or `COUNTER_JOURNAL` is an
+    /// error, and any other that is empty counts as not set.
     ///
     /// | variable | meaning |
     /// |---|---|
     /// | `COUNTER_DB` | the database's URL; required |
     /// | `COUNTER_TABLE_PREFIX` | see [`table_prefix`](Self::table_prefix) |
+    /// | `COUNTER_TABLE_SCHEMA` | see [`table_schema`](Self::table_schema) |
+    /// | `COUNTER_MAX_CONNECTIONS` | see [`max_connections`](Self::max_connections) |
+    /// | `COUNTER_PASSWORD_FILE` | a file that holds the database's password, read for each connection |
     /// | `COUNTER_CACHE` | the URL of a Redis cache |
     /// | `COUNTER_WRITE_BEHIND` | `true` or `1` turns write-behind on; `false` or `0` leaves it off |
     /// | `COUNTER_JOURNAL` | a journal's directory, which turns write-behind on too |
@@ -18,7 +25,7 @@ impl Config {
     /// | `COUNTER_ESCROW` | `name=max_hold`, with commas between several; turns write-behind on too |
     ///
     /// # Errors
-    /// If `COUNTER_DB` is not set or a variable's value is not one of the above.
+    /// If `COUNTER_DB` is not set, a value is not one of the above, or two contradict each other.
     pub fn from_env() -> Result<Self> {
         let url = variable("COUNTER_DB")?;
         Self::from_env_or(url.ok_or_else(|| Error::invalid("COUNTER_DB is not set"))?)
@@ -31,6 +38,11 @@ impl Config {
     pub fn from_env_or(url: impl Into<String>) -> Result<Self> {
         let mut config = Self::new(variable("COUNTER_DB")?.unwrap_or_else(|| url.into()));
         config.table_prefix = variable("COUNTER_TABLE_PREFIX")?;
+        config.table_schema = variable("COUNTER_TABLE_SCHEMA")?;
+        config.max_connections = number("COUNTER_MAX_CONNECTIONS")?;
+        config.password = variable("COUNTER_PASSWORD_FILE")?
+            .map(PathBuf::from)
+            .map(Password::from);
         config.cache = variable("COUNTER_CACHE")?.map(cache);
         let switches = [("true", true), ("1", true), ("false", false), ("0", false)];
         let journal = variable("COUNTER_JOURNAL")?;
@@ -38,9 +50,19 @@ impl Config {
             "COUNTER_JOURNAL_MODE",
             &[("written", false), ("synced", true)],
         )?;
-        let wanted = choice("COUNTER_WRITE_BEHIND", &switches)?.unwrap_or(false);
-        let escrow = escrow()?;
-        if wanted || journal.is_some() || synced.is_some() || !escrow.is_empty() {
+        let (wanted, escrow) = (choice("COUNTER_WRITE_BEHIND", &switches)?, escrow()?);
+        let implied = [
+            ("COUNTER_JOURNAL", journal.is_some()),
+            ("COUNTER_JOURNAL_MODE", synced.is_some()),
+            ("COUNTER_ESCROW", !escrow.is_empty()),
+        ];
+        let implied = implied.into_iter().find(|(_, is_set)| *is_set);
+        if let (Some(false), Some((name, _))) = (wanted, implied) {
+            return Err(Error::invalid(format!(
+                "COUNTER_WRITE_BEHIND turns write-behind off, but {name} needs it; unset one of them"
+            )));
+        }
+        if wanted == Some(true) || implied.is_some() {
             config.write_behind = Some(write_behind(journal, synced, escrow));
         }
         Ok(config)
@@ -49,10 +71,20 @@ impl Config {
 
 fn variable(name: &str) -> Result<Option<String>> {
     match env::var(name) {
+        // A template that lacked its value leaves one empty, and the default would count elsewhere.
+        Ok(value) if value.is_empty() && matches!(name, "COUNTER_DB" | "COUNTER_JOURNAL") => Err(
+            Error::invalid(format!("{name} is empty; give it a value, or unset it")),
+        ),
         Ok(value) => Ok(Some(value).filter(|value| !value.is_empty())),
         Err(VarError::NotPresent) => Ok(None),
         Err(VarError::NotUnicode(_)) => Err(Error::invalid(format!("{name} is not UTF-8"))),
     }
+}
+
+fn number(name: &str) -> Result<Option<usize>> {
+    let wrong = |value| Error::invalid(format!("{name} is {value:?}; it must be a whole number"));
+    let parse = |value: String| value.parse().map_err(|_| wrong(value));
+    variable(name)?.map(parse).transpose()
 }
 
 fn choice(name: &str, choices: &[(&str, bool)]) -> Result<Option<bool>> {

@@ -37,11 +37,15 @@ pub use counter_core::{
     async_trait, limits, rules, settle,
 };
 #[cfg(feature = "memory")]
-pub use counter_memory::{JournalMode, VolatileStore, WriteBehind, WriteBehindConfig};
+pub use counter_memory::{
+    JournalContents, JournalMode, VolatileStore, WriteBehind, WriteBehindConfig,
+};
 #[cfg(feature = "redis")]
 pub use counter_redis::{CacheConfig, RedisCache};
 #[cfg(any(feature = "mysql", feature = "postgres", feature = "sqlite"))]
-pub use counter_sql::{Correction, Recount, SqlConfig, SqlStatus, SqlStore, Transaction};
+pub use counter_sql::{
+    Correction, PasswordSource, Recount, SqlConfig, SqlStatus, SqlStore, Transaction,
+};
 
 /// Opens the store at this URL with default settings: `sqlite://counters.db`, `postgres://…`,
 /// `mysql://…`, `mariadb://…`, or `memory://` for one that keeps nothing.

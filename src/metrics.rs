@@ -15,6 +15,35 @@ pub fn record_metrics(counters: &Counters, store: &str) {
     let total = |name: &'static str, count| counter!(name, &labels).absolute(count);
     let level = |name: &'static str, value: f64| gauge!(name, &labels).set(value);
     let seconds = |age: Option<Duration>| age.unwrap_or_default().as_secs_f64();
+    if let Some(sql) = stats.sql {
+        let labelled = |name, value: String| [labels[0].clone(), (name, value)];
+        for (kind, count) in sql.errors {
+            let labels = labelled("kind", kind.code().to_owned());
+            counter!("counter_store_sql_errors_total", &labels).absolute(count);
+        }
+        // The facade's histograms take single calls, so ours goes out as its parts.
+        for (call, latency) in [("write", sql.write_latency), ("read", sql.read_latency)] {
+            let name = |part| format!("counter_store_sql_{call}_seconds_{part}");
+            let bounds = latency.buckets.iter();
+            let bounds = bounds.map(|(bound, calls)| (bound.as_secs_f64().to_string(), *calls));
+            for (bound, calls) in bounds.chain([("+Inf".to_owned(), latency.calls)]) {
+                counter!(name("bucket"), &labelled("le", bound)).absolute(calls);
+            }
+            counter!(name("count"), &labels).absolute(latency.calls);
+            gauge!(name("sum"), &labels).set(latency.total.as_secs_f64());
+        }
+        total("counter_store_sql_refusals_total", sql.refusals);
+        total("counter_store_sql_replays_total", sql.replays);
+        total("counter_store_sql_lock_waits_total", sql.lock_waits);
+        total("counter_store_sql_connects_total", sql.connects);
+        level("counter_store_sql_queued_writes", sql.queued_writes as f64);
+        level("counter_store_sql_queued_reads", sql.queued_reads as f64);
+        level("counter_store_sql_connections", sql.connections as f64);
+        level(
+            "counter_store_sql_busy_connections",
+            sql.busy_connections as f64,
+        );
+    }
     if let Some(cache) = stats.cache {
         total("counter_store_cache_hits_total", cache.hits);
         total("counter_store_cache_misses_total", cache.misses);

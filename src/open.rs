@@ -1,8 +1,8 @@
 //! Builds the stack that a [`Config`] describes, from the bottom up.
 
-use counter_core::protocol::{missing_feature, redact_url};
+use counter_core::protocol::{missing_feature, redact_url, sql_scheme};
 
-use crate::{Config, Counters, Error, Result};
+use crate::{Config, Counters, Error, Finding, Result};
 
 const MEMORY_URL: &str = "memory://";
 
@@ -15,12 +15,10 @@ impl Config {
     /// cannot be reached, or a journal cannot be recovered. An absent Redis is no error.
     pub async fn open(&self) -> Result<Counters> {
         self.check_features()?;
-        let bottom = match self.url.split_once(':').map(|(scheme, _)| scheme) {
-            Some("memory") => self.open_volatile()?,
-            Some("sqlite" | "postgres" | "postgresql" | "mysql" | "mariadb") => {
-                self.open_sql().await?
-            }
-            scheme => return Err(self.unknown_scheme(scheme.unwrap_or_default())),
+        let bottom = match (self.url.split_once(':'), sql_scheme(&self.url)) {
+            (Some(("memory", _)), _) => self.open_volatile()?,
+            (_, Some((feature, _))) => self.open_sql(feature).await?,
+            (parts, None) => return Err(self.unknown_scheme(parts.unwrap_or_default().0)),
         };
         self.stack_on(bottom).await
     }
@@ -56,7 +54,38 @@ impl Config {
         if let Some(silence) = self.retire_after {
             sql = sql.retire_after(silence);
         }
-        sql
+        if let Some(schema) = &self.table_schema {
+            sql = sql.table_schema(schema);
+        }
+        if let Some(connections) = self.max_connections {
+            sql = sql.max_connections(connections);
+        }
+        if let Some(source) = &self.password {
+            sql = sql.password(source.clone());
+        }
+        sql.create_missing(self.create_missing.unwrap_or(true))
+            .migrate(self.migrate.unwrap_or(true))
+    }
+
+    /// Checks the deployment: the database's version, durability and role, any pooler, the tables,
+    /// the account's rights, and the cache. It changes nothing and creates no store.
+    pub async fn examine(&self) -> Vec<Finding> {
+        let wrong =
+            |error: Error| Finding::problem("settings", error.message(), "correct the setting");
+        let mut findings = Vec::from_iter(self.check_features().err().map(wrong));
+        match sql_scheme(&self.url) {
+            #[cfg(any(feature = "mysql", feature = "postgres", feature = "sqlite"))]
+            Some(_) => findings.extend(self.sql().examine().await),
+            // Without a database, opening touches nothing.
+            _ => findings.push(Self::new(&self.url).open().await.map_or_else(wrong, |_| {
+                Finding::warning("durability", "memory:// keeps nothing", "use a database")
+            })),
+        }
+        #[cfg(feature = "redis")]
+        if let Some(cache) = &self.cache {
+            findings.extend(cache.examine().await);
+        }
+        findings
     }
 
     fn check_features(&self) -> Result<()> {
@@ -96,15 +125,13 @@ impl Config {
     }
 
     #[cfg(any(feature = "mysql", feature = "postgres", feature = "sqlite"))]
-    async fn open_sql(&self) -> Result<Counters> {
+    async fn open_sql(&self, _feature: &str) -> Result<Counters> {
         crate::SqlStore::open(self.sql()).await.map(Counters::new)
     }
 
     #[cfg(not(any(feature = "mysql", feature = "postgres", feature = "sqlite")))]
-    async fn open_sql(&self) -> Result<Counters> {
-        let needed = |feature: &&str| self.url.starts_with(feature);
-        let feature = ["sqlite", "postgres"].into_iter().find(needed);
-        Err(missing_feature("this URL", feature.unwrap_or("mysql")))
+    async fn open_sql(&self, feature: &str) -> Result<Counters> {
+        Err(missing_feature("this URL", feature))
     }
 
     async fn stack_on(&self, bottom: Counters) -> Result<Counters> {

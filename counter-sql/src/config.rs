@@ -4,8 +4,16 @@ use counter_core::{Error, Result, protocol::redact_url};
 use jiff::fmt::serde::unsigned_duration::{optional as optional_text, required as duration_text};
 use serde::Deserialize;
 
-use crate::sql::{Family, schema::Tables};
+use crate::{
+    PasswordSource,
+    address::Address,
+    sql::{Family, schema::Tables},
+};
 
+/// One each for commits, reads and flushes, three for waiting on locks and two for scans, with room
+/// for those that are being closed.
+const USUAL_CONNECTIONS: usize = 12;
+const MOST_CONNECTIONS: usize = 1_000;
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 
 /// How to open a [`SqlStore`](crate::SqlStore).
@@ -26,6 +34,18 @@ pub struct SqlConfig {
     pub(crate) maintenance_interval: Duration,
     #[serde(default, with = "optional_text")]
     pub(crate) retire_after: Option<Duration>,
+    pub(crate) table_schema: Option<String>,
+    max_connections: Option<usize>,
+    #[serde(rename = "password_file")]
+    pub(crate) password: Option<PasswordSource>,
+    #[serde(default = "yes")]
+    pub(crate) create_missing: bool,
+    #[serde(default = "yes")]
+    pub(crate) migrate: bool,
+}
+
+fn yes() -> bool {
+    true
 }
 
 fn default_prefix() -> String {
@@ -54,6 +74,11 @@ impl SqlConfig {
             token_retention: default_retention(),
             maintenance_interval: default_maintenance(),
             retire_after: None,
+            table_schema: None,
+            max_connections: None,
+            password: None,
+            create_missing: true,
+            migrate: true,
         }
     }
 
@@ -93,20 +118,121 @@ impl SqlConfig {
         self
     }
 
-    /// The SQL that creates the tables, for an account that may not do so itself. It connects to
-    /// nothing: only the URL's scheme matters.
-    ///
-    /// # Errors
-    /// If the scheme or the table prefix is wrong.
-    pub fn schema(&self) -> Result<String> {
-        Ok(self.tables()?.definition(Family::of_url(&self.url)?))
+    /// The schema that holds the tables, which on MySQL is a database. By default it is the URL's,
+    /// or on PostgreSQL the first in the role's `search_path` that has a store.
+    #[must_use]
+    pub fn table_schema(mut self, schema: impl Into<String>) -> Self {
+        self.table_schema = Some(schema.into());
+        self
     }
 
-    pub(crate) fn tables(&self) -> Result<Tables> {
-        Tables::new(&self.table_prefix)
+    /// The most connections that the store has open at once, from 1 to 1,000. Default 12, or the
+    /// URL's `connection_limit`. Calls queue for them.
+    #[must_use]
+    pub fn max_connections(mut self, connections: usize) -> Self {
+        self.max_connections = Some(connections);
+        self
+    }
+
+    /// Where each new connection gets its password, in place of the URL's. Through serde this is
+    /// `password_file`.
+    #[must_use]
+    pub fn password(mut self, source: PasswordSource) -> Self {
+        self.password = Some(source);
+        self
+    }
+
+    /// Whether opening makes a store where there is none. Default `true`. With `false`, a mistyped
+    /// path or prefix is an error instead of an empty store.
+    #[must_use]
+    pub fn create_missing(mut self, create: bool) -> Self {
+        self.create_missing = create;
+        self
+    }
+
+    /// Whether opening upgrades tables of an earlier format. Default `true`. With `false`, opening
+    /// fails until the [`migration`](Self::migration) has been run.
+    #[must_use]
+    pub fn migrate(mut self, migrate: bool) -> Self {
+        self.migrate = migrate;
+        self
+    }
+
+    /// The SQL that creates the tables, for an account that may not do so itself. It connects to
+    /// nothing: only the URL's scheme and schema matter.
+    ///
+    /// # Errors
+    /// If the URL or the table prefix is wrong.
+    pub fn schema(&self) -> Result<String> {
+        let (family, address) = (Family::of_url(&self.url)?, self.address()?);
+        let mut asked = address.postgres.search_path.iter().flatten();
+        let first = asked.find(|name| *name != "$user");
+        let schema = self
+            .table_schema
+            .as_ref()
+            .or(address.schema.as_ref())
+            .or(first);
+        Ok(self.tables(family, schema)?.definition(family, true))
+    }
+
+    pub(crate) fn address(&self) -> Result<Address> {
+        match Family::of_url(&self.url)? {
+            Family::Sqlite => Ok(Address {
+                shown: redact_url(&self.url),
+                ..Address::default()
+            }),
+            family => {
+                let mut address = Address::parse(family, &self.url)?;
+                if family == Family::Mysql && address.database.is_none() {
+                    address.database = self.table_schema.clone().or(address.schema.clone());
+                }
+                Ok(address)
+            }
+        }
+    }
+
+    /// The tables, in the schema that the settings name, if they name one.
+    pub(crate) fn tables_in(&self, address: &Address) -> Result<Tables> {
+        let family = Family::of_url(&self.url)?;
+        let database = address
+            .database
+            .as_ref()
+            .filter(|_| family == Family::Mysql);
+        if family == Family::Mysql && database.is_none() {
+            let message = format!("the database URL {} names no database", address.shown);
+            return Err(Error::invalid(message));
+        }
+        self.tables(
+            family,
+            self.table_schema
+                .as_ref()
+                .or(address.schema.as_ref())
+                .or(database),
+        )
+    }
+
+    fn tables(&self, family: Family, schema: Option<&String>) -> Result<Tables> {
+        let tables = Tables::new(&self.table_prefix)?;
+        match schema {
+            Some(schema) => tables.in_schema(family, schema),
+            None => Ok(tables),
+        }
+    }
+
+    pub(crate) fn connection_limit(&self, address: &Address) -> usize {
+        self.max_connections
+            .or(address.max_connections)
+            .unwrap_or(USUAL_CONNECTIONS)
     }
 
     pub(crate) fn validate(&self) -> Result<()> {
+        let address = self.address()?;
+        self.tables_in(&address)?;
+        check(
+            "max_connections",
+            self.connection_limit(&address),
+            1..=MOST_CONNECTIONS,
+        )?;
         let up_to = |days: u32| Duration::from_millis(1)..=DAY * days;
         check("deadline", self.deadline, up_to(1))?;
         if let Some(silence) = self.retire_after {
@@ -121,7 +247,11 @@ impl SqlConfig {
     }
 }
 
-fn check(name: &str, value: Duration, allowed: RangeInclusive<Duration>) -> Result<()> {
+fn check<T: PartialOrd + fmt::Debug>(
+    name: &str,
+    value: T,
+    allowed: RangeInclusive<T>,
+) -> Result<()> {
     if allowed.contains(&value) {
         return Ok(());
     }
@@ -140,6 +270,8 @@ impl fmt::Debug for SqlConfig {
             .field("token_retention", &self.token_retention)
             .field("maintenance_interval", &self.maintenance_interval)
             .field("retire_after", &self.retire_after)
-            .finish()
+            .field("table_schema", &self.table_schema)
+            .field("max_connections", &self.max_connections)
+            .finish_non_exhaustive()
     }
 }

@@ -1,25 +1,38 @@
-//! The SQL backend of counter-store: SQLite, PostgreSQL, MySQL and MariaDB, through sqlx.
+//! The SQL backend of counter-store: SQLite, PostgreSQL, MySQL and MariaDB.
 //!
 //! Turn on the feature of each database that you use: `sqlite`, `postgres`, `mysql`. For TLS add
 //! `tls-rustls` or `tls-native`.
 
-// Without a driver nothing builds a wire, and the crate can only say which feature is missing.
+// Each driver uses only its own part of the URL's options, and TLS only where a server speaks it.
 #![cfg_attr(
-    not(any(feature = "mysql", feature = "postgres", feature = "sqlite")),
-    allow(dead_code)
+    not(all(
+        feature = "mysql",
+        feature = "postgres",
+        feature = "sqlite",
+        any(feature = "tls-native", feature = "tls-rustls")
+    )),
+    allow(dead_code, unused_imports)
 )]
 
+mod address;
 mod config;
+mod doctor;
+mod meter;
+mod password;
+#[cfg(feature = "postgres")]
+mod postgres;
 #[doc(hidden)]
 pub mod protocol;
 mod recount;
 mod sql;
 mod sqlx09;
 mod store;
+mod tls;
 mod transaction;
 mod upkeep;
 
 pub use config::SqlConfig;
+pub use password::PasswordSource;
 pub use recount::{Correction, Recount};
 pub use sql::survey::SqlStatus;
 pub use store::SqlStore;

@@ -1,11 +1,19 @@
 //! The shell around the protocol: it connects, spawns the drivers and adds what is plain SQL.
 
-use std::{fmt, sync::Arc, time::Duration};
+use std::{
+    fmt,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
 use async_trait::async_trait;
 use counter_core::{
     Batch, CounterStore, Durability, Entry, Error, ErrorKind, Freshness, Guarantee, Key,
-    Maintenance, Outcome, Reading, Receipt, Result, Retirement, Scan, Selection, StoreId, Writer,
+    Maintenance, Outcome, Reading, Receipt, Result, Retirement, Scan, Selection, Stats, StoreId,
+    Writer,
     protocol::{TokioClock, timeout},
     settle::{Chunk, Settlement, WriterId},
 };
@@ -16,11 +24,16 @@ use crate::{
     Correction, Recount, SqlConfig, SqlStatus, Transaction,
     protocol::{self, Database, Engine, Step, retrying},
     sql::{
-        self, Pool, SqlSession, Statements, schema, survey,
+        self, CallersLink, Dialect, Pool, SqlSession, Statements,
+        dial::Dialer,
+        opening, survey,
         wire::{OwnedWire, Wire},
     },
-    sqlx09, upkeep,
+    upkeep,
 };
+
+/// How long closing spends on the maintenance that a short-lived store never got round to.
+const LAST_MAINTENANCE: Duration = Duration::from_secs(1);
 
 /// Counters in SQLite, PostgreSQL, MySQL or MariaDB. Linearizable, and nothing acknowledged is lost.
 ///
@@ -34,8 +47,11 @@ struct Shared {
     engine: Engine<TokioClock>,
     pool: Pool,
     maintenance: AbortHandle,
+    was_created: bool,
+    has_written: AtomicBool,
+    has_maintained: Arc<AtomicBool>,
     /// An in-memory SQLite database lives only as long as some connection to it.
-    in_memory: Option<Mutex<Box<dyn OwnedWire>>>,
+    _in_memory: Option<Mutex<Box<dyn OwnedWire>>>,
 }
 
 impl SqlStore {
@@ -44,45 +60,63 @@ impl SqlStore {
         Self::open(SqlConfig::new(url)).await
     }
 
-    /// Opens a store, and creates its tables (and a SQLite file) if they are missing. It needs a
-    /// Tokio runtime with time and I/O, for as long as the store is used.
+    /// Opens a store, creates its tables (and a SQLite file) if they are missing, and upgrades those
+    /// of an earlier release. It needs a Tokio runtime with time and I/O, which must keep running
+    /// for as long as the store is used. Calls may come from any runtime.
     ///
     /// # Errors
-    /// If the configuration is wrong, the URL's feature is off, the database cannot be reached, or
-    /// the tables cannot be made or have a newer format.
+    /// If the configuration is wrong, the URL's feature is off, the database cannot be reached, one
+    /// of its settings would make counts wrong, or the tables cannot be made or have a newer format.
     #[tracing::instrument(name = "open_sql", skip_all)]
     pub async fn open(config: SqlConfig) -> Result<Self> {
         config.validate()?;
-        let tables = config.tables()?;
-        let connector = sqlx09::connector(&config.url)?;
+        let dialer = Dialer::new(&config)?;
         let runtime = tokio::runtime::Handle::try_current()
             .map_err(|_| Error::invalid("a SQL store must be opened inside a Tokio runtime"))?;
-        let (clock, deadline) = (TokioClock::default(), config.deadline);
-        // Making the tables takes longer than a tight deadline for calls allows.
-        let (wire, opened) = retrying(&clock, deadline.max(LEAST_TIME_TO_OPEN), || async {
-            let mut wire = connector.connect().await?;
-            let opened = schema::open(wire.as_mut(), &tables).await?;
-            Ok((wire, opened))
+        let (clock, deadline) = (TokioClock::default(), dialer.deadline);
+        let opened = retrying(&clock, dialer.patience(), || {
+            opening::open(&dialer, &config)
         })
         .await?;
 
-        let statements = Statements::new(opened.dialect, &tables, config.token_retention, deadline);
-        let pool = Pool::new(connector, statements);
+        let statements = Statements::new(&opened, &dialer, config.token_retention);
+        let (server, limit) = (
+            &opened.dialed.server,
+            config.connection_limit(&dialer.address),
+        );
+        sql::pool::warn_of(server);
+        let pool = Pool::new(dialer, server, statements, opened.id, limit);
         let mut in_memory = None;
-        match opened.in_memory {
-            true => in_memory = Some(Mutex::new(wire)),
-            false => pool.keep(wire),
+        match (server.dialect, server.durability) {
+            (Dialect::Sqlite, Durability::Volatile) => {
+                in_memory = Some(Mutex::new(opened.dialed.wire))
+            }
+            _ => pool.adopt(opened.dialed.wire),
         }
         let (engine, driver) = protocol::engine(Arc::new(pool.clone()), opened.id, clock, deadline);
         runtime.spawn(driver);
-        let maintenance = upkeep::run(pool.clone(), config.clone());
+        let has_maintained = Arc::new(AtomicBool::new(false));
+        let maintenance = upkeep::run(
+            pool.clone(),
+            config.clone(),
+            !server.is_read_only,
+            has_maintained.clone(),
+        );
         Ok(Self(Arc::new(Shared {
             config,
             engine,
             pool,
             maintenance: runtime.spawn(maintenance).abort_handle(),
-            in_memory,
+            was_created: opened.was_created,
+            has_written: AtomicBool::new(false),
+            has_maintained,
+            _in_memory: in_memory,
         })))
+    }
+
+    /// Whether opening found no store, and made this one.
+    pub fn was_created(&self) -> bool {
+        self.0.was_created
     }
 
     /// Applies a batch inside the caller's transaction on the same database, so that it commits or
@@ -102,7 +136,7 @@ impl SqlStore {
     ) -> Result<Receipt> {
         let mut session = self.session_in(transaction.wire())?;
         let applied = self.in_time(protocol::apply_in(&mut session, &batch));
-        applied.await.map(Receipt::new)
+        self.write(applied).await.map(Receipt::new)
     }
 
     /// The value as the caller's transaction has left it. The key stays locked until the
@@ -112,8 +146,8 @@ impl SqlStore {
     /// As [`apply_in`](Self::apply_in).
     pub async fn get_in(&self, transaction: &mut impl Transaction, key: &Key) -> Result<i64> {
         let mut session = self.session_in(transaction.wire())?;
-        let reading = self.in_time(protocol::read_in(&mut session, key)).await?;
-        Ok(reading.value())
+        let reading = self.in_time(protocol::read_in(&mut session, key)).await;
+        Ok(self.note(reading)?.value())
     }
 
     /// Sets counters right from the application's own query, and returns what it changed, by key.
@@ -128,7 +162,7 @@ impl SqlStore {
     /// counters may have been corrected; call it again.
     #[tracing::instrument(skip_all)]
     pub async fn reconcile(&self, recount: &Recount) -> Result<Vec<Correction>> {
-        sql::reconcile(&self.0.pool, recount).await
+        self.note(sql::reconcile(&self.0.pool, recount).await)
     }
 
     /// One selection for each name and period that has counters, in order; only for `name`, if
@@ -166,7 +200,7 @@ impl SqlStore {
         Arc::new(self.0.pool.clone())
     }
 
-    fn session_in<'a>(&self, wire: &'a mut dyn Wire) -> Result<SqlSession<&'a mut dyn Wire>> {
+    fn session_in<'a>(&self, wire: &'a mut dyn Wire) -> Result<SqlSession<CallersLink<'a>>> {
         self.0.engine.check_open()?;
         let statements = self.0.pool.statements().clone();
         let (ours, theirs) = (statements.dialect.family(), wire.family());
@@ -175,15 +209,41 @@ impl SqlStore {
                 "the transaction is on {theirs:?}, but the store is on {ours:?}"
             )));
         }
-        Ok(SqlSession::in_callers_transaction(wire, statements))
+        let link = CallersLink {
+            wire,
+            is_pooled: statements.is_pooled,
+            packet_bytes: self.0.pool.packet_bytes(),
+            is_known_open: false,
+        };
+        Ok(SqlSession::in_callers_transaction(link, statements))
+    }
+
+    fn note<T>(&self, result: Result<T>) -> Result<T> {
+        self.0.pool.meter().note(result)
+    }
+
+    async fn write(&self, batch: impl Future<Output = Result<Outcome>>) -> Result<Outcome> {
+        let meter = self.0.pool.meter();
+        let _timer = meter.writes.start();
+        let outcome = meter.note(batch.await)?;
+        meter.note_outcome(&outcome);
+        self.note_write();
+        Ok(outcome)
+    }
+
+    fn note_write(&self) {
+        // Reading first keeps callers on many threads from fighting over the flag.
+        if !self.0.has_written.load(Relaxed) {
+            self.0.has_written.store(true, Relaxed);
+        }
     }
 
     async fn retry<T, F: Future<Output = Step<T>>>(&self, attempt: impl FnMut() -> F) -> Result<T> {
-        retrying(&TokioClock::default(), self.0.config.deadline, attempt).await
+        self.note(retrying(&TokioClock::default(), self.0.pool.deadline(), attempt).await)
     }
 
     async fn in_time<T>(&self, steps: impl Future<Output = Result<T>>) -> Result<T> {
-        let deadline = self.0.config.deadline;
+        let deadline = self.0.pool.deadline();
         let finished = timeout(&TokioClock::default(), deadline, steps).await;
         finished.unwrap_or_else(|| {
             let message = format!("the database gave no answer within {deadline:?}");
@@ -191,8 +251,6 @@ impl SqlStore {
         })
     }
 }
-
-const LEAST_TIME_TO_OPEN: Duration = Duration::from_secs(10);
 
 impl Drop for Shared {
     fn drop(&mut self) {
@@ -209,11 +267,12 @@ impl fmt::Debug for SqlStore {
 #[async_trait]
 impl CounterStore for SqlStore {
     async fn apply(&self, batch: Batch) -> Result<Outcome> {
-        self.0.engine.apply(batch).await
+        self.write(self.0.engine.apply(batch)).await
     }
 
     async fn read(&self, keys: &[Key]) -> Result<Vec<Reading>> {
-        self.0.engine.read(keys).await
+        let _timer = self.0.pool.meter().reads.start();
+        self.note(self.0.engine.read(keys).await)
     }
 
     async fn flush(&self) -> Result<()> {
@@ -221,22 +280,25 @@ impl CounterStore for SqlStore {
     }
 
     async fn close(&self) -> Result<()> {
-        self.0.maintenance.abort();
-        let drained = self.0.engine.close().await;
-        timeout(
-            &TokioClock::default(),
-            self.0.config.deadline,
-            self.0.pool.close(),
-        )
-        .await;
+        let (shared, clock) = (&*self.0, TokioClock::default());
+        shared.maintenance.abort();
+        let drained = shared.engine.close().await;
+        // If only short commands ever use the tables, nobody else clears their tokens.
+        if shared.has_written.load(Relaxed) && !shared.has_maintained.swap(true, Relaxed) {
+            timeout(&clock, LAST_MAINTENANCE, sql::maintain(&shared.pool)).await;
+        }
+        timeout(&clock, shared.pool.deadline(), shared.pool.close()).await;
         drained
     }
 
     fn guarantee(&self) -> Guarantee {
-        match self.0.in_memory {
-            Some(_) => Guarantee::new(Freshness::Linearizable, Durability::Volatile),
-            None => self.0.engine.guarantee(),
-        }
+        Guarantee::new(Freshness::Linearizable, self.0.pool.durability())
+    }
+
+    fn stats(&self) -> Stats {
+        let mut stats = Stats::default();
+        stats.sql = Some(self.0.pool.meter().stats());
+        stats
     }
 
     async fn scan(&self, scan: &Scan) -> Result<Vec<Entry>> {
@@ -244,7 +306,8 @@ impl CounterStore for SqlStore {
     }
 
     async fn maintain(&self) -> Result<Maintenance> {
-        upkeep::round(&self.0.pool, &self.0.config).await
+        self.0.has_maintained.store(true, Relaxed);
+        self.note(upkeep::round(&self.0.pool, &self.0.config).await)
     }
 
     async fn store_id(&self) -> Result<StoreId> {
@@ -252,15 +315,16 @@ impl CounterStore for SqlStore {
     }
 
     async fn open_writer(&self) -> Result<WriterId> {
-        self.0.engine.open_writer().await
+        self.note(self.0.engine.open_writer().await)
     }
 
     async fn settle(&self, chunk: &Chunk) -> Result<Settlement> {
-        self.0.engine.settle(chunk).await
+        self.note(self.0.engine.settle(chunk).await)
+            .inspect(|_| self.note_write())
     }
 
     async fn retire_writer(&self, writer: WriterId, how: Retirement) -> Result<Vec<(Key, i64)>> {
-        self.0.engine.retire_writer(writer, how).await
+        self.note(self.0.engine.retire_writer(writer, how).await)
     }
 
     async fn writers(&self) -> Result<Vec<Writer>> {

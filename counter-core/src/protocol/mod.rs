@@ -8,11 +8,13 @@
 mod clock;
 mod gather;
 mod redact;
+mod scheme;
 
 pub use crate::store::purge_by_batches;
 pub use clock::{Clock, TokioClock, timeout};
 pub use gather::{GatheredReads, QUEUE_CAPACITY, gathered_reads};
 pub use redact::redact_url;
+pub use scheme::sql_scheme;
 
 /// The error for something that needs a Cargo feature which is off.
 pub fn missing_feature(what: &str, feature: &str) -> crate::Error {

@@ -1,9 +1,9 @@
 //! One try at committing a group, and what becomes of its jobs.
 
-use counter_core::{Outcome, Result, protocol::Clock};
+use counter_core::{Outcome, Reason, Result, protocol::Clock};
 
 use super::{
-    Failure, Session, Step, Wait,
+    Failure, Session, Step, Wait, Writes,
     blockers::{self, Lock},
     job::{Job, batches},
     plain,
@@ -29,23 +29,41 @@ enum Stage {
     Committing,
 }
 
+/// How an attempt takes its locks.
+pub(super) enum Start {
+    /// In order, waiting briefly for each.
+    Fresh,
+    /// In this transaction, which holds one of them already. It must not wait for the others: that
+    /// would take them out of order, and deadlock with every other process.
+    Holding(Box<dyn Session>),
+    /// In order, waiting long for each.
+    Patient,
+}
+
 struct Attempt {
     jobs: Vec<Job>,
+    is_holding: bool,
+    is_patient: bool,
     session: Option<Box<dyn Session>>,
     stage: Stage,
 }
 
-/// Tries to commit the jobs, in the transaction of `begun` if there is one, and answers those whose
-/// fate is settled.
+/// Tries to commit the jobs, and answers those whose fate is settled.
 #[tracing::instrument(name = "group_commit", level = "debug", skip_all, fields(batches = jobs.len()))]
 pub(super) async fn commit<C: Clock>(
     context: &Context<C>,
     jobs: Vec<Job>,
-    begun: Option<Box<dyn Session>>,
+    start: Start,
 ) -> Leftovers {
+    let is_starved = jobs.iter().any(|job| job.near_misses >= MOST_NEAR_MISSES);
     let mut attempt = Attempt {
         jobs,
-        session: begun,
+        is_holding: matches!(start, Start::Holding(_)),
+        is_patient: is_starved || matches!(start, Start::Patient),
+        session: match start {
+            Start::Holding(session) => Some(session),
+            Start::Fresh | Start::Patient => None,
+        },
         stage: Stage::Locking,
     };
     match context.in_time(attempt.run(context)).await {
@@ -67,16 +85,14 @@ pub(super) async fn commit<C: Clock>(
 
 impl Attempt {
     async fn run<C>(&mut self, context: &Context<C>) -> Step<Vec<Result<Outcome>>> {
-        let (session, begun) = match &mut self.session {
-            Some(session) => (session.as_mut(), true),
-            empty => (
-                empty.insert(context.database.session().await?).as_mut(),
-                false,
-            ),
+        let session = match &mut self.session {
+            Some(session) => session.as_mut(),
+            empty => empty.insert(context.database.session().await?).as_mut(),
         };
         // After a setback the long way is better: it tells which batch overflows, and it leaves
         // callers free to withdraw while it waits.
-        let first_try = !begun && self.jobs.iter().all(|job| job.setbacks == 0);
+        let first_try =
+            !self.is_holding && !self.is_patient && self.jobs.iter().all(|job| job.setbacks == 0);
         if first_try && session.can_add() {
             self.jobs.retain(Job::claim);
             let batches = batches(&self.jobs);
@@ -88,25 +104,35 @@ impl Attempt {
             self.jobs.iter().for_each(Job::unclaim);
         }
 
-        if !begun {
-            let starved = |job: &Job| job.near_misses >= MOST_NEAR_MISSES;
-            let patient = self.jobs.iter().any(starved);
+        if !self.is_holding {
             session
-                .begin(if patient { Wait::Long } else { Wait::Brief })
+                .begin(if self.is_patient {
+                    Wait::Long
+                } else {
+                    Wait::Brief
+                })
                 .await?;
         }
         let mut workspace = Workspace::lock(session, &batches(&self.jobs)).await?;
         self.jobs.retain(Job::claim);
         let apply = |job: &Job| workspace.apply(&job.batch);
-        let outcomes = self.jobs.iter().map(apply).collect();
+        let outcomes: Vec<_> = self.jobs.iter().map(apply).collect();
         let writes = workspace.into_writes();
-        if writes.rows.is_empty() && writes.tokens.is_empty() {
-            // Refusals and replays were decided under the locks, and stand without a commit.
-            session.rollback().await?;
-        } else {
+        if !writes.rows.is_empty() || !writes.tokens.is_empty() {
             session.write(&writes).await?;
             self.stage = Stage::Committing;
             session.commit().await?;
+        } else if outcomes.iter().flatten().any(confirms_a_write) {
+            session
+                .write(&Writes {
+                    confirms: true,
+                    ..writes
+                })
+                .await?;
+            session.commit().await?;
+        } else {
+            // Refusals were decided under the locks, and stand without a commit.
+            session.rollback().await?;
         }
         Ok(outcomes)
     }
@@ -137,6 +163,7 @@ impl Attempt {
                 jobs.extract_if(.., gives_up)
                     .for_each(|job| job.fail(&error));
             }
+            (Failure::Blocked(_), _) if self.is_holding => return Leftovers { jobs, blockers },
             (Failure::Blocked(_), Some(mut session)) if self.stage == Stage::Locking => {
                 let search = context.in_time(blockers::find(session.as_mut(), &jobs));
                 blockers = search.await.unwrap_or_default();
@@ -152,4 +179,13 @@ impl Attempt {
         }
         Leftovers { jobs, blockers }
     }
+}
+
+/// Whoever repeats a write of unknown outcome takes these answers to mean that it is stored.
+fn confirms_a_write(outcome: &Outcome) -> bool {
+    outcome.is_replay()
+        || matches!(
+            outcome.reason(),
+            Some(Reason::AlreadyMember | Reason::NotMember)
+        )
 }

@@ -2,7 +2,8 @@
 //!
 //! The main lane commits whatever arrived while its last transaction was in flight. Jobs that need
 //! a lock which somebody else holds for long are parked under that lock, and a few slow lanes wait
-//! for those locks in turn, so that the main lane never does.
+//! for those locks in turn, so that the main lane never does. No lane waits for a lock while it holds
+//! a later one, so the lanes of any number of processes cannot deadlock.
 
 use std::{
     collections::{BTreeMap, VecDeque},
@@ -19,15 +20,14 @@ use tokio::sync::{mpsc, oneshot};
 
 use super::{
     Failure, Session, Wait,
-    attempt::{self, Leftovers},
+    attempt::{self, Leftovers, Start},
     blockers::{self, Lock, locks_of},
     job::Job,
     retry::Context,
 };
 
-const SLOW_LANES: usize = 4;
 const GROUP_OPERATIONS: usize = 4096;
-/// Keeps a group's one upsert inside MariaDB's default packet size, however its keys are escaped.
+/// Lets a group's plain adds go in one request, as a rule.
 const GROUP_KEY_BYTES: usize = 1 << 20;
 
 pub(super) enum Message {
@@ -41,7 +41,8 @@ enum Event {
     MainLaneDone(Leftovers),
     Acquired(Lock, Box<dyn Session>),
     StillHeld(Lock),
-    SlowLaneDone(Lock, Leftovers),
+    CannotWait(Lock),
+    SlowLaneDone(Leftovers),
 }
 
 struct Committer<'a, C> {
@@ -102,24 +103,31 @@ impl<C: Clock> Committer<'_, C> {
                 self.take_back(leftovers);
             }
             Event::Acquired(lock, session) => {
-                let mut size = GroupSize::default();
-                let waiting = self.parked.entry(lock.clone()).or_default();
-                let group: Vec<Job> =
-                    std::iter::from_fn(|| waiting.pop_front_if(|job| size.admit(job))).collect();
-                self.parked_jobs -= group.len();
-                let attempt = attempt::commit(self.context, group, Some(session));
-                let lane = attempt.map(|leftovers| Event::SlowLaneDone(lock, leftovers));
-                self.lanes.push(lane.boxed());
+                let (mut group, mut size) = (Vec::new(), GroupSize::default());
+                for job in self.release(&lock) {
+                    match self.park(job) {
+                        Some(job) if size.admit(&job) => group.push(job),
+                        Some(job) => self.ready.push_back(job),
+                        None => {}
+                    }
+                }
+                let attempt = commit_holding(self.context, group, session);
+                self.lanes.push(attempt.map(Event::SlowLaneDone).boxed());
             }
             Event::StillHeld(lock) => self.turns.push_back(lock),
-            Event::SlowLaneDone(lock, leftovers) => {
-                // The lock may be free now; if it is not, the main lane finds that out again.
-                let waiting = self.parked.remove(&lock).unwrap_or_default();
-                self.parked_jobs -= waiting.len();
+            Event::CannotWait(lock) => {
+                let waiting = self.release(&lock);
                 self.ready.extend(waiting);
-                self.take_back(leftovers);
             }
+            Event::SlowLaneDone(leftovers) => self.take_back(leftovers),
         }
+    }
+
+    /// Takes out the jobs that are parked under a lock which may be free.
+    fn release(&mut self, lock: &Lock) -> VecDeque<Job> {
+        let waiting = self.parked.remove(lock).unwrap_or_default();
+        self.parked_jobs -= waiting.len();
+        waiting
     }
 
     fn accept(&mut self, message: Message) {
@@ -189,28 +197,47 @@ impl<C: Clock> Committer<'_, C> {
         }
         if !group.is_empty() {
             self.main_lane_busy = true;
-            let attempt = attempt::commit(self.context, group, None);
+            let attempt = attempt::commit(self.context, group, Start::Fresh);
             self.lanes.push(attempt.map(Event::MainLaneDone).boxed());
         }
     }
 
     fn start_slow_lanes(&mut self) {
-        while self.lanes.len() < SLOW_LANES + usize::from(self.main_lane_busy)
+        if self.turns.is_empty() {
+            return;
+        }
+        let spare = self.context.database.spare_sessions();
+        while self.lanes.len() < spare.max(1) + usize::from(self.main_lane_busy)
             && let Some(lock) = self.turns.pop_front()
         {
             let waiting = self.parked.entry(lock.clone()).or_default();
             self.parked_jobs -= waiting.len();
             waiting.retain(Job::is_wanted);
             self.parked_jobs += waiting.len();
-            if waiting.is_empty() {
+            // A job that is parked under another lock may need this one next.
+            if self.parked_jobs == 0 {
                 self.parked.remove(&lock);
                 continue;
             }
             // With more locks than lanes, short turns keep a freed lock from waiting long.
-            let crowded = self.parked.len() > SLOW_LANES;
+            let crowded = self.parked.len() > spare;
             let wait = if crowded { Wait::Brief } else { Wait::Long };
             self.lanes.push(wait_for(self.context, lock, wait).boxed());
         }
+    }
+}
+
+/// Commits under the lock that a slow lane has won, if the other locks are free. Otherwise they are
+/// merely busy as a rule, and the group queues for all of them in order.
+async fn commit_holding<C: Clock>(
+    context: &Context<C>,
+    group: Vec<Job>,
+    session: Box<dyn Session>,
+) -> Leftovers {
+    let leftovers = attempt::commit(context, group, Start::Holding(session)).await;
+    match leftovers.jobs.is_empty() {
+        true => leftovers,
+        false => attempt::commit(context, leftovers.jobs, Start::Patient).await,
     }
 }
 
@@ -219,7 +246,7 @@ async fn wait_for<C: Clock>(context: &Context<C>, lock: Lock, wait: Wait) -> Eve
     let acquired = context.in_time(async {
         let session = slot.insert(context.database.session().await?);
         blockers::acquire(session.as_mut(), std::slice::from_ref(&lock), wait).await?;
-        session.set_wait(Wait::Brief).await
+        session.set_wait(Wait::Never).await
     });
     match (acquired.await, slot) {
         (Ok(()), Some(session)) => Event::Acquired(lock, session),
@@ -228,7 +255,7 @@ async fn wait_for<C: Clock>(context: &Context<C>, lock: Lock, wait: Wait) -> Eve
             Event::StillHeld(lock)
         }
         // The main lane will meet the same failure, and knows what to tell the callers.
-        _ => Event::SlowLaneDone(lock, Leftovers::default()),
+        _ => Event::CannotWait(lock),
     }
 }
 

@@ -27,6 +27,8 @@ use super::{
     settle,
 };
 
+const TIME_FOR_A_KEY: Duration = Duration::from_millis(1);
+
 /// A store that has group commit, gathered reads and `settle`, but no scans or maintenance.
 pub struct Engine<C> {
     context: Arc<Context<C>>,
@@ -153,9 +155,12 @@ impl<C: Clock> CounterStore for Engine<C> {
         self.check_open()?;
         let in_doubt = AtomicBool::new(false);
         let delivery = settle::Delivery { chunk, in_doubt };
-        let settled = self
+        // A chunk cannot be cut smaller once it is sent, so a large one gets the time that it needs.
+        let more_time = TIME_FOR_A_KEY * chunk.deltas().len() as u32;
+        let context = self
             .context
-            .repeat(&delivery, |on, it| settle::settle(on, it).boxed());
+            .with_deadline(self.context.deadline + more_time);
+        let settled = context.repeat(&delivery, |on, it| settle::settle(on, it).boxed());
         (settled.await).map_err(|error| match delivery.in_doubt.load(Ordering::Relaxed) {
             true => error.with_kind(ErrorKind::OutcomeUnknown),
             false => error,

@@ -24,6 +24,26 @@ pub enum Failure {
 }
 
 impl Failure {
+    /// What the failure means when it answers a commit. Only a conflict is documented to have rolled
+    /// back; PostgreSQL can report a cancellation after it has committed.
+    pub(crate) fn during_commit(self) -> Self {
+        match self {
+            Self::Conflict(_) => self,
+            other => Self::Lost(other.into_error()),
+        }
+    }
+
+    /// The same failure with another cause.
+    pub(crate) fn map(self, change: impl FnOnce(Error) -> Error) -> Self {
+        match self {
+            Self::Blocked(error) => Self::Blocked(change(error)),
+            Self::Conflict(error) => Self::Conflict(change(error)),
+            Self::Overflow => Self::Overflow,
+            Self::Rejected(error) => Self::Rejected(change(error)),
+            Self::Lost(error) => Self::Lost(change(error)),
+        }
+    }
+
     /// The cause, as an error of kind `NotApplied` unless the adapter knew better.
     pub fn into_error(self) -> Error {
         match self {
@@ -119,6 +139,9 @@ pub struct Writes {
     pub tokens: Vec<(String, TokenRecord)>,
     /// Keys that maintenance should look at: removed ones, and placeholders that stayed absent.
     pub sweep: Vec<Key>,
+    /// Nothing changes, but an answer will confirm an earlier write. A database may show a commit
+    /// before that is durable, so this transaction's commit must wait for the disk all the same.
+    pub confirms: bool,
 }
 
 /// A source of sessions.
@@ -126,6 +149,11 @@ pub struct Writes {
 pub trait Database: Send + Sync + 'static {
     /// A session with no transaction open. Dropping it rolls back any that it then has.
     async fn session(&self) -> Step<Box<dyn Session>>;
+
+    /// How many sessions may wait long for a lock without leaving other calls short of one.
+    fn spare_sessions(&self) -> usize {
+        4
+    }
 }
 
 /// One connection. Lists of keys, tokens and members come sorted, each item once, and answers

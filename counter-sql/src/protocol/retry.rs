@@ -21,6 +21,15 @@ pub(super) struct Context<C> {
 }
 
 impl<C: Clock> Context<C> {
+    pub(super) fn with_deadline(&self, deadline: Duration) -> Self {
+        let (database, clock) = (self.database.clone(), self.clock.clone());
+        Self {
+            database,
+            clock,
+            deadline,
+        }
+    }
+
     /// Steps that outlast the deadline count as lost.
     pub(super) async fn in_time<T>(&self, steps: impl Future<Output = Step<T>>) -> Step<T> {
         let finished = timeout(&self.clock, self.deadline, steps).await;

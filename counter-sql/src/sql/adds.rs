@@ -3,19 +3,20 @@
 use std::collections::BTreeMap;
 
 use counter_core::{
-    Key, Reading,
+    Error, ErrorKind, Key, Reading,
     limits::{NAME_BYTES, PERIOD_BYTES},
 };
 
 use super::{
     Dialect,
     builder::{Builder, Floor},
+    guard,
     schema::Tables,
     statement::{
         Input::{self, Int, LongText, Text},
         KEY_INPUTS, Statement, key_with,
     },
-    statements::{BRIEF_MS, KEY, VALUE_COLUMNS},
+    statements::{KEY, VALUE_COLUMNS},
     wire::{Cell, Record, Wire, in_order, malformed},
 };
 use crate::protocol::{Failure, Increment, Step};
@@ -56,7 +57,7 @@ impl AddStatements {
         let adder = |prefix: &str, condition: &str, suffix: &str| {
             let many = add("<4>", Floor::IfMissing, condition);
             let one = match dialect {
-                Dialect::Mariadb => add_one_on_mariadb(builder.tables),
+                Dialect::Mariadb => add_one_on_mariadb(builder.tables, condition),
                 _ => many.clone(),
             };
             let statement = |add: &str, result: &str| {
@@ -70,12 +71,19 @@ impl AddStatements {
                 many: statement(&many, &format!("{KEY}, {READING}")).returning(3, 3),
             }
         };
-        let brief = format!("(SELECT set_config('lock_timeout', '{BRIEF_MS}', true)) IS NOT NULL");
+        let (may_commit, may_join) = match dialect {
+            Dialect::Postgres if builder.is_pooled => (
+                format!("({}) IS NOT NULL", builder.select_if_guard_holds()),
+                "true",
+            ),
+            Dialect::Mariadb => (format!("true{}", builder.and_guard()), "@@in_transaction"),
+            _ => ("true".to_owned(), "true"),
+        };
         let no_wait = match dialect {
             // No statement timer here: one that fires during the commit reports a failure although
             // the rows are stored.
             Dialect::Mariadb => {
-                "SET STATEMENT innodb_lock_wait_timeout = 0, max_statement_time = 0 FOR"
+                "SET STATEMENT innodb_lock_wait_timeout = 0, lock_wait_timeout = 0, max_statement_time = 0 FOR"
             }
             _ => "",
         };
@@ -89,8 +97,8 @@ impl AddStatements {
             _ => String::new(),
         };
         Self {
-            committing: adder(no_wait, &brief, ""),
-            in_callers: adder("", "true", &if_it_fits),
+            committing: adder(no_wait, &may_commit, ""),
+            in_callers: adder("", may_join, &if_it_fits),
             in_bulk: keyed(&[Int], &add("1", Floor::Always, "true")),
             in_run: (dialect == Dialect::Sqlite).then(|| add_run_on_sqlite(builder.tables)),
         }
@@ -113,9 +121,20 @@ impl AddStatements {
         let cells = increments.iter();
         let cells =
             Vec::from_iter(cells.flat_map(|i| key_with(&i.key, [i.delta, i.versions.into()])));
+        if statement.fitting(wire, &cells) < cells.len() {
+            let message = "the adds do not fit into one request";
+            return Err(Failure::Conflict(Error::new(
+                ErrorKind::NotApplied,
+                message,
+            )));
+        }
         let records = statement.run_once(wire, &cells).await?;
-        if records.is_empty() && is_in_callers {
-            return Err(Failure::Overflow);
+        if records.is_empty() {
+            return Err(if is_in_callers {
+                Failure::Overflow
+            } else {
+                guard::failed()
+            });
         }
         // The statement has committed, so a strange answer leaves the outcome open.
         let records = in_order(records, increments.len());
@@ -151,10 +170,10 @@ fn name_and_period(key: &Key) -> (&str, &str) {
 }
 
 /// `VALUES` can name an earlier column, so the floor is locked once and the clock read once.
-fn add_one_on_mariadb(Tables { meta, values, .. }: &Tables) -> String {
+fn add_one_on_mariadb(Tables { meta, values, .. }: &Tables, condition: &str) -> String {
     let row = format!(
         "VALUES (<0>, <1>, <2>, <3>, \
-         (SELECT version_floor FROM {meta} WHERE id = 1 LOCK IN SHARE MODE), generation + <4>, \
+         (SELECT version_floor FROM {meta} WHERE id = 1 AND {condition} LOCK IN SHARE MODE), generation + <4>, \
          {}, updated_ms)",
         Dialect::Mariadb.now()
     );

@@ -5,6 +5,7 @@ use std::time::Duration;
 use super::{
     Dialect, Family,
     dialect::matches,
+    inspect::session_settings,
     schema::Tables,
     statement::{Input, Statement},
     statements::{BRIEF_MS, KEY, Locker, VALUE_COLUMNS},
@@ -28,14 +29,18 @@ pub(super) enum Floor {
 pub(super) struct Builder<'a> {
     pub(super) dialect: Dialect,
     pub(super) tables: &'a Tables,
+    pub(super) is_pooled: bool,
+    /// See [`guard::condition`](super::guard::condition).
+    pub(super) guard: Option<String>,
+    pub(super) statement_limit: Duration,
 }
 
 impl Builder<'_> {
     pub(super) fn begin(&self, wait: Wait, deadline: Duration) -> String {
-        match self.dialect.family() {
+        self.guarded(&match self.dialect.family() {
             Family::Sqlite => "BEGIN IMMEDIATE".to_owned(),
             // The connection is set to READ COMMITTED and a long wait.
-            Family::Mysql => "BEGIN".to_owned(),
+            Family::Mysql => "START TRANSACTION".to_owned(),
             // The idle timeout frees the locks of a client that is paused or cut off.
             Family::Postgres => format!(
                 "BEGIN ISOLATION LEVEL READ COMMITTED; {}; \
@@ -43,7 +48,70 @@ impl Builder<'_> {
                 postgres_lock_timeout(wait),
                 deadline.as_millis().max(1000)
             ),
+        })
+    }
+
+    pub(super) fn begin_snapshot(&self) -> String {
+        self.guarded(&match self.dialect.family() {
+            Family::Sqlite => "BEGIN".to_owned(),
+            Family::Postgres => format!(
+                "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; {}; \
+                 SET LOCAL idle_in_transaction_session_timeout = 0",
+                postgres_lock_timeout(Wait::Long)
+            ),
+            Family::Mysql => {
+                "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; START TRANSACTION READ ONLY"
+                    .into()
+            }
+        })
+    }
+
+    /// Behind a pooler even a lone statement needs a transaction, to have our settings.
+    pub(super) fn begin_alone(&self) -> Option<String> {
+        let begin = format!(
+            "BEGIN ISOLATION LEVEL READ COMMITTED; {}",
+            postgres_lock_timeout(Wait::Brief)
+        );
+        self.is_pooled.then(|| self.with_settings(&begin))
+    }
+
+    fn with_settings(&self, begin: &str) -> String {
+        match self.is_pooled {
+            true => format!(
+                "{begin}; {}",
+                session_settings("LOCAL", self.statement_limit)
+            ),
+            false => begin.to_owned(),
         }
+    }
+
+    /// Where there is a guard, the script gives one row if that holds.
+    fn guarded(&self, begin: &str) -> String {
+        let mut script = self.with_settings(begin);
+        if self.guard.is_some() {
+            script += &format!("; {}", self.select_if_guard_holds());
+        }
+        script
+    }
+
+    pub(super) fn select_if_guard_holds(&self) -> String {
+        // Another client of the pooler may have left its session with weaker commits.
+        let result = match self.is_pooled {
+            true => {
+                "CASE WHEN current_setting('synchronous_commit') IN ('off', 'local') \
+                 THEN set_config('synchronous_commit', NULL, true) ELSE 'on' END"
+            }
+            false => "1",
+        };
+        format!(
+            "SELECT {result} FROM {} WHERE id = 1{}",
+            self.tables.meta,
+            self.and_guard()
+        )
+    }
+
+    pub(super) fn and_guard(&self) -> String {
+        self.guard.iter().map(|it| format!(" AND {it}")).collect()
     }
 
     pub(super) fn left_look_up(&self) -> String {
@@ -57,6 +125,8 @@ impl Builder<'_> {
         }
     }
 
+    /// Unless `condition` holds, the statement stores nothing: on PostgreSQL it gives no rows, and on
+    /// MySQL it fails for want of a floor.
     pub(super) fn insert_values(
         &self,
         value: &str,
@@ -71,7 +141,7 @@ impl Builder<'_> {
         let (floor, from) = match self.dialect.family() {
             Family::Sqlite => (format!("({stored})"), FROM_ROWS.to_owned()),
             Family::Mysql => (
-                format!("({stored} LOCK IN SHARE MODE)"),
+                format!("({stored} AND {condition} LOCK IN SHARE MODE)"),
                 FROM_ROWS.to_owned(),
             ),
             Family::Postgres if floor == Floor::Always => {
@@ -124,7 +194,7 @@ impl Builder<'_> {
         }
         let prefix = match (self.dialect, wait) {
             (Dialect::Mariadb, Wait::Never) => {
-                "SET STATEMENT innodb_lock_wait_timeout = 0 FOR".to_owned()
+                "SET STATEMENT innodb_lock_wait_timeout = 0, lock_wait_timeout = 0 FOR".to_owned()
             }
             (Dialect::Mariadb, Wait::Brief) => {
                 format!(

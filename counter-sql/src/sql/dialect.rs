@@ -2,7 +2,7 @@
 
 use counter_core::{
     Error, Result,
-    protocol::{missing_feature, redact_url},
+    protocol::{missing_feature, redact_url, sql_scheme},
 };
 
 /// A driver, as a URL names it.
@@ -22,12 +22,36 @@ impl Family {
         }
     }
 
+    /// A schema's name as an identifier, free of the characters that our templates act on.
+    pub(super) fn quote(self, name: &str) -> Result<String> {
+        let is_plain = |it: char| it.is_alphanumeric() || "_-$ ".contains(it);
+        match self {
+            Self::Postgres if name.is_empty() || name.len() > 63 || name.contains('\0') => None,
+            Self::Postgres if name.chars().all(is_plain) => Some(format!("\"{name}\"")),
+            Self::Postgres => {
+                let escape = |it: char| match is_plain(it) || !it.is_ascii() {
+                    true => it.to_string(),
+                    false => format!("\\{:04x}", u32::from(it)),
+                };
+                Some(format!(
+                    "U&\"{}\"",
+                    String::from_iter(name.chars().map(escape))
+                ))
+            }
+            Self::Mysql if name.is_empty() || name.contains(['<', '[', ']', '\0']) => None,
+            Self::Mysql => Some(format!("`{}`", name.replace('`', "``"))),
+            Self::Sqlite => {
+                return Err(Error::invalid("SQLite has no schemas; use a table prefix"));
+            }
+        }
+        .ok_or_else(|| Error::invalid(format!("{name:?} cannot be the name of the tables' schema")))
+    }
+
     pub(crate) fn of_url(url: &str) -> Result<Self> {
-        let scheme = url.split_once(':').map_or("", |(scheme, _)| scheme);
-        match scheme {
-            "sqlite" => Ok(Self::Sqlite),
-            "postgres" | "postgresql" => Ok(Self::Postgres),
-            "mysql" | "mariadb" => Ok(Self::Mysql),
+        match sql_scheme(url).map(|(feature, _)| feature) {
+            Some("sqlite") => Ok(Self::Sqlite),
+            Some("postgres") => Ok(Self::Postgres),
+            Some("mysql") => Ok(Self::Mysql),
             _ => Err(Error::invalid(format!(
                 "the database URL {} does not start with sqlite://, postgres://, mysql:// or mariadb://",
                 redact_url(url)
@@ -124,12 +148,12 @@ impl Dialect {
     }
 
     /// Locks the rows that [`looked_up_in`](Self::looked_up_in) finds. Oracle's MySQL refuses to lock
-    /// the input rows too, and MariaDB has no `OF`.
+    /// the input rows too, and MariaDB has no `OF`. The limit overrides a caller's `sql_select_limit`.
     pub(super) fn for_update_of_table(self) -> &'static str {
-        if self == Self::Mysql {
-            "FOR UPDATE OF t"
-        } else {
-            "FOR UPDATE"
+        match self {
+            Self::Mysql => "LIMIT 1000000000 FOR UPDATE OF t",
+            Self::Mariadb => "LIMIT 1000000000 FOR UPDATE",
+            Self::Postgres | Self::Sqlite => "FOR UPDATE",
         }
     }
 

@@ -7,7 +7,7 @@ use counter_core::{Key, Maintenance, limits::TOKEN_BYTES};
 use super::{
     Dialect, Pool, SqlSession,
     dialect::matches,
-    pool::Lease,
+    lease::Lease,
     schema::Tables,
     session::{Link, row},
     statement::{Input, KEY_INPUTS, Statement, key_cells, key_with},
@@ -98,7 +98,7 @@ impl MaintenanceStatements {
 /// One bounded round.
 pub(crate) async fn maintain(pool: &Pool) -> Step<Maintenance> {
     let statements = &pool.statements().maintenance;
-    let mut session = pool.lease().await?;
+    let mut session = pool.lease_in_background().await?;
     let mut cleared = Maintenance::default();
 
     session.begin(Wait::Brief).await?;

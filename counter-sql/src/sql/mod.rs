@@ -2,9 +2,17 @@
 
 mod adds;
 mod builder;
+mod callers;
+pub(crate) mod dial;
 mod dialect;
+pub(crate) mod guard;
+mod inspect;
+mod lease;
+pub(crate) mod locate;
 mod maintain;
-mod pool;
+pub(crate) mod migrate;
+pub(crate) mod opening;
+pub(crate) mod pool;
 mod reconcile;
 mod scan;
 pub(crate) mod schema;
@@ -16,6 +24,7 @@ mod token_format;
 pub(crate) mod wire;
 mod writers;
 
+pub(crate) use callers::CallersLink;
 pub(crate) use dialect::{Dialect, Family};
 pub(crate) use maintain::maintain;
 pub(crate) use pool::Pool;

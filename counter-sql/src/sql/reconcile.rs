@@ -13,7 +13,7 @@ use counter_core::{
 
 use super::{
     Family, Pool, SqlSession,
-    pool::Lease,
+    lease::Lease,
     scan,
     session::Link,
     statement::key_with,
@@ -72,8 +72,10 @@ fn unfinished(why: &str) -> Error {
 }
 
 async fn find_drifts(pool: &Pool, recount: &Recount) -> Step<Vec<Drift>> {
-    let mut session = pool.lease().await?;
-    session.begin_snapshot().await?;
+    let mut session = pool.snapshot().await?;
+    if let Some(script) = pool.statements().before_recount(recount.deadline) {
+        session.link.wire().execute(&script.into()).await?;
+    }
     let records = run_query(&mut session, recount).await?;
     let mut truth = true_values(&recount.scope, &records).map_err(Failure::Rejected)?;
     drop(records);
@@ -87,7 +89,8 @@ async fn find_drifts(pool: &Pool, recount: &Recount) -> Step<Vec<Drift>> {
         }
     }
     let readings = session.read(&Vec::from_iter(truth.keys().cloned())).await?;
-    session.rollback().await?;
+    // The session has a longer timer now, and the application's query may have left more in it.
+    drop(session);
     let drift = |((key, value), stored): ((Key, i64), Reading)| Drift {
         key,
         missing: i128::from(value) - i128::from(stored.value()),
@@ -165,7 +168,7 @@ fn true_values(scope: &Scope, records: &[Record]) -> Result<BTreeMap<Key, i64>> 
 /// Corrects those of the counters that had only adds since the snapshot. It gives `None`, and
 /// changes nothing, if there are several and another transaction holds one of them.
 async fn correct(pool: &Pool, drifts: &[Drift]) -> Step<Option<Vec<Correction>>> {
-    let mut session = pool.lease().await?;
+    let mut session = pool.lease_in_background().await?;
     // Only a lone key waits long: the rows already locked would keep their writers waiting too.
     let several = drifts.len() > 1;
     session

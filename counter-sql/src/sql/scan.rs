@@ -9,7 +9,7 @@ use super::{
     statement::{Input, KEY_INPUTS, Statement},
     wire::{Cell, Record, Wire, malformed},
 };
-use crate::protocol::{Failure, Step};
+use crate::protocol::{Failure, Session, Step};
 
 pub(super) struct ScanStatements {
     pub(super) by_id: Statement,
@@ -49,9 +49,10 @@ pub(crate) async fn scan(pool: &Pool, scan: &Scan) -> Step<Vec<Entry>> {
             return Err(Failure::Rejected(error));
         }
     };
-    let mut session = pool.lease().await?;
+    let mut session = pool.snapshot().await?;
     let (wire, limit) = (session.link.wire(), scan.limit() as i64);
-    entries(wire, statement, scan.selection(), after, limit).await
+    let entries = entries(wire, statement, scan.selection(), after, limit).await?;
+    session.rollback().await.map(|()| entries)
 }
 
 pub(super) async fn entries(

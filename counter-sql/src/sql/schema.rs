@@ -1,30 +1,49 @@
-//! The tables: their definition, and making or checking them on open.
+//! The tables: their names and their definition.
 
 use counter_core::{
-    Error, ErrorKind, Result, StoreId,
+    Error, Result,
     limits::{ID_BYTES, MEMBER_BYTES, NAME_BYTES, PERIOD_BYTES, TOKEN_BYTES},
 };
 
-use super::{
-    Dialect, Family,
-    wire::{Parameter, Record, Shape, Wire, malformed},
-};
-use crate::protocol::{Failure, Step};
+use super::Family;
 
 /// The format that this release writes.
-const FORMAT: i64 = 1;
+pub(crate) const FORMAT: i64 = 2;
+/// The format of the oldest release that counts rightly in these tables.
+const OLDEST_CLIENT: i64 = 1;
 /// Leaves room for our longest suffix within PostgreSQL's 63 bytes.
 const PREFIX_BYTES: usize = 40;
 
-/// The names of a store's tables. They hold only `a-z`, `0-9` and `_`, so they are safe in SQL.
+/// The names of a store's tables, with their schema, as they go into SQL.
+#[derive(Clone)]
 pub(crate) struct Tables {
-    pub(super) meta: String,
+    prefix: String,
+    /// Its name, and that as an identifier.
+    schema: Option<(String, String)>,
+    pub(crate) meta: String,
     pub(super) values: String,
     pub(super) members: String,
     pub(super) tokens: String,
     pub(super) writers: String,
     pub(super) holds: String,
     pub(super) sweep: String,
+}
+
+/// How a database spells the types of our columns.
+pub(super) struct Types {
+    pub(super) int: &'static str,
+    pub(super) long_text: &'static str,
+}
+
+impl Types {
+    pub(super) fn of(family: Family) -> Self {
+        let (int, long_text) = match family {
+            Family::Sqlite => ("INTEGER", "TEXT"),
+            Family::Postgres => ("bigint", "text"),
+            Family::Mysql => ("BIGINT", "MEDIUMBLOB"),
+        };
+        Self { int, long_text }
+    }
 }
 
 impl Tables {
@@ -36,8 +55,22 @@ impl Tables {
                 "the table prefix {prefix:?} must be 1 to {PREFIX_BYTES} of a-z, 0-9 and _, and not start with a digit"
             )));
         }
-        let table = |suffix| format!("{prefix}{suffix}");
-        Ok(Self {
+        Ok(Self::named(prefix, None))
+    }
+
+    pub(crate) fn in_schema(&self, family: Family, schema: &str) -> Result<Self> {
+        Ok(Self::named(
+            &self.prefix,
+            Some((schema.to_owned(), family.quote(schema)?)),
+        ))
+    }
+
+    fn named(prefix: &str, schema: Option<(String, String)>) -> Self {
+        let table = |suffix| match &schema {
+            Some((_, quoted)) => format!("{quoted}.{prefix}{suffix}"),
+            None => format!("{prefix}{suffix}"),
+        };
+        Self {
             meta: table("meta"),
             values: table("values"),
             members: table("members"),
@@ -45,12 +78,41 @@ impl Tables {
             writers: table("writers"),
             holds: table("holds"),
             sweep: table("sweep"),
-        })
+            prefix: prefix.to_owned(),
+            schema,
+        }
     }
 
-    /// The script that makes the tables. It can be run again, and the meta row comes last, so that
-    /// a store that has one is whole.
-    pub(crate) fn definition(&self, family: Family) -> String {
+    pub(super) fn schema(&self) -> Option<&str> {
+        self.schema.as_ref().map(|(name, _)| &**name)
+    }
+
+    /// A table's name without its schema.
+    pub(super) fn bare(&self, suffix: &str) -> String {
+        format!("{}{suffix}", self.prefix)
+    }
+
+    /// Each table's bare name, its full name, and one of its integer columns.
+    pub(crate) fn all(&self) -> Vec<(String, &String, &'static str)> {
+        let all = [
+            ("meta", &self.meta, "version_floor"),
+            ("values", &self.values, "value"),
+            ("members", &self.members, "joined_ms"),
+            ("tokens", &self.tokens, "expires_ms"),
+            ("writers", &self.writers, "mark"),
+            ("holds", &self.holds, "units"),
+            ("sweep", &self.sweep, "queued_ms"),
+        ];
+        Vec::from(all.map(|(suffix, table, column)| (self.bare(suffix), table, column)))
+    }
+
+    pub(super) fn bare_names(&self) -> Vec<String> {
+        self.all().into_iter().map(|(name, ..)| name).collect()
+    }
+
+    /// The script that makes the tables, and on PostgreSQL their schema if it `lacks_schema`. It can
+    /// be run again, and the meta row comes last, so that a store that has one is whole.
+    pub(crate) fn definition(&self, family: Family, lacks_schema: bool) -> String {
         let Self {
             meta,
             values,
@@ -59,31 +121,33 @@ impl Tables {
             writers,
             holds,
             sweep,
+            ..
         } = self;
+        let create_schema = match &self.schema {
+            Some((_, schema)) if lacks_schema && family == Family::Postgres => {
+                format!("CREATE SCHEMA IF NOT EXISTS {schema};\n")
+            }
+            _ => String::new(),
+        };
+        let Types { int, long_text } = Types::of(family);
         // Text compares as bytes. Even MySQL's binary collations ignore trailing spaces.
         let text = |bytes: usize| match family {
             Family::Sqlite => "TEXT NOT NULL".to_owned(),
             Family::Postgres => "text COLLATE \"C\" NOT NULL".to_owned(),
             Family::Mysql => format!("VARBINARY({bytes}) NOT NULL"),
         };
-        let (int, long_text, serial, options, random) = match family {
+        let (serial, options, random) = match family {
             Family::Sqlite => (
-                "INTEGER",
-                "TEXT",
                 "INTEGER PRIMARY KEY AUTOINCREMENT",
                 " STRICT, WITHOUT ROWID",
                 "lower(hex(randomblob(16)))",
             ),
             Family::Postgres => (
-                "bigint",
-                "text",
                 "bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY",
                 "",
                 "replace(gen_random_uuid()::text, '-', '')",
             ),
             Family::Mysql => (
-                "BIGINT",
-                "MEDIUMBLOB",
                 "BIGINT AUTO_INCREMENT PRIMARY KEY",
                 " ENGINE = InnoDB ROW_FORMAT = DYNAMIC",
                 "REPLACE(UUID(), '-', SPACE(0))",
@@ -107,13 +171,14 @@ impl Tables {
             _ => (
                 "",
                 format!(
-                    "CREATE INDEX IF NOT EXISTS {tokens}_by_expiry ON {tokens} (expires_ms);\n"
+                    "CREATE INDEX IF NOT EXISTS {} ON {tokens} (expires_ms);\n",
+                    self.bare("tokens_by_expiry")
                 ),
                 "ON CONFLICT DO NOTHING",
             ),
         };
         format!(
-            "CREATE TABLE IF NOT EXISTS {values} (
+            "{create_schema}CREATE TABLE IF NOT EXISTS {values} (
     {key},
     value {int} NOT NULL,
     held {int} NOT NULL DEFAULT 0,
@@ -142,7 +207,8 @@ CREATE TABLE IF NOT EXISTS {tokens} (
     mark {int} NOT NULL,
     dropped {long_text} NOT NULL,
     retired {int} NOT NULL,
-    seen_ms {int} NOT NULL
+    seen_ms {int} NOT NULL,
+    origin {long_text}
 ){serial_options};
 CREATE TABLE IF NOT EXISTS {holds} (
     writer {int} NOT NULL,
@@ -163,127 +229,8 @@ CREATE TABLE IF NOT EXISTS {meta} (
     version_floor {int} NOT NULL
 ){options};
 INSERT INTO {meta} (id, store_id, format, oldest_client, version_floor)
-VALUES (1, {random}, {FORMAT}, {FORMAT}, 0) {if_absent};
+VALUES (1, {random}, {FORMAT}, {OLDEST_CLIENT}, 0) {if_absent};
 "
         )
     }
-}
-
-/// What a store learns when it opens.
-pub(crate) struct Opened {
-    pub(crate) dialect: Dialect,
-    pub(crate) id: StoreId,
-    pub(crate) in_memory: bool,
-}
-
-/// Checks the database, and makes the tables if they are missing.
-pub(crate) async fn open(wire: &mut dyn Wire, tables: &Tables) -> Step<Opened> {
-    let mut in_memory = false;
-    let dialect = match wire.family() {
-        Family::Sqlite => {
-            let version = text_of(wire, "SELECT sqlite_version()").await?;
-            if has_wal_reset_bug(&version) {
-                tracing::warn!(
-                    version,
-                    "SQLite before 3.51.3 can corrupt a busy file; update libsqlite3-sys"
-                );
-            }
-            in_memory = text_of(wire, "PRAGMA journal_mode = WAL").await? == "memory";
-            Dialect::Sqlite
-        }
-        Family::Postgres => match &*text_of(wire, "SHOW server_encoding").await? {
-            "UTF8" | "SQL_ASCII" => Dialect::Postgres,
-            other => {
-                return Err(unsupported(format!(
-                    "the database's encoding is {other}; counters need UTF8"
-                )));
-            }
-        },
-        Family::Mysql => match text_of(wire, "SELECT VERSION()").await?.contains("MariaDB") {
-            true => Dialect::Mariadb,
-            false => Dialect::Mysql,
-        },
-    };
-    let meta = match read_meta(wire, tables).await {
-        Ok(Some(meta)) => meta,
-        Ok(None) | Err(Failure::Rejected(_)) => {
-            create(wire, tables).await?;
-            read_meta(wire, tables)
-                .await?
-                .ok_or_else(|| malformed("meta table"))?
-        }
-        Err(failure) => return Err(failure),
-    };
-    let [format, oldest_client, ..] = meta.ints;
-    if oldest_client > FORMAT {
-        return Err(unsupported(format!(
-            "the counter tables have format {format}, which is newer than this release's format {FORMAT}; upgrade counter-store"
-        )));
-    }
-    let id = u128::from_str_radix(&meta.texts[0], 16).map_err(|_| malformed("store id"))?;
-    Ok(Opened {
-        dialect,
-        id: StoreId::new(id),
-        in_memory,
-    })
-}
-
-/// The application's lock file decides which SQLite is linked.
-fn has_wal_reset_bug(version: &str) -> bool {
-    version
-        .split('.')
-        .flat_map(str::parse::<u32>)
-        .lt([3, 51, 3])
-}
-
-async fn create(wire: &mut dyn Wire, tables: &Tables) -> Step<()> {
-    let definition = tables.definition(wire.family());
-    let script = match wire.family() {
-        Family::Sqlite => format!("BEGIN IMMEDIATE; {definition} COMMIT"),
-        // IF NOT EXISTS alone fails when two transactions make the same table.
-        Family::Postgres => format!(
-            "BEGIN ISOLATION LEVEL READ COMMITTED; SELECT pg_advisory_xact_lock(hashtext('{}')); {definition} COMMIT",
-            tables.meta
-        ),
-        Family::Mysql => definition,
-    };
-    wire.execute(&script.into()).await.map_err(|failure| match failure {
-        Failure::Rejected(error) => Failure::Rejected(Error::invalid(format!(
-            "cannot read {} or create the counter tables: {}. If this account may not create tables, \
-             have them made from `SqlConfig::schema` or `counter schema`",
-            tables.meta,
-            error.message()
-        ))),
-        other => other,
-    })
-}
-
-async fn read_meta(wire: &mut dyn Wire, tables: &Tables) -> Step<Option<Record>> {
-    let sql = format!(
-        "SELECT store_id, format, oldest_client FROM {} WHERE id = 1",
-        tables.meta
-    );
-    first_record(wire, &sql, Shape { texts: 1, ints: 2 }).await
-}
-
-async fn text_of(wire: &mut dyn Wire, sql: &str) -> Step<String> {
-    let record = first_record(wire, sql, Shape { texts: 1, ints: 0 }).await?;
-    Ok(record
-        .and_then(|mut record| record.texts.pop())
-        .unwrap_or_default())
-}
-
-async fn first_record(wire: &mut dyn Wire, sql: &str, shape: Shape) -> Step<Option<Record>> {
-    let none: [Parameter; 0] = [];
-    Ok(wire.query(&sql.into(), &none, shape).await?.pop())
-}
-
-fn unsupported(message: String) -> Failure {
-    Failure::Rejected(Error::new(ErrorKind::Unsupported, message))
-}
-
-#[test]
-fn sqlite_versions_compare_as_numbers() {
-    let versions = ["3.9.0", "3.51.2", "3.51.3", "3.100.0"];
-    assert_eq!(versions.map(has_wal_reset_bug), [true, true, false, false]);
 }

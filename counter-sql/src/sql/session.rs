@@ -7,6 +7,8 @@ use counter_core::{Key, Reading, settle::WriterId};
 
 use super::{
     Dialect, Family, Statements,
+    callers::transaction_ended,
+    guard,
     statement::{key_cells, key_with},
     statements::Locker,
     token_format,
@@ -17,17 +19,18 @@ use crate::protocol::{
 };
 
 /// A connection, ours or the caller's.
+#[async_trait]
 pub(crate) trait Link: Send {
     fn wire(&mut self) -> &mut dyn Wire;
 
     /// Notes that a transaction of ours is starting, or has ended.
     fn set_in_transaction(&mut self, _open: bool) {}
-}
 
-impl Link for &mut dyn Wire {
-    fn wire(&mut self) -> &mut dyn Wire {
-        *self
-    }
+    /// Notes that the connection does not lead where it should.
+    fn give_up(&mut self) {}
+
+    /// Makes sure that a write would not be sent in vain, or outside its transaction.
+    async fn before_writing(&mut self) -> Step<()>;
 }
 
 pub(crate) struct SqlSession<L> {
@@ -35,20 +38,6 @@ pub(crate) struct SqlSession<L> {
     pub(super) statements: Arc<Statements>,
     /// `None` outside a transaction.
     wait: Option<Wait>,
-}
-
-impl<'a> SqlSession<&'a mut dyn Wire> {
-    pub(crate) fn in_callers_transaction(
-        link: &'a mut dyn Wire,
-        statements: Arc<Statements>,
-    ) -> Self {
-        let wait = Some(Wait::Callers);
-        Self {
-            link,
-            statements,
-            wait,
-        }
-    }
 }
 
 impl<L: Link> SqlSession<L> {
@@ -61,18 +50,45 @@ impl<L: Link> SqlSession<L> {
         }
     }
 
-    /// Starts a transaction whose reads all see one moment, and take no locks.
+    pub(crate) fn in_callers_transaction(link: L, statements: Arc<Statements>) -> Self {
+        let wait = Some(Wait::Callers);
+        Self {
+            wait,
+            ..Self::new(link, statements)
+        }
+    }
+
     pub(super) async fn begin_snapshot(&mut self) -> Step<()> {
+        let script = self.statements.begin_snapshot.clone();
+        self.start_transaction(&script, Wait::Long).await
+    }
+
+    async fn start_transaction(&mut self, script: &Arc<str>, wait: Wait) -> Step<()> {
         self.link.set_in_transaction(true);
-        self.wait = Some(Wait::Long);
-        let script = match self.statements.dialect.family() {
-            Family::Sqlite => "BEGIN",
-            Family::Postgres => "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY",
-            Family::Mysql => {
-                "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; START TRANSACTION READ ONLY"
+        self.wait = Some(wait);
+        match self.link.wire().execute(script).await {
+            Ok(0) if self.statements.is_guarded => Err(self.gone_astray()),
+            // SQLite's BEGIN is all that can be busy, and then it has started nothing.
+            Err(Failure::Conflict(error)) if self.statements.dialect == Dialect::Sqlite => {
+                self.wait = None;
+                self.link.set_in_transaction(false);
+                Err(Failure::Conflict(error))
             }
-        };
-        self.link.wire().execute(&script.into()).await
+            begun => begun.map(drop),
+        }
+    }
+
+    fn gone_astray(&mut self) -> Failure {
+        self.link.give_up();
+        guard::failed()
+    }
+
+    /// The wait of a statement that locks.
+    async fn wait_to_lock(&mut self) -> Step<Wait> {
+        if self.wait == Some(Wait::Callers) {
+            self.link.before_writing().await?;
+        }
+        Ok(self.wait.unwrap_or(Wait::Brief))
     }
 
     async fn end_transaction(&mut self, script: Arc<str>) -> Step<()> {
@@ -136,7 +152,7 @@ impl<L: Link> Session for SqlSession<L> {
         let cells = Vec::from_iter((0..).zip(keys).flat_map(|(at, key)| key_with(key, [at])));
         let mut records = self.statements.read.run(self.link.wire(), &cells).await?;
         if records.len() != keys.len() {
-            return Err(malformed("meta table"));
+            return Err(self.gone_astray());
         }
         records.sort_unstable_by_key(|record| record.ints[4]);
         Ok(records.iter().map(reading).collect())
@@ -147,36 +163,38 @@ impl<L: Link> Session for SqlSession<L> {
     }
 
     async fn add(&mut self, increments: &[Increment]) -> Step<Vec<Reading>> {
-        let (adds, wire) = (&self.statements.adds, self.link.wire());
-        adds.add(wire, increments, self.wait.is_some()).await
+        let is_in_callers = self.wait.is_some();
+        // MariaDB's statement finds out by itself whether the caller's transaction is open.
+        if !is_in_callers || self.statements.dialect != Dialect::Mariadb {
+            self.link.before_writing().await?;
+        }
+        match self
+            .statements
+            .adds
+            .add(self.link.wire(), increments, is_in_callers)
+            .await
+        {
+            Err(failure) if guard::is_failed(&failure) && is_in_callers => Err(transaction_ended()),
+            Err(failure) if guard::is_failed(&failure) => Err(self.gone_astray()),
+            added => added,
+        }
     }
 
     async fn begin(&mut self, wait: Wait) -> Step<()> {
-        self.link.set_in_transaction(true);
-        self.wait = Some(wait);
-        let begun = self
-            .link
-            .wire()
-            .execute(self.statements.begin.get(wait))
-            .await;
-        // SQLite's BEGIN is all that can be busy, and then it has started nothing.
-        if let (Err(Failure::Conflict(_)), Dialect::Sqlite) = (&begun, self.statements.dialect) {
-            self.wait = None;
-            self.link.set_in_transaction(false);
-        }
-        begun
+        let script = self.statements.begin.get(wait).clone();
+        self.start_transaction(&script, wait).await
     }
 
     async fn set_wait(&mut self, wait: Wait) -> Step<()> {
         self.wait = Some(wait);
         match self.statements.set_wait.get(wait) {
-            Some(script) => self.link.wire().execute(script).await,
+            Some(script) => self.link.wire().execute(script).await.map(drop),
             None => Ok(()),
         }
     }
 
     async fn lock_tokens(&mut self, tokens: &[&str]) -> Step<Vec<Option<TokenRecord>>> {
-        let wait = self.wait.unwrap_or(Wait::Brief);
+        let wait = self.wait_to_lock().await?;
         let cells: Vec<_> = tokens.iter().copied().map(Cell::Text).collect();
         let locker = self.statements.lock_tokens.get(wait);
         let records = lock(self.link.wire(), locker, wait, tokens.len(), &cells).await?;
@@ -188,7 +206,7 @@ impl<L: Link> Session for SqlSession<L> {
     }
 
     async fn lock_rows(&mut self, keys: &[Key]) -> Step<Vec<Row>> {
-        let wait = self.wait.unwrap_or(Wait::Brief);
+        let wait = self.wait_to_lock().await?;
         let cells: Vec<_> = keys.iter().flat_map(key_cells).collect();
         let locker = self.statements.lock_rows.get(wait);
         let records = lock(self.link.wire(), locker, wait, keys.len(), &cells).await?;
@@ -262,6 +280,13 @@ impl<L: Link> Session for SqlSession<L> {
         }
         statements.write_tokens.run(wire, &cells).await?;
 
+        if let Some(script) = statements
+            .write_something
+            .as_ref()
+            .filter(|_| writes.confirms)
+        {
+            wire.execute(script).await?;
+        }
         let cells = Vec::from_iter(writes.sweep.iter().flat_map(key_cells));
         statements.queue_sweep.run(wire, &cells).await.map(drop)
     }
@@ -295,7 +320,8 @@ impl<L: Link> Session for SqlSession<L> {
     }
 
     async fn commit(&mut self) -> Step<()> {
-        self.end_transaction(self.statements.commit.clone()).await
+        let committed = self.end_transaction(self.statements.commit.clone()).await;
+        committed.map_err(Failure::during_commit)
     }
 
     async fn rollback(&mut self) -> Step<()> {

@@ -15,8 +15,8 @@ use super::{
 };
 use crate::protocol::Step;
 
-/// Long input goes in parts of about this size, to stay inside packet limits.
-const PART_BYTES: usize = 1 << 20;
+/// What a request needs beside its input.
+const REQUEST_OVERHEAD_BYTES: usize = 1024;
 
 /// The type of an input cell.
 #[derive(Clone, Copy, PartialEq)]
@@ -44,6 +44,13 @@ pub(super) struct Statement {
 impl Statement {
     pub(super) fn new(dialect: Dialect, inputs: &[Input], template: &str) -> Self {
         let family = dialect.family();
+        // MySQL's list of sessions has no place for a client's name, but it shows the statement.
+        let name = if family == Family::Mysql {
+            "/* counter-store */ "
+        } else {
+            ""
+        };
+        let template = &format!("{name}{template}");
         let single = match template.split_once('[') {
             Some((before, rest)) => {
                 (rest.split_once(']')).map(|(_, after)| [before, after].concat())
@@ -70,19 +77,24 @@ impl Statement {
     /// Runs the statement on rows laid end to end, as often as their size requires.
     pub(super) async fn run(&self, wire: &mut dyn Wire, cells: &[Cell<'_>]) -> Step<Vec<Record>> {
         let mut records = Vec::new();
-        let (mut start, mut bytes) = (0, 0);
-        for (index, cell) in cells.iter().enumerate() {
-            bytes += match cell {
-                Cell::Int(_) => 8,
-                Cell::Text(text) => text.len(),
-            };
-            let end = index + 1;
-            if end == cells.len() || (bytes >= PART_BYTES && end % self.inputs.len() == 0) {
-                records.append(&mut self.run_once(wire, &cells[start..end]).await?);
-                (start, bytes) = (end, 0);
-            }
+        let mut rest = cells;
+        while !rest.is_empty() {
+            let part;
+            (part, rest) = rest.split_at(self.fitting(wire, rest));
+            records.append(&mut self.run_once(wire, part).await?);
         }
         Ok(records)
+    }
+
+    /// How many of the cells go into one request: whole rows, and at least one.
+    pub(super) fn fitting(&self, wire: &dyn Wire, cells: &[Cell<'_>]) -> usize {
+        let (width, mut bytes) = (self.inputs.len(), REQUEST_OVERHEAD_BYTES);
+        let limit = wire.packet_bytes();
+        let fits = |row: &&[Cell<'_>]| {
+            bytes += row.iter().map(bytes_in_json).sum::<usize>();
+            bytes <= limit
+        };
+        width * cells.chunks(width).take_while(fits).count().max(1)
     }
 
     /// Runs the statement exactly once.
@@ -118,6 +130,19 @@ impl Statement {
         match self.inputs[index] {
             Input::Int => Parameter::Ints(ints),
             _ => Parameter::Texts(texts),
+        }
+    }
+}
+
+/// At most; the brackets and commas around it are counted too.
+fn bytes_in_json(cell: &Cell<'_>) -> usize {
+    match cell {
+        Cell::Int(_) => 23,
+        Cell::Text(text) => {
+            let escaped = text
+                .bytes()
+                .filter(|byte| matches!(byte, ..0x20 | b'"' | b'\\'));
+            5 + text.len() + 5 * escaped.count()
         }
     }
 }

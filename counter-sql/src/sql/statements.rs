@@ -5,11 +5,15 @@ use std::{sync::Arc, time::Duration};
 use counter_core::limits::{MEMBER_BYTES, TOKEN_BYTES};
 
 use super::{
-    Dialect,
+    Dialect, Family,
     adds::AddStatements,
     builder::{Builder, FROM_ROWS, Floor, postgres_lock_timeout},
+    dial::Dialer,
     dialect::matches,
+    guard,
+    inspect::{Server, statement_timer},
     maintain::MaintenanceStatements,
+    opening::Opened,
     scan::ScanStatements,
     schema::Tables,
     statement::{
@@ -17,6 +21,7 @@ use super::{
         KEY_INPUTS, Statement,
     },
     survey::SurveyStatements,
+    wire::hex,
     writers::WriterStatements,
 };
 use crate::protocol::Wait;
@@ -53,6 +58,15 @@ pub(super) struct Locker {
 
 pub(crate) struct Statements {
     pub(crate) dialect: Dialect,
+    pub(crate) is_pooled: bool,
+    pub(super) tables: Tables,
+    /// Whether the scripts that begin a transaction give a row, if their guard holds.
+    pub(super) is_guarded: bool,
+    pub(super) begin_snapshot: Arc<str>,
+    pub(super) begin_alone: Option<Arc<str>>,
+    search_path: Vec<String>,
+    /// Gives a commit something to sync, where locking a row does not.
+    pub(super) write_something: Option<Arc<str>>,
     pub(super) begin: ByWait<Arc<str>>,
     pub(super) set_wait: ByWait<Option<Arc<str>>>,
     pub(super) commit: Arc<str>,
@@ -76,12 +90,11 @@ pub(crate) struct Statements {
 }
 
 impl Statements {
-    pub(crate) fn new(
-        dialect: Dialect,
-        tables: &Tables,
-        retention: Duration,
-        deadline: Duration,
-    ) -> Self {
+    pub(crate) fn new(opened: &Opened, dialer: &Dialer, retention: Duration) -> Self {
+        let Server {
+            dialect, is_pooled, ..
+        } = opened.dialed.server;
+        let (tables, deadline) = (&opened.located.tables, dialer.deadline);
         let Tables {
             meta,
             values,
@@ -90,7 +103,13 @@ impl Statements {
             sweep,
             ..
         } = tables;
-        let builder = Builder { dialect, tables };
+        let builder = Builder {
+            dialect,
+            tables,
+            is_pooled,
+            guard: guard::condition(dialect, is_pooled, opened.id),
+            statement_limit: dialer.statement_limit(),
+        };
         let now = dialect.now();
         let statement = |inputs: &[Input], text: &str| Statement::new(dialect, inputs, text);
         let keyed = |more: &[Input], text: &str| statement(&[&KEY_INPUTS, more].concat(), text);
@@ -113,6 +132,18 @@ impl Statements {
         };
         Self {
             dialect,
+            is_pooled,
+            tables: tables.clone(),
+            is_guarded: builder.guard.is_some(),
+            begin_snapshot: builder.begin_snapshot().into(),
+            begin_alone: builder.begin_alone().map(Arc::from),
+            search_path: opened.located.search_path.clone(),
+            // A token that no caller can give, one for each connection, which has expired already.
+            write_something: (dialect.family() == Family::Mysql).then(|| format!(
+                "INSERT INTO {tokens} (token, fingerprint, outcome, expires_ms) \
+                 VALUES (CONCAT(UNHEX('00'), CONNECTION_ID()), SPACE(0), SPACE(0), 0) \
+                 ON DUPLICATE KEY UPDATE expires_ms = expires_ms + 1"
+            ).into()),
             begin: ByWait::new(|wait| builder.begin(wait, deadline).into()),
             set_wait: ByWait::new(|wait| {
                 (dialect == Dialect::Postgres).then(|| postgres_lock_timeout(wait).into())
@@ -122,8 +153,8 @@ impl Statements {
             // One statement, so that a missing row and the floor are seen at the same moment.
             read: keyed(&[Int], &format!(
                 "SELECT COALESCE(t.value, 0), COALESCE(t.held, 0), COALESCE(t.version, m.version_floor), \
-                 COALESCE(t.created_ms, -1), <3> FROM {meta} m [CROSS JOIN <rows>] {} WHERE m.id = 1",
-                builder.left_look_up()
+                 COALESCE(t.created_ms, -1), <3> FROM {meta} m [CROSS JOIN <rows>] {} WHERE m.id = 1{}",
+                builder.left_look_up(), builder.and_guard()
             )).returning(0, 5),
             adds: AddStatements::new(&builder),
             lock_rows: ByWait::new(|wait| {
@@ -167,6 +198,24 @@ impl Statements {
                 "SELECT <3>, t.set_version FROM {}", dialect.looked_up_in(values, &matches(KEY))
             )).returning(0, 2),
             maintenance: MaintenanceStatements::new(dialect, tables),
+        }
+    }
+
+    /// Lets a snapshot's statements take this long, and find the application's own tables.
+    pub(super) fn before_recount(&self, limit: Duration) -> Option<String> {
+        let milliseconds = limit.as_millis().clamp(1, i32::MAX as u128);
+        let quote = |name: &String| format!("\"{}\"", name.replace('"', "\"\""));
+        let path = hex(&Vec::from_iter(self.search_path.iter().map(quote)).join(", "));
+        match self.dialect.family() {
+            Family::Sqlite => None,
+            Family::Postgres => Some(format!(
+                "SET LOCAL statement_timeout = {milliseconds}; \
+                 SELECT set_config('search_path', convert_from(decode('{path}', 'hex'), 'UTF8'), true)"
+            )),
+            Family::Mysql => Some(format!(
+                "SET SESSION {}",
+                statement_timer(self.dialect, milliseconds)
+            )),
         }
     }
 }

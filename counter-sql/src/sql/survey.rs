@@ -10,7 +10,7 @@ use super::{
     statement::{KEY_INPUTS, Statement},
     wire::{Cell, Record, malformed},
 };
-use crate::protocol::Step;
+use crate::protocol::{Session, Step};
 
 const SILENT_MS: u32 = 10 * 60 * 1000;
 
@@ -32,7 +32,7 @@ pub struct SqlStatus {
     pub tokens: u64,
     /// Write-behind writers that have neither closed nor been retired.
     pub writers: u64,
-    /// Those of them not seen for ten minutes: idle, cut off or dead.
+    /// Those of them not heard from for ten minutes: cut off or dead.
     pub silent_writers: u64,
 }
 
@@ -57,10 +57,10 @@ impl SurveyStatements {
         } = tables;
         let [name, period, id] = KEY_INPUTS;
         // One step down the primary key for each selection, however many counters it has.
-        let first = |inputs: &[_], condition: &str| {
+        let first = |inputs: &[_], condition: &str, order: &str| {
             let text = format!(
                 "SELECT name, period FROM {values} WHERE {condition} AND created_ms IS NOT NULL \
-                 ORDER BY name, period LIMIT 1"
+                 ORDER BY {order} LIMIT 1"
             );
             Statement::new(dialect, inputs, &text).returning(2, 0)
         };
@@ -77,9 +77,10 @@ impl SurveyStatements {
             dialect.now()
         );
         Self {
-            first_from_name: first(&[name], "name >= <0>"),
-            first_after_name: first(&[name], "name > <0>"),
-            first_after_period: first(&[name, period], "name = <0> AND period > <1>"),
+            first_from_name: first(&[name], "name >= <0>", "name, period"),
+            first_after_name: first(&[name], "name > <0>", "name, period"),
+            // With the name in its order too, MariaDB would sort all the later rows at each step.
+            first_after_period: first(&[name, period], "name = <0> AND period > <1>", "period"),
             any_member: Statement::new(dialect, &[name, period, id, id], &any_member),
             counter_sizes: Statement::new(dialect, &[], &counter_sizes).returning(0, 2),
             other_sizes: Statement::new(dialect, &[], &other_sizes).returning(0, 5),
@@ -101,15 +102,17 @@ pub(crate) async fn next_selection(
             (&statements.first_after_name, vec![name]),
         ],
     };
-    let mut session = pool.lease().await?;
+    let mut session = pool.snapshot().await?;
+    let mut found = None;
     for (statement, texts) in searches {
         let cells = Vec::from_iter(texts.into_iter().map(Cell::Text));
-        if let Some(record) = statement.run_once(session.link.wire(), &cells).await?.pop() {
-            let wanted = only.is_none_or(|name| name == record.texts[0]);
-            return wanted.then(|| selection(&record)).transpose();
+        if found.is_none() {
+            found = statement.run_once(session.link.wire(), &cells).await?.pop();
         }
     }
-    Ok(None)
+    session.rollback().await?;
+    let wanted = found.filter(|record| only.is_none_or(|name| name == record.texts[0]));
+    wanted.as_ref().map(selection).transpose()
 }
 
 fn selection(record: &Record) -> Step<Selection> {
@@ -124,15 +127,15 @@ pub(crate) async fn has_members(pool: &Pool, selection: &Selection) -> Step<bool
     let (name, period, prefix) = selection.parts();
     let last = last_id(prefix);
     let cells = [name, period, prefix, &last].map(Cell::Text);
-    let mut session = pool.lease().await?;
+    let mut session = pool.snapshot().await?;
     let any_member = &pool.statements().survey.any_member;
     let found = any_member.run_once(session.link.wire(), &cells).await?;
-    Ok(!found.is_empty())
+    session.rollback().await.map(|()| !found.is_empty())
 }
 
 pub(crate) async fn status(pool: &Pool, store_id: StoreId) -> Step<SqlStatus> {
     let statements = &pool.statements().survey;
-    let mut session = pool.lease().await?;
+    let mut session = pool.snapshot().await?;
     let mut numbers = [[0; 6]; 2];
     for (row, statement) in
         (numbers.iter_mut()).zip([&statements.counter_sizes, &statements.other_sizes])
@@ -140,6 +143,7 @@ pub(crate) async fn status(pool: &Pool, store_id: StoreId) -> Step<SqlStatus> {
         let record = statement.run_once(session.link.wire(), &[]).await?.pop();
         *row = (record.ok_or_else(|| malformed("meta table"))?.ints).map(i64::cast_unsigned);
     }
+    session.rollback().await?;
     let [
         [counters, rows, ..],
         [format, members, tokens, writers, silent_writers, _],

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use counter_core::{Key, Retirement, Writer, settle::WriterId};
+use counter_core::{Key, Origin, Retirement, Writer, settle::WriterId};
 
 use super::{
     Dialect, Family, Pool,
@@ -51,15 +51,19 @@ impl WriterStatements {
             "INSERT INTO {writers} (mark, dropped, retired, seen_ms) VALUES (0, {}, 0, {now})",
             dialect.family().empty_text()
         );
+        let origin = format!("COALESCE(origin, {})", dialect.family().empty_text());
         let lock = format!(
-            "SELECT dropped, mark, retired FROM {writers} WHERE id = <0> {}",
+            "SELECT dropped, {origin}, mark, retired FROM {writers} WHERE id = <0> {}",
             dialect.locking("FOR UPDATE")
         );
+        // A resend is confirmed only by a commit that syncs, and InnoDB syncs only for a change.
         let write = format!(
-            "UPDATE {writers} SET mark = <1>, dropped = <2>, retired = <3>, seen_ms = {now} WHERE id = <0>"
+            "UPDATE {writers} SET mark = <1>, dropped = <2>, retired = <3>, origin = <4>, \
+             seen_ms = CASE WHEN seen_ms = {now} THEN seen_ms + 1 ELSE {now} END WHERE id = <0>"
         );
-        let live =
-            format!("SELECT id, {now} - seen_ms FROM {writers} WHERE retired = 0 ORDER BY id");
+        let live = format!(
+            "SELECT {origin}, id, {now} - seen_ms FROM {writers} WHERE retired = 0 ORDER BY id"
+        );
         let select = "SELECT t.name, t.period, t.id, t.units, t.writer FROM";
         let on_keys = dialect.looked_up_in(holds, &matches(HOLD_KEY));
         let rows = format!("SELECT <0>, <1>, <2>, <3>, <4> {FROM_ROWS}");
@@ -71,9 +75,9 @@ impl WriterStatements {
             },
             inserted: is_mysql
                 .then(|| statement(&[], "SELECT CAST(LAST_INSERT_ID() AS SIGNED)").returning(0, 1)),
-            lock: statement(&[Int], &lock).returning(1, 2),
-            write: statement(&[Int, Int, LongText, Int], &write),
-            live: statement(&[], &live).returning(0, 2),
+            lock: statement(&[Int], &lock).returning(2, 2),
+            write: statement(&[Int, Int, LongText, Int, LongText], &write),
+            live: statement(&[], &live).returning(1, 2),
             every_hold: statement(&[], &format!("{select} {holds} t")).returning(3, 2),
             holds_of_writer: statement(&[Int], &format!("{select} {holds} t WHERE t.writer = <0>"))
                 .returning(3, 2),
@@ -104,7 +108,7 @@ impl WriterStatements {
                 mark: record.ints[0].cast_unsigned(),
                 dropped: dropped.collect::<Result<_, _>>().ok()?,
                 retired: *RETIREMENTS.get(usize::try_from(record.ints[1]).ok()?)?,
-                origin: None,
+                origin: decode_origin(&record.texts[1]),
             })
         };
         let decode = |record| decode(record).ok_or_else(|| malformed("writer"));
@@ -119,11 +123,13 @@ impl WriterStatements {
     ) -> Step<()> {
         let dropped = Vec::from_iter(row.dropped.iter().map(usize::to_string)).join(" ");
         let retired = (0..).zip(RETIREMENTS).find(|(_, how)| *how == row.retired);
+        let origin = row.origin.as_ref().map(encode_origin).unwrap_or_default();
         let cells = [
             Cell::Int(id(writer)),
             Cell::Int(row.mark.cast_signed()),
             Cell::Text(&dropped),
             Cell::Int(retired.ok_or_else(|| malformed("writer"))?.0),
+            Cell::Text(&origin),
         ];
         self.write.run_once(wire, &cells).await.map(drop)
     }
@@ -167,6 +173,34 @@ impl WriterStatements {
     }
 }
 
+fn encode_origin(origin: &Origin) -> String {
+    let stored = serde_json::json!({
+        "host": origin.host(),
+        "process": origin.process(),
+        "journal": origin.journal(),
+        "heartbeat_ms": origin.heartbeat().as_millis() as u64,
+    });
+    stored.to_string()
+}
+
+fn decode_origin(text: &str) -> Option<Origin> {
+    #[derive(serde::Deserialize)]
+    struct Stored {
+        host: String,
+        process: u32,
+        journal: Option<String>,
+        heartbeat_ms: u64,
+    }
+    let stored: Stored = serde_json::from_str(text).ok()?;
+    let heartbeat = Duration::from_millis(stored.heartbeat_ms);
+    Some(Origin::new(
+        stored.host,
+        stored.process,
+        stored.journal,
+        heartbeat,
+    ))
+}
+
 fn by_writer(records: &[Record]) -> Step<BTreeMap<i64, BTreeMap<Key, i64>>> {
     let mut holds: BTreeMap<i64, BTreeMap<Key, i64>> = BTreeMap::new();
     for record in records {
@@ -181,8 +215,7 @@ fn by_writer(records: &[Record]) -> Step<BTreeMap<i64, BTreeMap<Key, i64>>> {
 
 pub(crate) async fn writers(pool: &Pool) -> Step<Vec<Writer>> {
     let statements = &pool.statements().writers;
-    let mut session = pool.lease().await?;
-    session.begin_snapshot().await?;
+    let mut session = pool.snapshot().await?;
     let live = statements.live.run_once(session.link.wire(), &[]).await?;
     let holds = statements
         .every_hold
@@ -195,6 +228,7 @@ pub(crate) async fn writers(pool: &Pool) -> Step<Vec<Writer>> {
         let silence = Duration::from_millis(silent_ms.try_into().unwrap_or(0));
         let holds = Vec::from_iter(holds.remove(&id).unwrap_or_default());
         Writer::new(WriterId::new(id.cast_unsigned()), silence, holds)
+            .with_origin(decode_origin(&record.texts[0]))
     };
     Ok(live.iter().map(describe).collect())
 }

@@ -1,3 +1,5 @@
+//! The caller's transactions on PostgreSQL.
+
 use counter_core::Error;
 use sqlx::{
     Arguments,
@@ -10,7 +12,7 @@ use crate::{
     protocol::Failure,
     sql::{
         Family,
-        wire::{OwnedWire, Parameter, Wire},
+        wire::{Parameter, Wire},
     },
 };
 
@@ -18,18 +20,7 @@ impl Driver for sqlx::Postgres {
     const FAMILY: Family = Family::Postgres;
 
     fn classify(reported: &dyn DatabaseError, error: Error) -> Failure {
-        let state = reported.code().unwrap_or_default();
-        match (&*state, state.get(..2).unwrap_or_default()) {
-            ("22003", _) => Failure::Overflow,
-            // A lock timeout that fires just as the lock is granted is reported as a cancellation.
-            ("55P03" | "57014", _) => Failure::Blocked(error),
-            ("40001" | "40P01", _) => Failure::Conflict(error),
-            // Data, constraints, read-only, login, names, rights, resources and limits.
-            (_, "0A" | "22" | "23" | "28" | "3D" | "3F" | "42" | "53" | "54") | ("25006", _) => {
-                Failure::Rejected(error)
-            }
-            _ => Failure::Lost(error),
-        }
+        crate::postgres::classify(&reported.code().unwrap_or_default(), error)
     }
 
     fn bind_array(arguments: &mut PgArguments, array: &Parameter<'_>) -> Result<(), BoxDynError> {
@@ -42,9 +33,5 @@ impl Driver for sqlx::Postgres {
 
     fn wire(connection: &mut Self::Connection) -> &mut dyn Wire {
         connection
-    }
-
-    fn own(connection: Self::Connection) -> Box<dyn OwnedWire> {
-        Box::new(connection)
     }
 }

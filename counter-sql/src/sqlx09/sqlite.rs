@@ -1,30 +1,38 @@
-use std::time::Duration;
+use std::{
+    path::{Path, PathBuf},
+    sync::{
+        Arc, Weak,
+        atomic::{AtomicBool, Ordering::SeqCst},
+    },
+    time::{Duration, Instant},
+};
 
-use counter_core::Error;
+use async_trait::async_trait;
+use counter_core::{
+    Error, Result,
+    protocol::{redact_url, sql_scheme},
+};
+use parking_lot::Mutex;
 use sqlx::{
+    ConnectOptions, Connection, SqliteConnection,
     error::DatabaseError,
     sqlite::{SqliteConnectOptions, SqliteSynchronous},
 };
 
-use super::driver::Driver;
+use super::{
+    driver::{Driver, failed},
+    sqlite_file::{self, WatchedFile},
+};
 use crate::{
-    protocol::Failure,
+    protocol::{Failure, Step},
     sql::{
         Family,
-        wire::{OwnedWire, Wire},
+        wire::{self, Connector, Health, OwnedWire, Parameter, Record, Shape, Wire},
     },
 };
 
 impl Driver for sqlx::Sqlite {
     const FAMILY: Family = Family::Sqlite;
-
-    fn tune(options: SqliteConnectOptions) -> SqliteConnectOptions {
-        options
-            .create_if_missing(true)
-            .synchronous(SqliteSynchronous::Full)
-            // SQLite polls for its lock ever more slowly, so a long wait loses to a busy writer.
-            .busy_timeout(Duration::from_millis(20))
-    }
 
     fn classify(reported: &dyn DatabaseError, error: Error) -> Failure {
         const CONSTRAINT_DATATYPE: i32 = 3091;
@@ -43,8 +51,186 @@ impl Driver for sqlx::Sqlite {
     fn wire(connection: &mut Self::Connection) -> &mut dyn Wire {
         connection
     }
+}
 
-    fn own(connection: Self::Connection) -> Box<dyn OwnedWire> {
-        Box::new(connection)
+pub(crate) struct SqliteConnector {
+    options: SqliteConnectOptions,
+    /// The file to make if it is missing. Once it has been opened, a missing file has been deleted.
+    creates: Option<PathBuf>,
+    has_connected: AtomicBool,
+    /// What the open connections are using.
+    file: Mutex<Weak<WatchedFile>>,
+}
+
+impl SqliteConnector {
+    pub(crate) fn new(url: &str, may_create: bool) -> Result<Self> {
+        let rest = sql_scheme(url).map_or("", |(_, rest)| rest);
+        let wrong = |why: &dyn std::fmt::Display| {
+            Error::invalid(format!("the database URL {} {why}", redact_url(url)))
+        };
+        let parse = |rest: &str| {
+            let options = format!("sqlite:{rest}").parse::<SqliteConnectOptions>();
+            options.map_err(|cause| wrong(&format!("is malformed: {cause}")))
+        };
+        let (name, query) = rest.split_once('?').unwrap_or((rest, ""));
+        let query = Vec::from_iter(url::form_urlencoded::parse(query.as_bytes()));
+        let has = |name: &str, values: &[&str]| {
+            (query.iter()).any(|(it, value)| it == name && values.contains(&&**value))
+        };
+        let mut options = parse(rest)?;
+        let path = options.get_filename().to_owned();
+        let uri = path.to_str().and_then(|it| it.strip_prefix("file:"));
+        let mut creates = None;
+        if name.ends_with(":memory:") || has("mode", &["memory"]) {
+            // Only a `file:` name in a shared cache is one database for every connection.
+            if uri.is_none_or(str::is_empty) || has("cache", &["private"]) {
+                options = parse(":memory:")?;
+            }
+        } else if path.as_os_str().is_empty() || uri == Some("") {
+            return Err(wrong(
+                &"names no file; write sqlite://counters.db, or sqlite::memory: to keep nothing",
+            ));
+        } else if uri.is_some_and(|uri| uri.contains('?')) {
+            return Err(wrong(
+                &"has options inside its file name; put them after a plain `?`",
+            ));
+        } else {
+            // The process may change its folder before the next connection is made.
+            let path = std::path::absolute(uri.map_or(&*path, Path::new));
+            let path = path.map_err(|cause| wrong(&cause))?;
+            let is_immutable = has("immutable", &["true", "1"]);
+            if is_immutable && sqlite_file::wal_bytes(&path) > 0 {
+                return Err(wrong(
+                    &"has `immutable`, which would ignore the counts in the -wal file; use mode=ro",
+                ));
+            }
+            let is_fixed = is_immutable || has("mode", &["ro", "rw"]);
+            if !path.exists() && (is_fixed || !may_create) {
+                return Err(Error::invalid(format!(
+                    "there is no store at {}, as there is no such file",
+                    path.display()
+                )));
+            }
+            creates = (may_create && !is_fixed).then(|| path.clone());
+            options = options.filename(path);
+        }
+        let options = options
+            .create_if_missing(false)
+            .synchronous(SqliteSynchronous::Full)
+            .pragma(
+                "journal_size_limit",
+                (sqlite_file::LONG_WAL_BYTES / 2).to_string(),
+            )
+            // SQLite polls for its lock ever more slowly, so a long wait loses to a busy writer.
+            .busy_timeout(Duration::from_millis(20))
+            .disable_statement_logging();
+        Ok(Self {
+            options,
+            creates,
+            has_connected: AtomicBool::new(false),
+            file: Mutex::default(),
+        })
+    }
+}
+
+#[async_trait]
+impl Connector for SqliteConnector {
+    async fn connect(&self, _host: usize) -> Step<Box<dyn OwnedWire>> {
+        // A new connection beside those of a deleted file would share their index of the log.
+        if let Some(file) = self.file.lock().upgrade() {
+            file.check().map_err(Failure::Conflict)?;
+        }
+        if let Some(path) = self
+            .creates
+            .as_ref()
+            .filter(|_| !self.has_connected.load(SeqCst))
+        {
+            sqlite_file::create(path).map_err(Failure::Rejected)?;
+        }
+        let mut connection = self
+            .options
+            .connect()
+            .await
+            .map_err(failed::<sqlx::Sqlite>)?;
+        self.has_connected.store(true, SeqCst);
+        let sql = "SELECT file FROM pragma_database_list, (SELECT COUNT(*) FROM sqlite_schema) \
+                   WHERE name = 'main'";
+        let path = wire::row(&mut connection, sql, 1, 0).await?.texts.remove(0);
+        let file = (!path.is_empty()).then(|| {
+            let mut shared = self.file.lock();
+            let file = shared
+                .upgrade()
+                .unwrap_or_else(|| Arc::new(WatchedFile::new(path.into())));
+            *shared = Arc::downgrade(&file);
+            file
+        });
+        Ok(Box::new(SqliteWire { file, connection }))
+    }
+}
+
+/// SQLite goes on writing to a file that has been deleted, so each answer is checked against it.
+struct SqliteWire {
+    // Declared first, so that it is let go before closing the connection deletes the log.
+    file: Option<Arc<WatchedFile>>,
+    connection: SqliteConnection,
+}
+
+impl SqliteWire {
+    fn check(&self) -> Step<()> {
+        self.file
+            .iter()
+            .try_for_each(|file| file.check())
+            .map_err(Failure::Lost)
+    }
+}
+
+#[async_trait]
+impl Wire for SqliteWire {
+    fn family(&self) -> Family {
+        Family::Sqlite
+    }
+
+    async fn execute(&mut self, script: &Arc<str>) -> Step<usize> {
+        let rows = Wire::execute(&mut self.connection, script).await?;
+        self.check().map(|()| rows)
+    }
+
+    async fn query(
+        &mut self,
+        sql: &Arc<str>,
+        parameters: &[Parameter<'_>],
+        shape: Shape,
+    ) -> Step<Vec<Record>> {
+        let records = self.connection.query(sql, parameters, shape).await?;
+        self.check().map(|()| records)
+    }
+}
+
+#[async_trait]
+impl OwnedWire for SqliteWire {
+    fn health(&self) -> Health {
+        self.check().map_or(Health::Broken, |()| Health::Sound)
+    }
+
+    /// SQLite restarts its log only when nobody reads, which never happens while scans overlap.
+    async fn before_long_read(&mut self, limit: Duration) {
+        let Some(file) = self.file.clone() else {
+            return;
+        };
+        let (started, checkpoint) = (Instant::now(), "PRAGMA wal_checkpoint(TRUNCATE)".into());
+        while file.wants_checkpoint() {
+            if started.elapsed() > limit || self.execute(&checkpoint).await.is_err() {
+                return file.give_up_checkpoints();
+            }
+            if file.wants_checkpoint() {
+                tokio::time::sleep(Duration::from_millis(50)).await;
+            }
+        }
+    }
+
+    async fn hang_up(self: Box<Self>, _is_busy: bool) {
+        drop(self.file);
+        // It commits nothing, so a failure to close loses nothing.
+        let _ = self.connection.close().await;
     }
 }
