@@ -21,6 +21,30 @@ mod row_locks {
     super::on_databases!([a_deadlock_aborts_the_caller, an_old_snapshot_decides_nothing] on postgres, mysql);
 }
 
+mod ended {
+    use super::a_transaction_that_the_database_has_ended_counts_nothing;
+    super::on_databases!([a_transaction_that_the_database_has_ended_counts_nothing] on sqlite, mysql);
+}
+
+/// After a deadlock, even inside a savepoint, MySQL has rolled everything back and commits each
+/// later statement by itself. The driver does not notice, as it does not notice this rollback.
+async fn a_transaction_that_the_database_has_ended_counts_nothing(place: Place) {
+    let (store, counters) = place.open().await;
+    for batch in [
+        Batch::new().add(&key(1), 1),
+        Batch::new().join(&key(1), "ann"),
+        Batch::new().add(&key(1), 1).token("t"),
+    ] {
+        let mut transaction = place.begin().await;
+        drop(transaction.apply(&store, batch.clone()).await.unwrap());
+        transaction.run("ROLLBACK").await;
+        let error = transaction.apply(&store, batch).await.unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::TransactionAborted);
+        assert!(error.message().contains("already ended"), "{error}");
+    }
+    assert_eq!(counters.get(&key(1)).await.unwrap(), 0);
+}
+
 async fn with_entrants(place: &Place) {
     let table = "CREATE TABLE @entrants (id INTEGER PRIMARY KEY)";
     place.application().await.run(table).await;
@@ -130,7 +154,7 @@ async fn one_member_joining_thrice_counts_once(place: Place) {
 }
 
 async fn a_transaction_on_another_database_is_refused(place: Place) {
-    let (sqlite, _) = Place::new(Database::Sqlite).open().await;
+    let (sqlite, _) = Place::sqlite().open().await;
     let result = place.begin().await.get(&sqlite, &key(1)).await;
     let expected = match place.database {
         Database::Sqlite => ErrorKind::TransactionAborted,

@@ -18,27 +18,31 @@ pub enum Database {
     Mysql,
 }
 
-/// Makes a test of each function for each of the databases named.
+/// Makes a test of each function for each of the databases named. `postgres` runs through PgBouncer
+/// too, and `mysql` on Oracle's MySQL too.
 macro_rules! on_databases {
     ($tests:tt on $($database:ident),+) => { $(crate::databases::on_databases!(@$database $tests);)+ };
     (@sqlite [$($test:ident),+ $(,)?]) => {
         mod sqlite { $(
             #[tokio::test(flavor = "multi_thread")]
-            async fn $test() { super::$test(crate::databases::Place::new(crate::databases::Database::Sqlite)).await }
+            async fn $test() { super::$test(crate::databases::Place::sqlite()).await }
         )+ }
     };
-    (@postgres [$($test:ident),+ $(,)?]) => {
-        mod postgres { $(
-            #[tokio::test(flavor = "multi_thread")]
-            #[ignore = "needs PostgreSQL"]
-            async fn $test() { super::$test(crate::databases::Place::new(crate::databases::Database::Postgres)).await }
-        )+ }
+    (@postgres $tests:tt) => {
+        crate::databases::on_databases!(@on postgres, Postgres, "needs PostgreSQL", $tests);
+        crate::databases::on_databases!(@on pgbouncer, PgBouncer, "needs PgBouncer", $tests);
     };
-    (@mysql [$($test:ident),+ $(,)?]) => {
-        mod mysql { $(
+    (@mysql $tests:tt) => {
+        crate::databases::on_databases!(@on mysql, Mysql, "needs MariaDB or MySQL", $tests);
+        crate::databases::on_databases!(@on oracle_mysql, OracleMysql, "needs Oracle's MySQL", $tests);
+    };
+    (@on $module:ident, $kind:ident, $why:literal, [$($test:ident),+ $(,)?]) => {
+        mod $module { $(
             #[tokio::test(flavor = "multi_thread")]
-            #[ignore = "needs MariaDB or MySQL"]
-            async fn $test() { super::$test(crate::databases::Place::new(crate::databases::Database::Mysql)).await }
+            #[ignore = $why]
+            async fn $test() {
+                super::$test(crate::databases::Place::shared(counter_check::servers::Kind::$kind)).await
+            }
         )+ }
     };
 }
@@ -47,24 +51,46 @@ pub(crate) use on_databases;
 /// Where a test keeps its tables.
 pub struct Place {
     pub database: Database,
+    /// For the store.
     pub url: String,
+    /// For the application, past any pooler.
+    pub direct: String,
     pub prefix: String,
-    _folder: TempDir,
+    pub folder: TempDir,
 }
 
 impl Place {
-    pub fn new(database: Database) -> Self {
+    pub fn sqlite() -> Self {
         let folder = TempDir::new().unwrap();
-        let url = match database {
-            Database::Sqlite => format!("sqlite://{}/test.db?mode=rwc", folder.path().display()),
-            Database::Postgres => shared_url(Kind::Postgres),
-            Database::Mysql => shared_url(Kind::Mysql),
+        let url = format!("sqlite://{}/test.db?mode=rwc", folder.path().display());
+        Self {
+            folder,
+            ..Self::at(&url)
+        }
+    }
+
+    pub fn shared(kind: Kind) -> Self {
+        match kind {
+            Kind::PgBouncer => Self {
+                direct: shared_url(Kind::Postgres),
+                ..Self::at(&shared_url(kind))
+            },
+            _ => Self::at(&shared_url(kind)),
+        }
+    }
+
+    pub fn at(url: &str) -> Self {
+        let database = match url.split_once(':').unwrap().0 {
+            "sqlite" => Database::Sqlite,
+            "mysql" | "mariadb" => Database::Mysql,
+            _ => Database::Postgres,
         };
         Self {
             database,
-            url,
+            url: url.to_owned(),
+            direct: url.to_owned(),
             prefix: unique_prefix(),
-            _folder: folder,
+            folder: TempDir::new().unwrap(),
         }
     }
 
@@ -85,7 +111,7 @@ impl Place {
 
     /// A connection of the application's.
     pub async fn application(&self) -> Application {
-        let (url, prefix) = (&self.url, self.prefix.clone());
+        let (url, prefix) = (&self.direct, self.prefix.clone());
         let link = match self.database {
             Database::Sqlite => Link::Sqlite(sqlx::SqliteConnection::connect(url).await.unwrap()),
             Database::Postgres => Link::Postgres(sqlx::PgConnection::connect(url).await.unwrap()),
@@ -96,7 +122,7 @@ impl Place {
 
     /// Starts a transaction at the server's default isolation.
     pub async fn begin(&self) -> Transaction {
-        let (url, prefix) = (&self.url, self.prefix.clone());
+        let (url, prefix) = (&self.direct, self.prefix.clone());
         let open = match self.database {
             Database::Sqlite => Open::Sqlite(begin(url).await),
             Database::Postgres => Open::Postgres(begin(url).await),
@@ -124,8 +150,7 @@ pub async fn open(config: SqlConfig) -> (SqlStore, Counters) {
     (store.clone(), Counters::new(store))
 }
 
-pub async fn subject(database: Database) -> Subject {
-    let place = Place::new(database);
+pub async fn subject(place: Place) -> Subject {
     let config = place.config();
     let opener = move |process: Process| {
         let config = config.clone();
@@ -134,11 +159,40 @@ pub async fn subject(database: Database) -> Subject {
     Subject::new(opener).keep(place)
 }
 
+/// Why the store does not open.
+pub async fn refusal(config: SqlConfig) -> String {
+    SqlStore::open(config)
+        .await
+        .unwrap_err()
+        .message()
+        .to_owned()
+}
+
+/// Waits until `is_so`, and fails the test if that takes a minute.
+pub async fn eventually(what: &str, mut is_so: impl AsyncFnMut() -> bool) {
+    let started = std::time::Instant::now();
+    while !is_so().await {
+        assert!(started.elapsed() < Duration::from_secs(60), "never: {what}");
+        tokio::time::sleep(Duration::from_millis(20)).await;
+    }
+}
+
+/// The URL with one more option.
+pub fn with_option(url: &str, option: &str) -> String {
+    format!("{url}{}{option}", if url.contains('?') { '&' } else { '?' })
+}
+
+/// The URL with another `user` or `user:password`.
+pub fn as_user(url: &str, login: &str) -> String {
+    let (scheme, _) = url.split_once("://").unwrap();
+    format!("{scheme}://{login}@{}", url.rsplit_once('@').unwrap().1)
+}
+
 pub fn key(id: impl std::fmt::Display) -> Key {
     Key::new("n", id).unwrap()
 }
 
-/// In the SQL given to these, `@` stands for the table prefix.
+/// In the SQL given to these, `@` stands for the table prefix, and `~` for `@`.
 pub struct Application {
     link: Link,
     prefix: String,
@@ -171,21 +225,25 @@ macro_rules! either {
     };
 }
 
+fn expand(sql: &str, prefix: &str) -> String {
+    sql.replace('@', prefix).replace('~', "@")
+}
+
 impl Application {
     pub async fn run(&mut self, sql: &str) {
-        let sql = sqlx::raw_sql(AssertSqlSafe(sql.replace('@', &self.prefix)));
+        let sql = sqlx::raw_sql(AssertSqlSafe(expand(sql, &self.prefix)));
         either!(Link, &mut self.link, link => sql.execute(link).await.map(drop)).unwrap();
     }
 
     pub async fn number(&mut self, sql: &str) -> i64 {
-        let sql = sqlx::raw_sql(AssertSqlSafe(sql.replace('@', &self.prefix)));
+        let sql = sqlx::raw_sql(AssertSqlSafe(expand(sql, &self.prefix)));
         either!(Link, &mut self.link, link => sql.fetch_one(link).await.unwrap().get_unchecked(0))
     }
 }
 
 impl Transaction {
     pub async fn run(&mut self, sql: &str) {
-        let sql = sqlx::raw_sql(AssertSqlSafe(sql.replace('@', &self.prefix)));
+        let sql = sqlx::raw_sql(AssertSqlSafe(expand(sql, &self.prefix)));
         either!(Open, &mut self.open, open => sql.execute(&mut **open).await.map(drop)).unwrap();
     }
 

@@ -2,17 +2,17 @@
 
 use std::time::Duration;
 
-use counter_core::{Batch, ErrorKind};
+use counter_core::{Batch, Counters, ErrorKind};
 use futures_util::future::join_all;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
-use crate::databases::{Place, key, on_databases, open};
+use crate::databases::{Place, eventually, key, on_databases, open};
 
 on_databases!([a_write_that_outwaits_its_deadline_is_not_applied] on sqlite, postgres, mysql);
 
 mod row_locks {
-    use super::locked_keys_stall_no_other;
-    super::on_databases!([locked_keys_stall_no_other] on postgres, mysql);
+    use super::{locked_keys_stall_no_other, many_stores_get_going_again_after_a_stall};
+    super::on_databases!([locked_keys_stall_no_other, many_stores_get_going_again_after_a_stall] on postgres, mysql);
 }
 
 async fn locked_keys_stall_no_other(place: Place) {
@@ -72,4 +72,48 @@ async fn a_write_that_outwaits_its_deadline_is_not_applied(place: Place) {
     sleep(Duration::from_millis(200)).await;
     hasty.close().await.unwrap();
     assert_eq!(patient.add(&key(1), 10).await.unwrap(), 10);
+}
+
+/// After a stall every store is in its slow lanes. If those wait for earlier locks while they keep
+/// the one that they have won, they block each other for good.
+async fn many_stores_get_going_again_after_a_stall(place: Place) {
+    let stores = join_all((0..8).map(|_| place.open())).await;
+    let all = (0..5).fold(Batch::new(), |all, id| all.add(&key(id), 0));
+    drop(stores[0].1.apply(all.clone()).await.unwrap());
+    let mut transaction = place.begin().await;
+    drop(transaction.apply(&stores[0].0, all).await.unwrap());
+
+    let spend = async |caller: usize| {
+        for round in caller..caller + 30 {
+            let ids = [round, round + 1 + caller % 2, round + 3];
+            let batch = ids.iter().fold(Batch::new(), |all, id| {
+                all.add_capped(&key(id % 5), 1, 9999)
+            });
+            assert!(
+                stores[caller % 8]
+                    .1
+                    .apply(batch)
+                    .await
+                    .unwrap()
+                    .is_applied()
+            );
+        }
+    };
+    let stall = async {
+        let has_waited = |(_, it): &(_, Counters)| it.stats().sql.unwrap().lock_waits > 5;
+        eventually("every store is stalled", async || {
+            stores.iter().all(has_waited)
+        })
+        .await;
+        transaction.commit().await;
+    };
+    // The calls' own deadlines would let a crawl pass, at one commit in some seconds.
+    let calls = timeout(Duration::from_secs(120), join_all((0..32).map(spend)));
+    assert!(tokio::join!(calls, stall).0.is_ok());
+    let values = stores[0]
+        .1
+        .get_many(&Vec::from_iter((0..5).map(key)))
+        .await
+        .unwrap();
+    assert_eq!(values.iter().sum::<i64>(), 32 * 30 * 3);
 }

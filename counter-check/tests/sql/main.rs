@@ -2,49 +2,62 @@
 
 mod adds;
 mod callers_transaction;
+mod connections;
 mod databases;
+mod doctor;
 mod faults;
 mod locks;
 mod maintenance;
+mod migration;
+mod mysql_settings;
+mod pooler;
+mod postgres_settings;
 mod reconcile;
 mod reconcile_races;
 mod set_up;
+mod sqlite_files;
+mod standby;
 mod survey;
+mod tls;
+mod urls;
 
-use databases::{Database::*, subject};
+use counter_check::servers::Kind;
+use databases::{Place, subject};
 
-counter_check::suite!(sqlite, subject(Sqlite));
-counter_check::suite!(
+macro_rules! suites {
+    ($(#[$ignore:meta])? $calls:ident, $settle:ident, $recovery:ident, $place:expr) => {
+        counter_check::suite!($(#[$ignore])? $calls, subject($place));
+        counter_check::settle_suite!($(#[$ignore])? $settle, subject($place));
+        counter_check::recovery_suite!($(#[$ignore])? $recovery, subject($place));
+    };
+}
+
+suites!(sqlite, sqlite_settle, sqlite_recovery, Place::sqlite());
+suites!(
     #[ignore = "needs PostgreSQL"]
     postgres,
-    subject(Postgres)
+    postgres_settle,
+    postgres_recovery,
+    Place::shared(Kind::Postgres)
 );
-counter_check::suite!(
+suites!(
+    #[ignore = "needs PgBouncer"]
+    pgbouncer,
+    pgbouncer_settle,
+    pgbouncer_recovery,
+    Place::shared(Kind::PgBouncer)
+);
+suites!(
     #[ignore = "needs MariaDB or MySQL"]
     mysql,
-    subject(Mysql)
-);
-
-counter_check::settle_suite!(sqlite_settle, subject(Sqlite));
-counter_check::settle_suite!(
-    #[ignore = "needs PostgreSQL"]
-    postgres_settle,
-    subject(Postgres)
-);
-counter_check::settle_suite!(
-    #[ignore = "needs MariaDB or MySQL"]
     mysql_settle,
-    subject(Mysql)
-);
-
-counter_check::recovery_suite!(sqlite_recovery, subject(Sqlite));
-counter_check::recovery_suite!(
-    #[ignore = "needs PostgreSQL"]
-    postgres_recovery,
-    subject(Postgres)
-);
-counter_check::recovery_suite!(
-    #[ignore = "needs MariaDB or MySQL"]
     mysql_recovery,
-    subject(Mysql)
+    Place::shared(Kind::Mysql)
+);
+suites!(
+    #[ignore = "needs Oracle's MySQL"]
+    oracle_mysql,
+    oracle_mysql_settle,
+    oracle_mysql_recovery,
+    Place::shared(Kind::OracleMysql)
 );

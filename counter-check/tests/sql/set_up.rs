@@ -45,7 +45,7 @@ async fn a_newer_format_is_refused(place: Place) {
     future_release.run("UPDATE @meta SET format = 7").await;
     place.open().await;
     future_release
-        .run("UPDATE @meta SET oldest_client = 2")
+        .run("UPDATE @meta SET oldest_client = 7")
         .await;
     let error = SqlStore::open(place.config()).await.unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Unsupported);

@@ -86,7 +86,7 @@ async fn status_counts_rows_and_silent_writers(place: Place) {
     let status = store.status().await.unwrap();
     assert_eq!(
         (status.format, status.store_id),
-        (1, store.store_id().await.unwrap())
+        (2, store.store_id().await.unwrap())
     );
     assert_eq!(
         [
