@@ -226,7 +226,12 @@ fn write_behind() -> Vec<Case> {
             "A: record x 1, set x 5; direct: commit add x 0",
         ),
         with(3, &[LockTimeout, Crash], LOCKED_ROW),
-        with(3, &[LockTimeout, LateExecution], LOCKED_ROW),
+        // A COMMIT that is late holds the rows too, and its chunk must not be declined.
+        with(
+            2,
+            &[LockTimeout, LateExecution],
+            "A: record x 1, record y 2, flush",
+        ),
     ]
 }
 
@@ -240,7 +245,15 @@ fn journaled() -> Vec<Case> {
         large("A: record x 1, record x 2; direct: retire 1"),
         with(2, &[Crash, PowerLoss], "A: record x 1, flush"),
         with(2, &[LostRequest, Crash], "A: record x 1, record y 2, flush"),
-        with(3, &[LockTimeout, Crash], LOCKED_ROW),
+        with(
+            3,
+            &[LockTimeout, Crash],
+            "first A: record x 1; A: flush; direct: commit add x 4",
+        ),
+        Case {
+            size: Size::Huge,
+            ..with(3, &[LockTimeout, Crash], LOCKED_ROW)
+        },
     ]
 }
 
@@ -251,6 +264,11 @@ fn escrow(has_journal: bool) -> Vec<Case> {
         large("A: add x 1 cap 1, read x; direct: add x 1 cap 1"),
         large("A: add x 1 cap 1; B: add x 1 cap 1"),
         with(0, &[], OVERSPEND),
+        with(
+            2,
+            &[LockTimeout],
+            "first A: add x 1 cap 1; A: flush; direct: commit add x 0, retire 1",
+        ),
         with(
             2,
             &[LockTimeout],

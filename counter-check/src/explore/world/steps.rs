@@ -146,8 +146,11 @@ impl World {
 
     fn execute(&mut self, stage: &mut Stage, index: usize) -> Reply {
         let message = self.messages[index].clone();
+        let is_cut = !message.is_orphan && self.has_orphan_on_session(&message);
         let host = &mut self.hosts[message.process];
         let reply = match &*message.request {
+            // A ROLLBACK cannot overtake the COMMIT that is still on its way.
+            Request::Sql(..) if is_cut => Reply::Failed,
             Request::Sql(session, statement) => {
                 let session = (message.process, message.life, *session);
                 Rc::make_mut(&mut self.sql).execute(session, statement)
@@ -166,6 +169,14 @@ impl World {
             stage.tell(|| line);
         }
         reply
+    }
+
+    fn has_orphan_on_session(&self, message: &Message) -> bool {
+        let session = |it: &Message| match *it.request {
+            Request::Sql(id, _) => Some((it.process, it.life, id)),
+            _ => None,
+        };
+        (self.messages.iter()).any(|it| it.is_orphan && session(it) == session(message))
     }
 
     fn answer(&mut self, stage: &mut Stage, index: usize, reply: Reply) {
