@@ -3,8 +3,7 @@
 use std::path::Path;
 
 use anyhow::Result;
-use counter_memory::JournalContents;
-use counter_store::JournalMode;
+use counter_store::{JournalContents, JournalMode};
 use serde_json::json;
 
 use crate::output::{self, Report};

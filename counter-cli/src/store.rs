@@ -10,8 +10,9 @@ use clap::{
     Args, ValueEnum,
     builder::{BoolishValueParser, NonEmptyStringValueParser},
 };
-use counter_memory::JournalContents;
-use counter_store::{Config, Counters, ErrorKind, JournalMode, SqlStore, WriteBehindConfig};
+use counter_store::{
+    Config, Counters, ErrorKind, JournalContents, JournalMode, SqlStore, WriteBehindConfig,
+};
 use jiff::SignedDuration;
 
 use crate::{

@@ -1,5 +1,8 @@
 //! An operator's commands.
 
+use std::time::Duration;
+
+use counter_store::{Config, Key};
 use sqlx::{Connection, SqliteConnection};
 
 use crate::shell::{Shell, finish};
@@ -28,7 +31,29 @@ fn purge_can_be_tried_first_and_can_keep_the_counts() {
     );
     assert_eq!(shell.ok("purge seen --period old"), "2\n");
     assert!(shell.ok("status --json").contains("\"counters\":1,"));
-    shell.ok("remove seen a");
+}
+
+#[tokio::test]
+async fn a_short_command_that_writes_also_maintains() {
+    let shell = Shell::new();
+    let url = format!("sqlite://{}", shell.path("counters.db").display());
+    // This store stays open, so it leaves its tombstones to others.
+    let config = Config::new(url).maintenance_interval(Duration::from_secs(3_600));
+    let counters = config.open().await.unwrap();
+    let leave_a_tombstone = async || {
+        let key = Key::new("seen", "a").unwrap();
+        counters.set(&key, 1).await.unwrap();
+        counters.remove(&key).await.unwrap();
+    };
+    let tombstones = || shell.run("status --json").json(0)["tombstones"].clone();
+
+    leave_a_tombstone().await;
+    shell.ok("get seen a");
+    assert_eq!(tombstones(), 1, "a command that reads changes nothing");
+    shell.ok("add views 1");
+    assert_eq!(tombstones(), 0);
+
+    leave_a_tombstone().await;
     assert_eq!(
         shell.ok("maintain"),
         "tokens\t0\nmembers\t0\ntombstones\t1\n"
