@@ -3,7 +3,7 @@
 
 use std::{collections::BTreeMap, pin::pin, time::Duration};
 
-use counter_core::{Key, Reading, Retirement, StoreId, protocol::Clock, settle::WriterId};
+use counter_core::{Key, Origin, Reading, Retirement, StoreId, protocol::Clock, settle::WriterId};
 use counter_memory::protocol::{DiskJournal, JournalFile};
 use counter_redis::{
     CacheConfig,
@@ -97,6 +97,18 @@ async fn change(on: &mut dyn Session, random: &mut Rng, log: &mut Vec<String>) -
             retired: random
                 .choice([None, Some(Retirement::Charge), Some(Retirement::Release)])
                 .flatten(),
+            origin: random
+                .bool()
+                .then(|| {
+                    let journal = random.bool().then(|| "/var/lib/journal".into());
+                    Origin::new(
+                        "host".into(),
+                        random.u32(..),
+                        journal,
+                        Duration::from_secs(2),
+                    )
+                })
+                .or(row.origin),
         };
         on.write_writer(writer, &row).await?;
     }
