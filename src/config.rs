@@ -79,7 +79,7 @@ impl Config {
         self
     }
 
-    /// How long, at least, a token is remembered. Default a day.
+    /// How long, at least, a token is remembered. Default seven days.
     pub fn token_retention(mut self, retention: Duration) -> Self {
         self.token_retention = Some(retention);
         self

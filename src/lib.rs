@@ -31,20 +31,21 @@ pub use self::metrics::record_metrics;
 pub use config::Config;
 pub use counter_core::{
     Action, Batch, CacheStats, Calendar, CounterStore, Counters, Durability, Entry, Error,
-    ErrorKind, Finding, Freshness, Guarantee, Key, Latency, Liveness, Maintenance, MinorUnits,
-    Operation, Order, Origin, Outcome, Peek, Period, Reading, Reason, Receipt, Refusal, Result,
-    Retirement, Scan, Selection, Severity, SqlStats, Stats, StoreId, WriteBehindStats, Writer,
-    async_trait, limits, rules, settle,
+    ErrorKind, Finding, Freshness, Guarantee, Key, Laggards, Latency, Liveness, Maintenance,
+    MinorUnits, Operation, Order, Origin, Outcome, Peek, Period, Reading, Reason, Receipt, Refusal,
+    Result, Retirement, Scan, Selection, Severity, SqlStats, Stats, StoreId, TokenUse,
+    WriteBehindStats, Writer, async_trait, limits, rules, settle,
 };
 #[cfg(feature = "memory")]
 pub use counter_memory::{
-    JournalContents, JournalMode, VolatileStore, WriteBehind, WriteBehindConfig,
+    JournalContents, JournalInUse, JournalMode, VolatileStore, WriteBehind, WriteBehindConfig,
 };
 #[cfg(feature = "redis")]
 pub use counter_redis::{CacheConfig, RedisCache};
 #[cfg(any(feature = "mysql", feature = "postgres", feature = "sqlite"))]
 pub use counter_sql::{
-    Correction, PasswordSource, Recount, SqlConfig, SqlStatus, SqlStore, Transaction,
+    Correction, Dumped, PasswordSource, Recount, SqlConfig, SqlStatus, SqlStore, Transaction,
+    Verdict,
 };
 
 /// Opens the store at this URL with default settings: `sqlite://counters.db`, `postgres://…`,

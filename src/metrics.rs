@@ -65,6 +65,8 @@ pub fn record_metrics(counters: &Counters, store: &str) {
             "counter_store_since_last_flush_seconds",
             seconds(buffer.since_last_flush),
         );
+        level("counter_store_pending_bytes", buffer.pending_bytes as f64);
+        level("counter_store_locked_keys", buffer.locked_keys as f64);
         level("counter_store_held_units", buffer.held_units as f64);
         level("counter_store_journal_bytes", buffer.journal_bytes as f64);
         level(

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use clap::{ArgGroup, Args, Parser, Subcommand};
-use counter_store::{Error, Key, Period, Result, Selection};
+use counter_store::{Key, Period, Result, Selection};
 
 use crate::{
     period,
@@ -37,6 +37,20 @@ pub enum Command {
         #[arg(value_name = "DIR")]
         folder: PathBuf,
     },
+    /// Check the database, the account and the cache, and print each finding with its remedy;
+    /// changes nothing
+    Doctor,
+    /// Upgrade the tables of an earlier release; opening a store does so too
+    Migrate {
+        /// Print the SQL, and change nothing
+        #[arg(long)]
+        dry_run: bool,
+    },
+    /// Load a dump into an empty store
+    Restore {
+        /// What `counter dump` wrote; "-" is standard input
+        file: PathBuf,
+    },
     /// Print the SQL that creates the tables, for an account that may not; connects to nothing
     Schema,
     /// Print a shell's completion script
@@ -45,7 +59,7 @@ pub enum Command {
 
 impl Command {
     pub fn uses_store_options(&self) -> bool {
-        matches!(self, Self::OnStore(_) | Self::Schema)
+        !matches!(self, Self::Journal { .. } | Self::Completions { .. })
     }
 }
 
@@ -65,7 +79,7 @@ pub enum StoreCommand {
     },
     /// Add 1 for each non-empty line, the line being the id, and print how many were counted
     Count(Count),
-    /// Write values as CSV with the header name,period,id,value
+    /// Write values, as they were at one moment, as CSV with the header name,period,id,value
     Export(Export),
     /// Set the values in a CSV file, and print how many there were
     Import {
@@ -76,13 +90,13 @@ pub enum StoreCommand {
         overwrite: bool,
     },
     /// Set a name's counters right from a query, and print "id<TAB>before<TAB>after" for each change
-    Reconcile {
-        #[command(flatten)]
-        counters: Many,
-        /// A SELECT on the same database whose rows are an id and its true value
-        #[arg(long, value_name = "SQL")]
-        query: String,
-    },
+    Reconcile(Reconcile),
+    /// Write the whole store, members and tokens included, for `counter restore`
+    Dump,
+    /// Wait until every write-behind process has stored all that it has acknowledged
+    Flush,
+    /// Print the outcome of the batch that first used a token
+    Token { token: String },
     /// Remove a name's counters in one period, and print how many there were
     Purge(Purge),
     /// Clear expired tokens, and what removed counters left behind; an open store does so by itself
@@ -121,16 +135,35 @@ impl StoreCommand {
             | Self::List(_)
             | Self::Top { .. }
             | Self::Export(_)
+            | Self::Dump
+            | Self::Token { .. }
+            | Self::Reconcile(Reconcile { dry_run: true, .. })
             | Self::Status
             | Self::Writers { action: None }
             | Self::Purge(Purge { dry_run: true, .. }) => Purpose::Read,
-            Self::One(OneCommand::Set { .. } | OneCommand::Remove(_))
-            | Self::Import { .. }
-            | Self::Reconcile { .. }
+            Self::One(OneCommand::Set { .. }) | Self::Import { .. } | Self::Reconcile(_) => {
+                Purpose::Fill
+            }
+            Self::One(OneCommand::Remove(_))
+            | Self::Flush
             | Self::Purge(_)
             | Self::Maintain
             | Self::Writers { .. } => Purpose::Change,
         }
+    }
+
+    /// Whether it replaces values, on top of which other processes' buffered adds would land.
+    pub fn replaces_values(&self) -> bool {
+        matches!(
+            self,
+            Self::One(OneCommand::Set { .. } | OneCommand::Remove(_))
+                | Self::Import { .. }
+                | Self::Purge(Purge {
+                    dry_run: false,
+                    members: false,
+                    ..
+                })
+        )
     }
 }
 
@@ -232,22 +265,11 @@ pub struct Many {
 impl Many {
     pub fn selection(&self) -> Result<Selection> {
         let all = Selection::new(&self.named.name);
-        let prefix = self.prefix.iter().filter(|prefix| !prefix.is_empty());
-        let selection = prefix.fold(all, Selection::with_prefix);
+        let selection = self.prefix.iter().fold(all, Selection::with_prefix);
         Ok(match self.named.period()? {
             Some(period) => selection.in_period(&period),
             None => selection,
         })
-    }
-
-    /// An empty prefix is most often a shell variable that was never set.
-    pub fn selection_to_change(&self) -> Result<Selection> {
-        match self.prefix.as_deref() {
-            Some("") => Err(Error::invalid(
-                "--prefix is empty, which would select every id; leave it out if that is meant",
-            )),
-            _ => self.selection(),
-        }
     }
 }
 
@@ -260,6 +282,24 @@ pub struct Count {
     /// Skip the lines that would raise their id's value above this
     #[arg(long, value_name = "N")]
     pub cap: Option<i64>,
+}
+
+#[derive(Args)]
+pub struct Reconcile {
+    #[command(flatten)]
+    pub counters: Many,
+    /// A SELECT on the same database whose rows are an id and its true value
+    #[arg(long, value_name = "SQL")]
+    pub query: String,
+    /// Set the counters for which the query gives no row to 0
+    #[arg(long)]
+    pub zero_absent: bool,
+    /// Make counters without a period, although the name has only counters with one so far
+    #[arg(long, conflicts_with = "period")]
+    pub all_time: bool,
+    /// Print the corrections, and change nothing
+    #[arg(long)]
+    pub dry_run: bool,
 }
 
 #[derive(Args)]

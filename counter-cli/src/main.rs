@@ -2,6 +2,7 @@
 
 mod arguments;
 mod count;
+mod doctor;
 mod failure;
 mod journal;
 mod listing;
@@ -9,6 +10,7 @@ mod one;
 mod operate;
 mod output;
 mod period;
+mod reconcile;
 mod retry;
 mod secrets;
 mod stderr;
@@ -83,11 +85,18 @@ async fn run(
             clap_complete::generate(shell, &mut Arguments::command(), "counter", &mut script);
             output.raw().write_all(&script)?;
         }
+        Command::Doctor => return doctor::examine(&arguments.store.database(), output).await,
+        Command::Migrate { dry_run } => {
+            return doctor::migrate(&arguments.store.database(), dry_run, output).await;
+        }
+        Command::Restore { file } => {
+            return transfer::restore(&arguments.store.database(), &file).await;
+        }
         Command::Journal { folder } => return journal::show(&folder),
         Command::OnStore(command) => {
             let purpose = command.purpose();
             let store = arguments.store.open(&purpose).await?;
-            let result = run_on(&store, command, output).await;
+            let result = run_on(&store, command, arguments.store.no_wait, output).await;
             if let Err(error) = store.counters.close().await {
                 // The command's adds may be stored in part, or wait in a journal.
                 let (message, changed) = (
@@ -103,7 +112,15 @@ async fn run(
     Ok(Report::default())
 }
 
-async fn run_on(store: &Store, command: StoreCommand, output: &mut Output) -> Result<Report> {
+async fn run_on(
+    store: &Store,
+    command: StoreCommand,
+    no_wait: bool,
+    output: &mut Output,
+) -> Result<Report> {
+    if command.replaces_values() && !no_wait {
+        store.wait_for_live_writers().await?;
+    }
     let counters = &store.counters;
     match command {
         StoreCommand::One(command) => one::run(counters, command).await,
@@ -117,9 +134,10 @@ async fn run_on(store: &Store, command: StoreCommand, output: &mut Output) -> Re
         StoreCommand::Import { file, overwrite } => {
             transfer::import(counters, &file, overwrite).await
         }
-        StoreCommand::Reconcile { counters, query } => {
-            operate::reconcile(store, &counters.selection_to_change()?, query, output).await
-        }
+        StoreCommand::Reconcile(options) => reconcile::run(store, options, output).await,
+        StoreCommand::Dump => transfer::dump(store, output).await,
+        StoreCommand::Flush => Ok(counters.barrier().await.map(|()| Report::default())?),
+        StoreCommand::Token { token } => one::look_up(counters, &token).await,
         StoreCommand::Purge(purge) => operate::purge(store, purge).await,
         StoreCommand::Maintain => operate::maintain(counters).await,
         StoreCommand::Status => operate::status(store).await,

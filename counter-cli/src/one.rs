@@ -1,7 +1,7 @@
 //! The commands that act on one counter.
 
 use anyhow::Result;
-use counter_store::{Action, Batch, Counters, Reason};
+use counter_store::{Action, Batch, Counters, Reading, Reason};
 use serde_json::json;
 
 use crate::{arguments::OneCommand, output::Report};
@@ -44,4 +44,16 @@ pub async fn run(counters: &Counters, command: OneCommand) -> Result<Report> {
         })),
         refusal: outcome.reason().map(|reason| reason.to_string()),
     })
+}
+
+pub async fn look_up(counters: &Counters, token: &str) -> Result<Report> {
+    let Some(first) = counters.token_use(token).await? else {
+        return Ok(Report::new("unused, or forgotten", json!({"used": false})));
+    };
+    let values = Vec::from_iter(first.readings().iter().map(Reading::value));
+    let refused = first.refusal().map(|it| it.reason().code());
+    Ok(Report::new(
+        first,
+        json!({"used": true, "refused": refused, "values": values}),
+    ))
 }

@@ -1,37 +1,14 @@
 //! The commands of an operator.
 
 use anyhow::Result;
-use counter_store::{Counters, Recount, Selection};
+use counter_store::Counters;
 use serde_json::json;
 
-use crate::{
-    arguments::Purge,
-    listing,
-    output::{Output, Report},
-    store::Store,
-};
-
-pub async fn reconcile(
-    store: &Store,
-    selection: &Selection,
-    query: String,
-    output: &mut Output,
-) -> Result<Report> {
-    let recount = Recount::of_selection(selection, query);
-    for correction in store.sql()?.reconcile(&recount).await? {
-        let (id, before, after) = (
-            correction.key().id(),
-            correction.before(),
-            correction.after(),
-        );
-        let json = || json!({"id": id, "before": before, "after": after});
-        output.line(format_args!("{id}\t{before}\t{after}"), json)?;
-    }
-    Ok(Report::default())
-}
+use crate::{arguments::Purge, listing, output::Report, store::Store};
 
 pub async fn purge(store: &Store, purge: Purge) -> Result<Report> {
-    let (counters, selection) = (&store.counters, purge.counters.selection_to_change()?);
+    let (counters, selection) = (&store.counters, purge.counters.selection()?);
+    selection.validate_for_change()?;
     let mut count = 0;
     if purge.dry_run {
         let tally = |_: &_| {

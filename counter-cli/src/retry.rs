@@ -10,6 +10,9 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 /// Trouble that passes sooner is not worth a warning.
 const QUIET: Duration = Duration::from_secs(1);
 
+/// How long a token outlives the last attempt under it, which may be slow to arrive.
+const TOKEN_MARGIN: Duration = Duration::from_secs(5 * 60);
+
 /// Whether a call may be made again although it may have been applied.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Repeating {
@@ -19,7 +22,8 @@ pub enum Repeating {
 
 /// Applies the batch under a token of its own, which settles any doubt that an attempt leaves.
 pub async fn apply_once(counters: &Counters, batch: Batch, patience: Duration) -> Result<Outcome> {
-    let batch = batch.token(format!("count:{}", Uuid::new_v4().simple()));
+    let token = format!("count:{}", Uuid::new_v4().simple());
+    let batch = batch.token_for(token, patience.saturating_add(TOKEN_MARGIN));
     let apply = || counters.apply(batch.clone());
     persist(patience, Repeating::IsHarmless, apply).await
 }
@@ -62,6 +66,10 @@ pub async fn persist<T, F: Future<Output = Result<T>>>(
             tracing::debug!("{error}; trying again");
         }
         tokio::time::sleep(pause.min(left)).await;
+        // The process may have been stopped for longer than its token is remembered.
+        if in_doubt && start.elapsed() > patience.saturating_add(TOKEN_MARGIN / 2) {
+            return Err(error.with_kind(ErrorKind::OutcomeUnknown));
+        }
         pause = (2 * pause).min(LONGEST_PAUSE);
     }
 }

@@ -11,7 +11,8 @@ use clap::{
     builder::{BoolishValueParser, NonEmptyStringValueParser},
 };
 use counter_store::{
-    Config, Counters, ErrorKind, JournalContents, JournalMode, SqlStore, WriteBehindConfig,
+    Config, Counters, ErrorKind, JournalContents, JournalMode, PasswordSource, SqlStore,
+    WriteBehindConfig,
 };
 use jiff::SignedDuration;
 
@@ -28,8 +29,10 @@ const COUNT_PATIENCE: Duration = Duration::from_secs(60);
 #[derive(PartialEq)]
 pub enum Purpose {
     Read,
-    /// It writes, but has no adds to buffer.
+    /// It changes what is there, and has no adds to buffer.
     Change,
+    /// The same, and it may be the first to write.
+    Fill,
     /// It adds once to a counter of this name.
     Add(String),
     /// It adds to counters of this name for as long as its input lasts.
@@ -58,6 +61,24 @@ pub struct StoreOptions {
     )]
     #[arg(value_parser = NonEmptyStringValueParser::new())]
     table_prefix: Option<String>,
+    /// The schema that holds the tables [default: the URL's, or the first of the role's that has them]
+    #[arg(long, global = true, value_name = "NAME", env = "COUNTER_TABLE_SCHEMA")]
+    #[arg(value_parser = NonEmptyStringValueParser::new())]
+    table_schema: Option<String>,
+    /// The most connections to the database [default: 12]
+    #[arg(long, global = true, value_name = "N", env = "COUNTER_MAX_CONNECTIONS")]
+    max_connections: Option<usize>,
+    /// A file with the database's password, which is read for each connection
+    #[arg(
+        long,
+        global = true,
+        value_name = "FILE",
+        env = "COUNTER_PASSWORD_FILE"
+    )]
+    password_file: Option<PathBuf>,
+    /// Let set, remove, import and purge go ahead before write-behind processes have flushed
+    #[arg(long, global = true)]
+    pub no_wait: bool,
     /// How long a call to the database may take, such as 500ms or 1m, and how long `count` goes on
     /// without progress [default: 10s a call, 1m without progress]
     #[arg(long, global = true, value_name = "TIME", value_parser = duration)]
@@ -115,6 +136,15 @@ impl StoreOptions {
         if let Some(prefix) = &self.table_prefix {
             config = config.table_prefix(prefix);
         }
+        if let Some(schema) = &self.table_schema {
+            config = config.table_schema(schema);
+        }
+        if let Some(connections) = self.max_connections {
+            config = config.max_connections(connections);
+        }
+        if let Some(file) = &self.password_file {
+            config = config.password(PasswordSource::file(file));
+        }
         if let Some(deadline) = self.deadline {
             config = config.deadline(deadline);
         }
@@ -143,22 +173,22 @@ impl StoreOptions {
         let deadline = self.deadline.unwrap_or(DEADLINE);
         let store = match purpose {
             Purpose::Add(name) => {
-                self.open_with(self.buffer_for(name, deadline), deadline)
+                self.open_with(purpose, self.buffer_for(name, deadline), deadline)
                     .await
             }
             Purpose::Count(name) => {
                 let patience = self.deadline.unwrap_or(COUNT_PATIENCE);
-                let open = || self.open_with(self.buffer_for(name, patience), patience);
+                let open = || self.open_with(purpose, self.buffer_for(name, patience), patience);
                 // A mistyped address should not take the whole patience to show.
                 retry::persist(deadline, Repeating::IsHarmless, open).await
             }
-            Purpose::Read | Purpose::Change => {
+            Purpose::Read | Purpose::Change | Purpose::Fill => {
                 let recovers = self.has_journal_to_recover(purpose)?;
                 let buffer = recovers.then(|| self.buffer(deadline));
-                match self.open_with(buffer, deadline).await {
+                match self.open_with(purpose, buffer, deadline).await {
                     // Its owner has started in the meantime.
                     Err(_) if recovers && !self.has_journal_to_recover(purpose)? => {
-                        self.open_with(None, deadline).await
+                        self.open_with(purpose, None, deadline).await
                     }
                     opened => opened,
                 }
@@ -207,16 +237,25 @@ impl StoreOptions {
 
     async fn open_with(
         &self,
+        purpose: &Purpose,
         buffer: Option<WriteBehindConfig>,
         patience: Duration,
     ) -> counter_store::Result<Store> {
-        let config = buffer
-            .into_iter()
-            .fold(self.database(), Config::write_behind);
+        // A mistyped path or prefix must not read as a store that is empty.
+        let config = self
+            .database()
+            .create_missing(!matches!(purpose, Purpose::Read | Purpose::Change));
+        let config = buffer.into_iter().fold(config, Config::write_behind);
         let (counters, sql) = match self.db.starts_with("memory:") {
             true => (config.open().await?, None),
             false => (config.open_with_sql().await).map(|(all, sql)| (all, Some(sql)))?,
         };
+        if let Some(sql) = sql.as_ref().filter(|it| it.was_created()) {
+            stderr::say(format_args!(
+                "created a new store, as there was none in {}",
+                sql.place()
+            ));
+        }
         tracing::info!(guarantee = ?counters.guarantee(), "the store is open");
         // Listings see only what is stored, and a recovered journal may hold more.
         counters.flush().await?;
@@ -245,6 +284,25 @@ pub struct Store {
 }
 
 impl Store {
+    /// Waits for the write-behind processes that are alive, and warns of those that are not.
+    pub async fn wait_for_live_writers(&self) -> Result<()> {
+        self.counters.flush().await?;
+        let laggards = self.counters.store().wait_for_writers().await?;
+        let dead = laggards.require_live().map_err(|error| {
+            let message = format!(
+                "{}; nothing has changed, and --no-wait goes ahead",
+                error.message()
+            );
+            counter_store::Error::new(error.kind(), message)
+        })?;
+        for writer in dead {
+            stderr::say(format_args!(
+                "warning: {writer} is silent, and any adds that it still has will land later"
+            ));
+        }
+        Ok(())
+    }
+
     pub fn is_buffered(&self) -> bool {
         self.counters.stats().write_behind.is_some()
     }

@@ -1,8 +1,11 @@
-use std::ops::{Bound, RangeBounds};
+use std::{
+    ops::{Bound, RangeBounds},
+    time::Duration,
+};
 
 use crate::{
     Error, Key, Result,
-    limits::{BATCH_OPERATIONS, MEMBER_BYTES, TOKEN_BYTES, check_text},
+    limits::{BATCH_OPERATIONS, LONGEST_TOKEN_LIFE, MEMBER_BYTES, TOKEN_BYTES, check_text},
 };
 
 /// What one operation does to its counter.
@@ -103,6 +106,7 @@ impl Operation {
 pub struct Batch {
     operations: Vec<Operation>,
     token: Option<String>,
+    token_life: Option<Duration>,
 }
 
 impl Batch {
@@ -181,8 +185,20 @@ impl Batch {
     /// Makes the batch safe to repeat: for the store's retention time the token has one outcome,
     /// a refusal too. The same token on other operations is an error.
     pub fn token(mut self, token: impl Into<String>) -> Self {
-        self.token = Some(token.into());
+        (self.token, self.token_life) = (Some(token.into()), None);
         self
+    }
+
+    /// As [`token`](Self::token), for a token that is remembered for `life` in place of the store's
+    /// retention time. It suits a token that only one loop of retries will ever use.
+    pub fn token_for(mut self, token: impl Into<String>, life: Duration) -> Self {
+        (self.token, self.token_life) = (Some(token.into()), Some(life.min(LONGEST_TOKEN_LIFE)));
+        self
+    }
+
+    /// How long, at least, its token is to be remembered, if it says.
+    pub fn token_life(&self) -> Option<Duration> {
+        self.token_life
     }
 
     /// The operations, in order.

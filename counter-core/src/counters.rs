@@ -4,7 +4,8 @@ use tokio::task::coop::consume_budget;
 
 use crate::{
     Batch, CounterStore, Entry, Error, Guarantee, Key, Maintenance, Order, Outcome, Peek, Period,
-    Reading, Receipt, Result, Retirement, Scan, Selection, Stats, Writer, rules, settle::WriterId,
+    Reading, Receipt, Result, Retirement, Scan, Selection, Stats, TokenUse, Writer, rules,
+    settle::WriterId,
 };
 
 const LIST_PAGE_ROWS: usize = 10_000;
@@ -102,13 +103,33 @@ impl Counters {
     }
 
     /// Replaces the value and keeps the members.
+    ///
+    /// On write-behind it first waits for the other live writers to flush, so that no earlier add
+    /// lands on top of the new value. [`Batch::set`] never waits.
     pub async fn set(&self, key: &Key, value: i64) -> Result<()> {
+        self.let_earlier_adds_land().await?;
         self.apply(Batch::new().set(key, value)).await.map(drop)
     }
 
-    /// Makes the counter absent and forgets its members.
+    /// Makes the counter absent and forgets its members. It waits as [`set`](Self::set) does.
     pub async fn remove(&self, key: &Key) -> Result<()> {
+        self.let_earlier_adds_land().await?;
         self.apply(Batch::new().remove(key)).await.map(drop)
+    }
+
+    async fn let_earlier_adds_land(&self) -> Result<()> {
+        match self.guarantee().freshness() {
+            crate::Freshness::Buffered { .. } => {
+                self.0.wait_for_writers().await?.require_live().map(drop)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// The outcome of the batch that first used this token, if the store still remembers it.
+    pub async fn token_use(&self, token: &str) -> Result<Option<TokenUse>> {
+        consume_budget().await;
+        self.0.token_use(token).await
     }
 
     /// The value; 0 for a counter that was never written.
@@ -178,9 +199,11 @@ impl Counters {
     }
 
     /// Removes the selected counters and tells how many there were. It is not atomic; after an
-    /// error, call it again.
+    /// error, call it again. An empty prefix is refused. It waits as [`set`](Self::set) does.
     pub async fn purge(&self, selection: &Selection) -> Result<u64> {
         consume_budget().await;
+        selection.validate_for_change()?;
+        self.let_earlier_adds_land().await?;
         self.0.purge(selection).await
     }
 
@@ -221,6 +244,17 @@ impl Counters {
     pub async fn flush(&self) -> Result<()> {
         consume_budget().await;
         self.0.flush().await
+    }
+
+    /// Returns once every write-behind process, this one too, has stored all that it acknowledged
+    /// before this call. With no other writer it costs one read.
+    ///
+    /// # Errors
+    /// [`NotApplied`](crate::ErrorKind::NotApplied) if some [writers](Error::writers) have not
+    /// flushed by the deadline, or have died and are neither recovered nor retired.
+    pub async fn barrier(&self) -> Result<()> {
+        self.flush().await?;
+        self.0.wait_for_writers().await?.require_all()
     }
 
     /// Flushes and stops the store, for every clone of this handle. If write-behind cannot flush,

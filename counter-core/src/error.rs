@@ -1,6 +1,6 @@
 use std::{error::Error as StdError, fmt, sync::Arc};
 
-use crate::Key;
+use crate::{Key, TokenUse, Writer};
 
 /// The result of a call to a store.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -73,6 +73,8 @@ struct Details {
     source: Option<Arc<dyn StdError + Send + Sync>>,
     unsent: Vec<(Key, i64)>,
     in_doubt: Vec<(Key, i64)>,
+    first_use: Option<TokenUse>,
+    writers: Vec<Writer>,
 }
 
 impl Error {
@@ -84,6 +86,8 @@ impl Error {
             source: None,
             unsent: Vec::new(),
             in_doubt: Vec::new(),
+            first_use: None,
+            writers: Vec::new(),
         }))
     }
 
@@ -123,6 +127,30 @@ impl Error {
     pub fn with_in_doubt(mut self, in_doubt: Vec<(Key, i64)>) -> Self {
         Arc::make_mut(&mut self.0).in_doubt = in_doubt;
         self
+    }
+
+    /// The same error about a reused token, which also tells what became of its first batch.
+    #[must_use]
+    pub fn with_first_use(mut self, first: TokenUse) -> Self {
+        let details = Arc::make_mut(&mut self.0);
+        details.message += &format!("; its first batch was {first}");
+        details.first_use = Some(first);
+        self
+    }
+
+    pub(crate) fn with_writers(mut self, writers: Vec<Writer>) -> Self {
+        Arc::make_mut(&mut self.0).writers = writers;
+        self
+    }
+
+    /// After a token came back with other operations: the outcome of those that first used it.
+    pub fn first_use(&self) -> Option<&TokenUse> {
+        self.0.first_use.as_ref()
+    }
+
+    /// After a failed [barrier](crate::Counters::barrier): the writers that have not flushed.
+    pub fn writers(&self) -> &[Writer] {
+        &self.0.writers
     }
 
     /// What to do next.

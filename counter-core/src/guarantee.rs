@@ -19,7 +19,8 @@ pub enum Freshness {
     },
 }
 
-/// Which acknowledged writes a crash can lose.
+/// Which acknowledged writes a crash can lose. A stack declares the weakest level of its layers, and
+/// can also lose what the stronger levels after it here can.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Durability {

@@ -1,6 +1,8 @@
 //! Size limits. They are the same on every backend, and input past them is
 //! [`Invalid`](crate::ErrorKind::Invalid).
 
+use std::time::Duration;
+
 use crate::{Error, Result};
 
 /// The longest name, in bytes of UTF-8.
@@ -22,6 +24,11 @@ pub const SCAN_ROWS: usize = 100_000;
 pub const RANGE_PERIODS: usize = 100_000;
 /// The most deltas in one write-behind chunk, and the most keys that it may ask to read.
 pub const CHUNK_KEYS: usize = 100_000;
+
+/// How long a store remembers a token by default: longer than a long weekend, or the usual queues.
+pub const TOKEN_RETENTION: Duration = Duration::from_secs(7 * 24 * 60 * 60);
+/// The longest that a store can be asked to remember one: a hundred years.
+pub const LONGEST_TOKEN_LIFE: Duration = Duration::from_secs(36_525 * 24 * 60 * 60);
 
 pub(crate) fn check_text(what: &str, text: &str, most: usize) -> Result<()> {
     if text.is_empty() {

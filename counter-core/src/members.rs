@@ -28,6 +28,7 @@ impl Counters {
     /// Forgets the members of the selected counters and keeps their values, for periods that are
     /// over. Tells how many counters there were. It is not atomic; after an error, call it again.
     pub async fn purge_members(&self, selection: &Selection) -> Result<u64> {
+        selection.validate_for_change()?;
         let (mut page, mut count) = (Vec::new(), 0);
         loop {
             let after = page.last().map(Entry::id);

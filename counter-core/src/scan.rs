@@ -8,7 +8,7 @@ use crate::{
 pub struct Selection {
     name: String,
     period: Option<Period>,
-    prefix: String,
+    prefix: Option<String>,
 }
 
 impl Selection {
@@ -17,7 +17,7 @@ impl Selection {
         Self {
             name: name.into(),
             period: None,
-            prefix: String::new(),
+            prefix: None,
         }
     }
 
@@ -31,14 +31,18 @@ impl Selection {
     /// Only ids that start with these bytes. No character is a wildcard.
     #[must_use]
     pub fn with_prefix(mut self, prefix: impl Into<String>) -> Self {
-        self.prefix = prefix.into();
+        self.prefix = Some(prefix.into());
         self
     }
 
     /// Name, period (empty for none) and id prefix (empty for all).
     pub fn parts(&self) -> (&str, &str, &str) {
         let period = self.period.as_ref().map_or("", Period::as_str);
-        (&self.name, period, &self.prefix)
+        (
+            &self.name,
+            period,
+            self.prefix.as_deref().unwrap_or_default(),
+        )
     }
 
     /// Checks the [limits](crate::limits).
@@ -46,10 +50,23 @@ impl Selection {
     /// # Errors
     /// [`Invalid`](crate::ErrorKind::Invalid), naming the part at fault.
     pub fn validate(&self) -> Result<()> {
-        if !self.prefix.is_empty() {
-            check_text("id prefix", &self.prefix, ID_BYTES)?;
+        if let Some(prefix) = self.prefix.as_ref().filter(|it| !it.is_empty()) {
+            check_text("id prefix", prefix, ID_BYTES)?;
         }
         check_text("name", &self.name, NAME_BYTES)
+    }
+
+    /// As [`validate`](Self::validate), for a call that changes the selected counters.
+    ///
+    /// # Errors
+    /// Also if it was given an empty prefix, which is most often a value that went missing.
+    pub fn validate_for_change(&self) -> Result<()> {
+        if self.prefix.as_deref() == Some("") {
+            return Err(Error::invalid(
+                "the id prefix is empty, which would select every id; give no prefix if that is meant",
+            ));
+        }
+        self.validate()
     }
 
     /// Whether the key is one of those selected.

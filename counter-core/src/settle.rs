@@ -43,6 +43,7 @@ pub struct Chunk {
     origin: Option<Origin>,
     patience: Option<Duration>,
     probes: Vec<Key>,
+    flush_done: u64,
 }
 
 impl Chunk {
@@ -68,6 +69,7 @@ impl Chunk {
             origin: None,
             patience: None,
             probes: Vec::new(),
+            flush_done: 0,
         })
     }
 
@@ -114,6 +116,19 @@ impl Chunk {
     pub fn with_reads(self, reads: Vec<Key>) -> Result<Self> {
         check_length(reads.len())?;
         Ok(Self { reads, ..self })
+    }
+
+    /// The same chunk, which also says that the writer has stored all that it had acknowledged when it
+    /// learnt of this [request](Settlement::flush_request). The store notes that whether or not the
+    /// chunk applies, and never beyond the latest request that it knows.
+    #[must_use]
+    pub fn with_flush_done(self, flush_done: u64) -> Self {
+        Self { flush_done, ..self }
+    }
+
+    /// The request to flush that the writer has met, or 0.
+    pub fn flush_done(&self) -> u64 {
+        self.flush_done
     }
 
     /// How long a lock may last before the chunk is declined; `None` if it must never be.
@@ -205,6 +220,7 @@ pub struct Settlement {
     readings: Vec<Reading>,
     holds: Vec<i64>,
     locked: Vec<Key>,
+    flush_request: Option<u64>,
 }
 
 impl Settlement {
@@ -222,6 +238,7 @@ impl Settlement {
             readings,
             holds: Vec::new(),
             locked: Vec::new(),
+            flush_request: None,
         }
     }
 
@@ -235,6 +252,23 @@ impl Settlement {
     #[must_use]
     pub fn with_locked(self, locked: Vec<Key>) -> Self {
         Self { locked, ..self }
+    }
+
+    /// The same answer, for a writer that has been `asked` this often to flush and has met the request
+    /// numbered `done`.
+    #[must_use]
+    pub fn with_flushes(self, asked: u64, done: u64) -> Self {
+        let flush_request = (asked > done).then_some(asked);
+        Self {
+            flush_request,
+            ..self
+        }
+    }
+
+    /// The number of the latest [request to flush](crate::CounterStore::ask_to_flush), if the writer
+    /// has yet to meet it.
+    pub fn flush_request(&self) -> Option<u64> {
+        self.flush_request
     }
 
     /// The same answer with other [`readings`](Self::readings), for a store that wraps another.

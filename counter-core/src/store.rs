@@ -1,13 +1,16 @@
-use std::fmt;
+use std::{fmt, time::Duration};
 
 use async_trait::async_trait;
 
 use crate::{
-    Batch, Entry, Error, ErrorKind, Guarantee, Key, Order, Outcome, Peek, Reading, Result,
-    Retirement, Scan, Selection, Stats, Writer,
+    Batch, Entry, Error, ErrorKind, Guarantee, Key, Laggards, Order, Outcome, Peek, Reading,
+    Result, Retirement, Scan, Selection, Stats, TokenUse, Writer,
     limits::BATCH_OPERATIONS,
+    protocol::{TokioClock, barrier},
     settle::{Chunk, Settlement, WriterId},
 };
+
+const USUAL_DEADLINE: Duration = Duration::from_secs(10);
 
 /// A backend. Applications call one through [`Counters`](crate::Counters).
 ///
@@ -103,6 +106,28 @@ pub trait CounterStore: Send + Sync + 'static {
     /// The writers that are not retired, by id.
     async fn writers(&self) -> Result<Vec<Writer>> {
         Err(unsupported("stand behind write-behind"))
+    }
+
+    /// Asks a writer to flush, and returns the request's number, which is higher than any before. The
+    /// answers to its chunks [tell it](Settlement::flush_request) until it [has](Chunk::with_flush_done).
+    async fn ask_to_flush(&self, _writer: WriterId) -> Result<u64> {
+        Err(unsupported("ask its writers to flush"))
+    }
+
+    /// Waits, until the deadline at most, for the writers of other stores to flush all that they
+    /// acknowledged before now, and returns those that have not.
+    async fn wait_for_writers(&self) -> Result<Laggards> {
+        barrier::pass(self, &TokioClock::default(), None, USUAL_DEADLINE).await
+    }
+
+    /// The outcome of the batch that first used this token, if the store remembers it.
+    async fn token_use(&self, _token: &str) -> Result<Option<TokenUse>> {
+        Err(unsupported("look tokens up"))
+    }
+
+    /// Says that these tokens will never be used again, so the store may forget them early.
+    async fn forget_tokens(&self, _tokens: &[String]) -> Result<()> {
+        Ok(())
     }
 
     /// A snapshot of the store's health.

@@ -1,6 +1,6 @@
 //! What an operator sees of a write-behind process.
 
-use std::time::Duration;
+use std::{fmt, time::Duration};
 
 use crate::{Key, settle::WriterId};
 
@@ -67,6 +67,7 @@ pub struct Writer {
     silence: Duration,
     holds: Vec<(Key, i64)>,
     origin: Option<Origin>,
+    flushes_done: u64,
 }
 
 impl Writer {
@@ -77,6 +78,7 @@ impl Writer {
             silence,
             holds,
             origin: None,
+            flushes_done: 0,
         }
     }
 
@@ -84,6 +86,20 @@ impl Writer {
     #[must_use]
     pub fn with_origin(self, origin: Option<Origin>) -> Self {
         Self { origin, ..self }
+    }
+
+    /// The same line, with [`flushes_done`](Self::flushes_done).
+    #[must_use]
+    pub fn with_flushes_done(self, flushes_done: u64) -> Self {
+        Self {
+            flushes_done,
+            ..self
+        }
+    }
+
+    /// The number of the latest [request to flush](crate::CounterStore::ask_to_flush) that it has met.
+    pub fn flushes_done(&self) -> u64 {
+        self.flushes_done
     }
 
     /// Which one.
@@ -113,5 +129,29 @@ impl Writer {
             Some(origin) if self.silence / MISSED_HEARTBEATS > origin.heartbeat => Liveness::Dead,
             Some(_) => Liveness::Alive,
         }
+    }
+}
+
+/// For messages: `writer 7 (process 4711 on web-1)`.
+impl fmt::Display for Writer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "writer {}", self.id)?;
+        let Some(Origin {
+            host,
+            process,
+            journal,
+            ..
+        }) = &self.origin
+        else {
+            return Ok(());
+        };
+        let journal = journal
+            .as_ref()
+            .map(|it| format!(", with the journal {it}"));
+        write!(
+            f,
+            " (process {process} on {host}{})",
+            journal.unwrap_or_default()
+        )
     }
 }

@@ -27,8 +27,6 @@ pub(crate) struct Call<'a> {
     tolerance: Tolerance,
     /// Keeps loaded values from eviction until they are used.
     claim: Option<Claim>,
-    /// Set when waiting has failed. One more try follows, with values of any age.
-    failure: Option<Error>,
 }
 
 impl<'a> Call<'a> {
@@ -40,7 +38,6 @@ impl<'a> Call<'a> {
             start,
             tolerance: shared.tolerance(start),
             claim: None,
-            failure: None,
         }
     }
 
@@ -81,15 +78,9 @@ impl<'a> Call<'a> {
     fn go_without_units(&self, first_chunk: &mut Option<u64>) -> Obstacle {
         let shared = self.shared;
         let (_, chunk) = shared.ledger.position();
-        let mut health = shared.health.lock();
-        health.escrow_waits += u64::from(first_chunk.is_none());
-        let has_lasted = |since| shared.clock.now() >= since + shared.config.flush_interval;
-        if let Some(cause) = &health.last_error
-            && health.failing_since.is_some_and(has_lasted)
-        {
-            let message = format!("no units of the cap are held: {}", cause.message());
-            let error = Error::new(ErrorKind::NotApplied, message);
-            return Obstacle::Refused(error.with_source(cause.clone()));
+        shared.health.lock().escrow_waits += u64::from(first_chunk.is_none());
+        if let Some(error) = shared.lasting_failure("no units of the cap are held") {
+            return Obstacle::Refused(error);
         }
         match chunk.abs_diff(*first_chunk.get_or_insert(chunk)) {
             CHUNKS_FOR_UNITS.. => Obstacle::Direct,
@@ -181,9 +172,6 @@ impl<'a> Call<'a> {
         if let Obstacle::Refused(error) = obstacle {
             return Err(error);
         }
-        if let Some(error) = self.failure.take() {
-            return Err(error);
-        }
         if let Obstacle::Full = obstacle {
             if self.wait(progress).await.is_none() {
                 let what = format!("{}, and no flush made room", shared.ledger.load.fullness());
@@ -202,17 +190,12 @@ impl<'a> Call<'a> {
                 return Err(shared.stuck(ErrorKind::NotApplied, what));
             }
         } else if let Obstacle::Unloaded = obstacle {
-            if let Err(error) = self.load(keys).await {
-                shared.refresher.note_failure(&keys[..1]);
-                self.give_up(error);
-            }
-        } else if shared.health.lock().failing_since.is_some()
-            && !self.tolerance.earliest_if_sent.is_zero()
-        {
-            self.tolerance.earliest_if_sent = Duration::ZERO;
+            self.load(keys).await?;
+        } else if let Some(error) = shared.lasting_failure("the key's value is out of date") {
+            return Err(error);
         } else if self.wait(progress).await.is_none() {
             let what = "an earlier write of the key was not confirmed";
-            self.give_up(shared.stuck(ErrorKind::NotApplied, what));
+            return Err(shared.stuck(ErrorKind::NotApplied, what));
         }
         Ok(())
     }
@@ -230,14 +213,18 @@ impl<'a> Call<'a> {
         }
         self.shared.in_time(self.start, future).await
     }
-
-    fn give_up(&mut self, error: Error) {
-        self.failure = Some(error);
-        self.tolerance = Tolerance::default();
-    }
 }
 
 impl Shared {
+    /// Once flushes have failed for a whole interval, a call that needs one does not wait for it.
+    fn lasting_failure(&self, what: &str) -> Option<Error> {
+        let health = self.health.lock();
+        let has_lasted = self.clock.now() >= health.failing_since? + self.config.flush_interval;
+        let cause = health.last_error.clone().filter(|_| has_lasted)?;
+        let message = format!("{what}: {}", cause.message());
+        Some(Error::new(ErrorKind::NotApplied, message).with_source(cause))
+    }
+
     /// Waits for an add's record to reach the journal. If it does not, the add is in memory all the
     /// same, and is stored if the journal recovers.
     pub(crate) async fn acknowledge(&self, commit: Option<Commit>) -> Result<()> {

@@ -55,6 +55,7 @@ impl Shared {
 
     /// Everything is stored, so a failure to tidy up loses nothing: recovery finds an empty ledger.
     async fn finish(&self) -> Result<()> {
+        self.forget_spent_tokens().await;
         let writer = self.ledger.writer();
         // The last flush gave the holds back, unless a failed close has left them to be charged.
         if let Err(error) = self.backing.retire_writer(writer, Retirement::Charge).await {

@@ -41,6 +41,8 @@ pub struct WriteBehindConfig {
     pub(crate) heartbeat_interval: Duration,
     #[serde(with = "duration")]
     pub(crate) refresh_interval: Duration,
+    #[serde(with = "duration")]
+    pub(crate) stale_reads: Duration,
     pub(crate) cached_keys: u64,
     #[serde(with = "duration")]
     pub(crate) deadline: Duration,
@@ -61,6 +63,7 @@ impl Default for WriteBehindConfig {
             max_pending_bytes: None,
             heartbeat_interval: Duration::from_secs(2),
             refresh_interval: Duration::from_secs(1),
+            stale_reads: Duration::ZERO,
             cached_keys: 100_000,
             deadline: Duration::from_secs(10),
             journal: None,
@@ -119,7 +122,8 @@ impl WriteBehindConfig {
         self
     }
 
-    /// How often the writer tells the backing store that it is alive. The default is 2 s.
+    /// How often the writer tells the backing store that it is alive, and learns whether a barrier
+    /// is waiting for it. The default is 2 s.
     pub fn heartbeat_interval(mut self, interval: Duration) -> Self {
         self.heartbeat_interval = interval;
         self
@@ -128,6 +132,14 @@ impl WriteBehindConfig {
     /// How long a value loaded from the backing store is used. The default is 1 s.
     pub fn refresh_interval(mut self, interval: Duration) -> Self {
         self.refresh_interval = interval;
+        self
+    }
+
+    /// Answers at once from a loaded value up to this old, and refreshes it in the background, so
+    /// that reads go on while the backing store is away. The store's guarantee declares the longer
+    /// bound. By default a value is not used past the refresh interval, and such a read fails.
+    pub fn stale_reads(mut self, oldest: Duration) -> Self {
+        self.stale_reads = oldest;
         self
     }
 
@@ -186,7 +198,7 @@ impl WriteBehindConfig {
             true => self.refresh_interval,
             false => self.refresh_interval.max(self.flush_interval),
         };
-        2 * self.flush_interval + life
+        2 * self.flush_interval + life.max(self.stale_reads)
     }
 
     pub(crate) fn validate(&self, has_journal: bool) -> Result<()> {
@@ -196,6 +208,7 @@ impl WriteBehindConfig {
             ("heartbeat_interval", self.heartbeat_interval, millisecond),
             ("deadline", self.deadline, millisecond),
             ("chunk_pause", self.chunk_pause, Duration::ZERO),
+            ("stale_reads", self.stale_reads, Duration::ZERO),
             ("refresh_interval", self.refresh_interval, Duration::ZERO),
         ] {
             if !(least..=LONGEST).contains(&value) {

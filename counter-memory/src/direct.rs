@@ -13,6 +13,7 @@ use counter_core::{
     protocol::{Clock, QUEUE_CAPACITY},
 };
 use futures_util::{StreamExt, stream};
+use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 
 use crate::{
@@ -25,14 +26,20 @@ use crate::{
 /// Batches in flight at once; the backing store groups them.
 const CONCURRENT_BATCHES: usize = 4_096;
 
-/// How long a batch of unknown outcome is repeated. Its first attempt can no longer arrive by then,
-/// and going on until the store has forgotten the token could count it twice.
+/// How long a batch of unknown outcome is repeated. Its first attempt can no longer arrive by then.
 const LONGEST_DOUBT: Duration = Duration::from_secs(300);
+/// Outlasts the last attempt too, whatever the store's own retention time.
+const TOKEN_LIFE: Duration = Duration::from_secs(600);
+/// Tokens past this many are left to expire.
+const MOST_SPENT_TOKENS: usize = 1_000_000;
+const TOKENS_AT_ONCE: usize = 5_000;
 
 pub(crate) struct Direct {
     jobs: mpsc::Sender<Job>,
     token_prefix: String,
     tokens_made: AtomicU64,
+    /// The numbers of our tokens whose one attempt was answered, so that nobody needs them.
+    spent: Mutex<Vec<u64>>,
     in_flight: AtomicUsize,
 }
 
@@ -51,6 +58,7 @@ impl Direct {
             jobs,
             token_prefix,
             tokens_made: AtomicU64::new(0),
+            spent: Mutex::default(),
             in_flight: AtomicUsize::new(0),
         };
         (direct, queue)
@@ -60,9 +68,15 @@ impl Direct {
         self.in_flight.load(Ordering::SeqCst) == 0
     }
 
-    fn new_token(&self) -> String {
-        let number = self.tokens_made.fetch_add(1, Ordering::Relaxed);
+    fn token(&self, number: u64) -> String {
         format!("{}{number}", self.token_prefix)
+    }
+
+    fn note_spent(&self, number: u64) {
+        let mut spent = self.spent.lock();
+        if spent.len() < MOST_SPENT_TOKENS {
+            spent.push(number);
+        }
     }
 }
 
@@ -118,6 +132,19 @@ impl Shared {
         self.backing.load(keys).await
     }
 
+    /// A token that cannot be forgotten now expires soon.
+    pub(crate) async fn forget_spent_tokens(&self) {
+        let spent = std::mem::take(&mut *self.direct.spent.lock());
+        for numbers in spent.chunks(TOKENS_AT_ONCE) {
+            let tokens = Vec::from_iter(numbers.iter().map(|number| self.direct.token(*number)));
+            let forgotten =
+                self.in_time(self.clock.now(), self.backing.store.forget_tokens(&tokens));
+            if !matches!(forgotten.await, Some(Ok(()))) {
+                return;
+            }
+        }
+    }
+
     pub(crate) async fn run_direct(&self, mut queue: mpsc::Receiver<Job>) {
         let jobs = stream::poll_fn(|context| queue.poll_recv(context));
         let run = |job| self.run_job(job);
@@ -145,9 +172,10 @@ impl Shared {
 
     /// Memory must not answer for the keys while the batch may still apply behind its back.
     async fn apply_until_known(&self, mut batch: Batch, claim: &Claim) -> Result<Outcome> {
-        let is_own_token = batch.token_text().is_none();
-        if is_own_token {
-            batch = batch.token(self.direct.new_token());
+        let mut own_token = None;
+        if batch.token_text().is_none() {
+            let number = *own_token.insert(self.direct.tokens_made.fetch_add(1, Ordering::Relaxed));
+            batch = batch.token_for(self.direct.token(number), TOKEN_LIFE);
         }
         let (start, mut backoff, mut in_doubt) = (self.clock.now(), Backoff::default(), false);
         loop {
@@ -155,7 +183,10 @@ impl Shared {
             let error = match self.backing.apply(batch.clone()).await {
                 Ok(outcome) => {
                     claim.install(&tickets, &outcome);
-                    let is_first_news = is_own_token && outcome.is_replay();
+                    if let Some(number) = own_token.filter(|_| !in_doubt) {
+                        self.direct.note_spent(number);
+                    }
+                    let is_first_news = own_token.is_some() && outcome.is_replay();
                     return Ok(if is_first_news {
                         as_news(&outcome)
                     } else {
@@ -169,10 +200,13 @@ impl Shared {
                 return Err(error);
             }
             let is_lasting = matches!(error.kind(), ErrorKind::Invalid | ErrorKind::Closed);
+            if !is_lasting {
+                backoff.pause(&self.clock).await;
+            }
+            // Judged just before the next attempt, as the process may have been stopped meanwhile.
             if is_lasting || self.clock.now().saturating_sub(start) > LONGEST_DOUBT {
                 return Err(error.with_kind(ErrorKind::OutcomeUnknown));
             }
-            backoff.pause(&self.clock).await;
         }
     }
 }

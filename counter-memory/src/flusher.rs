@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, mem, time::Duration};
 
 use counter_core::{
-    ErrorKind, Key, Result,
+    ErrorKind, Key, Result, Selection,
     protocol::{Clock, timeout},
 };
 
@@ -116,6 +116,17 @@ impl Shared {
         let ended = self.until(|| is_done() || self.stopped.get().is_some());
         self.in_time(start, ended).await;
         is_done()
+    }
+
+    /// As [`flush_keys`](Self::flush_keys), for the keys that a scan is about to read.
+    pub(crate) async fn flush_selection(&self, selection: &Selection) -> Result<()> {
+        let keys = self
+            .ledger
+            .pending_in(selection, self.config.chunk_keys + 1);
+        match keys.len() > self.config.chunk_keys {
+            true => self.flush_all().await,
+            false => self.flush_keys(&keys, self.clock.now()).await,
+        }
     }
 
     /// The lane. It ends only if another process turns out to be flushing as this writer.

@@ -1,6 +1,12 @@
-//! Tells the backing store where this writer runs, and that it is alive.
+//! Tells the backing store where this writer runs and that it is alive, and meets its barriers.
 
-use counter_core::{Origin, Result, protocol::Clock, settle::Chunk};
+use counter_core::{
+    Origin, Result,
+    protocol::Clock,
+    settle::{Chunk, WriterId},
+};
+use futures_util::future::join3;
+use tokio::sync::mpsc;
 
 use crate::{WriteBehindConfig, shared::Shared};
 
@@ -20,22 +26,50 @@ impl Shared {
         Chunk::new(self.ledger.writer(), 0, Vec::new(), Vec::new())
     }
 
-    /// A failure loses no count, and the next flush reports its cause.
-    pub(crate) async fn beat(&self, origin: &Origin) {
-        let beat = async {
-            let chunk = self.enquiry()?.with_origin(origin.clone());
-            self.backing.settle(&chunk).await
-        };
-        if let Some(Err(error)) = self.in_time(self.clock.now(), beat).await {
-            tracing::debug!(%error, "a heartbeat failed");
-        }
+    /// Returns a barrier's request to flush, if one is waiting. A failure loses no count, and the next
+    /// flush reports its cause.
+    pub(crate) async fn beat(&self, origin: &Origin) -> Option<(WriterId, u64)> {
+        let chunk = self.enquiry().ok()?.with_origin(origin.clone());
+        let settled = self
+            .in_time(self.clock.now(), self.backing.settle(&chunk))
+            .await?;
+        let settled = settled.inspect_err(|error| tracing::debug!(%error, "a heartbeat failed"));
+        Some((chunk.writer(), settled.ok()?.flush_request()?))
     }
 
+    /// Neither a long flush nor the clearing of tokens may hold a heartbeat up.
     pub(crate) async fn run_heartbeats(&self, origin: Origin) {
-        loop {
-            self.clock.sleep(origin.heartbeat()).await;
-            self.ledger.note_confirmed();
-            self.beat(&origin).await;
-        }
+        let (requests, mut waiting) = mpsc::channel(1);
+        let beat = async {
+            loop {
+                self.clock.sleep(origin.heartbeat()).await;
+                self.ledger.note_confirmed();
+                // A request that finds no room comes again with the next beat.
+                if let Some(request) = self.beat(&origin).await {
+                    let _ = requests.try_send(request);
+                }
+            }
+        };
+        let meet_requests = async {
+            while let Some((writer, request)) = waiting.recv().await {
+                if let Err(error) = self.meet(writer, request).await {
+                    tracing::debug!(%error, "a barrier is still waiting for this writer");
+                }
+            }
+        };
+        let forget_tokens = async {
+            loop {
+                self.clock.sleep(origin.heartbeat()).await;
+                self.forget_spent_tokens().await;
+            }
+        };
+        join3(beat, meet_requests, forget_tokens).await;
+    }
+
+    /// The flush begins after the request was made, so it covers all that was acknowledged before.
+    async fn meet(&self, writer: WriterId, request: u64) -> Result<()> {
+        self.flush_all().await?;
+        let done = Chunk::new(writer, 0, Vec::new(), Vec::new())?.with_flush_done(request);
+        self.backing.settle(&done).await.map(drop)
     }
 }

@@ -1,10 +1,6 @@
 //! Loads values for the calls that need them, and refreshes those in use before they expire.
 
-use std::{
-    collections::BTreeSet,
-    sync::atomic::{AtomicBool, Ordering},
-    time::Duration,
-};
+use std::{collections::BTreeSet, time::Duration};
 
 use counter_core::{
     Key, Reading, Result,
@@ -26,8 +22,6 @@ const HOLDS_LIFE: Duration = Duration::from_millis(100);
 pub(crate) struct Refresher {
     keys: Mutex<BTreeSet<Key>>,
     wake: Notify,
-    /// Whether loads fail. The lane keeps trying, and clears this as soon as one succeeds.
-    failing: AtomicBool,
 }
 
 impl Refresher {
@@ -41,27 +35,14 @@ impl Refresher {
         wanted.extend(keys.iter().take(room).cloned());
         self.wake.notify_one();
     }
-
-    /// Lets calls use values of any age until these keys can be loaded again.
-    pub(crate) fn note_failure(&self, keys: &[Key]) {
-        self.failing.store(true, Ordering::SeqCst);
-        self.ask(keys);
-    }
 }
 
 impl Shared {
-    /// What a call that began at `start` accepts. While the backing store does not answer, that is
-    /// a value of any age, so that counting goes on.
+    /// What a call that began at `start` accepts.
     pub(crate) fn tolerance(&self, start: Duration) -> Tolerance {
         let life = self.config.refresh_interval;
-        let earliest = if self.refresher.failing.load(Ordering::SeqCst) {
-            Duration::ZERO
-        } else {
-            start.saturating_sub(life)
-        };
         Tolerance {
-            earliest,
-            earliest_if_sent: earliest,
+            earliest: start.saturating_sub(life.max(self.config.stale_reads)),
             aging: start.saturating_sub(life / 2),
             earliest_if_held: start.saturating_sub(life.min(HOLDS_LIFE)),
         }
@@ -101,11 +82,8 @@ impl Shared {
             }
             let claim = self.ledger.claim(keys, Role::Reader);
             if loads.read(claim.keys()).await.is_ok() {
-                self.refresher.failing.store(false, Ordering::SeqCst);
                 backoff = Backoff::default();
             } else {
-                // One key is enough to find out when the store is back.
-                self.refresher.note_failure(&claim.keys()[..1]);
                 drop(claim);
                 backoff.pause(&self.clock).await;
             }

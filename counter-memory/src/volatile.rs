@@ -1,6 +1,6 @@
 use std::{
     cmp::Reverse,
-    collections::{BTreeMap, BTreeSet, VecDeque},
+    collections::{BTreeMap, BTreeSet},
     fmt,
     time::{Duration, Instant},
 };
@@ -8,16 +8,16 @@ use std::{
 use async_trait::async_trait;
 use counter_core::{
     Batch, CounterStore, Durability, Entry, Error, Freshness, Guarantee, Key, Maintenance, Order,
-    Origin, Outcome, Reading, Result, Retirement, Scan, StoreId, Writer, rules,
+    Origin, Outcome, Reading, Result, Retirement, Scan, StoreId, TokenUse, Writer,
+    limits::{LONGEST_TOKEN_LIFE, TOKEN_RETENTION},
+    rules,
     settle::{Chunk, Disposition, Settlement, WriterId},
 };
 use parking_lot::{Mutex, MutexGuard};
 
-const TOKEN_RETENTION: Duration = Duration::from_secs(24 * 60 * 60);
-
 /// A linearizable store that lives and dies with the process: `memory://`, for unit tests.
 ///
-/// It follows the same rules and limits as the others, and by default remembers a token for a day.
+/// It follows the same rules and limits as the others, and by default remembers a token for seven days.
 pub struct VolatileStore {
     id: StoreId,
     token_retention: Duration,
@@ -30,8 +30,9 @@ struct State {
     counters: BTreeMap<Key, Counter>,
     /// The version of every absent key: at least that of any counter ever removed.
     version_floor: u64,
-    tokens: BTreeMap<String, ([u8; 16], Outcome)>,
-    tokens_by_age: VecDeque<(Instant, String)>,
+    /// Each token's fingerprint, outcome and expiry.
+    tokens: BTreeMap<String, ([u8; 16], Outcome, Instant)>,
+    tokens_by_expiry: BTreeSet<(Instant, String)>,
     writers: Vec<WriterRow>,
 }
 
@@ -46,6 +47,8 @@ struct WriterRow {
     retired: Option<Retirement>,
     seen: Instant,
     origin: Option<Origin>,
+    flushes_asked: u64,
+    flushes_done: u64,
     holds: BTreeMap<Key, i64>,
 }
 
@@ -152,14 +155,24 @@ impl State {
         self.writers[writer].dropped = dropped;
     }
 
-    fn expire_tokens(&mut self, retention: Duration) -> u64 {
-        let expired = |(since, _): &mut (Instant, String)| since.elapsed() > retention;
-        let mut count = 0;
-        while let Some((_, token)) = self.tokens_by_age.pop_front_if(expired) {
-            self.tokens.remove(&token);
+    fn expire_tokens(&mut self) -> u64 {
+        let (now, mut count) = (Instant::now(), 0);
+        while let Some((_, token)) = self
+            .tokens_by_expiry
+            .first()
+            .filter(|it| it.0 < now)
+            .cloned()
+        {
+            self.forget_token(token);
             count += 1;
         }
         count
+    }
+
+    fn forget_token(&mut self, token: String) {
+        if let Some((.., expiry)) = self.tokens.remove(&token) {
+            self.tokens_by_expiry.remove(&(expiry, token));
+        }
     }
 
     fn writer_index(&self, id: WriterId) -> Option<usize> {
@@ -176,17 +189,19 @@ impl CounterStore for VolatileStore {
         let Some(token) = batch.token_text() else {
             return state.apply(&batch);
         };
-        state.expire_tokens(self.token_retention);
+        state.expire_tokens();
         let fingerprint = batch.fingerprint();
         match state.tokens.get(token) {
-            Some((first, outcome)) if *first == fingerprint => Ok(outcome.clone().into_replay()),
-            Some(_) => Err(rules::token_reused(token)),
+            Some((first, outcome, _)) if *first == fingerprint => Ok(outcome.clone().into_replay()),
+            Some((_, outcome, _)) => Err(rules::token_reused(token).with_first_use(outcome.into())),
             None => {
                 let outcome = state.apply(&batch)?;
-                let record = (fingerprint, outcome.clone());
-                state.tokens.insert(token.to_owned(), record);
-                let age = (Instant::now(), token.to_owned());
-                state.tokens_by_age.push_back(age);
+                let life = batch.token_life().unwrap_or(self.token_retention);
+                let expiry = Instant::now() + life.min(LONGEST_TOKEN_LIFE);
+                state
+                    .tokens
+                    .insert(token.to_owned(), (fingerprint, outcome.clone(), expiry));
+                state.tokens_by_expiry.insert((expiry, token.to_owned()));
                 Ok(outcome)
             }
         }
@@ -233,7 +248,7 @@ impl CounterStore for VolatileStore {
 
     async fn maintain(&self) -> Result<Maintenance> {
         let mut cleared = Maintenance::default();
-        cleared.tokens = self.open_state()?.expire_tokens(self.token_retention);
+        cleared.tokens = self.open_state()?.expire_tokens();
         Ok(cleared)
     }
 
@@ -249,6 +264,8 @@ impl CounterStore for VolatileStore {
             retired: None,
             seen: Instant::now(),
             origin: None,
+            flushes_asked: 0,
+            flushes_done: 0,
             holds: BTreeMap::new(),
         });
         Ok(WriterId::new(state.writers.len() as u64))
@@ -266,6 +283,10 @@ impl CounterStore for VolatileStore {
         if let Some(origin) = chunk.origin() {
             writer.origin = Some(origin.clone());
         }
+        writer.flushes_done = chunk
+            .flush_done()
+            .min(writer.flushes_asked)
+            .max(writer.flushes_done);
         let disposition = match writer.retired {
             Some(Retirement::Charge) => Disposition::Charged,
             Some(_) => Disposition::Fenced,
@@ -286,6 +307,7 @@ impl CounterStore for VolatileStore {
             dropped.unwrap_or_default(),
             readings,
         );
+        let answer = answer.with_flushes(writer.flushes_asked, writer.flushes_done);
         Ok(answer.with_holds(holds.collect()))
     }
 
@@ -303,6 +325,33 @@ impl CounterStore for VolatileStore {
         Ok(holds)
     }
 
+    async fn ask_to_flush(&self, writer: WriterId) -> Result<u64> {
+        let mut state = self.open_state()?;
+        let Some(index) = state.writer_index(writer) else {
+            return Ok(1);
+        };
+        state.writers[index].flushes_asked += 1;
+        Ok(state.writers[index].flushes_asked)
+    }
+
+    async fn token_use(&self, token: &str) -> Result<Option<TokenUse>> {
+        Batch::new().token(token).validate()?;
+        let mut state = self.open_state()?;
+        state.expire_tokens();
+        Ok(state
+            .tokens
+            .get(token)
+            .map(|(_, outcome, _)| outcome.into()))
+    }
+
+    async fn forget_tokens(&self, tokens: &[String]) -> Result<()> {
+        let mut state = self.open_state()?;
+        tokens
+            .iter()
+            .for_each(|token| state.forget_token(token.clone()));
+        Ok(())
+    }
+
     async fn writers(&self) -> Result<Vec<Writer>> {
         let state = self.open_state()?;
         let live = (1..)
@@ -312,6 +361,7 @@ impl CounterStore for VolatileStore {
             let holds = Vec::from_iter(row.holds.clone());
             Writer::new(WriterId::new(id), row.seen.elapsed(), holds)
                 .with_origin(row.origin.clone())
+                .with_flushes_done(row.flushes_done)
         };
         Ok(live.map(describe).collect())
     }

@@ -5,10 +5,10 @@ use std::{fmt, sync::Arc};
 use async_trait::async_trait;
 use counter_core::{
     Batch, CounterStore, Counters, Durability, Entry, Error, ErrorKind, Freshness, Guarantee, Key,
-    Maintenance, Outcome, Peek, Reading, Result, Retirement, Scan, Selection, Stats, StoreId,
-    Writer,
+    Laggards, Maintenance, Outcome, Peek, Reading, Result, Retirement, Scan, Selection, Stats,
+    StoreId, TokenUse, Writer,
     limits::BATCH_OPERATIONS,
-    protocol::{Clock, GatheredReads, TokioClock, purge_by_batches},
+    protocol::{Clock, GatheredReads, TokioClock, barrier, purge_by_batches},
     settle::{Chunk, Settlement, WriterId},
 };
 use uuid::Uuid;
@@ -191,13 +191,12 @@ impl CounterStore for WriteBehind {
 
     async fn scan(&self, scan: &Scan) -> Result<Vec<Entry>> {
         self.ledger.check_open()?;
+        self.shared.flush_selection(scan.selection()).await?;
         self.shared.backing.store.scan(scan).await
     }
 
     async fn purge(&self, selection: &Selection) -> Result<u64> {
         self.ledger.check_open()?;
-        // A counter that is only in memory would escape the scan.
-        self.shared.flush_all().await?;
         purge_by_batches(self, selection).await
     }
 
@@ -221,6 +220,32 @@ impl CounterStore for WriteBehind {
     async fn retire_writer(&self, writer: WriterId, how: Retirement) -> Result<Vec<(Key, i64)>> {
         self.ledger.check_open()?;
         self.shared.backing.store.retire_writer(writer, how).await
+    }
+
+    async fn ask_to_flush(&self, _writer: WriterId) -> Result<u64> {
+        not_a_backing_store()
+    }
+
+    async fn wait_for_writers(&self) -> Result<Laggards> {
+        self.ledger.check_open()?;
+        let (shared, own) = (&self.shared, Some(self.ledger.writer()));
+        barrier::pass(
+            &*shared.backing.store,
+            &shared.clock,
+            own,
+            shared.config.deadline,
+        )
+        .await
+    }
+
+    async fn token_use(&self, token: &str) -> Result<Option<TokenUse>> {
+        self.ledger.check_open()?;
+        self.shared.backing.store.token_use(token).await
+    }
+
+    async fn forget_tokens(&self, tokens: &[String]) -> Result<()> {
+        self.ledger.check_open()?;
+        self.shared.backing.store.forget_tokens(tokens).await
     }
 
     async fn writers(&self) -> Result<Vec<Writer>> {

@@ -8,9 +8,9 @@ use std::{
 };
 
 use counter_core::{
-    Batch, CounterStore, Counters, Entry, Error, ErrorKind, Freshness, Guarantee, Key, Maintenance,
-    Outcome, Peek, Reading, Result, Retirement, Scan, Selection, Stats, StoreId, Writer,
-    async_trait,
+    Batch, CounterStore, Counters, Entry, Error, ErrorKind, Freshness, Guarantee, Key, Laggards,
+    Maintenance, Outcome, Peek, Reading, Result, Retirement, Scan, Selection, Stats, StoreId,
+    TokenUse, Writer, async_trait,
     protocol::{TokioClock, purge_by_batches},
     settle::{Chunk, Settlement, WriterId},
 };
@@ -247,6 +247,22 @@ impl CounterStore for RedisCache {
         let keys = Vec::from_iter(holds.iter().map(|(key, _)| key));
         self.evict(keys).await;
         Ok(holds)
+    }
+
+    async fn ask_to_flush(&self, writer: WriterId) -> Result<u64> {
+        self.0.backing.ask_to_flush(writer).await
+    }
+
+    async fn wait_for_writers(&self) -> Result<Laggards> {
+        self.0.backing.wait_for_writers().await
+    }
+
+    async fn token_use(&self, token: &str) -> Result<Option<TokenUse>> {
+        self.0.backing.token_use(token).await
+    }
+
+    async fn forget_tokens(&self, tokens: &[String]) -> Result<()> {
+        self.0.backing.forget_tokens(tokens).await
     }
 
     async fn writers(&self) -> Result<Vec<Writer>> {

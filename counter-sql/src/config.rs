@@ -57,7 +57,7 @@ fn default_deadline() -> Duration {
 }
 
 fn default_retention() -> Duration {
-    DAY
+    counter_core::limits::TOKEN_RETENTION
 }
 
 fn default_maintenance() -> Duration {
@@ -96,7 +96,7 @@ impl SqlConfig {
         self
     }
 
-    /// How long, at least, a token is remembered, from 1 ms to 100 years. Default a day.
+    /// How long, at least, a token is remembered, from 1 ms to 100 years. Default seven days.
     #[must_use]
     pub fn token_retention(mut self, retention: Duration) -> Self {
         self.token_retention = retention;
@@ -238,7 +238,11 @@ impl SqlConfig {
         if let Some(silence) = self.retire_after {
             check("retire_after", silence, up_to(366))?;
         }
-        check("token_retention", self.token_retention, up_to(36_525))?;
+        check(
+            "token_retention",
+            self.token_retention,
+            Duration::from_millis(1)..=counter_core::limits::LONGEST_TOKEN_LIFE,
+        )?;
         check(
             "maintenance_interval",
             self.maintenance_interval,

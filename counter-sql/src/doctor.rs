@@ -51,7 +51,7 @@ impl SqlConfig {
         let dialer = Dialer::new(&config)?;
         retrying(&TokioClock::default(), dialer.patience(), || async {
             let (mut dialed, Located { tables, .. }, meta) =
-                opening::look(&dialer, &config).await?;
+                opening::look(&dialer, &config, false).await?;
             match meta
                 .ok_or_else(|| Failure::Rejected(opening::absent(&dialer, &tables)))?
                 .format
@@ -113,7 +113,7 @@ fn privacy(mode: Mode) -> Finding {
 
 async fn examine_store(wire: &mut dyn Wire, located: &Located) -> Step<Vec<Finding>> {
     let tables = &located.tables;
-    let Some(meta) = find_meta(wire, located).await? else {
+    let Some(meta) = find_meta(wire, located, false).await? else {
         return Ok(vec![Finding::warning(
             "store",
             format!(

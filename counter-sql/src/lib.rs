@@ -17,6 +17,7 @@
 mod address;
 mod config;
 mod doctor;
+mod dump;
 mod meter;
 mod password;
 #[cfg(feature = "postgres")]
@@ -32,8 +33,9 @@ mod transaction;
 mod upkeep;
 
 pub use config::SqlConfig;
+pub use dump::Dumped;
 pub use password::PasswordSource;
-pub use recount::{Correction, Recount};
+pub use recount::{Correction, Recount, Verdict};
 pub use sql::survey::SqlStatus;
 pub use store::SqlStore;
 pub use transaction::Transaction;

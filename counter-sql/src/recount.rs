@@ -14,6 +14,10 @@ pub struct Recount {
     pub(crate) query: String,
     pub(crate) arguments: Vec<Argument>,
     pub(crate) deadline: Duration,
+    pub(crate) pause: Duration,
+    pub(crate) zeroes_absent: bool,
+    pub(crate) is_dry_run: bool,
+    pub(crate) is_all_time: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -30,14 +34,12 @@ pub(crate) enum Argument {
 
 impl Recount {
     /// The query gives the key's value, as in `SELECT COUNT(*) FROM entrants WHERE draw = $1`.
-    /// No row means 0.
     pub fn of_key(key: &Key, query: impl Into<String>) -> Self {
         Self::new(Scope::Key(key.clone()), query.into())
     }
 
     /// The query gives an id and a value in each row, as in
-    /// `SELECT draw, COUNT(*) FROM entrants GROUP BY draw`. A selected counter with no row is set
-    /// to 0. All the rows are held in memory.
+    /// `SELECT draw, COUNT(*) FROM entrants GROUP BY draw`. Counters that are missing are made.
     pub fn of_selection(selection: &Selection, query: impl Into<String>) -> Self {
         Self::new(Scope::Selection(selection.clone()), query.into())
     }
@@ -48,6 +50,10 @@ impl Recount {
             query,
             arguments: Vec::new(),
             deadline: Duration::from_secs(60 * 60),
+            pause: Duration::from_secs(3),
+            zeroes_absent: false,
+            is_dry_run: false,
+            is_all_time: false,
         }
     }
 
@@ -63,11 +69,58 @@ impl Recount {
         self
     }
 
+    /// Sets the counters for which the query gives no row to 0. Without this they are left alone,
+    /// as the query may cover only some of them.
+    pub fn zero_absent(mut self) -> Self {
+        self.zeroes_absent = true;
+        self
+    }
+
+    /// Reports what would be corrected, and changes nothing.
+    pub fn dry_run(mut self) -> Self {
+        self.is_dry_run = true;
+        self
+    }
+
+    /// Says that a selection without a period is meant, although all the counters of its name are
+    /// in periods so far.
+    pub fn all_time(mut self) -> Self {
+        self.is_all_time = true;
+        self
+    }
+
+    /// The time between two looks at a difference. Default 3 s. It must be longer than the
+    /// application ever takes between writing a row and counting it outside that row's transaction.
+    pub fn pause(mut self, pause: Duration) -> Self {
+        self.pause = pause;
+        self
+    }
+
     /// How long the whole reconcile may take. Default an hour.
     pub fn deadline(mut self, deadline: Duration) -> Self {
         self.deadline = deadline;
         self
     }
+}
+
+/// What a reconcile did about a counter whose value differed from the query's.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Verdict {
+    /// It was set right, or in a dry run would have been.
+    Corrected(Correction),
+    /// It was left alone, because the query gave no row for it. See [`Recount::zero_absent`].
+    Absent {
+        /// The counter.
+        key: Key,
+        /// Its value, which is not 0.
+        value: i64,
+    },
+    /// It was left alone, because it or its rows were being written other than by `apply_in`.
+    Busy {
+        /// The counter.
+        key: Key,
+    },
 }
 
 /// A change that a reconcile made. The values include the writes that went on meanwhile.

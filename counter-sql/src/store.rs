@@ -11,17 +11,17 @@ use std::{
 
 use async_trait::async_trait;
 use counter_core::{
-    Batch, CounterStore, Durability, Entry, Error, ErrorKind, Freshness, Guarantee, Key,
+    Batch, CounterStore, Durability, Entry, Error, ErrorKind, Freshness, Guarantee, Key, Laggards,
     Maintenance, Outcome, Reading, Receipt, Result, Retirement, Scan, Selection, Stats, StoreId,
-    Writer,
-    protocol::{TokioClock, timeout},
+    TokenUse, Writer,
+    protocol::{TokioClock, barrier, redact_url, timeout},
     settle::{Chunk, Settlement, WriterId},
 };
 use parking_lot::Mutex;
 use tokio::task::AbortHandle;
 
 use crate::{
-    Correction, Recount, SqlConfig, SqlStatus, Transaction,
+    Correction, Recount, SqlConfig, SqlStatus, Transaction, Verdict,
     protocol::{self, Database, Engine, Step, retrying},
     sql::{
         self, CallersLink, Dialect, Pool, SqlSession, Statements,
@@ -32,6 +32,7 @@ use crate::{
     upkeep,
 };
 
+const NAMED_IN_LOG: u64 = 20;
 /// How long closing spends on the maintenance that a short-lived store never got round to.
 const LAST_MAINTENANCE: Duration = Duration::from_secs(1);
 
@@ -75,7 +76,7 @@ impl SqlStore {
             .map_err(|_| Error::invalid("a SQL store must be opened inside a Tokio runtime"))?;
         let (clock, deadline) = (TokioClock::default(), dialer.deadline);
         let opened = retrying(&clock, dialer.patience(), || {
-            opening::open(&dialer, &config)
+            opening::open(&dialer, &config, false)
         })
         .await?;
 
@@ -119,6 +120,15 @@ impl SqlStore {
         self.0.was_created
     }
 
+    /// The database and the meta table, for messages. It holds no password.
+    pub fn place(&self) -> String {
+        format!(
+            "{} ({})",
+            redact_url(&self.0.config.url),
+            self.0.pool.statements().tables.meta
+        )
+    }
+
     /// Applies a batch inside the caller's transaction on the same database, so that it commits or
     /// rolls back with the caller's own rows. Its keys stay locked until then.
     ///
@@ -151,18 +161,49 @@ impl SqlStore {
     }
 
     /// Sets counters right from the application's own query, and returns what it changed, by key.
+    /// It logs a warning about the counters that it leaves alone; [`audit`](Self::audit) names each.
     ///
-    /// The query and the counters are read in one snapshot, which locks nothing, and then each
-    /// difference is added. So the result is exact while transactions go on that write their rows
-    /// and [`apply_in`](Self::apply_in) together, and while other reconciles run. Stop any other
-    /// kind of writer of these counters first. A cache sees the changes within its TTL.
+    /// It is exact while transactions go on that write their rows and [`apply_in`](Self::apply_in)
+    /// together, and while other reconciles run. It first waits for write-behind writers to flush,
+    /// and corrects a difference only after finding it again some seconds later. A cache sees the
+    /// changes within its TTL.
     ///
     /// # Errors
-    /// A query that fails or gives a wrong row changes nothing. After any other error some
-    /// counters may have been corrected; call it again.
-    #[tracing::instrument(skip_all)]
+    /// A query that fails or gives a wrong row changes nothing, nor does a writer that is dead or
+    /// does not flush. After any other error some counters may have been corrected; call it again.
     pub async fn reconcile(&self, recount: &Recount) -> Result<Vec<Correction>> {
-        self.note(sql::reconcile(&self.0.pool, recount).await)
+        let (mut corrections, mut left_alone, mut examples) = (Vec::new(), 0_u64, Vec::new());
+        let sort = |verdict| match verdict {
+            Verdict::Corrected(correction) => corrections.push(correction),
+            other => {
+                left_alone += 1;
+                examples.extend((left_alone <= NAMED_IN_LOG).then_some(other));
+            }
+        };
+        self.audit(recount, sort).await?;
+        if left_alone > 0 {
+            tracing::warn!(
+                left_alone,
+                ?examples,
+                "the reconcile left some counters alone"
+            );
+        }
+        corrections.sort_by(|a, b| a.key.cmp(&b.key));
+        Ok(corrections)
+    }
+
+    /// As [`reconcile`](Self::reconcile), in bounded memory, and with a verdict on each counter that
+    /// differs from the query. Many differences are kept in a temporary file.
+    ///
+    /// # Errors
+    /// As `reconcile`.
+    #[tracing::instrument(name = "reconcile", skip_all)]
+    pub async fn audit(
+        &self,
+        recount: &Recount,
+        mut visit: impl FnMut(Verdict) + Send,
+    ) -> Result<()> {
+        self.note(sql::reconcile(self, &self.0.pool, recount, &mut visit).await)
     }
 
     /// One selection for each name and period that has counters, in order; only for `name`, if
@@ -209,13 +250,12 @@ impl SqlStore {
                 "the transaction is on {theirs:?}, but the store is on {ours:?}"
             )));
         }
-        let link = CallersLink {
-            wire,
-            is_pooled: statements.is_pooled,
-            packet_bytes: self.0.pool.packet_bytes(),
-            is_known_open: false,
-        };
+        let link = CallersLink::new(wire, statements.is_pooled, self.0.pool.packet_bytes());
         Ok(SqlSession::in_callers_transaction(link, statements))
+    }
+
+    pub(crate) fn pool(&self) -> &Pool {
+        &self.0.pool
     }
 
     fn note<T>(&self, result: Result<T>) -> Result<T> {
@@ -325,6 +365,23 @@ impl CounterStore for SqlStore {
 
     async fn retire_writer(&self, writer: WriterId, how: Retirement) -> Result<Vec<(Key, i64)>> {
         self.note(self.0.engine.retire_writer(writer, how).await)
+    }
+
+    async fn ask_to_flush(&self, writer: WriterId) -> Result<u64> {
+        self.retry(|| sql::ask_to_flush(&self.0.pool, writer)).await
+    }
+
+    async fn wait_for_writers(&self) -> Result<Laggards> {
+        barrier::pass(self, &TokioClock::default(), None, self.0.pool.deadline()).await
+    }
+
+    async fn token_use(&self, token: &str) -> Result<Option<TokenUse>> {
+        self.note(self.0.engine.token_use(token).await)
+    }
+
+    async fn forget_tokens(&self, tokens: &[String]) -> Result<()> {
+        self.retry(|| sql::forget_tokens(&self.0.pool, tokens))
+            .await
     }
 
     async fn writers(&self) -> Result<Vec<Writer>> {

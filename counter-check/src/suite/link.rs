@@ -9,8 +9,9 @@ use std::{
 };
 
 use counter_core::{
-    Batch, CounterStore, Counters, Entry, Error, ErrorKind, Guarantee, Key, Maintenance, Outcome,
-    Peek, Reading, Result, Retirement, Scan, Selection, Stats, StoreId, Writer, async_trait,
+    Batch, CounterStore, Counters, Entry, Error, ErrorKind, Guarantee, Key, Laggards, Maintenance,
+    Outcome, Peek, Reading, Result, Retirement, Scan, Selection, Stats, StoreId, TokenUse, Writer,
+    async_trait,
     settle::{Chunk, Settlement, WriterId},
 };
 use parking_lot::Mutex;
@@ -196,6 +197,22 @@ impl CounterStore for Link {
 
     async fn retire_writer(&self, writer: WriterId, how: Retirement) -> Result<Vec<(Key, i64)>> {
         self.call(self.inner.retire_writer(writer, how)).await
+    }
+
+    async fn ask_to_flush(&self, writer: WriterId) -> Result<u64> {
+        self.call(self.inner.ask_to_flush(writer)).await
+    }
+
+    async fn wait_for_writers(&self) -> Result<Laggards> {
+        self.call(self.inner.wait_for_writers()).await
+    }
+
+    async fn token_use(&self, token: &str) -> Result<Option<TokenUse>> {
+        self.call(self.inner.token_use(token)).await
+    }
+
+    async fn forget_tokens(&self, tokens: &[String]) -> Result<()> {
+        self.call(self.inner.forget_tokens(tokens)).await
     }
 
     async fn writers(&self) -> Result<Vec<Writer>> {

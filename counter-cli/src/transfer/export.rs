@@ -1,41 +1,50 @@
 use std::io;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail};
+use counter_store::{Entry, Error, Period};
 
 use super::cell;
 use crate::{
     arguments::Export,
-    listing,
     output::{Output, Report},
     store::Store,
 };
 
 pub async fn export(store: &Store, export: &Export, output: &mut Output) -> Result<Report> {
     let sql = store.sql()?;
-    let mut selections = sql.selections(export.name.as_deref()).await?;
-    if let Some(label) = &export.period {
-        selections.retain(|selection| selection.parts().1 == label);
-    }
-    for selection in selections.iter().filter(|_| !export.values_only) {
-        ensure!(
-            !sql.has_members(selection).await?,
+    let (name, period) = (
+        export.name.as_deref(),
+        export.period.as_deref().map(Period::new).transpose()?,
+    );
+    if !export.values_only
+        && let Some(key) = sql.find_members(name, period.as_ref()).await?
+    {
+        bail!(
             "counters of {:?} have members, which an export cannot carry, so after an import they \
-             could join again; give --values-only to export the values without them",
-            selection.parts().0
+             could join again; move a store with `counter dump`, or give --values-only to export the values alone",
+            key.name()
         );
     }
-    let mut table = csv::Writer::from_writer(output.raw());
-    let mut write = |row: [&str; 4]| table.write_record(row).map_err(io_error);
-    write(["name", "period", "id", "value"])?;
-    for selection in &selections {
-        let (name, period, _) = selection.parts();
-        let (name, period) = (cell::from_text(name), cell::from_period(period));
-        listing::for_each(&store.counters, selection, |entry| {
-            let (id, value) = (cell::from_text(entry.id()), entry.value().to_string());
-            Ok(write([&name, &period, &id, &value])?)
+    let (mut table, mut unwritten) = (csv::Writer::from_writer(output.raw()), None);
+    table
+        .write_record(["name", "period", "id", "value"])
+        .map_err(io_error)?;
+    let write = |entry: Entry| {
+        let ((name, period, id), value) = (entry.key().parts(), entry.value().to_string());
+        let row: [&str; 4] = [
+            &cell::from_text(name),
+            &cell::from_period(period),
+            &cell::from_text(id),
+            &value,
+        ];
+        table.write_record(row).map_err(|cause| {
+            unwritten = Some(io_error(cause));
+            Error::invalid("cannot write")
         })
-        .await?;
-    }
+    };
+    let exported = sql.export(name, period.as_ref(), write).await;
+    unwritten.map_or(Ok(()), Err)?;
+    exported?;
     table.flush()?;
     Ok(Report::default())
 }

@@ -1,11 +1,13 @@
-//! `export` and `import`: values as CSV.
+//! `export` and `import`: values as CSV. `dump` and `restore`: a whole store.
 
 mod cell;
+mod dump;
 mod export;
 mod import;
 mod load;
 mod quotes;
 mod table;
 
+pub use dump::{dump, restore};
 pub use export::export;
 pub use import::import;

@@ -5,6 +5,7 @@
 //! Protocol code reaches the world only through ports. It has no spawn, timer, ambient clock,
 //! unseeded randomness, unbiased select or hash-order iteration, so a list of choices replays a run.
 
+pub mod barrier;
 mod clock;
 mod gather;
 mod redact;

@@ -23,7 +23,7 @@ use std::{
     sync::{Arc, OnceLock},
 };
 
-use counter_core::{Error, Key, settle::WriterId};
+use counter_core::{Error, Key, Selection, settle::WriterId};
 use foldhash::{SharedSeed, fast::FoldHasher};
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::Notify;
@@ -198,6 +198,20 @@ impl Ledger {
     pub(crate) fn is_pending(&self, key: &Key) -> bool {
         let (hash, mut shard) = self.lock(key);
         shard.find(hash, key).is_some() || shard.account(key).is_some()
+    }
+
+    /// At most `most` of the selected keys that have a delta.
+    pub(crate) fn pending_in(&self, selection: &Selection, most: usize) -> Vec<Key> {
+        let mut keys = Vec::new();
+        for shard in self.shards.iter() {
+            let (shard, room) = (shard.lock(), most - keys.len());
+            let selected = shard
+                .pending
+                .iter()
+                .filter(|(key, _)| selection.contains(key));
+            keys.extend(selected.take(room).map(|(key, _)| key.clone()));
+        }
+        keys
     }
 
     pub(crate) fn pending_keys(&self) -> usize {

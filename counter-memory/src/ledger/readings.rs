@@ -8,11 +8,9 @@ use super::{Ledger, Obstacle, Shard, shard::Watch};
 use crate::protocol::Loaded;
 
 /// How old a loaded value a call accepts, as the earliest `as_of`.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 pub(crate) struct Tolerance {
     pub(crate) earliest: Duration,
-    /// For a key whose chunk is in flight, which cannot be loaded until that is confirmed.
-    pub(crate) earliest_if_sent: Duration,
     /// An earlier value is used, but due for a refresh.
     pub(crate) aging: Duration,
     /// For a refusal as "held elsewhere", since units come back far sooner than values go stale.
@@ -91,13 +89,15 @@ impl Ledger {
             _ => {}
         }
         let pending = shard.find(hash, key).copied();
-        let (earliest, otherwise) = match shard.is_sent(hash, key) {
-            true => (tolerance.earliest_if_sent, Obstacle::Busy),
-            false => (tolerance.earliest, Obstacle::Unloaded),
+        // A key whose chunk is in flight cannot be loaded until that is confirmed.
+        let otherwise = match shard.is_sent(hash, key) {
+            true => Obstacle::Busy,
+            false => Obstacle::Unloaded,
         };
         let loaded = self.loaded(shard, key);
-        let Loaded { reading, as_of } =
-            loaded.filter(|it| it.as_of >= earliest).ok_or(otherwise)?;
+        let Loaded { reading, as_of } = loaded
+            .filter(|it| it.as_of >= tolerance.earliest)
+            .ok_or(otherwise)?;
         let value = pending.map(|pending| pending.on_top_of(reading.value()));
         Ok(Known {
             reading: match value {

@@ -81,5 +81,7 @@ impl Connection for RedisConnection {
 }
 
 fn unavailable(error: RedisError) -> Error {
-    Error::from(Fault::from(error)).with_kind(ErrorKind::NotApplied)
+    Fault::from(error)
+        .into_error()
+        .with_kind(ErrorKind::NotApplied)
 }

@@ -130,7 +130,7 @@ impl Connector for RedisConnector {
     type Connection = RedisConnection;
 
     async fn connect(&self) -> Result<RedisConnection> {
-        Ok(self.reach().await?)
+        self.reach().await.map_err(Fault::into_error)
     }
 }
 

@@ -233,12 +233,13 @@ impl From<RedisError> for Fault {
     }
 }
 
-impl From<Fault> for Error {
-    fn from(fault: Fault) -> Self {
-        let kind = match fault.outlook {
+impl Fault {
+    // No `From`: a second conversion into `Error` would break the inference of `?` in users' programs.
+    pub(crate) fn into_error(self) -> Error {
+        let kind = match self.outlook {
             Outlook::Passing => ErrorKind::NotApplied,
             Outlook::Lasting | Outlook::Replica | Outlook::ClusterNode => ErrorKind::Invalid,
         };
-        Self::new(kind, fault.finding.to_string())
+        Error::new(kind, self.finding.to_string())
     }
 }

@@ -31,7 +31,7 @@ use crate::{
     protocol::{Failure, Step},
     sql::{
         Family,
-        wire::{Cell, Health, OwnedWire, Parameter, Record, Shape, Wire},
+        wire::{Cell, Health, OwnedWire, Parameter, Record, Shape, Visit, Wire},
     },
 };
 
@@ -155,6 +155,22 @@ impl Wire for PostgresWire {
         self.check_replicated(messages.iter().filter(is_row).count())
     }
 
+    async fn for_each(
+        &mut self,
+        sql: &Arc<str>,
+        parameters: &[Parameter<'_>],
+        shape: Shape,
+        visit: Visit<'_>,
+    ) -> Step<()> {
+        let parameters = Vec::from_iter(parameters.iter().map(typed));
+        stream(
+            self.client.query_typed_raw(sql, parameters).await,
+            shape,
+            visit,
+        )
+        .await
+    }
+
     async fn query(
         &mut self,
         sql: &Arc<str>,
@@ -175,15 +191,23 @@ impl Wire for PostgresWire {
     }
 }
 
-async fn collect(
-    rows: Result<RowStream, tokio_postgres::Error>,
-    shape: Shape,
-) -> Step<Vec<Record>> {
-    let (mut rows, mut records) = (pin!(rows.map_err(failed)?), Vec::new());
+type Rows = Result<RowStream, tokio_postgres::Error>;
+
+async fn collect(rows: Rows, shape: Shape) -> Step<Vec<Record>> {
+    let mut records = Vec::new();
+    let mut keep = |record| {
+        records.push(record);
+        Ok(())
+    };
+    stream(rows, shape, &mut keep).await.map(|()| records)
+}
+
+async fn stream(rows: Rows, shape: Shape, visit: Visit<'_>) -> Step<()> {
+    let mut rows = pin!(rows.map_err(failed)?);
     loop {
         match rows.try_next().await {
-            Ok(Some(row)) => records.push(decode(&row, shape).map_err(failed)?),
-            Ok(None) => return Ok(records),
+            Ok(Some(row)) => visit(decode(&row, shape).map_err(failed)?)?,
+            Ok(None) => return Ok(()),
             // Outside a transaction, the commit follows the statement's last word.
             Err(cause) if rows.rows_affected().is_some() => {
                 return Err(failed(cause).during_commit());

@@ -122,7 +122,7 @@ impl Attempt {
             session.write(&writes).await?;
             self.stage = Stage::Committing;
             session.commit().await?;
-        } else if outcomes.iter().flatten().any(confirms_a_write) {
+        } else if outcomes.iter().any(confirms_a_write) {
             session
                 .write(&Writes {
                     confirms: true,
@@ -182,7 +182,11 @@ impl Attempt {
 }
 
 /// Whoever repeats a write of unknown outcome takes these answers to mean that it is stored.
-fn confirms_a_write(outcome: &Outcome) -> bool {
+fn confirms_a_write(answer: &Result<Outcome>) -> bool {
+    let outcome = match answer {
+        Ok(outcome) => outcome,
+        Err(error) => return error.first_use().is_some(),
+    };
     outcome.is_replay()
         || matches!(
             outcome.reason(),

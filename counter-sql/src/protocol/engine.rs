@@ -11,7 +11,7 @@ use std::{
 use async_trait::async_trait;
 use counter_core::{
     Batch, CounterStore, Durability, Error, ErrorKind, Freshness, Guarantee, Key, Outcome, Reading,
-    Result, Retirement, StoreId,
+    Result, Retirement, StoreId, TokenUse,
     protocol::{Clock, GatheredReads, QUEUE_CAPACITY, gathered_reads, timeout},
     settle::{Chunk, Settlement, WriterId},
 };
@@ -19,7 +19,7 @@ use futures_util::{FutureExt, future::join};
 use tokio::sync::{mpsc, oneshot};
 
 use super::{
-    Database,
+    Database, Session, Step, Wait, Writes,
     committer::{self, Message},
     holds,
     job::Job,
@@ -143,6 +143,14 @@ impl<C: Clock> CounterStore for Engine<C> {
         Ok(self.id)
     }
 
+    async fn token_use(&self, token: &str) -> Result<Option<TokenUse>> {
+        Batch::new().token(token).validate()?;
+        self.check_open()?;
+        self.context
+            .repeat(token, |on, it| look_up(on, it).boxed())
+            .await
+    }
+
     async fn open_writer(&self) -> Result<WriterId> {
         self.check_open()?;
         let opened = self
@@ -173,6 +181,21 @@ impl<C: Clock> CounterStore for Engine<C> {
         let retired = (self.context).repeat(&order, |on, it| holds::retire(on, it).boxed());
         (retired.await).map_err(|error| error.with_kind(ErrorKind::OutcomeUnknown))
     }
+}
+
+/// Under the token's lock, so that a batch which is committing is waited for.
+async fn look_up(session: &mut dyn Session, token: &str) -> Step<Option<TokenUse>> {
+    session.begin(Wait::Long).await?;
+    let Some(record) = session.lock_tokens(&[token]).await?.pop().flatten() else {
+        return session.rollback().await.map(|()| None);
+    };
+    session
+        .write(&Writes {
+            confirms: true,
+            ..Writes::default()
+        })
+        .await?;
+    session.commit().await.map(|()| Some((&record).into()))
 }
 
 fn unknown(message: impl Into<String>) -> Error {

@@ -1,9 +1,12 @@
 //! What the protocol needs of a database.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use async_trait::async_trait;
-use counter_core::{Error, Key, Origin, Reading, Refusal, Retirement, settle::WriterId};
+use counter_core::{Error, Key, Origin, Reading, Refusal, Retirement, TokenUse, settle::WriterId};
 
 /// The result of one step on a database.
 pub type Step<T> = Result<T, Failure>;
@@ -113,6 +116,12 @@ pub struct TokenRecord {
     pub readings: Vec<Reading>,
 }
 
+impl From<&TokenRecord> for TokenUse {
+    fn from(record: &TokenRecord) -> Self {
+        Self::new(record.refusal, record.readings.clone())
+    }
+}
+
 /// A write-behind writer's row.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct WriterRow {
@@ -124,6 +133,10 @@ pub struct WriterRow {
     pub retired: Option<Retirement>,
     /// Where it runs, if it has said.
     pub origin: Option<Origin>,
+    /// The number of the latest barrier's request. Storing the row leaves it as it is.
+    pub flushes_asked: u64,
+    /// The latest such request that the writer has met.
+    pub flushes_done: u64,
 }
 
 /// Changes to rows and tokens that the transaction has locked.
@@ -137,6 +150,8 @@ pub struct Writes {
     pub members: BTreeMap<Member, bool>,
     /// First outcomes of tokens.
     pub tokens: Vec<(String, TokenRecord)>,
+    /// How long those of them are kept that do not get the store's retention.
+    pub token_lives: BTreeMap<String, Duration>,
     /// Keys that maintenance should look at: removed ones, and placeholders that stayed absent.
     pub sweep: Vec<Key>,
     /// Nothing changes, but an answer will confirm an earlier write. A database may show a commit

@@ -91,6 +91,7 @@ async fn try_to_settle(session: &mut dyn Session, delivery: &Delivery<'_>) -> St
     let reading = |key: &Key| found[keys.partition_point(|other| other < key)];
     let readings = chunk.reads().iter().map(reading).collect();
     let settlement = Settlement::new(disposition, row.mark, row.dropped, readings);
+    let settlement = settlement.with_flushes(row.flushes_asked, row.flushes_done);
     Ok(settlement.with_holds(holds).with_locked(locked))
 }
 
@@ -162,6 +163,10 @@ async fn advance(
     if let Some(origin) = chunk.origin() {
         row.origin = Some(origin.clone());
     }
+    row.flushes_done = chunk
+        .flush_done()
+        .min(row.flushes_asked)
+        .max(row.flushes_done);
     session.write_writer(chunk.writer(), &row).await?;
     delivery
         .in_doubt

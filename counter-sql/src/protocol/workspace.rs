@@ -1,6 +1,9 @@
 //! The locked state of some batches, and the core rules applied to it.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use counter_core::{Action, Batch, Key, Outcome, Result, rules};
 
@@ -16,6 +19,7 @@ pub(super) struct Workspace {
     members: BTreeMap<Member, bool>,
     stored_tokens: BTreeMap<String, TokenRecord>,
     tokens: BTreeMap<String, TokenRecord>,
+    token_lives: BTreeMap<String, Duration>,
 }
 
 impl Workspace {
@@ -49,6 +53,7 @@ impl Workspace {
             members: BTreeMap::new(),
             stored_tokens,
             tokens: BTreeMap::new(),
+            token_lives: BTreeMap::new(),
         };
         let members = sorted(operations().filter_map(|operation| {
             Some(workspace.member(operation.key(), operation.action().member()?))
@@ -69,7 +74,7 @@ impl Workspace {
         let fingerprint = batch.fingerprint();
         match self.stored_tokens.get(token).or(self.tokens.get(token)) {
             Some(record) if record.fingerprint == fingerprint => Ok(replay(batch, record)),
-            Some(_) => Err(rules::token_reused(token)),
+            Some(record) => Err(rules::token_reused(token).with_first_use(record.into())),
             None => {
                 let outcome = self.decide(batch)?;
                 let record = TokenRecord {
@@ -78,6 +83,8 @@ impl Workspace {
                     readings: outcome.readings().iter().map(|pair| pair.1).collect(),
                 };
                 self.tokens.insert(token.to_owned(), record);
+                self.token_lives
+                    .extend(batch.token_life().map(|life| (token.to_owned(), life)));
                 Ok(outcome)
             }
         }
@@ -116,6 +123,7 @@ impl Workspace {
             overwritten: self.overwritten,
             members: self.members,
             tokens: self.tokens.into_iter().collect(),
+            token_lives: self.token_lives,
             ..Writes::default()
         };
         for ((key, row), stored) in self.keys.into_iter().zip(self.rows).zip(self.stored_rows) {

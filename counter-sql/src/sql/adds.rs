@@ -16,7 +16,7 @@ use super::{
         Input::{self, Int, LongText, Text},
         KEY_INPUTS, Statement, key_with,
     },
-    statements::{KEY, VALUE_COLUMNS},
+    statements::{JOINT_WRITE, KEY, VALUE_COLUMNS},
     wire::{Cell, Record, Wire, in_order, malformed},
 };
 use crate::protocol::{Failure, Increment, Step};
@@ -51,13 +51,13 @@ impl AddStatements {
         let keyed = |more: &[Input], text: &str| {
             Statement::new(dialect, &[&KEY_INPUTS, more].concat(), text)
         };
-        let add = |versions, floor, condition: &str| {
-            builder.insert_values("<3>", versions, dialect.now(), floor, condition, UPDATES)
+        let add = |versions, floor, condition: &str, updates: &str| {
+            builder.insert_values("<3>", versions, dialect.now(), floor, condition, updates)
         };
-        let adder = |prefix: &str, condition: &str, suffix: &str| {
-            let many = add("<4>", Floor::IfMissing, condition);
+        let adder = |prefix: &str, condition: &str, updates: &str, suffix: &str| {
+            let many = add("<4>", Floor::IfMissing, condition, updates);
             let one = match dialect {
-                Dialect::Mariadb => add_one_on_mariadb(builder.tables, condition),
+                Dialect::Mariadb => add_one_on_mariadb(builder.tables, condition, updates),
                 _ => many.clone(),
             };
             let statement = |add: &str, result: &str| {
@@ -97,9 +97,14 @@ impl AddStatements {
             _ => String::new(),
         };
         Self {
-            committing: adder(no_wait, &may_commit, ""),
-            in_callers: adder("", may_join, &if_it_fits),
-            in_bulk: keyed(&[Int], &add("1", Floor::Always, "true")),
+            committing: adder(no_wait, &may_commit, UPDATES, ""),
+            in_callers: adder(
+                "",
+                may_join,
+                &format!("{JOINT_WRITE}{UPDATES}"),
+                &if_it_fits,
+            ),
+            in_bulk: keyed(&[Int], &add("1", Floor::Always, "true", UPDATES)),
             in_run: (dialect == Dialect::Sqlite).then(|| add_run_on_sqlite(builder.tables)),
         }
     }
@@ -170,7 +175,11 @@ fn name_and_period(key: &Key) -> (&str, &str) {
 }
 
 /// `VALUES` can name an earlier column, so the floor is locked once and the clock read once.
-fn add_one_on_mariadb(Tables { meta, values, .. }: &Tables, condition: &str) -> String {
+fn add_one_on_mariadb(
+    Tables { meta, values, .. }: &Tables,
+    condition: &str,
+    updates: &str,
+) -> String {
     let row = format!(
         "VALUES (<0>, <1>, <2>, <3>, \
          (SELECT version_floor FROM {meta} WHERE id = 1 AND {condition} LOCK IN SHARE MODE), generation + <4>, \
@@ -178,7 +187,7 @@ fn add_one_on_mariadb(Tables { meta, values, .. }: &Tables, condition: &str) -> 
         Dialect::Mariadb.now()
     );
     let columns = "value, generation, version, updated_ms, created_ms";
-    Dialect::Mariadb.upsert(values, KEY, columns, &row, UPDATES)
+    Dialect::Mariadb.upsert(values, KEY, columns, &row, updates)
 }
 
 fn add_run_on_sqlite(Tables { meta, values, .. }: &Tables) -> Statement {

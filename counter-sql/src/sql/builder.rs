@@ -13,7 +13,7 @@ use super::{
 use crate::protocol::Wait;
 
 /// SQLite needs the `WHERE` to parse an upsert, and MariaDB takes none without a table.
-pub(super) const FROM_ROWS: &str = "[FROM <rows> WHERE true]";
+pub(crate) const FROM_ROWS: &str = "[FROM <rows> WHERE true]";
 
 /// When an upsert takes its shared lock on the version floor.
 ///

@@ -13,11 +13,22 @@ use super::{
 use crate::protocol::{Failure, Step};
 
 pub(crate) struct CallersLink<'a> {
-    pub(crate) wire: &'a mut dyn Wire,
+    wire: &'a mut dyn Wire,
     /// Behind a pooler, a statement that stays prepared would be run by other clients.
-    pub(crate) is_pooled: bool,
-    pub(crate) packet_bytes: usize,
-    pub(crate) is_known_open: bool,
+    is_pooled: bool,
+    packet_bytes: usize,
+    is_known_open: bool,
+}
+
+impl<'a> CallersLink<'a> {
+    pub(crate) fn new(wire: &'a mut dyn Wire, is_pooled: bool, packet_bytes: usize) -> Self {
+        Self {
+            wire,
+            is_pooled,
+            packet_bytes,
+            is_known_open: false,
+        }
+    }
 }
 
 pub(super) fn transaction_ended() -> Failure {

@@ -5,6 +5,8 @@ use counter_core::{
     protocol::{missing_feature, redact_url, sql_scheme},
 };
 
+use super::wire::hex;
+
 /// A driver, as a URL names it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Family {
@@ -19,6 +21,19 @@ impl Family {
         match self {
             Self::Mysql => "SPACE(0)",
             _ => "''",
+        }
+    }
+
+    /// Text as an expression, for a statement that can take no parameters of ours. It is no template.
+    pub(crate) fn literal(self, text: &str) -> String {
+        match self {
+            _ if text.is_empty() => self.empty_text().to_owned(),
+            Self::Sqlite => format!("'{}'", text.replace('\'', "''")),
+            Self::Postgres => format!(
+                "(convert_from(decode('{}', 'hex'), 'UTF8') COLLATE \"C\")",
+                hex(text)
+            ),
+            Self::Mysql => format!("x'{}'", hex(text)),
         }
     }
 

@@ -16,7 +16,7 @@ use tokio::{sync::OwnedSemaphorePermit, time::timeout};
 use super::{
     Family, Pool,
     session::Link,
-    wire::{Health, OwnedWire, Parameter, Record, Shape, Wire},
+    wire::{Health, OwnedWire, Parameter, Record, Shape, Visit, Wire},
 };
 use crate::{
     meter::Level,
@@ -143,6 +143,17 @@ impl Wire for Lease {
 
     async fn execute(&mut self, script: &Arc<str>) -> Step<usize> {
         let result = self.start()?.execute(script).await;
+        self.finish(result)
+    }
+
+    async fn for_each(
+        &mut self,
+        sql: &Arc<str>,
+        parameters: &[Parameter<'_>],
+        shape: Shape,
+        visit: Visit<'_>,
+    ) -> Step<()> {
+        let result = self.start()?.for_each(sql, parameters, shape, visit).await;
         self.finish(result)
     }
 

@@ -139,6 +139,18 @@ pub(crate) async fn maintain(pool: &Pool) -> Step<Maintenance> {
     Ok(cleared)
 }
 
+pub(crate) async fn forget_tokens(pool: &Pool, tokens: &[String]) -> Step<()> {
+    let cells = Vec::from_iter(tokens.iter().map(|token| Cell::Text(token)));
+    let mut session = pool.lease_in_background().await?;
+    session.begin(Wait::Brief).await?;
+    pool.statements()
+        .maintenance
+        .delete_tokens
+        .run(session.link.wire(), &cells)
+        .await?;
+    session.commit().await
+}
+
 fn member_cells(record: &Record) -> [Cell<'_>; 5] {
     let text = |index: usize| Cell::Text(&record.texts[index]);
     [

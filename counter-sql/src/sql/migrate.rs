@@ -28,7 +28,13 @@ fn add_column(table: &str, column: &str, kind: &str) -> Change {
 /// All that format 1 lacks, in order.
 fn changes(tables: &Tables, family: Family) -> Vec<Change> {
     let types = Types::of(family);
-    vec![add_column(&tables.writers, "origin", types.long_text)]
+    // Each may be NULL, so no database rewrites its table for it.
+    vec![
+        add_column(&tables.writers, "origin", types.long_text),
+        add_column(&tables.writers, "flushes_asked", types.int),
+        add_column(&tables.writers, "flushes_done", types.int),
+        add_column(&tables.values, "joint_writes", types.int),
+    ]
 }
 
 fn record_format(tables: &Tables) -> String {

@@ -1,7 +1,7 @@
 //! The protocol's ports in SQL. A dialect is data: the same code runs on every database.
 
 mod adds;
-mod builder;
+pub(crate) mod builder;
 mod callers;
 pub(crate) mod dial;
 mod dialect;
@@ -17,19 +17,20 @@ mod reconcile;
 mod scan;
 pub(crate) mod schema;
 mod session;
-mod statement;
+pub(crate) mod statement;
 mod statements;
 pub(crate) mod survey;
-mod token_format;
+pub(crate) mod token_format;
 pub(crate) mod wire;
 mod writers;
 
 pub(crate) use callers::CallersLink;
 pub(crate) use dialect::{Dialect, Family};
-pub(crate) use maintain::maintain;
+pub(crate) use lease::Lease;
+pub(crate) use maintain::{forget_tokens, maintain};
 pub(crate) use pool::Pool;
 pub(crate) use reconcile::reconcile;
 pub(crate) use scan::scan;
 pub(crate) use session::SqlSession;
 pub(crate) use statements::Statements;
-pub(crate) use writers::writers;
+pub(crate) use writers::{ask_to_flush, writers};

@@ -8,7 +8,7 @@ use super::{
     inspect::accept,
     locate::{Located, locate},
     migrate,
-    schema::{FORMAT, Tables},
+    schema::{FORMAT, RESTORING, Tables},
     wire::{self, Wire, malformed},
 };
 use crate::{
@@ -34,18 +34,19 @@ pub(crate) struct Opened {
 pub(crate) async fn look(
     dialer: &Dialer,
     config: &SqlConfig,
+    is_restore: bool,
 ) -> Step<(Dialed, Located, Option<Meta>)> {
     let mut dialed = dialer.dial().await?;
     accept(&dialed.server.findings)?;
     let wire = dialed.wire.as_mut();
     let located = locate(wire, &mut dialed.server, config, &dialer.address).await?;
     accept(&dialed.server.findings)?;
-    let meta = find_meta(wire, &located).await?;
+    let meta = find_meta(wire, &located, is_restore).await?;
     Ok((dialed, located, meta))
 }
 
-pub(crate) async fn open(dialer: &Dialer, config: &SqlConfig) -> Step<Opened> {
-    let (mut dialed, located, meta) = look(dialer, config).await?;
+pub(crate) async fn open(dialer: &Dialer, config: &SqlConfig, is_restore: bool) -> Step<Opened> {
+    let (mut dialed, located, meta) = look(dialer, config, is_restore).await?;
     let (wire, server, tables) = (dialed.wire.as_mut(), &mut dialed.server, &located.tables);
     let was_created = meta.is_none();
     if was_created && !config.create_missing {
@@ -58,7 +59,7 @@ pub(crate) async fn open(dialer: &Dialer, config: &SqlConfig) -> Step<Opened> {
         Some(meta) => meta,
         None => {
             create(wire, &located).await?;
-            read_meta(wire, tables)
+            read_meta(wire, tables, is_restore)
                 .await?
                 .ok_or_else(|| malformed("meta table"))?
         }
@@ -107,13 +108,17 @@ async fn use_write_ahead_log(wire: &mut dyn Wire) -> Step<bool> {
 }
 
 /// `None` if there is no store, or only the beginning of one.
-pub(crate) async fn find_meta(wire: &mut dyn Wire, located: &Located) -> Step<Option<Meta>> {
+pub(crate) async fn find_meta(
+    wire: &mut dyn Wire,
+    located: &Located,
+    is_restore: bool,
+) -> Step<Option<Meta>> {
     let Located {
         tables, present, ..
     } = located;
     let has = |suffix| present.contains(&tables.bare(suffix));
     if has("meta")
-        && let Some(meta) = read_meta(wire, tables).await?
+        && let Some(meta) = read_meta(wire, tables, is_restore).await?
     {
         return Ok(Some(meta));
     }
@@ -122,7 +127,7 @@ pub(crate) async fn find_meta(wire: &mut dyn Wire, located: &Located) -> Step<Op
         return Ok(None);
     }
     // Another process may have finished the store, and counted, since we looked.
-    match read_meta(wire, tables).await {
+    match read_meta(wire, tables, is_restore).await {
         Ok(None) | Err(Failure::Rejected(_)) => Err(Failure::Rejected(Error::invalid(format!(
             "{} has rows, but the row of {} is missing; restore it from a backup, or choose another table prefix",
             tables.values, tables.meta
@@ -131,7 +136,12 @@ pub(crate) async fn find_meta(wire: &mut dyn Wire, located: &Located) -> Step<Op
     }
 }
 
-pub(crate) async fn read_meta(wire: &mut dyn Wire, tables: &Tables) -> Step<Option<Meta>> {
+/// Only a restore may go on in a store that a restore has left unfinished.
+pub(crate) async fn read_meta(
+    wire: &mut dyn Wire,
+    tables: &Tables,
+    is_restore: bool,
+) -> Step<Option<Meta>> {
     let sql = format!(
         "SELECT store_id, format, oldest_client FROM {} WHERE id = 1",
         tables.meta
@@ -149,7 +159,14 @@ pub(crate) async fn read_meta(wire: &mut dyn Wire, tables: &Tables) -> Step<Opti
         return Ok(None);
     };
     let [format, oldest_client, ..] = record.ints;
-    if oldest_client > FORMAT {
+    if oldest_client == RESTORING && !is_restore {
+        let message = "the store is being restored from a dump, or that was cut short; run `counter restore` again if so";
+        return Err(Failure::Rejected(Error::new(
+            ErrorKind::NotApplied,
+            message,
+        )));
+    }
+    if oldest_client > FORMAT && oldest_client != RESTORING {
         let message = format!(
             "the counter tables have format {format}, which is newer than this release's format {FORMAT}; upgrade counter-store"
         );

@@ -23,7 +23,7 @@ use super::{
     inspect::{Server, accept},
     lease::{Connection, Lease, Permits},
     opening::read_meta,
-    wire::OwnedWire,
+    wire::{OwnedWire, Wire},
 };
 use crate::{
     meter::Meter,
@@ -151,6 +151,16 @@ impl Pool {
         Ok(session)
     }
 
+    /// A snapshot whose statements may take `limit` each. It is to be dropped, not rolled back: the
+    /// session's timers have changed, and a query of the application's may leave more in it.
+    pub(crate) async fn long_snapshot(&self, limit: Duration) -> Step<SqlSession<Lease>> {
+        let mut session = self.snapshot().await?;
+        if let Some(script) = self.statements().allow_long_reads(limit) {
+            session.link.execute(&script.into()).await?;
+        }
+        Ok(session)
+    }
+
     async fn lease_with(
         &self,
         background: Option<tokio::sync::OwnedSemaphorePermit>,
@@ -207,7 +217,7 @@ impl Pool {
     /// After a failover or a change of DNS, a new connection may lead anywhere.
     async fn admit(&self, lease: &mut Lease, server: &Server) -> Step<()> {
         accept(&server.findings)?;
-        let found = read_meta(lease, &self.0.statements.tables).await;
+        let found = read_meta(lease, &self.0.statements.tables, false).await;
         let found = found.map_err(|failure| match failure {
             // To a caller, `Blocked` would mean that the server is full.
             Failure::Blocked(error) => Failure::Conflict(error),

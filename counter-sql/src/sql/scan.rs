@@ -12,7 +12,7 @@ use super::{
 use crate::protocol::{Failure, Session, Step};
 
 pub(super) struct ScanStatements {
-    pub(super) by_id: Statement,
+    by_id: Statement,
     by_value: Statement,
 }
 
@@ -55,7 +55,7 @@ pub(crate) async fn scan(pool: &Pool, scan: &Scan) -> Step<Vec<Entry>> {
     session.rollback().await.map(|()| entries)
 }
 
-pub(super) async fn entries(
+async fn entries(
     wire: &mut dyn Wire,
     statement: &Statement,
     selection: &Selection,

@@ -10,7 +10,9 @@ use super::Family;
 /// The format that this release writes.
 pub(crate) const FORMAT: i64 = 2;
 /// The format of the oldest release that counts rightly in these tables.
-const OLDEST_CLIENT: i64 = 1;
+pub(crate) const OLDEST_CLIENT: i64 = 1;
+/// Stands in its place during a restore, so that no release opens the store.
+pub(crate) const RESTORING: i64 = 1_000_000;
 /// Leaves room for our longest suffix within PostgreSQL's 63 bytes.
 const PREFIX_BYTES: usize = 40;
 
@@ -21,10 +23,10 @@ pub(crate) struct Tables {
     /// Its name, and that as an identifier.
     schema: Option<(String, String)>,
     pub(crate) meta: String,
-    pub(super) values: String,
-    pub(super) members: String,
-    pub(super) tokens: String,
-    pub(super) writers: String,
+    pub(crate) values: String,
+    pub(crate) members: String,
+    pub(crate) tokens: String,
+    pub(crate) writers: String,
     pub(super) holds: String,
     pub(super) sweep: String,
 }
@@ -187,6 +189,7 @@ impl Tables {
     set_version {int} NOT NULL DEFAULT 0,
     created_ms {int},
     updated_ms {int} NOT NULL,
+    joint_writes {int},
     PRIMARY KEY (name, period, id)
 ){values_options};
 CREATE TABLE IF NOT EXISTS {members} (
@@ -208,7 +211,9 @@ CREATE TABLE IF NOT EXISTS {tokens} (
     dropped {long_text} NOT NULL,
     retired {int} NOT NULL,
     seen_ms {int} NOT NULL,
-    origin {long_text}
+    origin {long_text},
+    flushes_asked {int},
+    flushes_done {int}
 ){serial_options};
 CREATE TABLE IF NOT EXISTS {holds} (
     writer {int} NOT NULL,

@@ -34,7 +34,7 @@ pub(crate) trait Link: Send {
 }
 
 pub(crate) struct SqlSession<L> {
-    pub(super) link: L,
+    pub(crate) link: L,
     pub(super) statements: Arc<Statements>,
     /// `None` outside a transaction.
     wait: Option<Wait>,
@@ -258,7 +258,8 @@ impl<L: Link> Session for SqlSession<L> {
                 ],
             )
         }));
-        statements.write_rows.run(wire, &cells).await?;
+        let wait = self.wait.unwrap_or(Wait::Brief);
+        statements.write_rows.get(wait).run(wire, &cells).await?;
 
         let members = |wanted: bool| {
             let chosen = writes.members.iter().filter(move |(_, is)| **is == wanted);
@@ -277,6 +278,11 @@ impl<L: Link> Session for SqlSession<L> {
         let mut cells = Vec::new();
         for ((token, _), [fingerprint, outcome]) in writes.tokens.iter().zip(&records) {
             cells.extend([token, fingerprint, outcome].map(|text| Cell::Text(text)));
+            let life = writes
+                .token_lives
+                .get(token)
+                .unwrap_or(&statements.token_retention);
+            cells.push(Cell::Int(life.as_millis() as i64));
         }
         statements.write_tokens.run(wire, &cells).await?;
 

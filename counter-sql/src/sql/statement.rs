@@ -20,20 +20,20 @@ const REQUEST_OVERHEAD_BYTES: usize = 1024;
 
 /// The type of an input cell.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Input {
+pub(crate) enum Input {
     Int,
     /// Text of at most this many bytes.
     Text(usize),
     LongText,
 }
 
-pub(super) const KEY_INPUTS: [Input; 3] = [
+pub(crate) const KEY_INPUTS: [Input; 3] = [
     Input::Text(limits::NAME_BYTES),
     Input::Text(limits::PERIOD_BYTES),
     Input::Text(limits::ID_BYTES),
 ];
 
-pub(super) struct Statement {
+pub(crate) struct Statement {
     inputs: Vec<Input>,
     shape: Shape,
     /// The text, and the input cell that each of its parameters takes.
@@ -42,7 +42,7 @@ pub(super) struct Statement {
 }
 
 impl Statement {
-    pub(super) fn new(dialect: Dialect, inputs: &[Input], template: &str) -> Self {
+    pub(crate) fn new(dialect: Dialect, inputs: &[Input], template: &str) -> Self {
         let family = dialect.family();
         // MySQL's list of sessions has no place for a client's name, but it shows the statement.
         let name = if family == Family::Mysql {
@@ -75,7 +75,7 @@ impl Statement {
     }
 
     /// Runs the statement on rows laid end to end, as often as their size requires.
-    pub(super) async fn run(&self, wire: &mut dyn Wire, cells: &[Cell<'_>]) -> Step<Vec<Record>> {
+    pub(crate) async fn run(&self, wire: &mut dyn Wire, cells: &[Cell<'_>]) -> Step<Vec<Record>> {
         let mut records = Vec::new();
         let mut rest = cells;
         while !rest.is_empty() {

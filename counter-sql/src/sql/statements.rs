@@ -14,6 +14,7 @@ use super::{
     inspect::{Server, statement_timer},
     maintain::MaintenanceStatements,
     opening::Opened,
+    reconcile::OTHER_WRITES,
     scan::ScanStatements,
     schema::Tables,
     statement::{
@@ -21,7 +22,6 @@ use super::{
         KEY_INPUTS, Statement,
     },
     survey::SurveyStatements,
-    wire::hex,
     writers::WriterStatements,
 };
 use crate::protocol::Wait;
@@ -33,6 +33,8 @@ pub(super) const VALUE_COLUMNS: &str = "value, version, generation, created_ms, 
 pub(super) const ROW: &str =
     "name, period, id, value, held, version, COALESCE(created_ms, -1), generation";
 const TOKEN: &str = "token, fingerprint, outcome";
+/// Counts a write that commits together with the application's own rows. A recount trusts only those.
+pub(super) const JOINT_WRITE: &str = "joint_writes = COALESCE(old.joint_writes, 0) + 1, ";
 pub(super) const BRIEF_MS: u32 = 50;
 
 /// One thing for each [`Wait`].
@@ -59,7 +61,7 @@ pub(super) struct Locker {
 pub(crate) struct Statements {
     pub(crate) dialect: Dialect,
     pub(crate) is_pooled: bool,
-    pub(super) tables: Tables,
+    pub(crate) tables: Tables,
     /// Whether the scripts that begin a transaction give a row, if their guard holds.
     pub(super) is_guarded: bool,
     pub(super) begin_snapshot: Arc<str>,
@@ -74,9 +76,10 @@ pub(crate) struct Statements {
     pub(super) read: Statement,
     pub(super) adds: AddStatements,
     pub(super) lock_rows: ByWait<Locker>,
-    pub(super) write_rows: Statement,
+    pub(super) write_rows: ByWait<Statement>,
     pub(super) lock_tokens: ByWait<Locker>,
     pub(super) write_tokens: Statement,
+    pub(super) token_retention: Duration,
     pub(super) find_members: Statement,
     pub(super) lock_members: Statement,
     pub(super) write_members: Statement,
@@ -85,7 +88,8 @@ pub(crate) struct Statements {
     pub(super) writers: WriterStatements,
     pub(super) scans: ScanStatements,
     pub(super) survey: SurveyStatements,
-    pub(super) set_versions: Statement,
+    /// What tells a recount whether a counter has been written since it looked.
+    pub(super) write_history: Statement,
     pub(super) maintenance: MaintenanceStatements,
 }
 
@@ -119,9 +123,9 @@ impl Statements {
             "SELECT <5>, t.joined_ms FROM {}",
             dialect.looked_up_in(members, &matches(MEMBER_KEY))
         );
-        let write_tokens = |fingerprint: &str, outcome: &str, updates: &str| {
-            let expiry = format!("{now} + {}", retention.as_millis());
-            let select = format!("SELECT <0>, {fingerprint}, {outcome}, {expiry} {FROM_ROWS}");
+        let write_tokens = |fingerprint: &str, outcome: &str, life: &str, updates: &str| {
+            let select =
+                format!("SELECT <0>, {fingerprint}, {outcome}, {now} + {life} {FROM_ROWS}");
             dialect.upsert(
                 tokens,
                 "token",
@@ -161,23 +165,25 @@ impl Statements {
                 let upsert = builder.insert_values("0", "0", "NULL", Floor::IfMissing, "true", "value = old.value");
                 builder.locker(wait, &KEY_INPUTS, &upsert, values, KEY, ROW, 5)
             }),
-            write_rows: keyed(&[Int; 6], &dialect.upsert(
+            write_rows: ByWait::new(|wait| keyed(&[Int; 6], &dialect.upsert(
                 values, KEY, &format!("{VALUE_COLUMNS}, set_version, held"),
                 &format!("SELECT <0>, <1>, <2>, <3>, <4>, <5>, CASE WHEN <6> = 1 THEN {now} END, {now}, <7>, <8> {FROM_ROWS}"),
-                "created_ms = CASE WHEN old.generation = new.generation \
+                &format!("{}created_ms = CASE WHEN old.generation = new.generation \
                  THEN COALESCE(old.created_ms, new.created_ms) ELSE new.created_ms END, \
                  set_version = CASE WHEN new.set_version = 0 THEN old.set_version ELSE new.set_version END, \
                  value = new.value, held = new.held, version = new.version, generation = new.generation, updated_ms = new.updated_ms",
-            )),
+                 if wait == Wait::Callers { JOINT_WRITE } else { "" }),
+            ))),
             lock_tokens: ByWait::new(|wait| {
                 let empty = dialect.family().empty_text();
-                let upsert = write_tokens(empty, empty, "expires_ms = old.expires_ms");
+                let upsert = write_tokens(empty, empty, &retention.as_millis().to_string(), "expires_ms = old.expires_ms");
                 builder.locker(wait, &[Text(TOKEN_BYTES)], &upsert, tokens, "token", TOKEN, 0)
             }),
-            write_tokens: statement(&[Text(TOKEN_BYTES), Text(32), LongText], &write_tokens(
-                "<1>", "<2>",
+            write_tokens: statement(&[Text(TOKEN_BYTES), Text(32), LongText, Int], &write_tokens(
+                "<1>", "<2>", "<3>",
                 "fingerprint = new.fingerprint, outcome = new.outcome, expires_ms = new.expires_ms",
             )),
+            token_retention: retention,
             find_members: keyed(&member_and_number, &find_members).returning(0, 2),
             lock_members: keyed(&member_and_number, &format!("{find_members} {}", dialect.for_update_of_table())).returning(0, 2),
             // The number is 1 for a member, and 0 for a placeholder, which has no time.
@@ -191,29 +197,30 @@ impl Statements {
                 sweep, KEY, "queued_ms", &format!("SELECT <0>, <1>, <2>, {now} {FROM_ROWS}"),
                 "queued_ms = old.queued_ms",
             )),
-            writers: WriterStatements::new(dialect, tables),
+            writers: WriterStatements::new(&builder),
             scans: ScanStatements::new(dialect, tables),
             survey: SurveyStatements::new(dialect, tables),
-            set_versions: keyed(&[Int], &format!(
-                "SELECT <3>, t.set_version FROM {}", dialect.looked_up_in(values, &matches(KEY))
-            )).returning(0, 2),
+            write_history: keyed(&[Int], &format!(
+                "SELECT <3>, t.set_version, {OTHER_WRITES} FROM {}", dialect.looked_up_in(values, &matches(KEY))
+            )).returning(0, 3),
             maintenance: MaintenanceStatements::new(dialect, tables),
         }
     }
 
     /// Lets a snapshot's statements take this long, and find the application's own tables.
-    pub(super) fn before_recount(&self, limit: Duration) -> Option<String> {
+    pub(super) fn allow_long_reads(&self, limit: Duration) -> Option<String> {
         let milliseconds = limit.as_millis().clamp(1, i32::MAX as u128);
         let quote = |name: &String| format!("\"{}\"", name.replace('"', "\"\""));
-        let path = hex(&Vec::from_iter(self.search_path.iter().map(quote)).join(", "));
+        let path = Family::Postgres
+            .literal(&Vec::from_iter(self.search_path.iter().map(quote)).join(", "));
         match self.dialect.family() {
             Family::Sqlite => None,
             Family::Postgres => Some(format!(
                 "SET LOCAL statement_timeout = {milliseconds}; \
-                 SELECT set_config('search_path', convert_from(decode('{path}', 'hex'), 'UTF8'), true)"
+                 SELECT set_config('search_path', {path}, true)"
             )),
             Family::Mysql => Some(format!(
-                "SET SESSION {}",
+                "SET SESSION {}, net_write_timeout = 3600 /*M! , idle_transaction_timeout = 0 */",
                 statement_timer(self.dialect, milliseconds)
             )),
         }

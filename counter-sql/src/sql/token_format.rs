@@ -30,7 +30,7 @@ pub(super) fn encode(record: &TokenRecord) -> Step<[String; 2]> {
 }
 
 /// A row with no outcome was only made to be locked.
-pub(super) fn decode(fingerprint: &str, outcome: &str) -> Step<Option<TokenRecord>> {
+pub(crate) fn decode(fingerprint: &str, outcome: &str) -> Step<Option<TokenRecord>> {
     let parse = || {
         let stored: Stored = serde_json::from_str(outcome).ok()?;
         let refusal = match stored.refused {

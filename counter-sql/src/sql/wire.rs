@@ -74,6 +74,8 @@ pub(super) fn in_order(mut records: Vec<Record>, count: usize) -> Step<Vec<Recor
 /// What a part of a long input may weigh, unless the server takes less.
 pub(crate) const USUAL_PACKET_BYTES: usize = 2 << 20;
 
+pub type Visit<'a> = &'a mut (dyn FnMut(Record) -> Step<()> + Send);
+
 /// A connection.
 #[async_trait]
 pub trait Wire: Send {
@@ -94,6 +96,20 @@ pub trait Wire: Send {
         parameters: &[Parameter<'_>],
         shape: Shape,
     ) -> Step<Vec<Record>>;
+
+    /// As [`query`](Self::query), for more rows than memory should hold.
+    async fn for_each(
+        &mut self,
+        sql: &Arc<str>,
+        parameters: &[Parameter<'_>],
+        shape: Shape,
+        visit: Visit<'_>,
+    ) -> Step<()> {
+        self.query(sql, parameters, shape)
+            .await?
+            .into_iter()
+            .try_for_each(visit)
+    }
 
     /// As [`query`](Self::query), and leaves no statement on the server.
     async fn query_once(

@@ -5,9 +5,10 @@ use std::{collections::BTreeMap, time::Duration};
 use counter_core::{Key, Origin, Retirement, Writer, settle::WriterId};
 
 use super::{
-    Dialect, Family, Pool,
-    builder::FROM_ROWS,
+    Family, Pool,
+    builder::{Builder, FROM_ROWS},
     dialect::matches,
+    guard,
     schema::Tables,
     session::Link,
     statement::{
@@ -16,7 +17,7 @@ use super::{
     },
     wire::{Cell, Record, Wire, malformed},
 };
-use crate::protocol::{Session, Step, WriterRow};
+use crate::protocol::{Session, Step, Wait, WriterRow};
 
 const HOLD_KEY: &str = "name, period, id, writer";
 /// What each value of the `retired` column stands for.
@@ -28,8 +29,8 @@ pub(super) struct WriterStatements {
     inserted: Option<Statement>,
     lock: Statement,
     write: Statement,
+    ask: Statement,
     live: Statement,
-    every_hold: Statement,
     holds_of_writer: Statement,
     holds_on_keys: Statement,
     write_holds: Statement,
@@ -41,8 +42,16 @@ fn id(writer: WriterId) -> i64 {
 }
 
 impl WriterStatements {
-    pub(super) fn new(dialect: Dialect, tables: &Tables) -> Self {
-        let Tables { writers, holds, .. } = tables;
+    pub(super) fn new(builder: &Builder) -> Self {
+        let (
+            dialect,
+            Tables {
+                meta,
+                writers,
+                holds,
+                ..
+            },
+        ) = (builder.dialect, builder.tables);
         let now = dialect.now();
         let statement = |inputs: &[Input], text: &str| Statement::new(dialect, inputs, text);
         let keyed = |more: &[Input], text: &str| statement(&[&KEY_INPUTS, more].concat(), text);
@@ -53,16 +62,26 @@ impl WriterStatements {
         );
         let origin = format!("COALESCE(origin, {})", dialect.family().empty_text());
         let lock = format!(
-            "SELECT dropped, {origin}, mark, retired FROM {writers} WHERE id = <0> {}",
+            "SELECT dropped, {origin}, mark, retired, COALESCE(flushes_asked, 0), COALESCE(flushes_done, 0) \
+             FROM {writers} WHERE id = <0> {}",
             dialect.locking("FOR UPDATE")
         );
         // A resend is confirmed only by a commit that syncs, and InnoDB syncs only for a change.
         let write = format!(
-            "UPDATE {writers} SET mark = <1>, dropped = <2>, retired = <3>, origin = <4>, \
+            "UPDATE {writers} SET mark = <1>, dropped = <2>, retired = <3>, origin = <4>, flushes_done = <5>, \
              seen_ms = CASE WHEN seen_ms = {now} THEN seen_ms + 1 ELSE {now} END WHERE id = <0>"
         );
+        let ask = format!("UPDATE {writers} SET flushes_asked = <1> WHERE id = <0>");
+        // One statement, so that a barrier with nobody to wait for costs one read. The meta row is
+        // there to show that the guard holds.
+        let hold = ["name", "period", "id"]
+            .map(|it| format!("COALESCE(h.{it}, {})", dialect.family().empty_text()));
         let live = format!(
-            "SELECT {origin}, id, {now} - seen_ms FROM {writers} WHERE retired = 0 ORDER BY id"
+            "SELECT {}, {origin}, COALESCE(h.units, 0), COALESCE(w.id, -1), COALESCE({now} - w.seen_ms, 0), \
+             COALESCE(w.flushes_done, 0) FROM {meta} m LEFT JOIN {writers} w ON w.retired = 0 \
+             LEFT JOIN {holds} h ON h.writer = w.id WHERE m.id = 1{}",
+            hold.join(", "),
+            builder.and_guard()
         );
         let select = "SELECT t.name, t.period, t.id, t.units, t.writer FROM";
         let on_keys = dialect.looked_up_in(holds, &matches(HOLD_KEY));
@@ -75,10 +94,10 @@ impl WriterStatements {
             },
             inserted: is_mysql
                 .then(|| statement(&[], "SELECT CAST(LAST_INSERT_ID() AS SIGNED)").returning(0, 1)),
-            lock: statement(&[Int], &lock).returning(2, 2),
-            write: statement(&[Int, Int, LongText, Int, LongText], &write),
-            live: statement(&[], &live).returning(1, 2),
-            every_hold: statement(&[], &format!("{select} {holds} t")).returning(3, 2),
+            lock: statement(&[Int], &lock).returning(2, 4),
+            write: statement(&[Int, Int, LongText, Int, LongText, Int], &write),
+            ask: statement(&[Int, Int], &ask),
+            live: statement(&[], &live).returning(4, 4),
             holds_of_writer: statement(&[Int], &format!("{select} {holds} t WHERE t.writer = <0>"))
                 .returning(3, 2),
             holds_on_keys: keyed(&[Int], &format!("{select} {on_keys}")).returning(3, 2),
@@ -109,6 +128,8 @@ impl WriterStatements {
                 dropped: dropped.collect::<Result<_, _>>().ok()?,
                 retired: *RETIREMENTS.get(usize::try_from(record.ints[1]).ok()?)?,
                 origin: decode_origin(&record.texts[1]),
+                flushes_asked: record.ints[2].cast_unsigned(),
+                flushes_done: record.ints[3].cast_unsigned(),
             })
         };
         let decode = |record| decode(record).ok_or_else(|| malformed("writer"));
@@ -130,6 +151,7 @@ impl WriterStatements {
             Cell::Text(&dropped),
             Cell::Int(retired.ok_or_else(|| malformed("writer"))?.0),
             Cell::Text(&origin),
+            Cell::Int(row.flushes_done.cast_signed()),
         ];
         self.write.run_once(wire, &cells).await.map(drop)
     }
@@ -201,7 +223,9 @@ fn decode_origin(text: &str) -> Option<Origin> {
     ))
 }
 
-fn by_writer(records: &[Record]) -> Step<BTreeMap<i64, BTreeMap<Key, i64>>> {
+fn by_writer<'a>(
+    records: impl IntoIterator<Item = &'a Record>,
+) -> Step<BTreeMap<i64, BTreeMap<Key, i64>>> {
     let mut holds: BTreeMap<i64, BTreeMap<Key, i64>> = BTreeMap::new();
     for record in records {
         let [units, writer, ..] = record.ints;
@@ -214,21 +238,47 @@ fn by_writer(records: &[Record]) -> Step<BTreeMap<i64, BTreeMap<Key, i64>>> {
 }
 
 pub(crate) async fn writers(pool: &Pool) -> Step<Vec<Writer>> {
-    let statements = &pool.statements().writers;
-    let mut session = pool.snapshot().await?;
-    let live = statements.live.run_once(session.link.wire(), &[]).await?;
-    let holds = statements
-        .every_hold
-        .run_once(session.link.wire(), &[])
+    let mut session = pool.lease().await?;
+    let mut records = pool
+        .statements()
+        .writers
+        .live
+        .run_once(&mut session.link, &[])
         .await?;
-    session.rollback().await?;
-    let mut holds = by_writer(&holds)?;
-    let describe = |record: &Record| {
-        let [id, silent_ms, ..] = record.ints;
+    if records.is_empty() {
+        session.link.give_up();
+        return Err(guard::failed());
+    }
+    records.retain(|record| record.ints[1] != -1);
+    let described = records.iter().map(|record| (record.ints[1], record));
+    let described = BTreeMap::from_iter(described);
+    let mut holds = by_writer(records.iter().filter(|record| !record.texts[0].is_empty()))?;
+    let describe = |(id, record): (i64, &Record)| {
+        let [_, _, silent_ms, flushes_done, ..] = record.ints;
         let silence = Duration::from_millis(silent_ms.try_into().unwrap_or(0));
         let holds = Vec::from_iter(holds.remove(&id).unwrap_or_default());
         Writer::new(WriterId::new(id.cast_unsigned()), silence, holds)
-            .with_origin(decode_origin(&record.texts[0]))
+            .with_origin(decode_origin(&record.texts[3]))
+            .with_flushes_done(flushes_done.cast_unsigned())
     };
-    Ok(live.iter().map(describe).collect())
+    Ok(described.into_iter().map(describe).collect())
+}
+
+/// Unlike a write of the whole row, this leaves the time at which the writer was seen.
+pub(crate) async fn ask_to_flush(pool: &Pool, writer: WriterId) -> Step<u64> {
+    let mut session = pool.lease().await?;
+    session.begin(Wait::Brief).await?;
+    let request = session
+        .lock_writer(writer)
+        .await?
+        .unwrap_or_default()
+        .flushes_asked
+        + 1;
+    let cells = [id(writer), request.cast_signed()].map(Cell::Int);
+    pool.statements()
+        .writers
+        .ask
+        .run_once(&mut session.link, &cells)
+        .await?;
+    session.commit().await.map(|()| request)
 }

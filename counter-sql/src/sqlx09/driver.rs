@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use counter_core::{Error, ErrorKind, Result};
+use futures_util::TryStreamExt;
 use sqlx::{
     Arguments, AssertSqlSafe, ColumnIndex, Connection, Database, Decode, Encode, Executor,
     IntoArguments, Row, Type,
@@ -15,7 +16,7 @@ use crate::{
     protocol::{Failure, Step},
     sql::{
         Family,
-        wire::{Cell, Parameter, Record, Shape, Wire},
+        wire::{Cell, Parameter, Record, Shape, Visit, Wire},
     },
     transaction::{Sealed, Transaction},
 };
@@ -71,7 +72,24 @@ where
         shape: Shape,
     ) -> Step<Vec<Record>> {
         let rows = bind::<DB>(sql, parameters)?.fetch_all(self).await;
-        decode::<DB>(rows, shape)
+        rows.map_err(failed::<DB>)?
+            .iter()
+            .map(|row| decode::<DB>(row, shape))
+            .collect()
+    }
+
+    async fn for_each(
+        &mut self,
+        sql: &Arc<str>,
+        parameters: &[Parameter<'_>],
+        shape: Shape,
+        visit: Visit<'_>,
+    ) -> Step<()> {
+        let mut rows = bind::<DB>(sql, parameters)?.persistent(false).fetch(self);
+        while let Some(row) = rows.try_next().await.map_err(failed::<DB>)? {
+            visit(decode::<DB>(&row, shape)?)?;
+        }
+        Ok(())
     }
 
     async fn query_once(
@@ -81,7 +99,8 @@ where
         shape: Shape,
     ) -> Step<Vec<Record>> {
         let query = bind::<DB>(sql, parameters)?.persistent(false);
-        decode::<DB>(query.fetch_all(self).await, shape)
+        let rows = query.fetch_all(self).await.map_err(failed::<DB>)?;
+        rows.iter().map(|row| decode::<DB>(row, shape)).collect()
     }
 }
 
@@ -103,19 +122,16 @@ where
     Ok(sqlx::query_with(AssertSqlSafe(sql.clone()), arguments))
 }
 
-fn decode<DB: Driver>(rows: sqlx::Result<Vec<DB::Row>>, shape: Shape) -> Step<Vec<Record>>
+fn decode<DB: Driver>(row: &DB::Row, shape: Shape) -> Step<Record>
 where
     for<'a> i64: Decode<'a, DB>,
     for<'a> String: Decode<'a, DB>,
     usize: ColumnIndex<DB::Row>,
 {
     // Unchecked, because MySQL calls a VARBINARY no string.
-    let decode = |row: &DB::Row| {
-        let text = |at: usize| row.try_get_unchecked::<String, _>(at);
-        Record::decode(shape, text, |at| row.try_get_unchecked::<i64, _>(at))
-    };
-    let records = rows.and_then(|rows| rows.iter().map(decode).collect());
-    records.map_err(failed::<DB>)
+    let text = |at: usize| row.try_get_unchecked::<String, _>(at);
+    let record = Record::decode(shape, text, |at| row.try_get_unchecked::<i64, _>(at));
+    record.map_err(failed::<DB>)
 }
 
 /// Whatever is not known to have changed nothing counts as lost.
@@ -128,7 +144,9 @@ pub(super) fn failed<DB: Driver>(cause: sqlx::Error) -> Failure {
     let error = Error::new(ErrorKind::NotApplied, message).with_source(cause.clone());
     match &*cause {
         sqlx::Error::Database(reported) => DB::classify(reported.as_ref(), error),
-        sqlx::Error::Configuration(_) | sqlx::Error::Encode(_) => Failure::Rejected(error),
+        sqlx::Error::Configuration(_)
+        | sqlx::Error::Encode(_)
+        | sqlx::Error::ColumnDecode { .. } => Failure::Rejected(error),
         _ => Failure::Lost(error),
     }
 }

@@ -27,7 +27,7 @@ use crate::{
     protocol::{Failure, Step},
     sql::{
         Family,
-        wire::{self, Connector, Health, OwnedWire, Parameter, Record, Shape, Wire},
+        wire::{self, Connector, Health, OwnedWire, Parameter, Record, Shape, Visit, Wire},
     },
 };
 
@@ -193,6 +193,19 @@ impl Wire for SqliteWire {
     async fn execute(&mut self, script: &Arc<str>) -> Step<usize> {
         let rows = Wire::execute(&mut self.connection, script).await?;
         self.check().map(|()| rows)
+    }
+
+    async fn for_each(
+        &mut self,
+        sql: &Arc<str>,
+        parameters: &[Parameter<'_>],
+        shape: Shape,
+        visit: Visit<'_>,
+    ) -> Step<()> {
+        self.connection
+            .for_each(sql, parameters, shape, visit)
+            .await?;
+        self.check()
     }
 
     async fn query(

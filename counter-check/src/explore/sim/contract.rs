@@ -97,6 +97,8 @@ async fn change(on: &mut dyn Session, random: &mut Rng, log: &mut Vec<String>) -
             retired: random
                 .choice([None, Some(Retirement::Charge), Some(Retirement::Release)])
                 .flatten(),
+            flushes_asked: row.flushes_asked,
+            flushes_done: random.u64(..3),
             origin: random
                 .bool()
                 .then(|| {

@@ -1,6 +1,6 @@
 use counter_core::{
-    Batch, CounterStore, Counters, Entry, Guarantee, Key, Maintenance, Outcome, Peek, Reading,
-    Result, Retirement, Scan, Selection, Stats, StoreId, Writer, async_trait,
+    Batch, CounterStore, Counters, Entry, Guarantee, Key, Laggards, Maintenance, Outcome, Peek,
+    Reading, Result, Retirement, Scan, Selection, Stats, StoreId, TokenUse, Writer, async_trait,
     settle::{Chunk, Settlement, WriterId},
 };
 
@@ -100,6 +100,22 @@ impl CounterStore for Warming {
 
     async fn retire_writer(&self, writer: WriterId, how: Retirement) -> Result<Vec<(Key, i64)>> {
         self.cache.store().retire_writer(writer, how).await
+    }
+
+    async fn ask_to_flush(&self, writer: WriterId) -> Result<u64> {
+        self.cache.store().ask_to_flush(writer).await
+    }
+
+    async fn wait_for_writers(&self) -> Result<Laggards> {
+        self.cache.store().wait_for_writers().await
+    }
+
+    async fn token_use(&self, token: &str) -> Result<Option<TokenUse>> {
+        self.cache.store().token_use(token).await
+    }
+
+    async fn forget_tokens(&self, tokens: &[String]) -> Result<()> {
+        self.cache.store().forget_tokens(tokens).await
     }
 
     async fn writers(&self) -> Result<Vec<Writer>> {

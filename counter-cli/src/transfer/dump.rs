@@ -1,0 +1,45 @@
+//! `counter dump` and `counter restore`.
+
+use std::{
+    fs::File,
+    io::{self, BufReader, Seek},
+    path::Path,
+};
+
+use anyhow::{Context, Result};
+use counter_store::{Config, SqlStore};
+
+use crate::{
+    output::{Output, Report},
+    stderr,
+    store::Store,
+};
+
+pub async fn dump(store: &Store, output: &mut Output) -> Result<Report> {
+    for writer in store.sql()?.dump(output.raw()).await?.unflushed {
+        stderr::say(format_args!(
+            "warning: {writer} did not flush, so the dump may lack its latest adds"
+        ));
+    }
+    Ok(Report::default())
+}
+
+pub async fn restore(config: &Config, path: &Path) -> Result<Report> {
+    let restored = if path == Path::new("-") {
+        SqlStore::restore(config.sql(), BufReader::new(io::stdin())).await?
+    } else {
+        let mut file =
+            File::open(path).with_context(|| format!("cannot open {}", path.display()))?;
+        // A file can be read twice, so a bad one need not leave a store half made.
+        if file.metadata()?.is_file() {
+            SqlStore::check_dump(BufReader::new(&file))?;
+            file.rewind()?;
+        }
+        SqlStore::restore(config.sql(), BufReader::new(file)).await?
+    };
+    Ok(Report::of_fields([
+        ("counters", restored.counters.into()),
+        ("members", restored.members.into()),
+        ("tokens", restored.tokens.into()),
+    ]))
+}

@@ -1,0 +1,91 @@
+//! Waits until every write-behind writer has flushed all that it acknowledged before now.
+//!
+//! The barrier raises a number in each live writer's row. The writer learns of it from the reply to
+//! its next heartbeat, flushes everything, and then writes that number back. No clocks are compared.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use futures_util::future::join_all;
+
+use super::{Clock, timeout};
+use crate::{CounterStore, Error, ErrorKind, Laggards, Liveness, Result, Writer, settle::WriterId};
+
+const POLL: Duration = Duration::from_millis(50);
+/// A writer that sends no heartbeats is taken for alive while it flushes at least this often.
+const LONGEST_SILENCE: Duration = Duration::from_secs(6);
+
+/// Waits for the store's writers, apart from the caller's `own`, for at most `deadline`.
+///
+/// # Errors
+/// If the store cannot list its writers.
+pub async fn pass(
+    store: &(impl CounterStore + ?Sized),
+    clock: &impl Clock,
+    own: Option<WriterId>,
+    deadline: Duration,
+) -> Result<Laggards> {
+    let others = async || {
+        let writers = store.writers().await?.into_iter();
+        Ok(BTreeMap::from_iter(
+            writers
+                .filter(|it| Some(it.id()) != own)
+                .map(|it| (it.id(), it)),
+        ))
+    };
+    let mut known = match others().await {
+        // A store that cannot stand behind write-behind has nobody to wait for.
+        Err::<_, Error>(error) if error.kind() == ErrorKind::Unsupported => BTreeMap::new(),
+        listed => listed?,
+    };
+    let (late, dead) = known.values().cloned().partition(is_alive);
+    let mut laggards = Laggards { late, dead };
+    let mut requests = BTreeMap::new();
+    let wait = async {
+        while !laggards.late.is_empty() {
+            // A failed request is made again; at the deadline its writer is named like any other.
+            let unasked = laggards
+                .late
+                .iter()
+                .map(Writer::id)
+                .filter(|id| !requests.contains_key(id));
+            let ask = async |id| Some((id, store.ask_to_flush(id).await.ok()?));
+            let asked = join_all(Vec::from_iter(unasked).into_iter().map(ask)).await;
+            requests.extend(asked.into_iter().flatten());
+            clock.sleep(POLL).await;
+            if let Ok(present) = others().await {
+                laggards.update(&known, &present, &requests);
+                known.extend(present);
+            }
+        }
+    };
+    timeout(clock, deadline, wait).await;
+    Ok(laggards)
+}
+
+fn is_alive(writer: &Writer) -> bool {
+    match writer.liveness() {
+        Liveness::Unknown => writer.silence() < LONGEST_SILENCE,
+        liveness => liveness == Liveness::Alive,
+    }
+}
+
+impl Laggards {
+    fn update(
+        &mut self,
+        known: &BTreeMap<WriterId, Writer>,
+        present: &BTreeMap<WriterId, Writer>,
+        requests: &BTreeMap<WriterId, u64>,
+    ) {
+        // One that has gone has closed, or was retired and goes on under a new id.
+        let has_gone = |it: &Writer| !present.contains_key(&it.id());
+        if self.late.iter().any(has_gone) {
+            let newcomers = present.values().filter(|it| !known.contains_key(&it.id()));
+            self.late.extend(newcomers.cloned());
+        }
+        self.dead.retain(|it| !has_gone(it));
+        self.late.retain(|it| {
+            let (writer, request) = (present.get(&it.id()), requests.get(&it.id()));
+            writer.is_some_and(|writer| request.is_none_or(|it| writer.flushes_done() < *it))
+        });
+    }
+}
