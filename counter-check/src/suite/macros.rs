@@ -27,6 +27,7 @@ macro_rules! suite {
                 caps_and_floors_bind_only_their_own_adds
                 members_survive_set_and_not_remove
                 a_token_has_one_outcome
+                a_tokens_first_outcome_is_told
                 versions_never_fall
                 reads_keep_their_order
                 a_closed_store_refuses_calls
@@ -80,6 +81,7 @@ macro_rules! settle_suite {
                 an_overflowing_delta_is_dropped_and_told
                 retired_and_unknown_writers_are_fenced
                 a_writers_last_origin_is_kept
+                requests_to_flush_match_the_model
                 free_keys_are_never_called_locked
                 racing_resends_apply_once
                 racing_writers_are_conserved
@@ -139,6 +141,7 @@ macro_rules! __suite_abilities {
             lists_go_by_bytes_and_top_by_value
             a_prefix_has_no_wildcards
             purge_removes_only_its_selection
+            purge_refuses_an_empty_prefix
             long_selections_are_paged_and_purged
             random_scans_match_the_model
         );
@@ -149,6 +152,8 @@ macro_rules! __suite_abilities {
             closing_loses_nothing
             members_and_tokens_outlive_a_process
             a_quiet_count_reaches_other_processes
+            a_barrier_waits_for_every_process
+            a_reset_is_not_overtaken
         );
     };
     ($attributes:tt - -;) => {};

@@ -6,7 +6,7 @@ use counter_core::{Batch, Counters, ErrorKind, Key, Outcome, Reading, Scan, Sele
 
 use super::{
     fixture::is_buffered,
-    model::{Model, without_version, without_versions},
+    model::{Model, use_without_versions, without_version, without_versions},
 };
 
 /// `Err` says how the store and the model differ.
@@ -22,6 +22,8 @@ pub(super) enum Call {
     Purge(Selection),
     Maintain,
     Flush,
+    Barrier,
+    TokenUse(String),
 }
 
 #[derive(Default)]
@@ -56,6 +58,14 @@ impl Mirror {
             Call::Purge(it) => same(answered(store.purge(it).await)?, self.model.purge(it)),
             Call::Maintain => answered(store.maintain().await).map(drop),
             Call::Flush => answered(store.flush().await),
+            Call::Barrier => answered(store.barrier().await),
+            Call::TokenUse(token) => match store.token_use(token).await {
+                Err(error) if error.kind() == ErrorKind::Unsupported => Ok(()),
+                first => same(
+                    answered(first)?.as_ref().map(use_without_versions),
+                    self.model.token_use(token),
+                ),
+            },
         }
     }
 

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use counter_core::{
     Action, Batch, Entry, Key, Operation, Order, Origin, Outcome, Reading, Reason, Refusal,
-    Retirement, Scan, Selection, limits, settle::WriterId,
+    Retirement, Scan, Selection, TokenUse, limits, settle::WriterId,
 };
 
 /// The state of a correct store.
@@ -30,6 +30,8 @@ pub struct Model {
     tokens: BTreeMap<String, (Vec<Operation>, Outcome)>,
     /// The writers that are not retired, and the last origin that each has sent.
     writers: BTreeMap<WriterId, Option<Origin>>,
+    /// For each writer, the latest request to flush, and the latest that it has met.
+    flushes: BTreeMap<WriterId, (u64, u64)>,
 }
 
 /// Why a batch does not apply.
@@ -77,6 +79,27 @@ impl Model {
         if let (Some(kept), Some(origin)) = (self.writers.get_mut(&writer), origin) {
             *kept = Some(origin.clone());
         }
+    }
+
+    /// Notes a request that a writer flush. Its number is each store's own choice.
+    pub fn ask_to_flush(&mut self, writer: WriterId, request: u64) {
+        self.flushes.entry(writer).or_default().0 = request;
+    }
+
+    /// Hears that a writer has met a request to flush. One that was never made counts as the latest.
+    pub fn hear_flushed(&mut self, writer: WriterId, request: u64) {
+        let (asked, done) = self.flushes.entry(writer).or_default();
+        *done = request.clamp(*done, *asked);
+    }
+
+    /// The latest request to flush that a writer was sent, and the latest that it has met.
+    pub fn flushes(&self, writer: WriterId) -> (u64, u64) {
+        self.flushes.get(&writer).copied().unwrap_or_default()
+    }
+
+    /// What became of the batch that first used a token. The readings are at version 0.
+    pub fn token_use(&self, token: &str) -> Option<TokenUse> {
+        self.tokens.get(token).map(|(_, outcome)| outcome.into())
     }
 
     /// The writers that are not retired, by id, with their origins.
@@ -243,6 +266,11 @@ pub fn without_versions(outcome: &Outcome) -> Outcome {
         return plain.into_replay();
     }
     plain
+}
+
+pub(super) fn use_without_versions(first: &TokenUse) -> TokenUse {
+    let readings = first.readings().iter().copied().map(without_version);
+    TokenUse::new(first.refusal(), readings.collect())
 }
 
 pub(super) fn without_version(reading: Reading) -> Reading {

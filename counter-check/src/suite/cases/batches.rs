@@ -135,6 +135,31 @@ pub async fn a_token_has_one_outcome(fixture: &Fixture) -> Result<()> {
     Ok(())
 }
 
+/// By a look-up, and with the error for other operations. A store may refuse look-ups as unsupported.
+pub async fn a_tokens_first_outcome_is_told(fixture: &Fixture) -> Result<()> {
+    let (store, k) = (fixture.open().await?, key("k"));
+    match store.token_use("won").await {
+        Err(error) if error.kind() == ErrorKind::Unsupported => return Ok(()),
+        unused => assert_eq!(unused?, None),
+    }
+    let take = |cap, token| Batch::new().add_capped(&k, 2, cap).token(token);
+    for (token, is_applied) in [("won", true), ("lost", false)] {
+        assert_eq!(store.apply(take(3, token)).await?.is_applied(), is_applied);
+        let first = store.token_use(token).await?.expect("the token is known");
+        let values = Vec::from_iter(first.readings().iter().map(|it| it.value()));
+        assert_eq!((first.is_applied(), values), (is_applied, vec![2]));
+        let raised = store
+            .apply(take(100, token))
+            .await
+            .expect_err("another cap");
+        assert_eq!(raised.first_use(), Some(&first));
+    }
+    store.store().forget_tokens(&["lost".into()]).await?;
+    assert!(store.apply(take(3, "won")).await?.is_replay());
+    assert_eq!(store.get(&k).await?, 2);
+    Ok(())
+}
+
 /// Through removal, clearing up and rebirth. A buffered store is held to the values alone.
 pub async fn versions_never_fall(fixture: &Fixture) -> Result<()> {
     let (store, mut mirror) = (fixture.open().await?, Mirror::default());

@@ -1,9 +1,9 @@
 //! `list`, `top` and `purge`.
 
-use counter_core::{Batch, Entry, Key, Order, Period, Result, Scan, Selection, limits};
+use counter_core::{Batch, Entry, ErrorKind, Key, Order, Period, Result, Scan, Selection, limits};
 
 use crate::suite::{
-    fixture::{Fixture, key},
+    fixture::{Fixture, failure, key},
     mirror::{Call, Mirror},
     texts::{awkward, incompressible},
 };
@@ -85,12 +85,22 @@ pub async fn purge_removes_only_its_selection(fixture: &Fixture) -> Result<()> {
     #[rustfmt::skip]
     let calls = [
         joins("a"), joins("b"), purge("7:"), purge("7:"), rejoin.clone(),
-        purge(""), Call::Maintain, rejoin,
+        Call::Purge(old.clone()), Call::Maintain, rejoin,
     ];
     for call in calls {
         mirror.expect(&store, call).await;
         mirror.expect(&store, Call::Read(keys.clone())).await;
     }
+    Ok(())
+}
+
+/// An empty prefix is most often a tenant's name that went missing.
+pub async fn purge_refuses_an_empty_prefix(fixture: &Fixture) -> Result<()> {
+    let store = fixture.open().await?;
+    store.add(&key("tenant:a"), 1).await?;
+    let purged = store.purge(&Selection::new("n").with_prefix("")).await;
+    assert_eq!(failure(purged), Some(ErrorKind::Invalid));
+    assert_eq!(store.get(&key("tenant:a")).await?, 1);
     Ok(())
 }
 

@@ -58,6 +58,37 @@ pub async fn a_writers_last_origin_is_kept(fixture: &Fixture) -> Result<()> {
     Ok(())
 }
 
+/// A writer is told of a request to flush until it says that it has met it, and cannot meet one early.
+pub async fn requests_to_flush_match_the_model(fixture: &Fixture) -> Result<()> {
+    let ([store, other], mut model) = (fixture.open_many().await?, Model::new());
+    let writers = [
+        store.store().open_writer().await?,
+        store.store().open_writer().await?,
+    ];
+    let mut random = fastrand::Rng::with_seed(1);
+    for step in 0..60 {
+        let writer = writers[random.usize(..2)];
+        let (asked, _) = model.flushes(writer);
+        if random.bool() {
+            let request = other.store().ask_to_flush(writer).await?;
+            assert!(request > asked, "step {step}: {request} after {asked}");
+            model.ask_to_flush(writer, request);
+        }
+        let met = random.u64(..=asked + 2);
+        let heartbeat = Chunk::new(writer, 0, Vec::new(), Vec::new())?.with_flush_done(met);
+        let answer = store.store().settle(&heartbeat).await?;
+        model.hear_flushed(writer, met);
+        let (asked, done) = model.flushes(writer);
+        let open = (asked > done).then_some(asked);
+        assert_eq!(answer.flush_request(), open, "step {step}");
+        for listed in other.writers().await? {
+            let (_, done) = model.flushes(listed.id());
+            assert_eq!(listed.flushes_done(), done, "step {step}");
+        }
+    }
+    Ok(())
+}
+
 /// A chunk with zero patience applies where nothing is locked, and a probe creates no counter.
 pub async fn free_keys_are_never_called_locked(fixture: &Fixture) -> Result<()> {
     let store = fixture.open().await?;

@@ -33,6 +33,8 @@ pub enum Step {
     Repeat(usize),
     Refresh(Vec<Slot>),
     Flush,
+    Barrier,
+    TokenUse(Text),
     Maintain,
     List(usize, Option<Text>, Option<Text>, usize),
     Top(usize, Option<Text>, usize),
@@ -114,7 +116,8 @@ pub fn without_scans() -> impl Strategy<Value = Step> {
         20 => write(any_size),
         6 => vec(slot(), 0..5).prop_map(Step::Read),
         1 => vec(slot(), 0..3).prop_map(Step::Refresh),
-        1 => Just(Step::Flush),
+        1 => prop_oneof![Just(Step::Flush), Just(Step::Barrier)],
+        1 => (0..TEXTS).prop_map(Step::TokenUse),
         1 => Just(Step::Maintain),
     ]
 }
@@ -169,6 +172,8 @@ impl Names {
                 Call::Apply(earlier.cloned().unwrap_or_default())
             }
             Step::Flush => Call::Flush,
+            Step::Barrier => Call::Barrier,
+            Step::TokenUse(token) => Call::TokenUse(self.own(token)),
             Step::Maintain => Call::Maintain,
             Step::List(scope, prefix, after, limit) => {
                 let after = self.text_or_empty(after).to_owned();
@@ -219,7 +224,8 @@ impl Names {
 
     fn selection(&self, scope: usize, prefix: Option<Text>) -> Selection {
         let (name, period) = SCOPES[scope];
-        let selection = Selection::new(self.own(name)).with_prefix(self.text_or_empty(prefix));
+        let prefix = prefix.map(|text| self.texts[text]).into_iter();
+        let selection = prefix.fold(Selection::new(self.own(name)), Selection::with_prefix);
         match period.map(|period| Period::new(self.texts[period])) {
             Some(period) => selection.in_period(&period.expect("the suite's periods are valid")),
             None => selection,

@@ -22,6 +22,7 @@ pub enum Flaw {
     ClaimsToBeDurable,
     ClaimsToBeLinearizable,
     HasNoTimer,
+    WaitsForNobody,
     ClosesWithoutFlushing,
     ClearsAfterSending,
     DropsAFailedFlush,
@@ -39,7 +40,7 @@ pub async fn subject(flaw: Flaw) -> Subject {
                 database,
                 state: Mutex::default(),
             });
-            if flaw != HasNoTimer {
+            if !matches!(flaw, HasNoTimer | WaitsForNobody) {
                 tokio::spawn(flush_on_time(buffer.clone()));
             }
             Ok(Counters::from(buffer as Arc<dyn CounterStore>))
@@ -124,6 +125,16 @@ impl CounterStore for Buffer {
             self.send(&mut state.mark, delta).await?;
         }
         Ok(())
+    }
+
+    async fn writers(&self) -> Result<Vec<counter_core::Writer>> {
+        match self.flaw {
+            WaitsForNobody => Ok(Vec::new()),
+            _ => Err(counter_core::Error::new(
+                counter_core::ErrorKind::Unsupported,
+                "no list",
+            )),
+        }
     }
 
     async fn close(&self) -> Result<()> {

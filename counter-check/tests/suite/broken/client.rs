@@ -49,6 +49,8 @@ pub enum Flaw {
     AppliesResends,
     NeverFences,
     HidesDroppedDeltas,
+    FindsNoToken,
+    HidesFlushRequests,
 }
 
 pub async fn subject(flaw: Flaw) -> Subject {
@@ -268,11 +270,20 @@ impl CounterStore for Client {
                 self.database.record(key, *delta).await?;
             }
         }
-        if self.flaw == HidesDroppedDeltas {
+        if matches!(self.flaw, HidesDroppedDeltas | HidesFlushRequests) {
             let readings = answer.readings().to_vec();
             return Ok(Settlement::new(disposition, mark, Vec::new(), readings));
         }
         Ok(answer)
+    }
+
+    async fn token_use(&self, token: &str) -> Result<Option<counter_core::TokenUse>> {
+        let first = self.database.token_use(token).await?;
+        Ok(first.filter(|_| self.flaw != FindsNoToken))
+    }
+
+    async fn ask_to_flush(&self, writer: WriterId) -> Result<u64> {
+        self.database.store().ask_to_flush(writer).await
     }
 
     async fn writers(&self) -> Result<Vec<counter_core::Writer>> {

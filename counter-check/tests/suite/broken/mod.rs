@@ -102,12 +102,21 @@ caught! { client:
     }
     NeverFences { retired_and_unknown_writers_are_fenced: "right: (Fenced" }
     HidesDroppedDeltas { an_overflowing_delta_is_dropped_and_told: "[1, 3]" }
+    FindsNoToken {
+        a_tokens_first_outcome_is_told: "the token is known",
+        random_batches_match_the_model: "the model says",
+    }
+    HidesFlushRequests { requests_to_flush_match_the_model: "left: None" }
 }
 
 caught! { buffer:
     ClaimsToBeDurable { random_crashes_keep_the_guarantee: "the model allows" }
     ClaimsToBeLinearizable { a_quiet_count_reaches_other_processes: "process 1 reads 0" }
     HasNoTimer { a_quiet_count_reaches_other_processes: "process 1 reads 0" }
+    WaitsForNobody {
+        a_barrier_waits_for_every_process: "right: 300",
+        a_reset_is_not_overtaken: "right: (7, false)",
+    }
     ClosesWithoutFlushing { closing_loses_nothing: "right: 7" }
     ClearsAfterSending { overlapping_flushes_count_once: "not 50" }
     DropsAFailedFlush { random_lost_messages_count_once: "the model allows" }
