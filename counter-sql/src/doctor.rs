@@ -114,14 +114,15 @@ fn privacy(mode: Mode) -> Finding {
 async fn examine_store(wire: &mut dyn Wire, located: &Located) -> Step<Vec<Finding>> {
     let tables = &located.tables;
     let Some(meta) = find_meta(wire, located, false).await? else {
-        return Ok(vec![Finding::warning(
+        let absent = Finding::warning(
             "store",
             format!(
                 "there is no store yet, as there is no table {}",
                 tables.meta
             ),
             "the first write creates one; if you expected one, check the URL and the table prefix",
-        )]);
+        );
+        return Ok(vec![absent, right_to_create(wire, located).await?]);
     };
     let store = format!(
         "the store {} is in {}, in format {}",
@@ -175,6 +176,37 @@ async fn examine_store(wire: &mut dyn Wire, located: &Located) -> Step<Vec<Findi
         ),
     });
     Ok(findings)
+}
+
+async fn right_to_create(wire: &mut dyn Wire, located: &Located) -> Step<Finding> {
+    let (family, meta) = (wire.family(), &located.tables.meta);
+    let question = match (family, meta.rsplit_once('.')) {
+        (Family::Postgres, Some((schema, _))) if !located.lacks_schema => format!(
+            "SELECT 1 WHERE has_schema_privilege(CAST(CAST({} AS TEXT) AS regnamespace), 'CREATE')",
+            family.literal(schema)
+        ),
+        (Family::Postgres, _) => {
+            "SELECT 1 WHERE has_database_privilege(current_database(), 'CREATE')".to_owned()
+        }
+        // Preparing a statement checks the rights that it needs, and does not run it.
+        (Family::Mysql, _) => format!(
+            "SET @counter_probe = CONVERT({} USING utf8mb4); PREPARE counter_probe FROM @counter_probe; SELECT 1",
+            family.literal(&format!("CREATE TABLE {meta} (id INT)"))
+        ),
+        (Family::Sqlite, _) => "SELECT 1".to_owned(),
+    };
+    match wire.execute(&question.into()).await {
+        Ok(1..) => Ok(Finding::fine(
+            "privileges",
+            "the account may create the tables",
+        )),
+        Ok(0) | Err(Failure::Rejected(_)) => Ok(Finding::problem(
+            "privileges",
+            "the account may not create the tables",
+            "have them made from `counter schema`, or grant it CREATE",
+        )),
+        Err(failure) => Err(failure),
+    }
 }
 
 /// The statements are not meant to run, so a strict server may object to their values too.

@@ -82,4 +82,7 @@ async fn it_names_each_missing_right(place: Place) {
             && !message.contains(','),
         "{message}"
     );
+    let elsewhere = config.table_prefix(format!("{}new_", place.prefix));
+    let found = troubles(elsewhere.examine().await);
+    assert!(found[1].message().contains("may not create"), "{found:?}");
 }
