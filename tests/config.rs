@@ -106,6 +106,16 @@ async fn the_environment_describes_a_stack() {
             &[db, ("COUNTER_CACHE", ""), ("COUNTER_WRITE_BEHIND", "0")],
             "<Durable true>",
         ),
+        (&[("COUNTER_DB", "")], "<COUNTER_DB is empty"),
+        (&[db, ("COUNTER_JOURNAL", "")], "<COUNTER_JOURNAL is empty"),
+        (
+            &[
+                db,
+                ("COUNTER_WRITE_BEHIND", "false"),
+                ("COUNTER_ESCROW", "a=5"),
+            ],
+            "COUNTER_ESCROW needs",
+        ),
         (&[db, ("COUNTER_CACHE", &redis)], "<Durable false>"),
         (&[db, ("COUNTER_WRITE_BEHIND", "TRUE")], "<Flushed false>"),
         (&[db, journal], "<Written false>"),
@@ -143,13 +153,13 @@ async fn a_misplaced_password_is_refused_and_not_shown() {
     // Each is refused before any connection is made.
     for url in [
         "postgres://127.0.0.1:0/app?pwd=SECRET",
-        "postgres://127.0.0.1:0/app?Password=SECRET",
+        "postgres://127.0.0.1:0/app?Password=SECRET&sslmode=SECRET",
         "postgres://127.0.0.1:0/app&password=SECRET",
         "mysql://127.0.0.1:0/app;password=SECRET",
     ] {
         let shown = format!("{:?}", counter_store::connect(url).await.unwrap_err());
         assert!(
-            shown.contains("user:password@host") && !shown.contains("SECRET"),
+            shown.contains("Invalid") && !shown.contains("SECRET"),
             "{shown}"
         );
     }

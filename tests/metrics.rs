@@ -9,8 +9,9 @@ use metrics_exporter_prometheus::PrometheusBuilder;
 async fn each_layer_reports_what_the_runbook_lists() -> Result<()> {
     let folder = tempfile::tempdir().unwrap();
     let absent_redis = format!("redis+unix://{}/socket", folder.path().display());
+    let database = format!("sqlite://{}/counters.db", folder.path().display());
     let buffer = WriteBehindConfig::new().flush_interval(Duration::from_secs(3600));
-    let config = Config::new("memory://").cache(CacheConfig::new(absent_redis));
+    let config = Config::new(database).cache(CacheConfig::new(absent_redis));
     let counters = config.write_behind(buffer).open().await?;
     for id in 0..3 {
         counters.record(&Key::new("views", id)?, 1).await?;
@@ -27,6 +28,7 @@ async fn each_layer_reports_what_the_runbook_lists() -> Result<()> {
         text.contains("counter_store_cache_bypassed{store=\"blog\"} 1"),
         "{text}"
     );
+    assert!(text.contains("counter_store_sql_connects_total{"), "{text}");
     for (name, _) in text.lines().filter_map(|line| line.split_once('{')) {
         assert!(
             include_str!("../docs/operations.md").contains(name),

@@ -30,12 +30,12 @@ pub(crate) async fn with_entrants(place: &Place, draws: &[(i64, i64)]) {
     }
 }
 
-fn by_draw(place: &Place) -> Recount {
+pub(crate) fn by_draw(place: &Place) -> Recount {
     let query = format!(
         "SELECT draw, COUNT(*) FROM {}rows GROUP BY draw;",
         place.prefix
     );
-    Recount::of_selection(&Selection::new("n"), query)
+    Recount::of_selection(&Selection::new("n"), query).pause(Duration::ZERO)
 }
 
 pub(crate) fn changes(corrections: &[Correction]) -> Vec<(&str, i64, i64)> {
@@ -55,7 +55,11 @@ async fn a_whole_name_is_backfilled_and_audited(place: Place) {
     counters.set(&key(2), 3).await.unwrap();
     assert!(counters.join(&key(3), "u").await.unwrap().is_applied());
     counters.set(&key(4), 9).await.unwrap();
-    let corrections = store.reconcile(&by_draw(&place)).await.unwrap();
+    let recount = by_draw(&place).zero_absent();
+    let rehearsed = store.reconcile(&recount.clone().dry_run()).await.unwrap();
+    assert_eq!(counters.get(&key(1)).await.unwrap(), 0);
+    let corrections = store.reconcile(&recount).await.unwrap();
+    assert_eq!(rehearsed, corrections);
     assert_eq!(
         changes(&corrections),
         [("1", 0, 10), ("3", 1, 4), ("4", 9, 0)]
@@ -75,7 +79,7 @@ async fn a_wrong_query_changes_nothing(place: Place) {
             "SELECT 'a1', 1 UNION ALL SELECT 'a1', 2",
             "more than one row",
         ),
-        ("SELECT 'a1', 1 UNION ALL SELECT NULL, 2", "the id is empty"),
+        ("SELECT 'a1', 1 UNION ALL SELECT NULL, 2", "a NULL id"),
         ("SELECT 'b', 1", "without the prefix"),
         ("SELECT 1", "must give (counter_id, true_value)"),
         ("SELECT a, b FROM no_such_table", "no_such_table"),
@@ -99,7 +103,8 @@ async fn parameters_are_bound(place: Place) {
     let query =
         format!("SELECT SUM(entrant) FROM {rows} WHERE draw = {first} AND 'it''s' = {second}");
     for (draw, sum) in [(2, 6), (3, 0)] {
-        let recount = Recount::of_key(&key("sum"), &query).bind_integer(draw);
+        let recount = Recount::of_key(&key("sum"), &query).pause(Duration::ZERO);
+        let recount = recount.bind_integer(draw);
         store.reconcile(&recount.bind_text("it's")).await.unwrap();
         assert_eq!(counters.get(&key("sum")).await.unwrap(), sum);
     }

@@ -46,7 +46,7 @@ impl Gate {
         Self {
             holder,
             waiting: format!("SELECT COUNT(*) FROM {waiting} LIKE '%{name}rows%'"),
-            recount: Recount::of_key(&key(1), query),
+            recount: Recount::of_key(&key(1), query).pause(Duration::ZERO),
         }
     }
 

@@ -122,7 +122,7 @@ fn lines_are_counted_as_they_arrive_until_a_signal() {
 #[test]
 fn any_command_recovers_the_journal_of_a_killed_count() {
     let shell = Shell::new();
-    shell.ok("get hits a");
+    shell.ok("set other a 0");
     let mut child = shell.start(&["count", "hits", "--journal", "j"]);
     child
         .stdin

@@ -31,6 +31,7 @@ fn a_mistyped_journal_is_neither_created_nor_drained() {
         }
     }
     assert!(!shell.path("counters.db").exists());
+    shell.ok("set a b 0");
     let shell = shell.with("COUNTER_JOURNAL", "typo");
     assert_eq!(shell.run("get a b").fails(0, "holds no journal"), "0\n");
     assert!(!shell.path("typo").exists());

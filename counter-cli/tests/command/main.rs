@@ -1,6 +1,9 @@
 //! The `counter` command, run as a user runs it.
 
+mod barrier;
 mod count;
+mod doctor;
+mod dump;
 mod escrow;
 mod journal;
 mod one;

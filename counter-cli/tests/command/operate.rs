@@ -64,13 +64,19 @@ async fn a_short_command_that_writes_also_maintains() {
 async fn reconcile_prints_its_corrections() {
     let shell = Shell::new();
     shell.ok("set entrants 7 1");
+    shell.ok("set entrants 9 4");
     let url = format!("sqlite://{}", shell.path("counters.db").display());
     let mut application = SqliteConnection::connect(&url).await.unwrap();
     let rows = "CREATE TABLE entrants (draw); INSERT INTO entrants VALUES (7), (7), (8)";
     sqlx::raw_sql(rows).execute(&mut application).await.unwrap();
     let query = "SELECT draw, COUNT(*) FROM entrants GROUP BY draw";
-    let ran = finish(shell.start(&["reconcile", "entrants", "--query", query]));
-    assert_eq!(ran.ok(), "7\t1\t2\n8\t0\t1\n");
+    let reconcile = |more: &[&str]| {
+        finish(shell.start(&[&["reconcile", "entrants", "--query", query], more].concat()))
+    };
+    let (corrections, absent) = ("7\t1\t2\n8\t0\t1\n", "gives no row for it");
+    assert_eq!(reconcile(&["--dry-run"]).fails(0, absent), corrections);
+    assert_eq!(reconcile(&[]).fails(0, absent), corrections);
+    assert_eq!(reconcile(&["--zero-absent"]).ok(), "9\t4\t0\n");
 }
 
 #[test]

@@ -96,7 +96,7 @@ impl Shell {
 
     #[track_caller]
     pub fn wait_until(&self, line: &str, prints: &str) {
-        wait_for(line, || self.ok(line) == prints);
+        wait_for(line, || self.run(line).stdout == prints);
     }
 
     /// The sum of a name's counters.
@@ -153,7 +153,9 @@ impl Ran {
 
     #[track_caller]
     pub fn ok(self) -> String {
-        assert_eq!((self.code, &*self.stderr), (0, ""));
+        let mut warnings = self.stderr.lines();
+        let is_quiet = warnings.all(|it| it.contains("created a new store"));
+        assert!(self.code == 0 && is_quiet, "{self:?}");
         self.stdout
     }
 

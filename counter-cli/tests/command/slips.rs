@@ -17,12 +17,62 @@ fn purge_must_be_told_what_to_remove() {
         .fails(1, "the period is empty");
     shell
         .run("purge hits --all-time --prefix=")
-        .fails(1, "--prefix is empty");
+        .fails(1, "prefix is empty");
     shell
         .run("reconcile hits --query x --prefix=")
-        .fails(1, "--prefix is empty");
+        .fails(1, "prefix is empty");
     assert_eq!(shell.ok("list hits --prefix="), "t1:a\t1\n");
     assert_eq!(shell.ok("purge hits --all-time --prefix t1:"), "1\n");
+}
+
+#[test]
+fn only_a_command_that_writes_creates_a_store_and_it_says_so() {
+    let shell = Shell::new();
+    let (file, other) = (shell.path("counters.db"), "--db sqlite://other.db");
+    // An empty file is a SQLite database without tables.
+    shell.save("other.db", "");
+    for line in [
+        "get a b",
+        "list a",
+        "top a",
+        "export",
+        "dump",
+        "status",
+        "writers",
+        "token t",
+        "flush",
+        "maintain",
+        "migrate",
+        "remove a b",
+        "purge a --all-time",
+    ] {
+        shell.run(line).fails(1, "no ");
+        shell.run(&format!("{line} {other}")).fails(1, "no ");
+        assert!(!file.exists(), "{line}");
+        assert_eq!(
+            shell.path("other.db").metadata().unwrap().len(),
+            0,
+            "{line}"
+        );
+    }
+    shell.run("add a b").fails(0, "created a new store");
+    assert_eq!(shell.run("add a b").stderr, "");
+    shell
+        .run("get a b --table-prefix conter_")
+        .fails(1, "conter_");
+}
+
+#[test]
+fn a_token_is_looked_up_and_told_when_it_returns_with_other_operations() {
+    let shell = Shell::new();
+    shell.ok("add quota a 5 --cap 8 --token paid");
+    shell.run("add quota a 5 --cap 8 --token late").fails(3, "");
+    let raised = shell.run("add quota a 5 --cap 20 --token paid");
+    raised.fails(1, "applied, and the value was 5");
+    assert!(shell.ok("token paid").contains("applied"));
+    assert!(shell.ok("token late").contains("refused"));
+    assert_eq!(shell.run("token new --json").json(0)["used"], false);
+    assert_eq!(shell.ok("get quota a"), "5\n");
 }
 
 #[test]
