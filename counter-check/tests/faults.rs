@@ -63,6 +63,25 @@ fn paused_clients_keep_every_promise() {
 }
 
 #[test]
+fn write_behind_as_it_comes_loses_nothing_in_kills() {
+    let runs = faults_anywhere("--subject defaults --fault kill-client --duration 2s");
+    assert!(
+        runs[0]["lost"] == 0 && runs[0]["doubled"] == 0,
+        "{}",
+        runs[0]
+    );
+}
+
+#[test]
+#[ignore = "needs PostgreSQL, MariaDB and Redis"]
+fn a_restore_under_live_writers_costs_only_what_it_takes_back() {
+    let runs = faults_anywhere(
+        "--subject cache,write-behind,defaults --database sqlite,postgres,mariadb --fault restore-backup --duration 2s",
+    );
+    assert_eq!(runs.len(), 9);
+}
+
+#[test]
 fn the_buffer_recipes_are_caught() {
     let runs = faults_anywhere("--subject recipe-c,recipe-d,recipe-e --fault none --duration 2s");
     assert_ne!(runs[0]["overspent"], 0);

@@ -171,7 +171,12 @@ pub fn judge(cell: &Cell, evidence: &Evidence) -> Result<Verdicts, Failure> {
     let strict = Check::rungs(promise::staleness(guarantee));
     let rungs = strict.map(|rung| judged(rung, &checker.check(rung)));
     let mut promises = Vec::new();
-    for (check, loss) in promise::promised(guarantee, evidence.circumstances) {
+    let promised = match cell.fault {
+        // Whatever was read meanwhile, the end must have all that the restore did not take, once.
+        Fault::RestoreBackup => vec![(Check::Converged, Loss::Nothing)],
+        _ => promise::promised(guarantee, evidence.circumstances),
+    };
+    for (check, loss) in promised {
         checker = checker.forgiving(loss);
         let known = strict.iter().position(|rung| *rung == check);
         let known = known.filter(|_| loss == Loss::Nothing || history.crashes().is_empty());

@@ -99,16 +99,16 @@ impl Arguments {
                 continue;
             }
             for database in self.databases(subject) {
-                cells.extend(
-                    self.faults(subject, database)
-                        .into_iter()
-                        .map(|fault| Cell {
-                            subject: subject.clone(),
-                            database,
-                            workloads: workloads.clone(),
-                            fault,
-                        }),
-                );
+                for fault in self.faults(subject, database) {
+                    let mut workloads = workloads.clone();
+                    workloads.retain(|it| fault.suits(*it));
+                    cells.extend((!workloads.is_empty()).then(|| Cell {
+                        subject: subject.clone(),
+                        database,
+                        workloads,
+                        fault,
+                    }));
+                }
             }
         }
         self.check_all_are_used(&cells)?;

@@ -44,7 +44,11 @@ pub fn subjects() -> Vec<Subject> {
         };
         stores.extend([subject(name), subject(&format!("{name}-alone")).alone()]);
     }
-    let stores = stores.into_iter().map(|it| it.databases(&Database::ALL));
+    stores.push(Subject::new("defaults", with_defaults));
+    let stores = stores.into_iter().map(|it| Subject {
+        has_our_tables: true,
+        ..it.databases(&Database::ALL)
+    });
     stores.chain(recipes()).collect()
 }
 
@@ -118,6 +122,14 @@ async fn write_behind(
     }
     let backing = Counters::new(sql(&place).await?);
     WriteBehind::open(backing, config).await.map(Counters::new)
+}
+
+/// Write-behind as it comes. Its processes share one state folder.
+async fn with_defaults(place: Place) -> Result<Counters> {
+    let config = SqlConfig::new(place.database_url()).table_prefix(place.prefix());
+    let backing = Counters::new(SqlStore::open(config).await?);
+    let buffer = WriteBehind::open(backing, WriteBehindConfig::new()).await?;
+    Ok(Counters::new(buffer))
 }
 
 async fn counted_cache(place: Place) -> Result<Counters> {

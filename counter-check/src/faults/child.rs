@@ -45,6 +45,10 @@ impl Child {
         let mut command = Command::new(env::current_exe()?);
         command.args(env::args_os().skip(1));
         command.env(client::VARIABLE, serde_json::to_string(&orders)?);
+        // A store that keeps files in the user's state folder must keep them in the run's.
+        for variable in ["HOME", "XDG_STATE_HOME"] {
+            command.env(variable, orders.place.shared_folder());
+        }
         // In a group of its own, a paused client gets SIGHUP if the suite dies.
         command
             .stdin(Stdio::piped())

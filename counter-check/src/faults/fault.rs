@@ -2,7 +2,7 @@
 
 use clap::ValueEnum;
 
-use super::{Database, Subject};
+use super::{Database, Subject, workload::Workload};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, serde::Serialize)]
 #[serde(rename_all = "kebab-case")]
@@ -23,6 +23,8 @@ pub enum Fault {
     Partition,
     /// The reply to a COMMIT is dropped after the database has sent it.
     DropReply,
+    /// The tables are backed up, and soon put back under the running clients.
+    RestoreBackup,
     /// SIGKILL of Redis, which comes back empty.
     RedisKill,
     /// FLUSHALL.
@@ -52,11 +54,17 @@ impl Fault {
         )
     }
 
+    /// A restore takes back spent units and entrants' rows, so no cap can be judged across one.
+    pub fn suits(self, workload: Workload) -> bool {
+        self != Self::RestoreBackup || workload == Workload::Hits
+    }
+
     pub fn applies_to(self, subject: &Subject, database: Database) -> bool {
         use Fault::*;
         match self {
             Calm | KillClient | PauseClient => true,
             KillDatabase | Delay | Partition | DropReply => database != Database::Sqlite,
+            RestoreBackup => subject.has_our_tables && !subject.has_escrow,
             // Recipe (a) does not speak to Sentinels.
             RedisFailover => subject.has_redis && subject.recipe.is_none(),
             RedisKill | RedisFlush | RedisSnapshot | RedisEvict | RedisPartition => {

@@ -19,6 +19,7 @@
 
 mod analysis;
 mod arguments;
+mod backup;
 mod builtin;
 mod cell;
 mod child;

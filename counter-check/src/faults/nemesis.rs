@@ -11,6 +11,7 @@ use rustix::process::Signal;
 
 use super::{
     Database, Failure, Place, SharedClock,
+    backup::Backup,
     builtin::{self, FLUSH_INTERVAL, TTL},
     cell::Cell,
     child::Child,
@@ -132,8 +133,25 @@ impl Nemesis<'_> {
                 let trap = |proxy: &Proxy| proxy.drop_reply_to(commit);
                 through(database, trap, Duration::ZERO, |it| it.dropped_replies)
             }
+            Fault::RestoreBackup => self.restore_backup(hold),
             fault => strike_redis(self.redis.as_mut().ok_or("no Redis")?, fault, hold),
         }
+    }
+
+    /// Each unit that the restore takes back enters the history as a subtraction of unknown outcome,
+    /// because a writer that had no confirmation of it yet stores it again.
+    fn restore_backup(&self, hold: Duration) -> Result<bool, Failure> {
+        let (start, runtime) = (self.clock.now(), &self.rig.runtime);
+        let backup = runtime.block_on(Backup::take(self.cell.database, &self.direct))?;
+        sleep(hold);
+        let taken = runtime.block_on(backup.restore())?;
+        for (key, units) in &taken {
+            let subtraction = Request::Apply(Batch::new().add(key, -1));
+            for _ in 0..*units {
+                self.recorder.begin(0, start, &subtraction)?;
+            }
+        }
+        Ok(taken.iter().any(|(_, units)| *units > 0))
     }
 
     /// At the end of a run, as an operator would, for the holds of killed processes.

@@ -88,6 +88,8 @@ pub struct Subject {
     pub(super) processes: u32,
     pub(super) has_redis: bool,
     pub(super) has_escrow: bool,
+    /// Whether all its data is in the SQL store's tables, which the suite can back up.
+    pub(super) has_our_tables: bool,
     pub(super) workloads: Vec<Workload>,
     /// For a recipe, which is expected to fail: the faults that it is run under.
     pub(super) recipe: Option<Vec<Fault>>,
@@ -116,6 +118,7 @@ impl Subject {
             processes: 3,
             has_redis: false,
             has_escrow: false,
+            has_our_tables: false,
             workloads: vec![Workload::Hits, Workload::Capped],
             recipe: None,
         }
