@@ -1,7 +1,5 @@
 //! `counter doctor` and `counter migrate`, which look at a store before it opens.
 
-use std::io::Write;
-
 use anyhow::{Result, ensure};
 use counter_store::{Config, Severity, SqlStore};
 use serde_json::json;
@@ -32,7 +30,12 @@ pub async fn migrate(config: &Config, dry_run: bool, output: &mut Output) -> Res
     let config = config.sql().create_missing(false);
     let script = config.migration().await?;
     if dry_run {
-        output.raw().write_all(script.as_bytes())?;
+        if !script.is_empty() {
+            output.line(
+                format_args!("{}", script.trim_end()),
+                || json!({"sql": script}),
+            )?;
+        }
         return Ok(Report::default());
     }
     counter_store::Counters::new(SqlStore::open(config.clone()).await?)

@@ -4,7 +4,7 @@ use anyhow::Result;
 use counter_store::Counters;
 use serde_json::json;
 
-use crate::{arguments::Purge, listing, output::Report, store::Store};
+use crate::{arguments::Purge, listing, output::Report, stderr, store::Store};
 
 pub async fn purge(store: &Store, purge: Purge) -> Result<Report> {
     let (counters, selection) = (&store.counters, purge.counters.selection()?);
@@ -22,7 +22,11 @@ pub async fn purge(store: &Store, purge: Purge) -> Result<Report> {
             false => counters.purge(&selection).await?,
         };
         // No long-running store may ever come by to free the rows.
-        maintain(counters).await?;
+        if let Err(error) = maintain(counters).await {
+            stderr::say(format_args!(
+                "warning: the purge is done, but `counter maintain` has yet to free its rows: {error}"
+            ));
+        }
     }
     let json = json!({"counters": count, "dry_run": purge.dry_run});
     Ok(Report::new(count, json))

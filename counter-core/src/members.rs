@@ -2,7 +2,9 @@
 
 use futures_util::{StreamExt, TryStreamExt, future, stream};
 
-use crate::{Batch, Counters, Entry, Error, ErrorKind, Key, Result, Selection};
+use crate::{
+    Batch, Counters, Entry, Error, ErrorKind, Key, Result, Selection, store::unfinished_purge,
+};
 
 /// Batches in flight together share a transaction.
 const IN_FLIGHT: usize = 1_000;
@@ -32,8 +34,11 @@ impl Counters {
         let (mut page, mut count) = (Vec::new(), 0);
         loop {
             let after = page.last().map(Entry::id);
-            page = self.list_page(selection, after, IN_FLIGHT).await?;
-            future::try_join_all(page.iter().map(|entry| self.forget_members(entry))).await?;
+            let listed = self.list_page(selection, after, IN_FLIGHT).await;
+            page = listed.map_err(|error| unfinished_purge(error, count > 0))?;
+            let all = future::try_join_all(page.iter().map(|entry| self.forget_members(entry)));
+            all.await
+                .map_err(|error| unfinished_purge(error, count > 0 || page.len() > 1))?;
             count += page.len() as u64;
             if page.len() < IN_FLIGHT {
                 return Ok(count);

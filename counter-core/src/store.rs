@@ -144,15 +144,29 @@ pub async fn purge_by_batches(
     let (mut removed, mut after) = (0, String::new());
     loop {
         let scan = Scan::new(selection, Order::Id { after }, BATCH_OPERATIONS)?;
-        let page = store.scan(&scan).await?;
+        let unfinished = |error| unfinished_purge(error, removed > 0);
+        let page = store.scan(&scan).await.map_err(unfinished)?;
         let Some(last) = page.last() else {
             return Ok(removed);
         };
         after = last.id().to_owned();
         let keys = page.iter().map(Entry::key);
-        drop(store.apply(keys.fold(Batch::new(), Batch::remove)).await?);
+        let removal = store.apply(keys.fold(Batch::new(), Batch::remove));
+        drop(removal.await.map_err(unfinished)?);
         removed += page.len() as u64;
     }
+}
+
+/// The error of one step would say that nothing has changed, though earlier steps have applied.
+pub(crate) fn unfinished_purge(error: Error, has_begun: bool) -> Error {
+    if !has_begun {
+        return error;
+    }
+    let message = format!(
+        "the purge is unfinished, and safe to repeat: {}",
+        error.message()
+    );
+    Error::new(ErrorKind::OutcomeUnknown, message).with_source(error)
 }
 
 fn unsupported(what: &str) -> Error {

@@ -1,6 +1,6 @@
 //! Checks a deployment, and changes nothing.
 
-use counter_core::{Finding, Result, Severity, protocol::TokioClock};
+use counter_core::{Error, Finding, Result, Severity, protocol::TokioClock};
 
 use crate::{
     SqlConfig,
@@ -17,6 +17,9 @@ use crate::{
     tls::Mode,
 };
 
+const FIRST_WRITE: &str =
+    "the first write creates one; if you expected one, check the URL and the table prefix";
+
 impl SqlConfig {
     /// Checks the server, the connection, the tables and the account's rights. It changes nothing
     /// and creates no store; whatever goes wrong is one of the findings.
@@ -24,6 +27,13 @@ impl SqlConfig {
         let config = self.clone().create_missing(false);
         let dialer = match config.validate().and_then(|()| Dialer::new(&config)) {
             Ok(dialer) => dialer,
+            // Only a SQLite file's absence shows this early.
+            Err(error)
+                if Dialer::new(&config.clone().create_missing(true)).is_ok()
+                    && config.validate().is_ok() =>
+            {
+                return vec![Finding::warning("store", error.message(), FIRST_WRITE)];
+            }
             Err(error) => {
                 return vec![Finding::problem(
                     "settings",
@@ -35,8 +45,11 @@ impl SqlConfig {
         let clock = TokioClock::default();
         let examined = retrying(&clock, dialer.patience(), || examine(&dialer, &config));
         examined.await.unwrap_or_else(|error| {
-            let remedy = "check the URL, and that the database is running and can be reached";
-            vec![Finding::problem("connection", error.message(), remedy)]
+            vec![failed(
+                "connection",
+                &error,
+                "check the URL, the account, and that the database is running and can be reached",
+            )]
         })
     }
 
@@ -81,9 +94,8 @@ async fn examine(dialer: &Dialer, config: &SqlConfig) -> Step<Vec<Finding>> {
         match store.await {
             Ok(findings) => server.findings.extend(findings),
             Err(Failure::Rejected(error)) => {
-                let finding =
-                    Finding::problem("store", error.message(), "then run this check again");
-                server.findings.push(finding);
+                let remedy = "check the account's rights, the schema and the table prefix";
+                server.findings.push(failed("store", &error, remedy));
             }
             Err(failure) => return Err(failure),
         }
@@ -95,6 +107,13 @@ async fn examine(dialer: &Dialer, config: &SqlConfig) -> Step<Vec<Finding>> {
     }
     wire.hang_up(false).await;
     Ok(server.findings)
+}
+
+/// Our errors give their remedy, if they know one, after a semicolon.
+fn failed(check: &'static str, error: &Error, usual_remedy: &str) -> Finding {
+    let whole = (error.message(), usual_remedy);
+    let (message, remedy) = error.message().split_once("; ").unwrap_or(whole);
+    Finding::problem(check, message, remedy)
 }
 
 fn privacy(mode: Mode) -> Finding {
@@ -120,7 +139,7 @@ async fn examine_store(wire: &mut dyn Wire, located: &Located) -> Step<Vec<Findi
                 "there is no store yet, as there is no table {}",
                 tables.meta
             ),
-            "the first write creates one; if you expected one, check the URL and the table prefix",
+            FIRST_WRITE,
         );
         return Ok(vec![absent, right_to_create(wire, located).await?]);
     };
@@ -132,11 +151,20 @@ async fn examine_store(wire: &mut dyn Wire, located: &Located) -> Step<Vec<Findi
         true => Finding::warning(
             "store",
             store,
-            "opening it or `counter migrate` upgrades it",
+            "open it once, or run `counter migrate`, with an account that may alter the tables",
         ),
         false => Finding::fine("store", store),
     }];
     let mut denied = Vec::new();
+    if wire.family() == Family::Sqlite && !opening::is_writable(wire).await? {
+        let remedy = "to count, open it without mode=ro or immutable, as a user who may write the file and its folder";
+        findings.push(Finding::warning(
+            "privileges",
+            "the file can only be read",
+            remedy,
+        ));
+        return Ok(findings);
+    }
     for (name, table, column) in tables.all() {
         if !located.present.contains(&name) {
             denied.push(format!("any use of {table}"));

@@ -117,3 +117,31 @@ async fn many_stores_get_going_again_after_a_stall(place: Place) {
         .unwrap();
     assert_eq!(values.iter().sum::<i64>(), 32 * 30 * 3);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs PostgreSQL"]
+async fn a_purge_that_stops_halfway_does_not_say_that_nothing_changed() {
+    let place = Place::shared(counter_check::servers::Kind::Postgres);
+    let (_, counters) =
+        crate::databases::open(place.config().deadline(Duration::from_secs(5))).await;
+    let page = (0..1_000).fold(Batch::new(), |all, id| all.add(&key(id), 1));
+    assert!(counters.apply(page).await.unwrap().is_applied());
+    counters.add(&key("last"), 1).await.unwrap();
+    let mut holder = place.begin().await;
+    holder
+        .run("UPDATE @values SET value = value WHERE id = 'last'")
+        .await;
+    let error = counters
+        .purge(&counter_core::Selection::new("n"))
+        .await
+        .unwrap_err();
+    assert_eq!(
+        error.kind(),
+        counter_core::ErrorKind::OutcomeUnknown,
+        "{error}"
+    );
+    assert_eq!(
+        counters.get_many(&[key(0), key("last")]).await.unwrap(),
+        [0, 1]
+    );
+}

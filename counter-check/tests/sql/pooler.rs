@@ -204,3 +204,29 @@ async fn a_pooler_that_is_pointed_elsewhere_gets_no_count_and_gives_no_stale_ans
     })
     .await;
 }
+
+/// A second connection would wait for the session that the store's own first one holds.
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs PgBouncer"]
+async fn one_session_in_session_mode_serves_every_call() {
+    let (_server, place) = pooler(&[("pool_mode", "session"), ("default_pool_size", "1")]);
+    let (_, counters) = open(place.config().deadline(std::time::Duration::from_secs(9))).await;
+    let (one, all) = (key(1), Selection::new("n"));
+    let calls = tokio::join!(
+        counters.add(&one, 1),
+        counters.get(&one),
+        counters.top(&all, 1)
+    );
+    assert!(matches!(calls, (Ok(1), Ok(_), Ok(_))), "{calls:?}");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs PgBouncer"]
+async fn a_role_that_another_client_left_set_is_not_ours() {
+    let (_server, place) = pooler(&[("default_pool_size", "1")]);
+    let (_, counters) = place.open().await;
+    let tenant = format!("CREATE ROLE {0}tenant; SET ROLE {0}tenant", place.prefix);
+    run(&mut neighbour(&place.url).await, tenant).await;
+    assert_eq!(counters.add(&key(1), 1).await.unwrap(), 1);
+    assert_eq!(counters.get(&key(1)).await.unwrap(), 1);
+}

@@ -29,6 +29,7 @@ async fn a_url_that_would_keep_nothing_or_lock_nothing_is_refused() {
         ),
         (url(&place, "a.db?vfs=unix-none"), "vfs"),
         (url(&place, "a.db?vfs=unix-dotfile"), "vfs"),
+        (url(&place, "a.db?vfs=memdb"), "vfs"),
         (url(&place, "absent.db?mode=rw"), "no such file"),
     ] {
         let why = refusal(SqlConfig::new(&url)).await;
@@ -166,4 +167,40 @@ async fn overlapping_reads_do_not_keep_the_log_growing() {
         _ = join_all((0..4).map(read)) => {}
         longest = write => assert!(longest < 80 << 20, "the log grew to {longest} bytes"),
     }
+}
+
+/// A second process would make an index of its own, and write over this one's commits.
+#[tokio::test]
+async fn a_deleted_index_of_the_log_is_not_written_through() {
+    let place = Place::sqlite();
+    let (_, counters) = place.open().await;
+    counters.add(&key(1), 1).await.unwrap();
+    fs::remove_file(file(&place, "test.db-shm")).unwrap();
+    assert_eq!(counters.add(&key(1), 1).await.unwrap(), 2);
+    assert!(
+        file(&place, "test.db-shm").exists(),
+        "it has connected anew"
+    );
+}
+
+#[tokio::test]
+async fn a_file_with_two_paths_is_not_written() {
+    let place = Place::sqlite();
+    place.open().await.1.close().await.unwrap();
+    fs::hard_link(file(&place, "test.db"), file(&place, "twin.db")).unwrap();
+    let why = refusal(place.config()).await;
+    assert!(why.contains("hard links"), "{why}");
+}
+
+#[tokio::test]
+async fn sqlalchemy_writes_four_slashes_before_an_absolute_path() {
+    let place = Place::sqlite();
+    let path = file(&place, "test.db").display().to_string();
+    open(SqlConfig::new(format!("sqlite+aiosqlite:///{path}"))).await;
+    let relative = SqlConfig::new(format!("sqlite+aiosqlite://{path}"));
+    assert!(
+        refusal(relative.create_missing(false))
+            .await
+            .contains("no such file")
+    );
 }

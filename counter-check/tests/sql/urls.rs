@@ -1,7 +1,8 @@
 //! The URLs that hosts and ORMs hand out.
 
+use counter_check::servers::Kind;
 use counter_core::ErrorKind;
-use counter_sql::SqlStore;
+use counter_sql::{SqlConfig, SqlStore};
 
 use crate::databases::{Database, Place, key, on_databases, open, refusal, with_option};
 
@@ -19,14 +20,14 @@ async fn the_options_of_other_tools_work(place: Place) {
                 "sslmode=prefer&channel_binding=prefer&supa=base-pooler.x&connect_timeout=30",
                 "ApplicationName=shop&targetServerType=primary&prepareThreshold=0",
                 "target_session_attrs=read-write&keepalives=1&keepalives_idle=30&gssencmode=disable",
-                "encoding=unicode&pool=5&sslmode=allow",
+                "encoding=unicode&pool=5&sslmode=allow&ssl_min_protocol_version=TLSv1.2",
             ],
         ),
         _ => (
             ["mariadb", "jdbc:mysql", "mysql+pymysql"],
             [
-                "charset=utf8mb4&parseTime=True&loc=Local",
-                "useSSL=false&allowPublicKeyRetrieval=true&serverTimezone=UTC&characterEncoding=UTF-8",
+                "charset=utf8mb4&parseTime=True&loc=Local&timeout=30s",
+                "useSSL=false&allowPublicKeyRetrieval=true&serverTimezone=Asia/Shanghai&rewriteBatchedStatements=true&characterEncoding=UTF-8",
                 "reconnect=true&connectTimeout=30000&tls=preferred",
                 "charset=utf8&collation=utf8_general_ci&timezone=%2B08:00",
                 "statement-cache-capacity=0&connection_limit=2",
@@ -68,4 +69,26 @@ async fn an_option_that_cannot_be_honoured_is_refused_without_its_value(place: P
             ErrorKind::Invalid
         );
     }
+}
+
+#[tokio::test]
+async fn a_password_that_starts_with_a_question_mark_is_not_quoted() {
+    let why = refusal(SqlConfig::new("postgres://u:?hunter2=x@127.0.0.1:0/d")).await;
+    assert!(
+        why.contains("percent-encode") && !why.contains("hunter2"),
+        "{why}"
+    );
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs PostgreSQL"]
+async fn a_statement_timeout_in_the_url_is_the_deadline() {
+    let place = Place::shared(Kind::Postgres);
+    place.open().await.1.add(&key(1), 1).await.unwrap();
+    let url = with_option(&place.url, "options=-c%20statement_timeout%3D300ms");
+    let hour = std::time::Duration::from_secs(3_600);
+    let (_, counters) = open(place.config_via(&url).deadline(hour)).await;
+    let mut holder = place.begin().await;
+    holder.run("UPDATE @values SET value = value").await;
+    assert!(counters.add(&key(1), 1).await.is_err());
 }

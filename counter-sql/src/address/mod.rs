@@ -11,7 +11,10 @@ use counter_core::{
 };
 use percent_encoding::percent_decode_str;
 
-use crate::{sql::Family, tls::TlsSettings};
+use crate::{
+    sql::Family,
+    tls::{Mode, TlsSettings},
+};
 pub(crate) use libpq::split_search_path;
 
 /// One way to reach a server.
@@ -53,6 +56,8 @@ pub(crate) struct Address {
     pub(crate) schema: Option<String>,
     /// A server that takes no writes will not do, even for reading.
     pub(crate) needs_writes: bool,
+    /// The operator vouches for a server that also takes changes from another.
+    pub(crate) is_primary: bool,
     /// Statements are not to be kept prepared.
     pub(crate) unprepared: bool,
     pub(crate) postgres: PostgresOptions,
@@ -117,9 +122,21 @@ impl Address {
             reader.hosts.push((decode(name)?, port));
         }
         for (name, value) in options.iter().filter(|(name, _)| !name.is_empty()) {
-            reader.read(name, value)?;
+            // After `user:?`, what looks like an option is the rest of a password.
+            let is_torn = login.is_empty() && query.contains('@');
+            (reader.read(name, value))
+                .map_err(|why| if is_torn { MALFORMED.into() } else { why })?;
         }
         if family == Family::Postgres {
+            // PostgreSQL's Java driver verifies the server unless `sslmode` says otherwise.
+            let has = |name| options.iter().any(|(it, _)| it == name);
+            if url.starts_with("jdbc:")
+                && has("ssl")
+                && !has("sslmode")
+                && reader.modes.contains(&Mode::Require)
+            {
+                reader.modes.insert(Mode::VerifyFull);
+            }
             libpq::read_environment(&mut reader)?;
         }
         reader.finish()

@@ -9,20 +9,28 @@ use crate::{
 };
 
 /// Options of other drivers that ask for nothing which we do not do anyway, whatever their value:
-/// they govern dates, which we never read, reconnecting, or a host's own book-keeping.
-const WITHOUT_EFFECT: [&str; 12] = [
+/// they govern dates, which we never read, reconnecting, a driver's own speed, or a host's book-keeping.
+const WITHOUT_EFFECT: [&str; 20] = [
     "allowmultiqueries",
     "allowpublickeyretrieval",
     "autoreconnect",
+    "cacheprepstmts",
     "interpolateparams",
     "loc",
     "multistatements",
     "parsetime",
+    "prepstmtcachesize",
+    "prepstmtcachesqllimit",
     "reconnect",
+    "rewritebatchedstatements",
+    "servertimezone",
     "supa",
+    "uselegacydatetimecode",
     "uselibpqcompat",
+    "useserverprepstmts",
     "useunicode",
     "workaround",
+    "zerodatetimebehavior",
 ];
 
 pub(super) struct Reader {
@@ -115,6 +123,7 @@ impl Reader {
             "user" | "username" => address.user = text(),
             "password" => address.password = text(),
             "dbname" | "database" => address.database = text(),
+            "isprimary" => address.is_primary = flag(value)?,
             "schema" => address.schema = text(),
             "sslrootcert" | "sslca" | "serversslcert" => address.tls.roots = Roots::of(value),
             "sslcert" => address.tls.certificate = Some(value.into()),
@@ -175,6 +184,7 @@ impl Reader {
             }
             "sslnegotiation" => options.direct_tls = one_of(value, &["postgres", "direct"])? == 1,
             "gssencmode" => drop(one_of(value, &["disable", "prefer"])?),
+            "sslminprotocolversion" => drop(one_of(value, &["TLSv1", "TLSv1.1", "TLSv1.2"])?),
             "sslsni" => drop(one_of(value, &["1"])?),
             "sslcompression" => drop(one_of(value, &["0"])?),
             "keepalives" => options.no_keepalives = !flag(value)?,
@@ -205,7 +215,7 @@ impl Reader {
                 let (_, rules) = rules.ok_or_else(|| must_be("a collation of utf8mb4"))?;
                 options.collation = Some(format!("utf8mb4_{rules}"));
             }
-            "timezone" | "servertimezone" => {
+            "timezone" => {
                 // Servers know zones by name only once their tables have been loaded.
                 let zone = if matches!(value, "UTC" | "Z") {
                     "+00:00"
@@ -214,6 +224,8 @@ impl Reader {
                 };
                 options.time_zone = Some(zone.replace(' ', "+"));
             }
+            // Go's driver, which writes a unit.
+            "timeout" => self.address.connect_timeout = Some(span(value)?),
             "tlssniservername" => options.server_name = Some(value.to_owned()),
             _ => return Ok(false),
         }
@@ -239,6 +251,15 @@ impl Reader {
         tls.settle(self.modes.last().copied());
         if family == Family::Postgres {
             libpq::read_default_files(tls);
+        }
+
+        // The store sets the server's timer itself, so the URL's becomes the deadline of a call.
+        for setting in &address.postgres.start_up {
+            if let Some(value) = setting.strip_prefix("--statement_timeout=") {
+                let limit = time(value, 1).or_else(|_| span(value).map(Some));
+                let limit = limit.map_err(|why| format!("has a statement_timeout {why}"))?;
+                address.deadline = address.deadline.into_iter().chain(limit).min();
+            }
         }
 
         if self.hosts.is_empty() {
@@ -293,4 +314,10 @@ fn number<T: FromStr>(value: &str) -> Result<T, Refused> {
 fn time(value: &str, unit_ms: u64) -> Result<Option<Duration>, Refused> {
     let count = u64::from(number::<u32>(value)?);
     Ok((count > 0).then(|| Duration::from_millis(count * unit_ms)))
+}
+
+fn span(value: &str) -> Result<Duration, Refused> {
+    let span = value.parse::<jiff::SignedDuration>().ok();
+    let span = span.filter(|it| it.is_positive());
+    (span.map(|it| it.unsigned_abs())).ok_or_else(|| must_be("a time, such as 5s"))
 }

@@ -81,7 +81,8 @@ impl Dialer {
 
     /// How long work may take that no caller's deadline should cut short.
     pub(crate) fn patience(&self) -> Duration {
-        self.deadline.max(LEAST_PATIENCE)
+        let connecting = self.address.connect_timeout.unwrap_or_default();
+        self.deadline.max(LEAST_PATIENCE).max(connecting)
     }
 
     /// The first host that has no problem. A URL's only host is returned with its problems.
@@ -135,7 +136,11 @@ impl Dialer {
             .map_err(Failure::Lost);
         dialed.flatten().map_err(|failure: Failure| {
             failure.map(|error| {
-                let message = format!("cannot connect to {place}: {}", error.message());
+                let remedy = match error.message().contains("unsupported startup parameter") {
+                    true => "; take that setting out of the URL, and make it with ALTER ROLE",
+                    false => "",
+                };
+                let message = format!("cannot connect to {place}: {}{remedy}", error.message());
                 Error::new(error.kind(), message).with_source(error)
             })
         })

@@ -86,17 +86,8 @@ pub(crate) fn absent(dialer: &Dialer, tables: &Tables) -> Error {
 /// Tells whether the file can be written. A snapshot that cannot is read in whatever mode it has.
 async fn use_write_ahead_log(wire: &mut dyn Wire) -> Step<bool> {
     let switched = wire::row(wire, "PRAGMA journal_mode = WAL", 1, 0).await;
-    let writable = wire
-        .execute(&"BEGIN; PRAGMA user_version = 0; ROLLBACK".into())
-        .await;
-    if writable.is_err() {
-        let _ = wire.execute(&"ROLLBACK".into()).await;
-    }
-    match writable {
-        Err(Failure::Rejected(_)) => return Ok(false),
-        // Only a file that can be written is ever busy for a writer.
-        Ok(_) | Err(Failure::Conflict(_)) => {}
-        Err(failure) => return Err(failure),
+    if !is_writable(wire).await? {
+        return Ok(false);
     }
     match &*switched?.texts[0] {
         "wal" | "memory" => Ok(true),
@@ -104,6 +95,21 @@ async fn use_write_ahead_log(wire: &mut dyn Wire) -> Step<bool> {
             "SQLite stays in the journal mode {mode:?}, as this `vfs` or file system lacks the locks \
              and shared memory that several connections need; use the default vfs on a local disk"
         )))),
+    }
+}
+
+/// Tries a write to a SQLite file, and takes it back.
+pub(crate) async fn is_writable(wire: &mut dyn Wire) -> Step<bool> {
+    let tried = "BEGIN; PRAGMA user_version = 0; ROLLBACK".into();
+    let tried = wire.execute(&tried).await;
+    if tried.is_err() {
+        let _ = wire.execute(&"ROLLBACK".into()).await;
+    }
+    match tried {
+        Err(Failure::Rejected(_)) => Ok(false),
+        // Only a file that can be written is ever busy for a writer.
+        Ok(_) | Err(Failure::Conflict(_)) => Ok(true),
+        Err(failure) => Err(failure),
     }
 }
 
@@ -187,7 +193,7 @@ async fn create(wire: &mut dyn Wire, located: &Located) -> Step<()> {
         Family::Sqlite => format!("BEGIN IMMEDIATE; {definition} COMMIT"),
         // IF NOT EXISTS alone fails when two transactions make the same table, or the same schema.
         Family::Postgres => format!(
-            "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = 0; \
+            "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = 0; SET LOCAL role TO DEFAULT; \
              SET LOCAL statement_timeout = 10000; SELECT pg_advisory_xact_lock(hashtext('{}')); \
              {definition} COMMIT",
             if located.lacks_schema {

@@ -14,6 +14,7 @@ use parking_lot::Mutex;
 use tokio::{
     runtime::Handle,
     sync::{Notify, Semaphore},
+    task::JoinHandle,
     time::timeout,
 };
 
@@ -35,6 +36,7 @@ const KEPT_IDLE: usize = 2;
 pub(crate) const IDLE_LIFE: Duration = Duration::from_secs(2);
 /// How long a server that had no room for a connection is remembered as full.
 const FULL_MEMORY: Duration = Duration::from_secs(30);
+const POOLER_PATIENCE: Duration = Duration::from_secs(1);
 /// How long a server that does not answer gets to end a statement that we have abandoned.
 const LONGEST_GOODBYE: Duration = Duration::from_secs(30);
 
@@ -194,12 +196,28 @@ impl Pool {
             }
             // A task of its own, so that a caller who leaves does not leave it half made.
             let connecting = self.0.runtime.spawn(self.clone().connect(permits.clone()));
-            match connecting.await.map_err(closed)? {
+            match self.unless_one_comes_back(connecting).await {
                 Err(Failure::Blocked(error)) => self.note_full(&error),
                 connected => break connected?,
             }
         };
         Ok(SqlSession::new(lease, self.0.statements.clone()))
+    }
+
+    /// A pooler in session mode that has no free session lets a client wait, perhaps for one of ours.
+    async fn unless_one_comes_back(&self, mut connecting: JoinHandle<Step<Lease>>) -> Step<Lease> {
+        loop {
+            if let Ok(connected) = timeout(POOLER_PATIENCE, &mut connecting).await {
+                return connected.map_err(closed)?;
+            }
+            if self.0.statements.is_pooled && !self.0.idle.lock().is_empty() {
+                connecting.abort();
+                let why =
+                    "the pooler has no free session; raise its pool size, or lower max_connections";
+                let full = Failure::Blocked(Error::new(ErrorKind::NotApplied, why));
+                return connecting.await.unwrap_or(Err(full));
+            }
+        }
     }
 
     async fn connect(self, permits: Permits) -> Step<Lease> {

@@ -119,8 +119,8 @@ impl MysqlConnector {
             _ if tls.checks_name() => MySqlSslMode::VerifyIdentity,
             _ => MySqlSslMode::VerifyCa,
         };
-        // An IAM token goes as it is, so only to a server that has shown who it is.
-        let is_verified = tls.mode >= Mode::VerifyCa;
+        // An IAM token goes as it is, so only to a server that has shown its name.
+        let is_verified = matches!(mode, MySqlSslMode::VerifyIdentity);
         Ok(options.ssl_mode(mode).enable_cleartext_plugin(is_verified))
     }
 }

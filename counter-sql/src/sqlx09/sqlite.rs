@@ -4,12 +4,12 @@ use std::{
         Arc, Weak,
         atomic::{AtomicBool, Ordering::SeqCst},
     },
-    time::{Duration, Instant},
+    time::{Duration, Instant, SystemTime},
 };
 
 use async_trait::async_trait;
 use counter_core::{
-    Error, Result,
+    Error, ErrorKind, Result,
     protocol::{redact_url, sql_scheme},
 };
 use parking_lot::Mutex;
@@ -57,6 +57,7 @@ pub(crate) struct SqliteConnector {
     options: SqliteConnectOptions,
     /// The file to make if it is missing. Once it has been opened, a missing file has been deleted.
     creates: Option<PathBuf>,
+    is_file: bool,
     has_connected: AtomicBool,
     /// What the open connections are using.
     file: Mutex<Weak<WatchedFile>>,
@@ -65,6 +66,11 @@ pub(crate) struct SqliteConnector {
 impl SqliteConnector {
     pub(crate) fn new(url: &str, may_create: bool) -> Result<Self> {
         let rest = sql_scheme(url).map_or("", |(_, rest)| rest);
+        // SQLAlchemy writes three slashes before a relative path, and four before an absolute one.
+        let relative = rest
+            .strip_prefix("///")
+            .filter(|_| url.starts_with("sqlite+"));
+        let rest = relative.unwrap_or(rest);
         let wrong = |why: &dyn std::fmt::Display| {
             Error::invalid(format!("the database URL {} {why}", redact_url(url)))
         };
@@ -80,7 +86,7 @@ impl SqliteConnector {
         let mut options = parse(rest)?;
         let path = options.get_filename().to_owned();
         let uri = path.to_str().and_then(|it| it.strip_prefix("file:"));
-        let mut creates = None;
+        let (mut creates, mut is_file) = (None, false);
         if name.ends_with(":memory:") || has("mode", &["memory"]) {
             // Only a `file:` name in a shared cache is one database for every connection.
             if uri.is_none_or(str::is_empty) || has("cache", &["private"]) {
@@ -111,7 +117,10 @@ impl SqliteConnector {
                     path.display()
                 )));
             }
-            creates = (may_create && !is_fixed).then(|| path.clone());
+            if !is_immutable && !has("mode", &["ro"]) {
+                sqlite_file::check_has_one_path(&path)?;
+            }
+            (creates, is_file) = ((may_create && !is_fixed).then(|| path.clone()), true);
             options = options.filename(path);
         }
         let options = options
@@ -127,6 +136,7 @@ impl SqliteConnector {
         Ok(Self {
             options,
             creates,
+            is_file,
             has_connected: AtomicBool::new(false),
             file: Mutex::default(),
         })
@@ -147,15 +157,22 @@ impl Connector for SqliteConnector {
         {
             sqlite_file::create(path).map_err(Failure::Rejected)?;
         }
-        let mut connection = self
-            .options
-            .connect()
-            .await
-            .map_err(failed::<sqlx::Sqlite>)?;
+        let (mut opened, named) = (open(&self.options).await, self.options.get_filename());
+        // Even a reader makes a log, which it cannot do in a folder that is read-only.
+        let mut snapshot = None;
+        if let (Err(Failure::Rejected(_)), Some(since)) =
+            (&opened, sqlite_file::at_rest_since(named))
+        {
+            opened = open(&self.options.clone().read_only(true).immutable(true)).await;
+            snapshot = Some((named.to_owned(), since));
+        }
+        let (connection, path) = opened?;
+        if self.is_file && path.is_empty() {
+            return Err(Failure::Rejected(Error::invalid(
+                "this `vfs` keeps the database in memory and not in its file; use the default one",
+            )));
+        }
         self.has_connected.store(true, SeqCst);
-        let sql = "SELECT file FROM pragma_database_list, (SELECT COUNT(*) FROM sqlite_schema) \
-                   WHERE name = 'main'";
-        let path = wire::row(&mut connection, sql, 1, 0).await?.texts.remove(0);
         let file = (!path.is_empty()).then(|| {
             let mut shared = self.file.lock();
             let file = shared
@@ -164,19 +181,43 @@ impl Connector for SqliteConnector {
             *shared = Arc::downgrade(&file);
             file
         });
-        Ok(Box::new(SqliteWire { file, connection }))
+        Ok(Box::new(SqliteWire {
+            file,
+            snapshot,
+            connection,
+        }))
     }
+}
+
+/// A connection that has read its database once, and the path of that database's file.
+async fn open(options: &SqliteConnectOptions) -> Step<(SqliteConnection, String)> {
+    let mut connection = options.connect().await.map_err(failed::<sqlx::Sqlite>)?;
+    let sql = "SELECT file FROM pragma_database_list, (SELECT COUNT(*) FROM sqlite_schema) \
+               WHERE name = 'main'";
+    let path = wire::row(&mut connection, sql, 1, 0).await?.texts.remove(0);
+    Ok((connection, path))
 }
 
 /// SQLite goes on writing to a file that has been deleted, so each answer is checked against it.
 struct SqliteWire {
     // Declared first, so that it is let go before closing the connection deletes the log.
     file: Option<Arc<WatchedFile>>,
+    /// A file that is read without locks, which is right only while it stays as it was at this time.
+    snapshot: Option<(PathBuf, SystemTime)>,
     connection: SqliteConnection,
 }
 
 impl SqliteWire {
     fn check(&self) -> Step<()> {
+        if let Some((path, since)) = &self.snapshot
+            && sqlite_file::at_rest_since(path) != Some(*since)
+        {
+            let message = format!(
+                "{} was written while it was read as a snapshot",
+                path.display()
+            );
+            return Err(Failure::Lost(Error::new(ErrorKind::NotApplied, message)));
+        }
         self.file
             .iter()
             .try_for_each(|file| file.check())

@@ -1,4 +1,4 @@
-//! A SQLite database's files: the main one, and the write-ahead log beside it.
+//! A SQLite database's files: the main one, and beside it the write-ahead log and that log's index.
 //!
 //! Nothing here opens a file that exists. Closing it would drop the locks that SQLite holds on it.
 
@@ -6,7 +6,7 @@ use std::{
     fs,
     path::{Path, PathBuf},
     sync::OnceLock,
-    time::{Duration, Instant},
+    time::{Duration, Instant, SystemTime},
 };
 
 use counter_core::{Error, ErrorKind, Result};
@@ -17,14 +17,14 @@ pub(super) const LONG_WAL_BYTES: u64 = 16 << 20;
 /// How long scans stop waiting, after another program's reader has kept the log from being emptied.
 const CHECKPOINT_REST: Duration = Duration::from_secs(10);
 
-fn wal_of(path: &Path) -> PathBuf {
+fn beside(path: &Path, suffix: &str) -> PathBuf {
     let mut name = path.as_os_str().to_owned();
-    name.push("-wal");
+    name.push(suffix);
     name.into()
 }
 
 pub(super) fn wal_bytes(path: &Path) -> u64 {
-    fs::metadata(wal_of(path)).map_or(0, |it| it.len())
+    fs::metadata(beside(path, "-wal")).map_or(0, |it| it.len())
 }
 
 /// Makes an empty file that only its owner can read. SQLite gives its other files the same mode.
@@ -46,6 +46,36 @@ pub(super) fn create(path: &Path) -> Result<()> {
     Ok(())
 }
 
+/// Processes that reach one file by two paths each keep a log of their own, and overwrite each other.
+pub(super) fn check_has_one_path(path: &Path) -> Result<()> {
+    let refuse = |why: &str| Err(Error::invalid(format!("{} {why}", path.display())));
+    #[cfg(unix)]
+    if fs::metadata(path)
+        .is_ok_and(|it| it.is_file() && std::os::unix::fs::MetadataExt::nlink(&it) > 1)
+    {
+        return refuse(
+            "has several hard links, and SQLite loses writes that come by another one; replace the others with copies",
+        );
+    }
+    #[cfg(target_os = "linux")]
+    {
+        use rustix::fs::{AtFlags, CWD, StatxAttributes, StatxFlags, statx};
+        let found = statx(CWD, path, AtFlags::empty(), StatxFlags::empty());
+        if found.is_ok_and(|it| it.stx_attributes.contains(StatxAttributes::MOUNT_ROOT)) {
+            return refuse(
+                "is mounted by itself, so its -wal file, which has the latest counts, is not shared or kept; mount its folder",
+            );
+        }
+    }
+    Ok(())
+}
+
+/// When a file that nobody has open was last written. It is `None` while there is a log beside it.
+pub(super) fn at_rest_since(path: &Path) -> Option<SystemTime> {
+    let modified = fs::metadata(path).and_then(|it| it.modified()).ok();
+    modified.filter(|_| !beside(path, "-wal").exists())
+}
+
 type FileId = (u64, u64);
 
 #[cfg(unix)]
@@ -62,15 +92,14 @@ fn id_of(_: &Path) -> Option<FileId> {
 
 pub(super) struct WatchedFile {
     /// Each file, and which one stood at its path when it was first seen.
-    files: [(PathBuf, OnceLock<FileId>); 2],
+    files: [(PathBuf, OnceLock<FileId>); 3],
     gave_up: Mutex<Option<Instant>>,
 }
 
 impl WatchedFile {
     pub(super) fn new(path: PathBuf) -> Self {
-        let wal = wal_of(&path);
         Self {
-            files: [(path, OnceLock::new()), (wal, OnceLock::new())],
+            files: ["", "-wal", "-shm"].map(|it| (beside(&path, it), OnceLock::new())),
             gave_up: Mutex::default(),
         }
     }

@@ -114,13 +114,24 @@ impl Server {
         }
     }
 
+    /// A replica may take writes as well, and then they never reach the primary.
+    fn judge_replication(&mut self, replicates: bool, address: &Address) {
+        if replicates && !address.is_primary {
+            self.findings.push(Finding::problem(
+                "role",
+                "the server takes changes from another, so it is a replica, whose answers can be stale",
+                "connect to the primary; if all counting is done on this server, add is_primary=true to the URL",
+            ));
+        }
+    }
+
     /// For a primary. `read_only` is the setting that bars this account's writes, if one does.
     fn judge_writes(&mut self, read_only: Option<&str>, address: &Address) {
         self.is_read_only = read_only.is_some();
         let Some(setting) = read_only else {
-            return self
-                .findings
-                .push(Finding::fine("role", "the server is a primary"));
+            let is_judged = self.findings.iter().any(|it| it.check() == "role");
+            let fine = Finding::fine("role", "the server is a primary");
+            return self.findings.extend((!is_judged).then_some(fine));
         };
         let message = format!("{setting} is on, so this connection can only read");
         let remedy = "turn it off to count";

@@ -4,7 +4,7 @@ use counter_core::Finding;
 
 use super::{Server, Wanted};
 use crate::{
-    protocol::Step,
+    protocol::{Failure, Step},
     sql::{
         Dialect,
         wire::{self, Wire, connection_name, hex},
@@ -32,11 +32,19 @@ const FACTS: &str = "SHOW VARIABLES WHERE Variable_name IN ('version', 'read_onl
      'innodb_read_only', 'transaction_read_only', 'tx_read_only', 'max_allowed_packet', \
      'max_user_connections', 'log_bin', 'sync_binlog', 'binlog_format', \
      'innodb_flush_log_at_trx_commit', 'innodb_flush_method', 'wsrep_on', \
-     'group_replication_single_primary_mode')";
+     'group_replication_single_primary_mode', 'max_prepared_stmt_count')";
+const STATUS: &str =
+    "SHOW GLOBAL STATUS WHERE Variable_name IN ('Slaves_running', 'Innodb_redo_log_enabled')";
+/// Oracle's MySQL tells only an account that may read this table.
+const CHANNELS: &str = "SELECT 1 FROM performance_schema.replication_applier_status \
+     WHERE SERVICE_STATE = 'ON' AND CHANNEL_NAME NOT LIKE 'group_replication%'";
+/// Each connection keeps up to this many.
+const LEAST_PREPARED_STATEMENTS: u32 = 100;
 
 pub(super) async fn inspect(wire: &mut dyn Wire, wanted: &Wanted<'_>) -> Step<Server> {
     wire.execute(&SET_UP.into()).await?;
     let rows = wire::rows(wire, FACTS, 2, 0).await?.into_iter();
+    let rows = rows.chain(wire::rows(wire, STATUS, 2, 0).await?);
     let facts = BTreeMap::from_iter(rows.map(|row| (row.texts[0].clone(), row.texts[1].clone())));
     let fact = |name: &str| facts.get(name).map_or("", String::as_str);
     let is_on = |name: &&str| !matches!(fact(name), "" | "OFF");
@@ -57,6 +65,14 @@ pub(super) async fn inspect(wire: &mut dyn Wire, wanted: &Wanted<'_>) -> Step<Se
             "connect to the primary, or list every host in the URL",
         )),
         None => {
+            let replicates = match dialect {
+                Dialect::Mariadb => !matches!(fact("Slaves_running"), "" | "0"),
+                _ => match wire.execute(&CHANNELS.into()).await {
+                    Err(Failure::Rejected(_)) => false,
+                    channels => channels? > 0,
+                },
+            };
+            server.judge_replication(replicates, wanted.address);
             let read_only = ["transaction_read_only", "tx_read_only"]
                 .into_iter()
                 .find(is_on);
@@ -79,6 +95,11 @@ pub(super) async fn inspect(wire: &mut dyn Wire, wanted: &Wanted<'_>) -> Step<Se
             matches!(fact("innodb_flush_method"), "nosync" | "littlesync"),
             "innodb_flush_method = O_DIRECT",
         ),
+        (
+            "Innodb_redo_log_enabled",
+            fact("Innodb_redo_log_enabled") == "OFF",
+            "it on, by ALTER INSTANCE ENABLE INNODB REDO_LOG,",
+        ),
     ];
     let weak = weaknesses.into_iter().filter(|(_, is_weak, _)| *is_weak);
     server.judge_durability(
@@ -97,6 +118,14 @@ pub(super) async fn inspect(wire: &mut dyn Wire, wanted: &Wanted<'_>) -> Step<Se
             "replication",
             "with group_replication_single_primary_mode off, a member's answers can be stale",
             "run the group with one primary",
+        ));
+    }
+    let prepared = fact("max_prepared_stmt_count").parse::<u32>();
+    if let Ok(prepared @ ..LEAST_PREPARED_STATEMENTS) = prepared {
+        server.findings.push(Finding::problem(
+            "statements",
+            format!("max_prepared_stmt_count is {prepared}, which is too few for one connection"),
+            "set it to 2000 or more",
         ));
     }
     let packet_bytes = fact("max_allowed_packet")

@@ -23,6 +23,9 @@ const FACTS: &str = "SELECT name, CASE WHEN context IN ('user', 'superuser') THE
      FROM pg_catalog.pg_settings WHERE source IN ('client', 'session') \
      UNION ALL SELECT 'session path', current_setting('search_path') \
      UNION ALL SELECT 'standby', pg_is_in_recovery()::text \
+     UNION ALL SELECT 'subscriber', (COUNT(*) > 0)::text FROM pg_catalog.pg_subscription_rel \
+     JOIN pg_catalog.pg_attribute ON attrelid = srrelid AND attname = 'set_version' \
+     UNION ALL SELECT 'session read only', current_setting('default_transaction_read_only') \
      UNION ALL SELECT 'role', current_user::text \
      UNION ALL SELECT 'connections', rolconnlimit::text FROM pg_catalog.pg_roles \
      WHERE rolname = session_user AND NOT rolsuper";
@@ -34,7 +37,7 @@ const FACTS: &str = "SELECT name, CASE WHEN context IN ('user', 'superuser') THE
 pub(in crate::sql) fn session_settings(scope: &str, statement_limit: Duration) -> String {
     format!(
         "SET {scope} statement_timeout = {}; SET {scope} row_security = off; \
-         SET {scope} client_min_messages = warning",
+         SET {scope} client_min_messages = warning; SET {scope} role TO DEFAULT",
         statement_limit.as_millis().min(i32::MAX as u128)
     )
 }
@@ -73,8 +76,17 @@ pub(super) async fn inspect(wire: &mut dyn OwnedWire, wanted: &Wanted<'_>) -> St
             "connect to the primary, or list every host in the URL",
         ));
     } else {
+        server.judge_replication(fact("subscriber") == "true", wanted.address);
         let setting = "default_transaction_read_only";
         server.judge_writes((fact(setting) == "on").then_some(setting), wanted.address);
+    }
+    // We leave it on, as it may be an operator's fence around a database that is being moved.
+    if fact("session read only") == "on" && !server.is_read_only {
+        server.findings.push(Finding::warning(
+            "pooler",
+            "another client has left default_transaction_read_only on in the pooler's session, so writes can fail",
+            "have that client use SET LOCAL, and send the pooler RECONNECT",
+        ));
     }
     let is_off = |(setting, _): &(&str, _)| fact(setting) == "off";
     let syncs = [
@@ -115,9 +127,7 @@ async fn read_facts_in_transaction(
     wanted: &Wanted<'_>,
 ) -> Step<BTreeMap<String, String>> {
     let settings = session_settings("LOCAL", wanted.statement_limit);
-    let begun = wire
-        .execute(&format!("BEGIN; {settings}; SET LOCAL role TO DEFAULT").into())
-        .await;
+    let begun = wire.execute(&format!("BEGIN; {settings}").into()).await;
     begun.map_err(|failure| match failure {
         Failure::Lost(error) if error.message().contains("statement pooling") => {
             let remedy = "set the pooler's pool_mode to transaction or session";

@@ -29,7 +29,11 @@ pub(super) async fn inspect(wire: &mut dyn Wire) -> Step<Server> {
         ));
     }
     match file.is_empty() {
-        true => server.durability = Durability::Volatile,
+        true => {
+            server.durability = Durability::Volatile;
+            let message = "the database is in memory, and keeps nothing after it is closed";
+            server.findings.push(Finding::fine("durability", message));
+        }
         false => server.judge_durability([]),
     }
     Ok(server)
