@@ -138,7 +138,8 @@ impl Config {
         self
     }
 
-    /// Buffers plain adds in memory, above the database and any cache.
+    /// Buffers plain adds in memory, above the database and any cache. By default each is first synced
+    /// to a [journal](crate::WriteBehindConfig::journal) in the user's state folder.
     #[cfg(feature = "memory")]
     pub fn write_behind(mut self, write_behind: crate::WriteBehindConfig) -> Self {
         self.write_behind = Some(write_behind);

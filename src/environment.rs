@@ -5,6 +5,8 @@ use std::{
     path::PathBuf,
 };
 
+#[cfg(feature = "memory")]
+use crate::JournalMode as Mode;
 use crate::{Config, Error, Result, config::Password};
 
 impl Config {
@@ -20,8 +22,8 @@ impl Config {
     /// | `COUNTER_PASSWORD_FILE` | a file that holds the database's password, read for each connection |
     /// | `COUNTER_CACHE` | the URL of a Redis cache |
     /// | `COUNTER_WRITE_BEHIND` | `true` or `1` turns write-behind on; `false` or `0` leaves it off |
-    /// | `COUNTER_JOURNAL` | a journal's directory, which turns write-behind on too |
-    /// | `COUNTER_JOURNAL_MODE` | `written` or `synced` |
+    /// | `COUNTER_JOURNAL` | the journals' folder, in place of the user's state folder; turns write-behind on too |
+    /// | `COUNTER_JOURNAL_MODE` | `synced`, which is the default, `written` or `none` |
     /// | `COUNTER_ESCROW` | `name=max_hold`, with commas between several; turns write-behind on too |
     ///
     /// # Errors
@@ -46,14 +48,16 @@ impl Config {
         config.cache = variable("COUNTER_CACHE")?.map(cache);
         let switches = [("true", true), ("1", true), ("false", false), ("0", false)];
         let journal = variable("COUNTER_JOURNAL")?;
-        let synced = choice(
-            "COUNTER_JOURNAL_MODE",
-            &[("written", false), ("synced", true)],
-        )?;
+        let modes = [
+            ("none", Mode::None),
+            ("written", Mode::Written),
+            ("synced", Mode::Synced),
+        ];
+        let mode = choice("COUNTER_JOURNAL_MODE", &modes)?;
         let (wanted, escrow) = (choice("COUNTER_WRITE_BEHIND", &switches)?, escrow()?);
         let implied = [
             ("COUNTER_JOURNAL", journal.is_some()),
-            ("COUNTER_JOURNAL_MODE", synced.is_some()),
+            ("COUNTER_JOURNAL_MODE", mode.is_some()),
             ("COUNTER_ESCROW", !escrow.is_empty()),
         ];
         let implied = implied.into_iter().find(|(_, is_set)| *is_set);
@@ -63,7 +67,7 @@ impl Config {
             )));
         }
         if wanted == Some(true) || implied.is_some() {
-            config.write_behind = Some(write_behind(journal, synced, escrow));
+            config.write_behind = Some(write_behind(journal, mode, escrow));
         }
         Ok(config)
     }
@@ -87,7 +91,7 @@ fn number(name: &str) -> Result<Option<usize>> {
     variable(name)?.map(parse).transpose()
 }
 
-fn choice(name: &str, choices: &[(&str, bool)]) -> Result<Option<bool>> {
+fn choice<T: Copy>(name: &str, choices: &[(&str, T)]) -> Result<Option<T>> {
     let Some(value) = variable(name)? else {
         return Ok(None);
     };
@@ -96,6 +100,15 @@ fn choice(name: &str, choices: &[(&str, bool)]) -> Result<Option<bool>> {
         let words = Vec::from_iter(choices.iter().map(|(word, _)| *word)).join(", ");
         Error::invalid(format!("{name} is {value:?}; it must be one of {words}"))
     })
+}
+
+/// A build without write-behind still reads the variable, so that opening can name the feature.
+#[cfg(not(feature = "memory"))]
+#[derive(Clone, Copy)]
+enum Mode {
+    None,
+    Written,
+    Synced,
 }
 
 type Escrow = Vec<(String, i64)>;
@@ -131,11 +144,9 @@ fn cache(_url: String) -> serde::de::IgnoredAny {
 #[cfg(feature = "memory")]
 fn write_behind(
     journal: Option<String>,
-    synced: Option<bool>,
+    mode: Option<Mode>,
     escrow: Escrow,
 ) -> crate::WriteBehindConfig {
-    use crate::JournalMode::{Synced, Written};
-
     let mut config = crate::WriteBehindConfig::new();
     for (name, most) in escrow {
         config = config.escrow(name, most);
@@ -143,8 +154,8 @@ fn write_behind(
     if let Some(directory) = journal {
         config = config.journal(directory);
     }
-    if let Some(synced) = synced {
-        config = config.journal_mode(if synced { Synced } else { Written });
+    if let Some(mode) = mode {
+        config = config.journal_mode(mode);
     }
     config
 }
@@ -152,7 +163,7 @@ fn write_behind(
 #[cfg(not(feature = "memory"))]
 fn write_behind(
     _journal: Option<String>,
-    _synced: Option<bool>,
+    _mode: Option<Mode>,
     _escrow: Escrow,
 ) -> serde::de::IgnoredAny {
     serde::de::IgnoredAny

@@ -38,7 +38,7 @@ pub use counter_core::{
 };
 #[cfg(feature = "memory")]
 pub use counter_memory::{
-    JournalContents, JournalInUse, JournalMode, VolatileStore, WriteBehind, WriteBehindConfig,
+    Drained, JournalContents, JournalMode, VolatileStore, WriteBehind, WriteBehindConfig,
 };
 #[cfg(feature = "redis")]
 pub use counter_redis::{CacheConfig, RedisCache};

@@ -27,9 +27,16 @@ async fn the_same_code_counts_on_every_stack() {
             json!({"url": url, "cache": absent_redis}),
             Durability::Durable,
         ),
-        (json!({"url": url, "write_behind": {}}), Durability::Flushed),
+        (
+            json!({"url": url, "write_behind": {"journal_mode": "none"}}),
+            Durability::Flushed,
+        ),
         (
             json!({"url": url, "write_behind": {"journal": journal}}),
+            Durability::Durable,
+        ),
+        (
+            json!({"url": url, "write_behind": {"journal": journal, "journal_mode": "written"}}),
             Durability::Written,
         ),
         (
@@ -117,15 +124,20 @@ async fn the_environment_describes_a_stack() {
             "COUNTER_ESCROW needs",
         ),
         (&[db, ("COUNTER_CACHE", &redis)], "<Durable false>"),
-        (&[db, ("COUNTER_WRITE_BEHIND", "TRUE")], "<Flushed false>"),
-        (&[db, journal], "<Written false>"),
+        (&[db, ("COUNTER_WRITE_BEHIND", "TRUE")], "<Durable false>"),
+        (&[db, ("COUNTER_JOURNAL_MODE", "none")], "<Flushed false>"),
+        (&[db, journal], "<Durable false>"),
         (
-            &[db, journal, ("COUNTER_JOURNAL_MODE", "synced")],
-            "<Durable false>",
+            &[db, journal, ("COUNTER_JOURNAL_MODE", "none")],
+            "remove one of them>",
+        ),
+        (
+            &[db, journal, ("COUNTER_JOURNAL_MODE", "written")],
+            "<Written false>",
         ),
         (
             &[db, ("COUNTER_JOURNAL_MODE", "fast")],
-            "one of written, synced>",
+            "one of none, written, synced>",
         ),
         (
             &[db, ("COUNTER_TABLE_PREFIX", "A")],
@@ -141,6 +153,7 @@ async fn the_environment_describes_a_stack() {
         child
             .env_clear()
             .env("IN_CHILD", "1")
+            .env("XDG_STATE_HOME", folder.path())
             .envs(variables.iter().copied());
         let printed = String::from_utf8(child.output().unwrap().stdout).unwrap();
         assert!(printed.contains(expected), "{variables:?}: {printed}");

@@ -30,6 +30,7 @@ fn example(name: &str, folder: &Path, settings: Settings) -> Command {
     command
         .current_dir(folder)
         .env_clear()
+        .env("XDG_STATE_HOME", folder)
         .envs(settings.iter().copied());
     command
 }

@@ -48,11 +48,13 @@ impl Backend {
                 let cache = CacheConfig::new(bench.url(Kind::Redis)?).prefix(unique_prefix());
                 return Ok(bench.config(Database::Postgres)?.cache(cache));
             }
-            Self::WriteBehind(None) => WriteBehindConfig::new(),
+            Self::WriteBehind(None) => WriteBehindConfig::new().journal_mode(JournalMode::None),
             Self::WriteBehind(Some(mode)) => {
                 (WriteBehindConfig::new().journal(bench.fresh_path())).journal_mode(mode)
             }
-            Self::Escrow => WriteBehindConfig::new().escrow("views", LARGEST_HOLD),
+            Self::Escrow => WriteBehindConfig::new()
+                .journal_mode(JournalMode::None)
+                .escrow("views", LARGEST_HOLD),
         };
         Ok(bench.config(Database::Sqlite)?.write_behind(buffer))
     }
@@ -72,11 +74,12 @@ pub async fn trusting(counters: Counters) -> Result<Counters> {
     Ok(counters)
 }
 
-/// Write-behind that flushes only when it is told to.
+/// Write-behind without a journal that flushes only when it is told to.
 pub fn unhurried() -> WriteBehindConfig {
     let config = WriteBehindConfig::new().flush_interval(Duration::from_secs(24 * 3600));
     let config = config.deadline(Duration::from_secs(120));
     config
+        .journal_mode(JournalMode::None)
         .flush_keys(usize::MAX)
         .max_pending_keys(usize::MAX / 4)
 }

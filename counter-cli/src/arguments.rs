@@ -31,9 +31,9 @@ pub struct Arguments {
 pub enum Command {
     #[command(flatten)]
     OnStore(StoreCommand),
-    /// Print what a journal holds; needs no database, and works while the journal is in use
+    /// Print what each journal in a folder holds; needs no database, and works while they are in use
     Journal {
-        /// The journal's folder
+        /// The journals' folder, which `counter writers` shows
         #[arg(value_name = "DIR")]
         folder: PathBuf,
     },
@@ -93,8 +93,16 @@ pub enum StoreCommand {
     Reconcile(Reconcile),
     /// Write the whole store, members and tokens included, for `counter restore`
     Dump,
-    /// Wait until every write-behind process has stored all that it has acknowledged
+    /// Wait until every write-behind process has stored all that it has acknowledged, and store
+    /// what dead ones left in the journals' folder
     Flush,
+    /// Store what dead processes left in the journals' folder, and remove their journals
+    Drain {
+        /// Also apply journals that were written for another place, may have been applied long ago,
+        /// or predate a set or recount of their counters; and what can be read of damaged ones
+        #[arg(long)]
+        anyway: bool,
+    },
     /// Print the outcome of the batch that first used a token
     Token { token: String },
     /// Remove a name's counters in one period, and print how many there were
@@ -146,10 +154,20 @@ impl StoreCommand {
             }
             Self::One(OneCommand::Remove(_))
             | Self::Flush
+            | Self::Drain { .. }
             | Self::Purge(_)
             | Self::Maintain
             | Self::Writers { .. } => Purpose::Change,
         }
+    }
+
+    /// Whether it passes the barrier, which a dead process's journal would keep from being whole.
+    pub fn waits_for_writers(&self) -> bool {
+        self.replaces_values()
+            || matches!(
+                self,
+                Self::Flush | Self::Dump | Self::Reconcile(Reconcile { dry_run: false, .. })
+            )
     }
 
     /// Whether it replaces values, on top of which other processes' buffered adds would land.

@@ -1,25 +1,39 @@
-//! `counter journal`.
+//! `counter journal` and `counter drain`, and the draining that comes before other commands.
 
 use std::path::Path;
 
-use anyhow::Result;
-use counter_store::{JournalContents, JournalMode};
+use anyhow::{Result, bail};
+use counter_store::{Drained, JournalContents, JournalMode, WriteBehind};
 use serde_json::json;
 
-use crate::output::{self, Report};
+use crate::{
+    arguments::StoreCommand,
+    output::{self, Output, Report},
+    stderr,
+    store::{Purpose, Store, StoreOptions},
+};
 
-pub fn show(folder: &Path) -> Result<Report> {
-    let journal = JournalContents::read(folder)?;
-    let mode = journal.mode().map(|mode| match mode {
+pub fn show(folder: &Path, output: &mut Output) -> Result<Report> {
+    let journals = JournalContents::read_all(folder)?;
+    if journals.is_empty() {
+        stderr::say(format_args!("{} holds no journal", folder.display()));
+    }
+    for journal in &journals {
+        describe(journal).print(output)?;
+    }
+    Ok(Report::default())
+}
+
+fn describe(journal: &JournalContents) -> Report {
+    let mode = match journal.mode() {
         JournalMode::Synced => "synced",
         _ => "written",
-    });
+    };
     let mut report = Report::of_fields([
-        (
-            "store_id",
-            json!(journal.store_id().map(|id| id.to_string())),
-        ),
-        ("writer", json!(journal.writer().map(|id| id.get()))),
+        ("journal", json!(journal.path().display().to_string())),
+        ("store_id", json!(journal.store_id().to_string())),
+        ("place", json!(journal.place())),
+        ("writer", json!(journal.writer().get())),
         ("mode", json!(mode)),
         ("in_use", journal.is_in_use().into()),
         ("bytes", journal.bytes().into()),
@@ -34,5 +48,70 @@ pub fn show(folder: &Path) -> Result<Report> {
             json[state] = output::keyed("delta", deltas);
         }
     }
-    Ok(report)
+    report
+}
+
+pub async fn drain(store: &Store, options: &StoreOptions, anyway: bool) -> Result<Report> {
+    let drained = match anyway {
+        true => WriteBehind::drain_anyway(&store.counters, options.recovery()).await?,
+        false => WriteBehind::drain(&store.counters, options.recovery()).await?,
+    };
+    require_none_withheld(&drained)?;
+    Ok(Report::of_fields([
+        ("applied", drained.applied.into()),
+        ("in_use", drained.in_use.into()),
+    ]))
+}
+
+fn require_none_withheld(drained: &Drained) -> Result<()> {
+    if !drained.withheld.is_empty() {
+        bail!(Vec::from_iter(drained.withheld.iter().map(|it| it.message())).join("; "));
+    }
+    Ok(())
+}
+
+/// Whether the command is to be preceded by [`drain_first`]. A mistyped folder fails here, before
+/// the store is opened.
+pub fn needs_draining(command: &StoreCommand, options: &StoreOptions) -> Result<bool> {
+    // Write-behind recovers the folder as it opens.
+    if matches!(command.purpose(), Purpose::Add(_) | Purpose::Count(_))
+        || matches!(command, StoreCommand::Drain { .. })
+    {
+        return Ok(false);
+    }
+    let Some(folder) = &options.journal else {
+        return Ok(command.waits_for_writers());
+    };
+    if folder.exists() {
+        return Ok(true);
+    }
+    // The environment may be that of a service which has yet to start.
+    if options.journal_is_typed {
+        bail!(
+            "{} is not a journal's folder; check the path",
+            folder.display()
+        );
+    }
+    stderr::say(format_args!(
+        "warning: COUNTER_JOURNAL names {}, which holds no journal",
+        folder.display()
+    ));
+    Ok(false)
+}
+
+/// Stores what dead processes left. Whoever types a folder wants all of it stored.
+pub async fn drain_first(store: &Store, options: &StoreOptions, purpose: &Purpose) -> Result<()> {
+    let drained = WriteBehind::drain(&store.counters, options.recovery()).await?;
+    if options.journal_is_typed {
+        require_none_withheld(&drained)?;
+        if drained.in_use > 0 && *purpose == Purpose::Read {
+            stderr::say(format_args!(
+                "warning: a journal in the folder is in use, so its adds show only once its owner has flushed them"
+            ));
+        }
+    }
+    for error in &drained.withheld {
+        stderr::say(format_args!("warning: {}", error.message()));
+    }
+    Ok(())
 }

@@ -28,7 +28,7 @@ use serde_json::json;
 use arguments::{Arguments, Command, StoreCommand};
 use failure::Partial;
 use output::{Output, Report};
-use store::{Purpose, Store};
+use store::{Purpose, Store, StoreOptions};
 
 const REFUSED: u8 = 3;
 
@@ -92,11 +92,12 @@ async fn run(
         Command::Restore { file } => {
             return transfer::restore(&arguments.store.database(), &file).await;
         }
-        Command::Journal { folder } => return journal::show(&folder),
+        Command::Journal { folder } => return journal::show(&folder, output),
         Command::OnStore(command) => {
             let purpose = command.purpose();
+            let drains = journal::needs_draining(&command, &arguments.store)?;
             let store = arguments.store.open(&purpose).await?;
-            let result = run_on(&store, command, arguments.store.no_wait, output).await;
+            let result = run_on(&store, command, &arguments.store, drains, output).await;
             if let Err(error) = store.counters.close().await {
                 // The command's adds may be stored in part, or wait in a journal.
                 let (message, changed) = (
@@ -115,10 +116,14 @@ async fn run(
 async fn run_on(
     store: &Store,
     command: StoreCommand,
-    no_wait: bool,
+    options: &StoreOptions,
+    drains: bool,
     output: &mut Output,
 ) -> Result<Report> {
-    if command.replaces_values() && !no_wait {
+    if drains {
+        journal::drain_first(store, options, &command.purpose()).await?;
+    }
+    if command.replaces_values() && !options.no_wait {
         store.wait_for_live_writers().await?;
     }
     let counters = &store.counters;
@@ -137,6 +142,7 @@ async fn run_on(
         StoreCommand::Reconcile(options) => reconcile::run(store, options, output).await,
         StoreCommand::Dump => transfer::dump(store, output).await,
         StoreCommand::Flush => Ok(counters.barrier().await.map(|()| Report::default())?),
+        StoreCommand::Drain { anyway } => journal::drain(store, options, anyway).await,
         StoreCommand::Token { token } => one::look_up(counters, &token).await,
         StoreCommand::Purge(purge) => operate::purge(store, purge).await,
         StoreCommand::Maintain => operate::maintain(counters).await,

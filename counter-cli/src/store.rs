@@ -1,9 +1,6 @@
 //! The options that choose a store, and the store that they open.
 
-use std::{
-    path::{Path, PathBuf},
-    time::Duration,
-};
+use std::{path::PathBuf, time::Duration};
 
 use anyhow::{Context, Result};
 use clap::{
@@ -11,8 +8,7 @@ use clap::{
     builder::{BoolishValueParser, NonEmptyStringValueParser},
 };
 use counter_store::{
-    Config, Counters, ErrorKind, JournalContents, JournalMode, PasswordSource, SqlStore,
-    WriteBehindConfig,
+    Config, Counters, ErrorKind, JournalMode, PasswordSource, SqlStore, WriteBehindConfig,
 };
 use jiff::SignedDuration;
 
@@ -89,17 +85,18 @@ pub struct StoreOptions {
     #[arg(env = "COUNTER_CACHE", hide_env_values = true)]
     #[arg(value_parser = NonEmptyStringValueParser::new())]
     cache: Option<String>,
-    /// Buffer adds in memory, and flush them in bulk
+    /// Buffer adds, and flush them in bulk; each is first synced to a journal
     #[arg(long, global = true, env = "COUNTER_WRITE_BEHIND")]
     #[arg(value_parser = BoolishValueParser::new())]
     write_behind: bool,
-    /// Write-behind with a journal in this folder, which is recovered first
+    /// Write-behind with its journal in this folder, which processes may share; what dead ones left
+    /// there is stored first [default: in $XDG_STATE_HOME/counter-store or ~/.local/state/counter-store]
     #[arg(long, global = true, value_name = "DIR", env = "COUNTER_JOURNAL")]
-    journal: Option<PathBuf>,
+    pub journal: Option<PathBuf>,
     /// The journal was named on the command line, and not by the environment.
     #[arg(skip)]
     pub journal_is_typed: bool,
-    /// What the journal survives [default: written]
+    /// What the journal survives [default: synced]
     #[arg(long, global = true, value_name = "MODE", env = "COUNTER_JOURNAL_MODE")]
     #[arg(ignore_case = true)]
     journal_mode: Option<Mode>,
@@ -119,6 +116,8 @@ pub struct StoreOptions {
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Mode {
+    /// No journal: a crash loses the adds since the last flush
+    None,
     /// The death of the process
     Written,
     /// A power loss too
@@ -162,11 +161,17 @@ impl StoreOptions {
         }
         if let Some(mode) = self.journal_mode {
             buffer = buffer.journal_mode(match mode {
+                Mode::None => JournalMode::None,
                 Mode::Written => JournalMode::Written,
                 Mode::Synced => JournalMode::Synced,
             });
         }
         buffer
+    }
+
+    /// The settings under which a command that adds nothing stores what dead processes left.
+    pub fn recovery(&self) -> WriteBehindConfig {
+        self.buffer(self.deadline.unwrap_or(DEADLINE))
     }
 
     pub async fn open(&self, purpose: &Purpose) -> Result<Store> {
@@ -183,15 +188,7 @@ impl StoreOptions {
                 retry::persist(deadline, Repeating::IsHarmless, open).await
             }
             Purpose::Read | Purpose::Change | Purpose::Fill => {
-                let recovers = self.has_journal_to_recover(purpose)?;
-                let buffer = recovers.then(|| self.buffer(deadline));
-                match self.open_with(purpose, buffer, deadline).await {
-                    // Its owner has started in the meantime.
-                    Err(_) if recovers && !self.has_journal_to_recover(purpose)? => {
-                        self.open_with(purpose, None, deadline).await
-                    }
-                    opened => opened,
-                }
+                self.open_with(purpose, None, deadline).await
             }
         };
         // Whatever became of the opening, the command itself has done nothing.
@@ -208,31 +205,6 @@ impl StoreOptions {
             true => Some(self.buffer(deadline).escrow(name, self.max_hold)),
             false => (self.write_behind || has_journal).then(|| self.buffer(deadline)),
         }
-    }
-
-    /// A command that adds nothing opens a journal only to store what a dead process left in it.
-    fn has_journal_to_recover(&self, purpose: &Purpose) -> Result<bool> {
-        let Some(folder) = &self.journal else {
-            return Ok(false);
-        };
-        let place = folder.display();
-        // The environment may be that of a service which has yet to start.
-        if !self.journal_is_typed && holds_nothing(folder) {
-            stderr::say(format_args!(
-                "warning: COUNTER_JOURNAL names {place}, which holds no journal"
-            ));
-            return Ok(false);
-        }
-        let journal = JournalContents::read(folder)?;
-        if journal.is_in_use() && *purpose == Purpose::Read {
-            if self.journal_is_typed {
-                stderr::say(format_args!(
-                    "warning: the journal {place} is in use, so its adds show only once its owner has flushed them"
-                ));
-            }
-            return Ok(false);
-        }
-        Ok(journal.is_in_use() || journal.writer().is_some())
     }
 
     async fn open_with(
@@ -265,13 +237,6 @@ impl StoreOptions {
             patience,
             max_hold: self.escrow.then_some(self.max_hold),
         })
-    }
-}
-
-fn holds_nothing(folder: &Path) -> bool {
-    match folder.read_dir() {
-        Ok(mut entries) => entries.next().is_none(),
-        Err(error) => error.kind() == std::io::ErrorKind::NotFound,
     }
 }
 

@@ -6,10 +6,17 @@
 
 use std::time::Duration;
 
-pub use crate::escrow::HoldRequest;
-use crate::{Error, Key, Origin, Reading, Result, limits::CHUNK_KEYS};
+use crate::{Error, Key, Origin, Result, limits::CHUNK_KEYS};
+pub use crate::{
+    escrow::HoldRequest,
+    settlement::{Disposition, Settlement},
+    standing::Standing,
+};
 
-/// A write-behind writer. A store never gives out the same id twice.
+/// Ids start above those that a store of the first release has counted up to.
+const LEAST_ID: u64 = 1 << 32;
+
+/// A write-behind writer. No id is given out twice, even by a store that is restored from a backup.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct WriterId(u64);
 
@@ -17,6 +24,22 @@ impl WriterId {
     /// The id with this number.
     pub const fn new(number: u64) -> Self {
         Self(number)
+    }
+
+    /// The id that these random bits stand for. It has at most 53 bits, so JSON carries it exactly.
+    pub const fn from_random(bits: u64) -> Self {
+        Self(LEAST_ID + bits % (1 << 52))
+    }
+
+    /// The id under which this writer goes on once it is fenced. A journal and its copy both come
+    /// to the same one, where the second finds that the first has been.
+    pub const fn successor(self) -> Self {
+        // A full-period step, so no two ids share a successor. Journals rely on it: it never changes.
+        let step = self
+            .0
+            .wrapping_sub(LEAST_ID)
+            .wrapping_mul(6_364_136_223_846_793_005);
+        Self::from_random(step.wrapping_add(1_442_695_040_888_963_407))
     }
 
     /// Its number.
@@ -44,6 +67,8 @@ pub struct Chunk {
     patience: Option<Duration>,
     probes: Vec<Key>,
     flush_done: u64,
+    opens_writer: bool,
+    tag: Option<u32>,
 }
 
 impl Chunk {
@@ -70,6 +95,8 @@ impl Chunk {
             patience: None,
             probes: Vec::new(),
             flush_done: 0,
+            opens_writer: false,
+            tag: None,
         })
     }
 
@@ -124,6 +151,33 @@ impl Chunk {
     #[must_use]
     pub fn with_flush_done(self, flush_done: u64) -> Self {
         Self { flush_done, ..self }
+    }
+
+    /// The same chunk, before which the store registers its writer, with mark 0, if that is unknown.
+    #[must_use]
+    pub fn opening_writer(self) -> Self {
+        Self {
+            opens_writer: true,
+            ..self
+        }
+    }
+
+    /// The same chunk with a checksum of its contents, which the store [keeps](Settlement::tag) if
+    /// the chunk applies.
+    #[must_use]
+    pub fn with_tag(self, tag: u32) -> Self {
+        let tag = Some(tag);
+        Self { tag, ..self }
+    }
+
+    /// Whether an unknown writer is to be registered first.
+    pub fn opens_writer(&self) -> bool {
+        self.opens_writer
+    }
+
+    /// The writer's checksum of it, if it has one.
+    pub fn tag(&self) -> Option<u32> {
+        self.tag
     }
 
     /// The request to flush that the writer has met, or 0.
@@ -189,126 +243,5 @@ fn sort_by_key<T>(items: &mut [T], key: impl Fn(&T) -> &Key) -> Result<()> {
             key(item)
         ))),
         _ => Ok(()),
-    }
-}
-
-/// What a store did with a chunk.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Disposition {
-    /// It was the next one. Its deltas are stored, but for the dropped ones, and the mark moved.
-    Applied,
-    /// It was not the next one, and nothing changed. If its number is the mark, it is a resend.
-    Skipped,
-    /// The writer is unknown, or retired with its holds released. Nothing changed.
-    Fenced,
-    /// The writer is retired, and nothing changed. Its holds were charged, so the units that it
-    /// has spent from them are counted already.
-    Charged,
-    /// It was the next one, but some of its keys are [locked](Settlement::locked). Nothing changed,
-    /// and no earlier sending of it can apply any more, so the writer may send other contents under
-    /// its number. Only a chunk [with patience](Chunk::with_patience) is ever declined.
-    Declined,
-}
-
-/// A store's answer to a chunk.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Settlement {
-    disposition: Disposition,
-    mark: u64,
-    dropped: Vec<usize>,
-    readings: Vec<Reading>,
-    holds: Vec<i64>,
-    locked: Vec<Key>,
-    flush_request: Option<u64>,
-}
-
-impl Settlement {
-    /// An answer; see the accessors for what each part must hold.
-    pub fn new(
-        disposition: Disposition,
-        mark: u64,
-        dropped: Vec<usize>,
-        readings: Vec<Reading>,
-    ) -> Self {
-        Self {
-            disposition,
-            mark,
-            dropped,
-            readings,
-            holds: Vec::new(),
-            locked: Vec::new(),
-            flush_request: None,
-        }
-    }
-
-    /// The same answer, stating [`holds`](Self::holds).
-    #[must_use]
-    pub fn with_holds(self, holds: Vec<i64>) -> Self {
-        Self { holds, ..self }
-    }
-
-    /// The same answer, naming [`locked`](Self::locked) keys.
-    #[must_use]
-    pub fn with_locked(self, locked: Vec<Key>) -> Self {
-        Self { locked, ..self }
-    }
-
-    /// The same answer, for a writer that has been `asked` this often to flush and has met the request
-    /// numbered `done`.
-    #[must_use]
-    pub fn with_flushes(self, asked: u64, done: u64) -> Self {
-        let flush_request = (asked > done).then_some(asked);
-        Self {
-            flush_request,
-            ..self
-        }
-    }
-
-    /// The number of the latest [request to flush](crate::CounterStore::ask_to_flush), if the writer
-    /// has yet to meet it.
-    pub fn flush_request(&self) -> Option<u64> {
-        self.flush_request
-    }
-
-    /// The same answer with other [`readings`](Self::readings), for a store that wraps another.
-    #[must_use]
-    pub fn with_readings(self, readings: Vec<Reading>) -> Self {
-        Self { readings, ..self }
-    }
-
-    /// Keys that another transaction keeps locked: at least one of a declined chunk's, and
-    /// otherwise some of [`Chunk::probes`]. Among very many keys it may miss some, and
-    /// take others with their locked neighbours. A store without locks names none.
-    pub fn locked(&self) -> &[Key] {
-        &self.locked
-    }
-
-    /// For each of [`Chunk::holds`], the writer's whole hold at its present mark, whatever the
-    /// disposition. A store without escrow states none.
-    pub fn holds(&self) -> &[i64] {
-        &self.holds
-    }
-
-    /// What the store did.
-    pub fn disposition(&self) -> Disposition {
-        self.disposition
-    }
-
-    /// The writer's mark now: a retired writer's last one, and 0 for an unknown writer.
-    pub fn mark(&self) -> u64 {
-        self.mark
-    }
-
-    /// The indexes in [`Chunk::deltas`] of those that would have overflowed and were dropped.
-    /// Told whenever the chunk's number is the mark, so a resend learns of them too.
-    pub fn dropped(&self) -> &[usize] {
-        &self.dropped
-    }
-
-    /// A reading for each of [`Chunk::reads`], taken after the mark reached its present value,
-    /// whatever the disposition.
-    pub fn readings(&self) -> &[Reading] {
-        &self.readings
     }
 }

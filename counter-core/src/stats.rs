@@ -56,4 +56,8 @@ pub struct WriteBehindStats {
     pub journal_bytes: u64,
     /// Bytes of a torn tail that recovery cut from the journal.
     pub journal_cut_bytes: u64,
+    /// Journals in its folder that no process has, and that cannot be applied without the operator.
+    pub withheld_journals: u64,
+    /// Flushes that the backing store had confirmed and no longer has, as after a restore.
+    pub lost_flushes: u64,
 }

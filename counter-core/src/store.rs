@@ -7,7 +7,7 @@ use crate::{
     Result, Retirement, Scan, Selection, Stats, TokenUse, Writer,
     limits::BATCH_OPERATIONS,
     protocol::{TokioClock, barrier},
-    settle::{Chunk, Settlement, WriterId},
+    settle::{Chunk, Settlement, Standing, WriterId},
 };
 
 const USUAL_DEADLINE: Duration = Duration::from_secs(10);
@@ -101,6 +101,12 @@ pub trait CounterStore: Send + Sync + 'static {
     /// a writer that is retired or unknown it does nothing, so it is safe to repeat.
     async fn retire_writer(&self, _writer: WriterId, _how: Retirement) -> Result<Vec<(Key, i64)>> {
         Err(unsupported("stand behind write-behind"))
+    }
+
+    /// What decides whether a journal with this writer's deltas for these keys may be applied here.
+    /// The default suits a store that is never copied or restored, and forgets no writer.
+    async fn standing(&self, _writer: WriterId, _keys: &[Key]) -> Result<Standing> {
+        Ok(Standing::default())
     }
 
     /// The writers that are not retired, by id.

@@ -1,11 +1,11 @@
 //! The backing store, with a deadline on each call.
 
-use std::{sync::Arc, time::Duration};
+use std::{fmt, sync::Arc, time::Duration};
 
 use counter_core::{
     Batch, CounterStore, Error, ErrorKind, Key, Outcome, Reading, Result, Retirement, StoreId,
     protocol::timeout,
-    settle::{Chunk, Settlement, WriterId},
+    settle::{Chunk, Disposition, Settlement, Standing, WriterId},
 };
 
 use crate::{ledger::Deltas, waiting::AnyClock};
@@ -13,6 +13,42 @@ use crate::{ledger::Deltas, waiting::AnyClock};
 /// A write is given at least this long. The backing store's own deadline should come first, as it
 /// can tell "not applied" from "outcome unknown".
 const LEAST_WRITE_DEADLINE: Duration = Duration::from_secs(60);
+
+/// So many successors in a row are retired unused only by a store that cannot open a chosen writer.
+const MOST_SUCCESSORS: usize = 16;
+
+/// Flushes that the store had confirmed, and no longer has.
+#[derive(Clone, Copy)]
+pub(crate) struct TakenBack {
+    writer: WriterId,
+    mark: u64,
+    confirmed: u64,
+}
+
+impl TakenBack {
+    pub(crate) fn between(writer: WriterId, mark: u64, confirmed: u64) -> Option<Self> {
+        (mark < confirmed).then_some(Self {
+            writer,
+            mark,
+            confirmed,
+        })
+    }
+
+    pub(crate) fn flushes(self) -> u64 {
+        self.confirmed - self.mark
+    }
+}
+
+impl fmt::Display for TakenBack {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (writer, first, last) = (self.writer, self.mark + 1, self.confirmed);
+        write!(
+            f,
+            "the store has lost flushes {first} to {last} of writer {writer}, which it had \
+             confirmed, as when a backup is restored; later counts are stored under a new id"
+        )
+    }
+}
 
 pub(crate) struct Backing {
     pub(crate) store: Arc<dyn CounterStore>,
@@ -38,6 +74,40 @@ impl Backing {
 
     pub(crate) async fn open_writer(&self) -> Result<WriterId> {
         self.write(self.store.open_writer()).await
+    }
+
+    pub(crate) async fn standing(&self, writer: WriterId, keys: &[Key]) -> Result<Standing> {
+        self.write(self.store.standing(writer, keys)).await
+    }
+
+    /// Opens the id under which a writer goes on, given the `answer` that it cannot under its own.
+    /// `None` if a copy of its journal has flushed there. Safe to repeat.
+    pub(crate) async fn succeed(
+        &self,
+        writer: WriterId,
+        answer: &Settlement,
+    ) -> Result<Option<WriterId>> {
+        let next = self.open_successor(writer).await?;
+        // A restored row would look dead for ever, and its holds are those of the backup's time.
+        if next.is_some() && answer.disposition() == Disposition::Skipped {
+            self.retire_writer(writer, Retirement::Release).await?;
+        }
+        Ok(next)
+    }
+
+    async fn open_successor(&self, mut writer: WriterId) -> Result<Option<WriterId>> {
+        for _ in 0..MOST_SUCCESSORS {
+            writer = writer.successor();
+            let opening = Chunk::new(writer, 0, Vec::new(), Vec::new())?.opening_writer();
+            let answer = self.settle(&opening).await?;
+            if answer.mark() > 0 {
+                return Ok(None);
+            }
+            if answer.disposition() == Disposition::Skipped {
+                return Ok(Some(writer));
+            }
+        }
+        self.open_writer().await.map(Some)
     }
 
     pub(crate) async fn retire_writer(&self, writer: WriterId, how: Retirement) -> Result<Deltas> {

@@ -2,19 +2,38 @@
 
 use counter_core::{Error, ErrorKind, Result, Retirement, protocol::Clock};
 
-use crate::{journal::Journal, shared::Shared};
+use crate::{
+    journal::{Journal, Record},
+    shared::Shared,
+    waiting::unless,
+};
+
+/// Why a store is closing.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Ending {
+    /// Its user has called `close`, which closes the backing store too.
+    Asked,
+    /// It was opened only to store what a dead process had left.
+    Drained,
+    /// Its last handle is gone, and nobody waits for it.
+    Abandoned,
+}
 
 impl Shared {
     /// `finished` is what later calls answer, once there is nothing left to try. The call may be
     /// cancelled at any await and made again.
     #[tracing::instrument(skip_all)]
-    pub(crate) async fn close(&self, finished: &mut Option<Result<()>>) -> Result<()> {
+    pub(crate) async fn close(
+        &self,
+        ending: Ending,
+        finished: &mut Option<Result<()>>,
+    ) -> Result<()> {
         if let Some(result) = finished {
             return result.clone();
         }
-        self.ledger.shut(Error::closed());
+        self.begin_to_close();
         self.ledger.bar_sending(false);
-        let flushed = self.flush_all().await;
+        let flushed = self.flush_last(ending).await;
         let is_stopped = || self.stopped.get().is_some();
         if flushed.is_err() {
             self.ledger.bar_sending(true);
@@ -25,19 +44,23 @@ impl Shared {
         self.briefly(quiet).await;
 
         let Some(cause) = flushed.err().filter(|_| !self.ledger.is_empty()) else {
-            let closed = self.finish().await;
+            let closed = self.finish(ending).await;
             *finished = Some(closed.clone());
             return self.tell_dropped().and(closed);
         };
         if let Some(journal) = &self.journal {
-            let error = self.leave_in(journal, cause).await;
-            *finished = Some(Err(error.clone()));
-            return Err(error);
+            self.seal(journal).await;
+            if !journal.file.is_gone() {
+                let _ = self.shut_down(ending).await;
+                let error = self.left_in(journal, cause);
+                *finished = Some(Err(error.clone()));
+                return Err(error);
+            }
         }
         // A chunk in doubt is neither ours to hand back nor to forget, so it is sent on.
         let goes_on = self.ledger.is_in_doubt() && !is_stopped();
         if !goes_on {
-            let _ = self.shut_down().await;
+            let _ = self.shut_down(ending).await;
         }
         // No await may follow: a cancellation would drop the counts.
         let error = self.hand_back(cause);
@@ -49,40 +72,75 @@ impl Shared {
         Err(error)
     }
 
+    /// Refuses every later call. It does not block.
+    pub(crate) fn begin_to_close(&self) {
+        self.ledger.shut(Error::closed());
+        if let Some(journal) = &self.journal {
+            journal.file.announce_leaving();
+        }
+    }
+
+    /// An abandoned journal is given up at the first failure, so that another store can take it.
+    async fn flush_last(&self, ending: Ending) -> Result<()> {
+        let has_journal = || self.journal.as_ref().is_some_and(|it| !it.file.is_gone());
+        if ending != Ending::Abandoned || !has_journal() {
+            return self.flush_all().await;
+        }
+        let failure = self.until(|| self.health.lock().failing_since.is_some());
+        let flushed = unless(failure, self.flush_all()).await;
+        flushed.unwrap_or_else(|| {
+            Err(self
+                .health
+                .lock()
+                .last_error
+                .clone()
+                .unwrap_or_else(Error::closed))
+        })
+    }
+
     async fn briefly<T>(&self, future: impl Future<Output = T>) -> Option<T> {
         self.in_time(self.clock.now(), future).await
     }
 
     /// Everything is stored, so a failure to tidy up loses nothing: recovery finds an empty ledger.
-    async fn finish(&self) -> Result<()> {
+    async fn finish(&self, ending: Ending) -> Result<()> {
         self.forget_spent_tokens().await;
         let writer = self.ledger.writer();
         // The last flush gave the holds back, unless a failed close has left them to be charged.
-        if let Err(error) = self.backing.retire_writer(writer, Retirement::Charge).await {
+        let retired = self.backing.retire_writer(writer, Retirement::Charge).await;
+        if let Err(error) = &retired {
             tracing::warn!(%error, %writer, "the writer stays registered");
         }
         self.stop(Error::closed());
-        if let Some(journal) = &self.journal
+        // Whoever recovers the empty journal retires its writer, which barriers would take for dead.
+        if let Some(journal) = self.journal.as_ref().filter(|_| retired.is_ok())
             && let Some(Err(error)) = self.briefly(journal.file.remove()).await
         {
             tracing::warn!(%error, "the empty journal stays on disk");
         }
-        self.shut_down().await
+        self.shut_down(ending).await
     }
 
-    async fn shut_down(&self) -> Result<()> {
+    async fn shut_down(&self, ending: Ending) -> Result<()> {
         self.stop(Error::closed());
         if let Some(journal) = &self.journal {
             self.briefly(journal.file.release()).await;
         }
-        self.backing.store.close().await
+        match ending {
+            Ending::Asked => self.backing.store.close().await,
+            Ending::Drained | Ending::Abandoned => Ok(()),
+        }
     }
 
-    async fn leave_in(&self, journal: &Journal, cause: Error) -> Error {
+    /// Each acknowledged add is in the file already. This guards against a power loss, and proves to
+    /// recovery that no spend is missing.
+    async fn seal(&self, journal: &Journal) {
         self.ledger.note_confirmed();
-        // Each acknowledged add is in the file already; this only guards against a power loss.
+        self.ledger.with_journal(|tail| tail.push(&Record::Sealed));
         self.briefly(journal.sync(&self.ledger)).await;
-        let _ = self.shut_down().await;
+    }
+
+    fn left_in(&self, journal: &Journal, cause: Error) -> Error {
         let (keys, place) = (self.ledger.pending_keys(), journal.file.place());
         let why = cause.message();
         let mut message = format!("{why}; the counts of {keys} keys stay in the journal {place}");
@@ -100,6 +158,9 @@ impl Shared {
             cause.message(),
             leftovers.unsent.len()
         );
+        if let Some(journal) = &self.journal {
+            message += &format!(", as the journal {} has been removed", journal.file.place());
+        }
         if leftovers.holds > 0 {
             message += &format!(
                 "; writer {} keeps its holds on {} counters, which cover its capped adds: retire it, and do not release them",

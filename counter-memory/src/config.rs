@@ -17,10 +17,12 @@ const LONGEST: Duration = Duration::from_secs(366 * 24 * 60 * 60);
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum JournalMode {
+    /// There is no journal: a crash loses the adds since the last flush.
+    None,
     /// Handed to the operating system: it survives the death of the process.
-    #[default]
     Written,
     /// Synced to the disk: it survives a power loss too.
+    #[default]
     Synced,
 }
 
@@ -50,6 +52,9 @@ pub struct WriteBehindConfig {
     pub(crate) journal_mode: Option<JournalMode>,
     pub(crate) journal_rewrite_bytes: u64,
     pub(crate) escrow: BTreeMap<String, i64>,
+    /// Applies the journals that would be withheld.
+    #[serde(skip)]
+    pub(crate) has_operators_word: bool,
 }
 
 impl Default for WriteBehindConfig {
@@ -70,12 +75,13 @@ impl Default for WriteBehindConfig {
             journal_mode: None,
             journal_rewrite_bytes: 32 << 20,
             escrow: BTreeMap::new(),
+            has_operators_word: false,
         }
     }
 }
 
 impl WriteBehindConfig {
-    /// The defaults, with no journal.
+    /// The defaults, with a synced journal in the user's state folder.
     pub fn new() -> Self {
         Self::default()
     }
@@ -156,13 +162,18 @@ impl WriteBehindConfig {
         self
     }
 
-    /// Keeps a journal in this directory, which is created if absent and belongs to one process.
+    /// Keeps the journal in this folder, which is created if absent. Any number of processes can
+    /// share it, and they recover the journals of those that have died.
+    ///
+    /// The default is `counter-store/` and the store's id, in the user's state folder:
+    /// `$XDG_STATE_HOME` or `~/.local/state`, and on Windows the local application data. In front of
+    /// a volatile store the default is no journal.
     pub fn journal(mut self, directory: impl Into<PathBuf>) -> Self {
         self.journal = Some(directory.into());
         self
     }
 
-    /// What the journal survives. The default is [`Written`](JournalMode::Written).
+    /// What the journal survives. The default is [`Synced`](JournalMode::Synced).
     pub fn journal_mode(mut self, mode: JournalMode) -> Self {
         self.journal_mode = Some(mode);
         self
@@ -201,7 +212,7 @@ impl WriteBehindConfig {
         2 * self.flush_interval + life.max(self.stale_reads)
     }
 
-    pub(crate) fn validate(&self, has_journal: bool) -> Result<()> {
+    pub(crate) fn validate(&self) -> Result<()> {
         let millisecond = Duration::from_millis(1);
         for (name, value, least) in [
             ("flush_interval", self.flush_interval, millisecond),
@@ -240,9 +251,9 @@ impl WriteBehindConfig {
             let message = format!("chunk_keys is {keys}; the limit is {MOST_CHUNK_KEYS}");
             return Err(Error::invalid(message));
         }
-        if self.journal_mode.is_some() && !has_journal {
+        if self.journal_mode == Some(JournalMode::None) && self.journal.is_some() {
             return Err(Error::invalid(
-                "journal_mode is set, but no journal directory is",
+                "journal_mode is none, but a journal directory is set; remove one of them",
             ));
         }
         if self

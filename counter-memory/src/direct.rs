@@ -28,8 +28,6 @@ const CONCURRENT_BATCHES: usize = 4_096;
 
 /// How long a batch of unknown outcome is repeated. Its first attempt can no longer arrive by then.
 const LONGEST_DOUBT: Duration = Duration::from_secs(300);
-/// Outlasts the last attempt too, whatever the store's own retention time.
-const TOKEN_LIFE: Duration = Duration::from_secs(600);
 /// Tokens past this many are left to expire.
 const MOST_SPENT_TOKENS: usize = 1_000_000;
 const TOKENS_AT_ONCE: usize = 5_000;
@@ -37,6 +35,8 @@ const TOKENS_AT_ONCE: usize = 5_000;
 pub(crate) struct Direct {
     jobs: mpsc::Sender<Job>,
     token_prefix: String,
+    /// How long the backing store remembers a caller's token, if it says.
+    retention: Option<Duration>,
     tokens_made: AtomicU64,
     /// The numbers of our tokens whose one attempt was answered, so that nobody needs them.
     spent: Mutex<Vec<u64>>,
@@ -52,11 +52,15 @@ pub(crate) struct Job {
 }
 
 impl Direct {
-    pub(crate) fn new(token_prefix: String) -> (Self, mpsc::Receiver<Job>) {
+    pub(crate) fn new(
+        token_prefix: String,
+        retention: Option<Duration>,
+    ) -> (Self, mpsc::Receiver<Job>) {
         let (jobs, queue) = mpsc::channel(QUEUE_CAPACITY);
         let direct = Self {
             jobs,
             token_prefix,
+            retention,
             tokens_made: AtomicU64::new(0),
             spent: Mutex::default(),
             in_flight: AtomicUsize::new(0),
@@ -175,8 +179,13 @@ impl Shared {
         let mut own_token = None;
         if batch.token_text().is_none() {
             let number = *own_token.insert(self.direct.tokens_made.fetch_add(1, Ordering::Relaxed));
-            batch = batch.token_for(self.direct.token(number), TOKEN_LIFE);
+            // It outlasts the last attempt too, whatever the store's own retention time.
+            let life = LONGEST_DOUBT + LONGEST_DOUBT.max(self.config.deadline);
+            batch = batch.token_for(self.direct.token(number), life);
         }
+        // A caller's token may be forgotten sooner, and the batch would then apply again.
+        let life = batch.token_life().or(self.direct.retention);
+        let longest_doubt = life.map_or(LONGEST_DOUBT, |life| LONGEST_DOUBT.min(life / 2));
         let (start, mut backoff, mut in_doubt) = (self.clock.now(), Backoff::default(), false);
         loop {
             let tickets = claim.tickets(self.clock.now());
@@ -204,7 +213,7 @@ impl Shared {
                 backoff.pause(&self.clock).await;
             }
             // Judged just before the next attempt, as the process may have been stopped meanwhile.
-            if is_lasting || self.clock.now().saturating_sub(start) > LONGEST_DOUBT {
+            if is_lasting || self.clock.now().saturating_sub(start) > longest_doubt {
                 return Err(error.with_kind(ErrorKind::OutcomeUnknown));
             }
         }

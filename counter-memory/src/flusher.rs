@@ -5,6 +5,7 @@ use std::{collections::BTreeSet, mem, time::Duration};
 use counter_core::{
     ErrorKind, Key, Result, Selection,
     protocol::{Clock, timeout},
+    settle::WriterId,
 };
 
 use crate::{ledger::SHARDS, shared::Shared};
@@ -116,6 +117,14 @@ impl Shared {
         let ended = self.until(|| is_done() || self.stopped.get().is_some());
         self.in_time(start, ended).await;
         is_done()
+    }
+
+    /// Has the flusher send a chunk even if nothing is pending. Only the answer to one moves a writer
+    /// to a new id, and until then no barrier would know of this process.
+    pub(crate) fn rejoin(&self, writer: WriterId) {
+        self.ledger.queue_any_chunk(writer);
+        self.schedule.lock().errands.ask();
+        self.ledger.flusher.notify_one();
     }
 
     /// As [`flush_keys`](Self::flush_keys), for the keys that a scan is about to read.

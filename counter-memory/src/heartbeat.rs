@@ -3,20 +3,17 @@
 use counter_core::{
     Origin, Result,
     protocol::Clock,
-    settle::{Chunk, WriterId},
+    settle::{Chunk, Disposition, WriterId},
 };
-use futures_util::future::join3;
+use futures_util::future::join4;
 use tokio::sync::mpsc;
 
-use crate::{WriteBehindConfig, shared::Shared};
+use crate::{WriteBehindConfig, journal::Folder, shared::Shared};
 
 /// The origin of this process.
-pub(crate) fn origin(config: &WriteBehindConfig) -> Origin {
+pub(crate) fn origin(config: &WriteBehindConfig, folder: Option<&Folder>) -> Origin {
     let host = whoami::hostname().unwrap_or_else(|_| "unknown".into());
-    let journal = config.journal.as_ref().map(|folder| {
-        let whole = std::path::absolute(folder);
-        whole.as_ref().unwrap_or(folder).display().to_string()
-    });
+    let journal = folder.map(|folder| folder.path.display().to_string());
     Origin::new(host, std::process::id(), journal, config.heartbeat_interval)
 }
 
@@ -29,12 +26,20 @@ impl Shared {
     /// Returns a barrier's request to flush, if one is waiting. A failure loses no count, and the next
     /// flush reports its cause.
     pub(crate) async fn beat(&self, origin: &Origin) -> Option<(WriterId, u64)> {
-        let chunk = self.enquiry().ok()?.with_origin(origin.clone());
+        let (writer, confirmed) = self.ledger.position();
+        let chunk = Chunk::new(writer, 0, Vec::new(), Vec::new())
+            .ok()?
+            .with_origin(origin.clone());
         let settled = self
             .in_time(self.clock.now(), self.backing.settle(&chunk))
             .await?;
         let settled = settled.inspect_err(|error| tracing::debug!(%error, "a heartbeat failed"));
-        Some((chunk.writer(), settled.ok()?.flush_request()?))
+        let settled = settled.ok()?;
+        let is_known = settled.disposition() == Disposition::Skipped && settled.mark() >= confirmed;
+        if !is_known && self.ledger.check_open().is_ok() {
+            self.rejoin(writer);
+        }
+        Some((writer, settled.flush_request()?))
     }
 
     /// Neither a long flush nor the clearing of tokens may hold a heartbeat up.
@@ -63,7 +68,16 @@ impl Shared {
                 self.forget_spent_tokens().await;
             }
         };
-        join3(beat, meet_requests, forget_tokens).await;
+        // A flush syncs only once for each chunk, however long that chunk waits for the store.
+        let sync_journal = async {
+            while let Some(journal) = &self.journal {
+                self.clock.sleep(self.config.flush_interval).await;
+                if let Err(error) = journal.sync(&self.ledger).await {
+                    tracing::debug!(%error, "the journal is not synced");
+                }
+            }
+        };
+        join4(beat, meet_requests, forget_tokens, sync_journal).await;
     }
 
     /// The flush begins after the request was made, so it covers all that was acknowledged before.

@@ -1,12 +1,14 @@
 //! The in-memory backends of counter-store: [`WriteBehind`], which counts at memory speed in front
 //! of another store, and [`VolatileStore`], for unit tests.
 
+mod abandon;
 mod backing;
 mod calls;
 mod clean;
 mod close;
 mod config;
 mod direct;
+mod drain;
 mod flusher;
 mod heartbeat;
 mod journal;
@@ -24,6 +26,7 @@ mod waiting;
 mod write_behind;
 
 pub use config::{JournalMode, WriteBehindConfig};
-pub use journal::{JournalContents, JournalInUse};
+pub use drain::Drained;
+pub use journal::JournalContents;
 pub use volatile::VolatileStore;
 pub use write_behind::WriteBehind;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use counter_core::{
     Error, ErrorKind, Freshness, Result,
     protocol::{Clock, gathered_reads},
+    settle::WriterId,
 };
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
@@ -14,7 +15,7 @@ use crate::{
     WriteBehind, WriteBehindConfig,
     backing::Backing,
     direct::Direct,
-    journal::recover,
+    journal::{News, recover},
     ledger::{Ledger, Load},
     loads::Refresher,
     protocol::Ports,
@@ -28,8 +29,9 @@ type Lane = BoxFuture<'static, ()>;
 pub(crate) async fn start(
     ports: Ports<impl Clock>,
     config: WriteBehindConfig,
+    has_stderr: bool,
 ) -> Result<(WriteBehind, Vec<Lane>)> {
-    config.validate(ports.journal.is_some())?;
+    config.validate()?;
     if let Freshness::Buffered { .. } = ports.backing.guarantee().freshness() {
         let message = "write-behind cannot stand in front of another write-behind store";
         return Err(Error::new(ErrorKind::Unsupported, message));
@@ -43,14 +45,20 @@ pub(crate) async fn start(
     let (clean, seed) = (ports.clean, ports.seed);
     let load = Load::new(&config, ports.journal.is_some(), clock.clone());
     let new_ledger = |writer, confirmed| Ledger::new(&config, load, clean, seed, writer, confirmed);
-    let (ledger, journal, dropped) = match ports.journal {
+    let standing = backing.standing(WriterId::new(0), &[]).await?;
+    let (ledger, journal, news) = match ports.journal {
         Some(file) => {
-            let recovered = recover(file, &backing, &config, new_ledger).await?;
-            (recovered.ledger, Some(recovered.journal), recovered.dropped)
+            let (ledger, journal, news) =
+                recover(file, &backing, &standing, &config, new_ledger).await?;
+            (ledger, Some(journal), news)
         }
-        None => (new_ledger(backing.open_writer().await?, 0), None, vec![]),
+        None => (
+            new_ledger(backing.open_writer().await?, 0),
+            None,
+            News::default(),
+        ),
     };
-    let (direct, jobs) = Direct::new(ports.token_prefix);
+    let (direct, jobs) = Direct::new(ports.token_prefix, standing.token_retention);
     let shared = Arc::new(Shared {
         config,
         clock: clock.clone(),
@@ -63,8 +71,16 @@ pub(crate) async fn start(
         lock_found: Notify::new(),
         health: Mutex::default(),
         stopped: Latch::default(),
+        abandoned: Latch::default(),
     });
-    shared.report_dropped(&dropped);
+    shared.health.lock().has_stderr = has_stderr;
+    shared.report_dropped(&news.dropped);
+    if let Some(taken_back) = news.taken_back {
+        shared.report_taken_back(taken_back);
+    }
+    if let Some(damage) = news.damage {
+        shared.report_loss(damage);
+    }
     shared.health.lock().pending_since = (!shared.ledger.is_empty()).then(|| clock.now());
 
     if let Some(origin) = &ports.origin {
@@ -100,10 +116,22 @@ pub(crate) async fn start(
             shared.run_heartbeats(origin).await
         }));
     }
+    // Unlike the other lanes, it has the journal to tidy up after the store has stopped.
+    let guard = StopOnDrop(Arc::clone(&shared));
+    lanes.push(Box::pin(async move {
+        let guard = guard;
+        let shared = &guard.0;
+        if unless(shared.stopped.wait(), shared.abandoned.wait())
+            .await
+            .is_some()
+        {
+            shared.close_abandoned().await;
+        }
+    }));
     Ok((WriteBehind::new(shared, loads), lanes))
 }
 
-fn lane<F>(shared: &Arc<Shared>, work: impl FnOnce(Arc<Shared>) -> F) -> Lane
+pub(crate) fn lane<F>(shared: &Arc<Shared>, work: impl FnOnce(Arc<Shared>) -> F) -> Lane
 where
     F: Future<Output = ()> + Send + 'static,
 {
@@ -123,6 +151,7 @@ impl Drop for StopOnDrop {
         if self.0.stopped.get().is_none() {
             let message = "the store's background task has ended, perhaps with its runtime";
             self.0.stop(Error::new(ErrorKind::Closed, message));
+            self.0.report_leftovers();
         }
     }
 }

@@ -32,12 +32,12 @@ pub struct Ports<C> {
 /// Recovers the journal, if any, and returns the store and its driver.
 ///
 /// Calls that need the backing store or the journal make progress only while the driver is polled.
-/// It ends when the store is closed or its last handle is dropped.
+/// It ends when the store is closed or after the flush that dropping its last handle starts.
 pub async fn open<C: Clock>(
     ports: Ports<C>,
     config: WriteBehindConfig,
 ) -> Result<(WriteBehind, impl Future<Output = ()> + Send + 'static)> {
-    let (store, lanes) = crate::open::start(ports, config).await?;
+    let (store, lanes) = crate::open::start(ports, config, false).await?;
     Ok((store, async move {
         join_all(lanes).await;
     }))
@@ -52,10 +52,6 @@ pub async fn open<C: Clock>(
 pub trait JournalFile: Send + Sync + 'static {
     /// Where it is, for messages.
     fn place(&self) -> String;
-
-    /// Names the present run of the operating system, if it can. While the name stays the same, no
-    /// completed append has been lost to a power cut.
-    fn boot(&self) -> Option<u128>;
 
     /// The whole file, or `None` if there is none.
     async fn read(&self) -> io::Result<Option<Vec<u8>>>;
@@ -72,6 +68,20 @@ pub trait JournalFile: Send + Sync + 'static {
 
     /// Makes every completed append survive a power loss.
     async fn sync(&self) -> io::Result<()>;
+
+    /// Stores the bytes of a damaged journal where nothing deletes them, and tells where.
+    async fn keep_damaged(&self, _bytes: Vec<u8>) -> io::Result<String> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+
+    /// Whether somebody has deleted the file. Appends still succeed, and `replace` makes a new one.
+    fn is_gone(&self) -> bool {
+        false
+    }
+
+    /// Says that the store takes no more adds, and will soon `release`. From then on a file that is
+    /// gone stays so. It does not block.
+    fn announce_leaving(&self) {}
 
     /// Deletes the file.
     async fn remove(&self) -> io::Result<()>;

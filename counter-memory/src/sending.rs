@@ -3,10 +3,15 @@
 use counter_core::{
     Error, ErrorKind, Result,
     protocol::Clock,
-    settle::{Disposition, Settlement},
+    settle::{Disposition, Settlement, WriterId},
 };
 
-use crate::{backing::dropped, ledger::Attempt, shared::Shared, waiting::Backoff};
+use crate::{
+    backing::{TakenBack, dropped},
+    ledger::Attempt,
+    shared::Shared,
+    waiting::Backoff,
+};
 
 impl Shared {
     /// Sends the chunks that are queued now, each until it is confirmed or set aside.
@@ -16,7 +21,7 @@ impl Shared {
         while left > 0 && self.ledger.queued_chunks() > 0 {
             match self.send_first(&mut is_journaled).await {
                 Ok(Sent::Confirmed) => (left, backoff) = (left - 1, Backoff::default()),
-                Ok(Sent::Declined) => (left, is_journaled) = (self.ledger.queued_chunks(), false),
+                Ok(Sent::Requeued) => (left, is_journaled) = (self.ledger.queued_chunks(), false),
                 Ok(Sent::Barred) => self.until(|| !self.ledger.is_barred()).await,
                 Ok(Sent::Usurped(error)) => return Err(error),
                 Err(error) => {
@@ -50,29 +55,15 @@ impl Shared {
         if settlement.disposition() == Disposition::Declined {
             return self
                 .set_aside(&attempt, &settlement)
-                .map(|()| Sent::Declined);
+                .map(|()| Sent::Requeued);
         }
         if settlement.mark() < number {
-            self.ledger.fail_attempt(false);
-            (self.ledger).end_holds(settlement.disposition() == Disposition::Charged);
-            self.ledger.change_writer(self.backing.open_writer().await?);
             *is_journaled = false;
-            let mark = settlement.mark();
-            let why = if mark + 1 == number {
-                "was retired"
-            } else {
-                "is ahead of the store, which has lost flushes that it had confirmed"
-            };
-            let message = format!("writer {writer} {why}; this process goes on under a new id");
-            return Err(Error::new(ErrorKind::Fenced, message));
+            return self.move_on(&attempt, &settlement).await;
         }
         if self.is_usurped(&attempt, &settlement) {
             self.ledger.fail_attempt(attempt.is_resend);
-            let message = format!(
-                "another process is flushing as writer {writer}, from a copy of the journal or \
-                 after a restore of the database; this one has stopped, so as not to count twice"
-            );
-            return Ok(Sent::Usurped(Error::new(ErrorKind::Fenced, message)));
+            return Ok(usurped(writer));
         }
         self.report_dropped(&dropped(&attempt.chunk, &settlement));
         self.ledger.confirm(&attempt, &settlement);
@@ -82,17 +73,52 @@ impl Shared {
         Ok(Sent::Confirmed)
     }
 
+    /// Gives the queued chunks to a new writer, as this one is retired, unknown, or ahead of a store
+    /// that was restored.
+    async fn move_on(&self, attempt: &Attempt, answer: &Settlement) -> Result<Sent> {
+        let writer = attempt.chunk.writer();
+        let taken_back = TakenBack::between(writer, answer.mark(), attempt.chunk.number() - 1);
+        self.ledger.fail_attempt(false);
+        // A charge from before a restore covers nothing that has been spent since.
+        (self.ledger)
+            .end_holds(answer.disposition() == Disposition::Charged && taken_back.is_none());
+        let Some(next) = self.backing.succeed(writer, answer).await? else {
+            return Ok(usurped(writer));
+        };
+        self.ledger.change_writer(next);
+        let Some(taken_back) = taken_back else {
+            let message = format!(
+                "writer {writer} was retired, or is unknown to the store; this process goes on under a new id"
+            );
+            return Err(Error::new(ErrorKind::Fenced, message));
+        };
+        self.report_taken_back(taken_back);
+        Ok(Sent::Requeued)
+    }
+
     /// Whether the store holds a chunk under this number that cannot be ours.
     fn is_usurped(&self, attempt: &Attempt, settlement: &Settlement) -> bool {
         let was_there = settlement.disposition() != Disposition::Applied;
         settlement.mark() > attempt.chunk.number()
+            || settlement
+                .tag()
+                .is_some_and(|tag| Some(tag) != attempt.chunk.tag())
             || (was_there && !attempt.is_resend && self.journal.is_some())
     }
 }
 
+fn usurped(writer: WriterId) -> Sent {
+    let message = format!(
+        "another process is flushing as writer {writer}, from a copy of the journal or \
+         after a restore of the database; this one has stopped, so as not to count twice"
+    );
+    Sent::Usurped(Error::new(ErrorKind::Fenced, message))
+}
+
 enum Sent {
     Confirmed,
-    Declined,
+    /// The queue has changed, and goes to the journal before it is sent.
+    Requeued,
     Barred,
     Usurped(Error),
 }

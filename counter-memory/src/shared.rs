@@ -1,6 +1,10 @@
 //! What the callers and the driver's lanes share.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    io::{self, Write},
+    sync::Arc,
+    time::Duration,
+};
 
 use counter_core::{
     Error, ErrorKind, Key, WriteBehindStats,
@@ -11,7 +15,7 @@ use tokio::sync::Notify;
 
 use crate::{
     WriteBehindConfig,
-    backing::Backing,
+    backing::{Backing, TakenBack},
     direct::Direct,
     flusher::Schedule,
     journal::Journal,
@@ -34,6 +38,8 @@ pub(crate) struct Shared {
     pub(crate) health: Mutex<Health>,
     /// Set, with the reason, when the lanes are to end.
     pub(crate) stopped: Latch<Error>,
+    /// Set when the last handle is dropped without a `close`.
+    pub(crate) abandoned: Latch<()>,
 }
 
 #[derive(Default)]
@@ -47,6 +53,11 @@ pub(crate) struct Health {
     /// When the first error since a chunk last got through was reported.
     pub(crate) failing_since: Option<Duration>,
     pub(crate) escrow_waits: u64,
+    pub(crate) withheld_journals: u64,
+    /// Whether a loss goes to standard error if no log takes it. A simulated process has none.
+    pub(crate) has_stderr: bool,
+    pub(crate) has_told_of_leftovers: bool,
+    lost_flushes: u64,
     dropped: u64,
     /// The drops that no `flush` or `close` has told of yet: how many, and the first.
     untold: Option<(usize, (Key, i64))>,
@@ -86,6 +97,18 @@ impl Shared {
         health.dropped += dropped.len() as u64;
         health.last_error = Some(overflowed(dropped.len(), first));
         health.untold.get_or_insert((0, first.clone())).0 += dropped.len();
+    }
+
+    pub(crate) fn report_taken_back(&self, taken_back: TakenBack) {
+        self.health.lock().lost_flushes += taken_back.flushes();
+        self.report_loss(Error::new(ErrorKind::Fenced, taken_back.to_string()));
+    }
+
+    /// Tells of counts that will not be stored, even in a program that keeps no log.
+    pub(crate) fn report_loss(&self, error: Error) {
+        let has_stderr = self.health.lock().has_stderr;
+        tell(&error, has_stderr);
+        self.health.lock().last_error = Some(error);
     }
 
     /// Fails once for the deltas dropped since it last did.
@@ -152,7 +175,17 @@ impl Shared {
         stats.last_error.clone_from(&health.last_error);
         stats.escrow_waits = health.escrow_waits;
         stats.dropped_deltas = health.dropped;
+        stats.lost_flushes = health.lost_flushes;
+        stats.withheld_journals = health.withheld_journals;
         stats
+    }
+}
+
+/// Logs the error, or else writes it to standard error if there is one.
+pub(crate) fn tell(error: &Error, has_stderr: bool) {
+    tracing::error!("{}", error.message());
+    if has_stderr && !tracing::enabled!(tracing::Level::ERROR) {
+        let _ = writeln!(io::stderr(), "counter-store: {}", error.message());
     }
 }
 

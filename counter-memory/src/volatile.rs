@@ -11,7 +11,7 @@ use counter_core::{
     Origin, Outcome, Reading, Result, Retirement, Scan, StoreId, TokenUse, Writer,
     limits::{LONGEST_TOKEN_LIFE, TOKEN_RETENTION},
     rules,
-    settle::{Chunk, Disposition, Settlement, WriterId},
+    settle::{Chunk, Disposition, Settlement, Standing, WriterId},
 };
 use parking_lot::{Mutex, MutexGuard};
 
@@ -34,6 +34,8 @@ struct State {
     tokens: BTreeMap<String, ([u8; 16], Outcome, Instant)>,
     tokens_by_expiry: BTreeSet<(Instant, String)>,
     writers: Vec<WriterRow>,
+    /// Where each writer is in that list.
+    writer_indexes: BTreeMap<WriterId, usize>,
 }
 
 struct Counter {
@@ -44,6 +46,7 @@ struct Counter {
 struct WriterRow {
     mark: u64,
     dropped: Vec<usize>,
+    tag: Option<u32>,
     retired: Option<Retirement>,
     seen: Instant,
     origin: Option<Origin>,
@@ -152,6 +155,7 @@ impl State {
             }
         }
         self.writers[writer].mark += 1;
+        self.writers[writer].tag = chunk.tag();
         self.writers[writer].dropped = dropped;
     }
 
@@ -176,8 +180,24 @@ impl State {
     }
 
     fn writer_index(&self, id: WriterId) -> Option<usize> {
-        let index = usize::try_from(id.get()).ok()?.checked_sub(1)?;
-        (index < self.writers.len()).then_some(index)
+        self.writer_indexes.get(&id).copied()
+    }
+
+    fn open_writer(&mut self, id: WriterId) {
+        self.writer_indexes.entry(id).or_insert_with(|| {
+            self.writers.push(WriterRow {
+                mark: 0,
+                dropped: Vec::new(),
+                tag: None,
+                retired: None,
+                seen: Instant::now(),
+                origin: None,
+                flushes_asked: 0,
+                flushes_done: 0,
+                holds: BTreeMap::new(),
+            });
+            self.writers.len() - 1
+        });
     }
 }
 
@@ -258,21 +278,17 @@ impl CounterStore for VolatileStore {
 
     async fn open_writer(&self) -> Result<WriterId> {
         let mut state = self.open_state()?;
-        state.writers.push(WriterRow {
-            mark: 0,
-            dropped: Vec::new(),
-            retired: None,
-            seen: Instant::now(),
-            origin: None,
-            flushes_asked: 0,
-            flushes_done: 0,
-            holds: BTreeMap::new(),
-        });
-        Ok(WriterId::new(state.writers.len() as u64))
+        // It has no backups, so counting up gives no id twice.
+        let id = WriterId::new(state.writers.len() as u64 + 1);
+        state.open_writer(id);
+        Ok(id)
     }
 
     async fn settle(&self, chunk: &Chunk) -> Result<Settlement> {
         let mut state = self.open_state()?;
+        if chunk.opens_writer() {
+            state.open_writer(chunk.writer());
+        }
         let Some(index) = state.writer_index(chunk.writer()) else {
             let readings = state.readings(chunk.reads());
             let fenced = Settlement::new(Disposition::Fenced, 0, Vec::new(), readings);
@@ -308,7 +324,7 @@ impl CounterStore for VolatileStore {
             readings,
         );
         let answer = answer.with_flushes(writer.flushes_asked, writer.flushes_done);
-        Ok(answer.with_holds(holds.collect()))
+        Ok(answer.with_tag(writer.tag).with_holds(holds.collect()))
     }
 
     async fn retire_writer(&self, writer: WriterId, how: Retirement) -> Result<Vec<(Key, i64)>> {
@@ -323,6 +339,12 @@ impl CounterStore for VolatileStore {
             state.put(key, reading);
         }
         Ok(holds)
+    }
+
+    async fn standing(&self, _writer: WriterId, _keys: &[Key]) -> Result<Standing> {
+        let mut standing = Standing::default();
+        standing.token_retention = Some(self.token_retention);
+        Ok(standing)
     }
 
     async fn ask_to_flush(&self, writer: WriterId) -> Result<u64> {
@@ -354,12 +376,12 @@ impl CounterStore for VolatileStore {
 
     async fn writers(&self) -> Result<Vec<Writer>> {
         let state = self.open_state()?;
-        let live = (1..)
-            .zip(&state.writers)
+        let live = (state.writer_indexes.iter())
+            .map(|(id, index)| (*id, &state.writers[*index]))
             .filter(|(_, row)| row.retired.is_none());
-        let describe = |(id, row): (u64, &WriterRow)| {
+        let describe = |(id, row): (WriterId, &WriterRow)| {
             let holds = Vec::from_iter(row.holds.clone());
-            Writer::new(WriterId::new(id), row.seen.elapsed(), holds)
+            Writer::new(id, row.seen.elapsed(), holds)
                 .with_origin(row.origin.clone())
                 .with_flushes_done(row.flushes_done)
         };

@@ -8,16 +8,16 @@ use counter_core::{
     Laggards, Maintenance, Outcome, Peek, Reading, Result, Retirement, Scan, Selection, Stats,
     StoreId, TokenUse, Writer,
     limits::BATCH_OPERATIONS,
-    protocol::{Clock, GatheredReads, TokioClock, barrier, purge_by_batches},
-    settle::{Chunk, Settlement, WriterId},
+    protocol::{Clock, GatheredReads, barrier, purge_by_batches},
+    settle::{Chunk, Settlement, Standing, WriterId},
 };
-use uuid::Uuid;
 
 use crate::{
     JournalMode, WriteBehindConfig,
     calls::Call,
+    close::Ending,
+    drain::{self, Drained},
     ledger::Ledger,
-    protocol::{DiskJournal, JournalFile, MokaCache, Ports},
     shared::Shared,
     waiting::AnyClock,
 };
@@ -27,8 +27,11 @@ use crate::{
 /// Plain adds are buffered, and so are capped ones with [escrow](WriteBehindConfig::escrow). A batch
 /// with a token, a member, another bound, a `set` or a `remove` is decided by the backing store.
 ///
-/// Call `close` before the process ends. Dropping the store flushes nothing: counts that are still
-/// pending stay in the journal, or without one are lost, and either is logged.
+/// By default an add is synced to a [journal](WriteBehindConfig::journal) before it is acknowledged.
+///
+/// Call `close` before the process ends. Dropping the store starts a flush and does not wait for it.
+/// What that does not store stays in the journal for the next process, or without one is lost, which
+/// is logged, or else written to standard error.
 ///
 /// ```
 /// use counter_core::{Counters, Key};
@@ -53,34 +56,54 @@ pub struct WriteBehind {
 }
 
 impl WriteBehind {
-    /// Recovers the journal, if one is configured, and starts flushing in the background of the
-    /// current Tokio runtime. Closing this store closes `backing` too.
+    /// Takes a slot in the journals' folder, recovers the journals that dead processes left there,
+    /// and starts flushing in the background of the current Tokio runtime. Closing this store closes
+    /// `backing` too.
+    ///
+    /// A journal that needs [the operator's word](Self::drain_anyway) is left whole, logged as an
+    /// error and counted in the statistics.
     ///
     /// # Errors
-    /// If a setting is invalid; if `backing` does not answer, or cannot take flushes; or if the
-    /// journal is in use, damaged, out of date or another store's, in which case it is left as it is.
+    /// If a setting is invalid; if `backing` does not answer, or cannot take flushes; if the folder
+    /// cannot be written; or if a journal in it is damaged or a copy of one that has been applied, in
+    /// which case that is left as it is.
     pub async fn open(backing: Counters, config: WriteBehindConfig) -> Result<Self> {
-        let runtime = tokio::runtime::Handle::try_current()
-            .map_err(|_| Error::invalid("write-behind must be opened inside a Tokio runtime"))?;
-        config.validate(config.journal.is_some())?;
-        let journal: Option<Arc<dyn JournalFile>> = match &config.journal {
-            Some(directory) => Some(Arc::new(DiskJournal::open(directory).await?)),
-            None => None,
-        };
-        let ports = Ports {
-            backing: Arc::clone(backing.store()),
-            journal,
-            clock: TokioClock::default(),
-            clean: Arc::new(MokaCache::new(config.cached_keys)),
-            token_prefix: format!("write-behind:{}:", Uuid::new_v4().simple()),
-            seed: Uuid::new_v4().as_u64_pair().1,
-            origin: Some(crate::heartbeat::origin(&config)),
-        };
-        let (store, lanes) = crate::open::start(ports, config).await?;
-        for lane in lanes {
-            runtime.spawn(lane);
-        }
-        Ok(store)
+        drain::open(backing, config).await
+    }
+
+    /// Stores what dead processes left in the configuration's folder, and removes their journals. It
+    /// creates no folder, and leaves `backing` open.
+    ///
+    /// # Errors
+    /// As [`open`](Self::open); if a folder that is named does not exist; or if the counts cannot be
+    /// stored, in which case they stay in their journal.
+    pub async fn drain(backing: &Counters, config: WriteBehindConfig) -> Result<Drained> {
+        drain::drain(backing, config).await
+    }
+
+    /// As [`drain`](Self::drain), with the operator's word that every journal there belongs in this
+    /// store. It also applies one that was written for another place or store; one that is older than
+    /// the store's memory of closed writers; one whose writer was retired before its counters were set
+    /// or recounted; and what can be read of a damaged one, of which it keeps a copy.
+    ///
+    /// # Errors
+    /// As `drain`.
+    pub async fn drain_anyway(
+        backing: &Counters,
+        mut config: WriteBehindConfig,
+    ) -> Result<Drained> {
+        config.has_operators_word = true;
+        drain::drain(backing, config).await
+    }
+
+    pub(crate) fn shared(&self) -> &Arc<Shared> {
+        &self.shared
+    }
+
+    pub(crate) async fn end(&self, ending: Ending) -> Result<()> {
+        self.shared
+            .close(ending, &mut *self.closed.lock().await)
+            .await
     }
 
     pub(crate) fn new(shared: Arc<Shared>, loads: GatheredReads<AnyClock>) -> Self {
@@ -135,13 +158,13 @@ impl CounterStore for WriteBehind {
     }
 
     async fn close(&self) -> Result<()> {
-        self.shared.close(&mut *self.closed.lock().await).await
+        self.end(Ending::Asked).await
     }
 
     fn guarantee(&self) -> Guarantee {
         let stored = self.shared.backing.store.guarantee().durability();
         let own = match self.shared.journal.as_ref().map(|journal| journal.mode) {
-            None => Durability::Flushed,
+            None | Some(JournalMode::None) => Durability::Flushed,
             Some(JournalMode::Written) => Durability::Written,
             Some(JournalMode::Synced) => Durability::Durable,
         };
@@ -222,6 +245,10 @@ impl CounterStore for WriteBehind {
         self.shared.backing.store.retire_writer(writer, how).await
     }
 
+    async fn standing(&self, _writer: WriterId, _keys: &[Key]) -> Result<Standing> {
+        not_a_backing_store()
+    }
+
     async fn ask_to_flush(&self, _writer: WriterId) -> Result<u64> {
         not_a_backing_store()
     }
@@ -262,27 +289,13 @@ impl CounterStore for WriteBehind {
 
 impl Drop for WriteBehind {
     fn drop(&mut self) {
-        self.shared.stop(Error::closed());
-        let keys = self.ledger.pending_keys();
         if self.closed.get_mut().is_some() {
             return;
         }
-        let (units, writer) = (self.ledger.held_units(), self.ledger.writer());
-        if units > 0 {
-            tracing::warn!(units, %writer, "dropped without close; its units stay held");
-        }
-        if keys == 0 {
-            return;
-        }
-        if let Some(journal) = &self.shared.journal {
-            let journal = journal.file.place();
-            tracing::warn!(
-                keys,
-                journal,
-                "dropped without close; the counts stay in the journal"
-            );
-        } else {
-            tracing::error!(keys, "dropped without close; the unflushed counts are lost");
+        self.shared.begin_to_close();
+        self.shared.abandoned.set(());
+        if self.shared.stopped.get().is_some() {
+            self.shared.report_leftovers();
         }
     }
 }

@@ -12,7 +12,7 @@ use counter_core::{
     Maintenance, Outcome, Peek, Reading, Result, Retirement, Scan, Selection, Stats, StoreId,
     TokenUse, Writer, async_trait,
     protocol::{TokioClock, purge_by_batches},
-    settle::{Chunk, Settlement, WriterId},
+    settle::{Chunk, Settlement, Standing, WriterId},
 };
 use tokio::sync::{RwLock, RwLockReadGuard};
 
@@ -247,6 +247,10 @@ impl CounterStore for RedisCache {
         let keys = Vec::from_iter(holds.iter().map(|(key, _)| key));
         self.evict(keys).await;
         Ok(holds)
+    }
+
+    async fn standing(&self, writer: WriterId, keys: &[Key]) -> Result<Standing> {
+        self.0.backing.standing(writer, keys).await
     }
 
     async fn ask_to_flush(&self, writer: WriterId) -> Result<u64> {

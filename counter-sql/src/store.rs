@@ -15,7 +15,7 @@ use counter_core::{
     Maintenance, Outcome, Reading, Receipt, Result, Retirement, Scan, Selection, Stats, StoreId,
     TokenUse, Writer,
     protocol::{TokioClock, barrier, redact_url, timeout},
-    settle::{Chunk, Settlement, WriterId},
+    settle::{Chunk, Settlement, Standing, WriterId},
 };
 use parking_lot::Mutex;
 use tokio::task::AbortHandle;
@@ -365,6 +365,11 @@ impl CounterStore for SqlStore {
 
     async fn retire_writer(&self, writer: WriterId, how: Retirement) -> Result<Vec<(Key, i64)>> {
         self.note(self.0.engine.retire_writer(writer, how).await)
+    }
+
+    async fn standing(&self, writer: WriterId, keys: &[Key]) -> Result<Standing> {
+        self.retry(|| sql::standing(&self.0.pool, writer, keys))
+            .await
     }
 
     async fn ask_to_flush(&self, writer: WriterId) -> Result<u64> {

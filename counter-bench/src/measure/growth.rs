@@ -1,10 +1,10 @@
 //! What grows with the number of keys. Each size runs in a process of its own, for its memory.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
-use counter_store::{Counters, Key, Selection};
+use counter_store::{Counters, JournalMode, Key, Selection};
 use futures_util::future::try_join_all;
 use serde::{Deserialize, Serialize};
 
@@ -95,13 +95,20 @@ pub async fn one_size(bench: &Bench, database: Database, keys: usize) -> Result<
     );
     stored.close().await?;
 
-    let journaled = unhurried().journal(bench.fresh_path());
+    let journaled = unhurried()
+        .journal(bench.fresh_path())
+        .journal_mode(JournalMode::Written);
     let config = bench.config(database)?.write_behind(journaled);
-    let abandoned = config.open().await?;
-    fill(&abandoned, keys).await?;
-    drop(abandoned);
-    // For its background tasks to end and let go of the journal.
-    tokio::time::sleep(Duration::from_millis(200 + keys as u64 / 2_000)).await;
+    // Its runtime ends first, as a store that is merely dropped would flush.
+    let doomed = config.clone();
+    let crash = move || {
+        let runtime = tokio::runtime::Runtime::new()?;
+        let abandoned = runtime.block_on(doomed.open())?;
+        let filled = runtime.block_on(fill(&abandoned, keys));
+        drop(runtime);
+        filled
+    };
+    tokio::task::spawn_blocking(crash).await??;
     let (recovered, recovery_ms) = timed(config.open()).await?;
     ensure!(
         recovered.get(&Key::new("views", keys - 1)?).await? == 1,

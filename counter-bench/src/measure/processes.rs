@@ -62,6 +62,9 @@ pub async fn run(bench: &Bench, time: Duration) -> Result<Vec<Row>> {
             let mut command = super::again(&["one-process", &reads, &time])?;
             command.env("COUNTER_DB", &url).env(variable, &setting);
             command.env("COUNTER_TABLE_PREFIX", &prefix);
+            if variable != "COUNTER_CACHE" {
+                command.env("COUNTER_JOURNAL_MODE", "none");
+            }
             super::answer::<(f64, i64)>(command).await
         };
         let answers = try_join_all((0..PROCESSES).map(worker)).await?;

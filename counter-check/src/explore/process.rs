@@ -32,7 +32,6 @@ pub enum Input {
     /// Always the first. No two lives share an `identity`.
     Boot {
         identity: u64,
-        boot: u32,
     },
     Start(usize, Arc<Operation>),
     Cancel(usize),
@@ -60,7 +59,6 @@ pub struct Machine {
     pub mailbox: Mailbox,
     pub clean: Arc<Clean>,
     pub identity: u64,
-    pub boot: u32,
     spawned: Mutex<Vec<Task>>,
     store: OnceLock<Counters>,
     output: Mutex<Output>,
@@ -186,8 +184,8 @@ impl Process {
     }
 
     pub fn step(&mut self, now: Duration, input: &Input) -> Output {
-        if let Input::Boot { identity, boot } = *input {
-            self.boot(identity, boot);
+        if let Input::Boot { identity } = *input {
+            self.boot(identity);
         }
         let machine = self.machine.clone().expect("the first input is a boot");
         machine.mailbox.state().now = now;
@@ -223,12 +221,11 @@ impl Process {
         }
     }
 
-    fn boot(&mut self, identity: u64, boot: u32) {
+    fn boot(&mut self, identity: u64) {
         let machine = Arc::new(Machine {
             mailbox: Mailbox::default(),
             clean: Arc::default(),
             identity,
-            boot,
             spawned: Mutex::default(),
             store: OnceLock::new(),
             output: Mutex::default(),

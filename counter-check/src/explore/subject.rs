@@ -163,8 +163,8 @@ impl Stack {
             .chunk_keys(1);
         let mut journal: Option<Arc<dyn JournalFile>> = None;
         if let Some(mode) = self.journal() {
-            let (mailbox, boot) = (machine.mailbox.clone(), machine.boot);
-            journal = Some(Arc::new(Journal { mailbox, boot }));
+            let mailbox = machine.mailbox.clone();
+            journal = Some(Arc::new(Journal { mailbox }));
             config = config.journal_mode(mode);
         }
         if self.has_escrow() {

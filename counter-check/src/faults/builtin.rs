@@ -114,8 +114,9 @@ async fn write_behind(
         .chunk_keys(40)
         .chunk_pause(Duration::from_millis(1))
         .journal_rewrite_bytes(32 << 10);
-    if let Some(mode) = journal {
-        config = config.journal(place.own_folder()).journal_mode(mode);
+    config = config.journal_mode(journal.unwrap_or(JournalMode::None));
+    if journal.is_some() {
+        config = config.journal(place.own_folder());
     }
     if escrow {
         config = config.escrow(BANNERS, LARGEST_HOLD);

@@ -12,7 +12,7 @@ use counter_core::{
     Batch, CounterStore, Counters, Entry, Error, ErrorKind, Guarantee, Key, Laggards, Maintenance,
     Outcome, Peek, Reading, Result, Retirement, Scan, Selection, Stats, StoreId, TokenUse, Writer,
     async_trait,
-    settle::{Chunk, Settlement, WriterId},
+    settle::{Chunk, Settlement, Standing, WriterId},
 };
 use parking_lot::Mutex;
 use tokio::sync::{Notify, RwLock};
@@ -197,6 +197,10 @@ impl CounterStore for Link {
 
     async fn retire_writer(&self, writer: WriterId, how: Retirement) -> Result<Vec<(Key, i64)>> {
         self.call(self.inner.retire_writer(writer, how)).await
+    }
+
+    async fn standing(&self, writer: WriterId, keys: &[Key]) -> Result<Standing> {
+        self.call(self.inner.standing(writer, keys)).await
     }
 
     async fn ask_to_flush(&self, writer: WriterId) -> Result<u64> {

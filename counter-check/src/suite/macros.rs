@@ -84,6 +84,8 @@ macro_rules! settle_suite {
                 requests_to_flush_match_the_model
                 free_keys_are_never_called_locked
                 racing_resends_apply_once
+                a_chunk_can_open_its_writer_once
+                the_last_chunks_tag_is_kept
                 racing_writers_are_conserved
                 a_large_chunk_of_awkward_keys_applies
                 random_holds_match_the_model

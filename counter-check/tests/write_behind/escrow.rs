@@ -199,10 +199,16 @@ async fn a_failed_close_hands_back_plain_adds_and_leaves_spends_to_the_hold() ->
     Ok(())
 }
 
+/// Unsynced records can vanish with a volume that crashes, while the machine runs on.
 #[tokio::test]
-async fn recovery_is_exact_unless_spends_may_be_missing() -> Result<()> {
+async fn recovery_is_exact_only_on_proof_that_no_spend_is_missing() -> Result<()> {
     use JournalMode::{Synced, Written};
-    for (mode, power_loss, value) in [(Written, false, 3), (Synced, true, 3), (Written, true, 8)] {
+    for (mode, power_loss, value) in [
+        (Synced, false, 3),
+        (Synced, true, 3),
+        (Written, false, 8),
+        (Written, true, 8),
+    ] {
         let database = Stack::volatile(NO_JOURNAL).database().await?;
         let (file, config) = (MemoryFile::default(), holding_eight().journal_mode(mode));
         let store = file
@@ -213,13 +219,33 @@ async fn recovery_is_exact_unless_spends_may_be_missing() -> Result<()> {
             true => file.after_power_loss(),
             false => MemoryFile::holding(file.bytes()),
         };
-        drop(store);
+        file.crash(store);
         left.open(&Remote::to(database.clone()), config)
             .await?
             .flush()
             .await?;
         assert_eq!(row(&database).await?, (value, 0), "{mode:?}, {power_loss}");
     }
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_written_journal_that_a_failed_close_has_sealed_is_proof() -> Result<()> {
+    let database = Stack::volatile(NO_JOURNAL).database().await?;
+    let (file, remote) = (
+        MemoryFile::default(),
+        Remote::to(counter_check::suite::share(&database)),
+    );
+    let store = file.open(&remote, holding_eight()).await?;
+    show(&store, 3, 100).await?;
+    remote.link().down = true;
+    assert_says(&store.close().await.unwrap_err(), &["stay in the journal"]);
+    let next = file
+        .after_power_loss()
+        .open(&Remote::to(database.clone()), holding_eight())
+        .await?;
+    next.flush().await?;
+    assert_eq!(row(&database).await?, (3, 0));
     Ok(())
 }
 

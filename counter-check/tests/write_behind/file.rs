@@ -2,13 +2,13 @@
 
 use std::{io, sync::Arc};
 
-use counter_core::{Counters, Result, async_trait, protocol::TokioClock};
+use counter_core::{Counters, Origin, Result, async_trait, protocol::TokioClock};
 use counter_memory::{
     WriteBehindConfig,
     protocol::{self, JournalFile, MokaCache, Ports},
 };
 use parking_lot::{Mutex, MutexGuard};
-use tokio::sync::RwLock;
+use tokio::{sync::RwLock, task::AbortHandle};
 
 use crate::remote::Remote;
 
@@ -16,7 +16,8 @@ use crate::remote::Remote;
 pub struct Disk {
     pub bytes: Option<Vec<u8>>,
     pub synced: usize,
-    pub boot: u128,
+    /// The damaged journals that were kept.
+    pub kept: Vec<Vec<u8>>,
     pub replacements: usize,
     pub appends: usize,
     pub full: bool,
@@ -31,6 +32,9 @@ pub struct MemoryFile {
     disk: Arc<Mutex<Disk>>,
     /// Appends hang while the test holds this for writing.
     pub gate: Arc<RwLock<()>>,
+    /// With one, the store sends heartbeats.
+    pub origin: Option<Origin>,
+    driver: Arc<Mutex<Option<AbortHandle>>>,
 }
 
 impl MemoryFile {
@@ -51,9 +55,13 @@ impl MemoryFile {
     /// The least that a power loss leaves.
     pub fn after_power_loss(&self) -> Self {
         let synced = self.disk().synced;
-        let file = Self::holding(self.bytes()[..synced].to_vec());
-        file.disk().boot = self.disk().boot + 1;
-        file
+        Self::holding(self.bytes()[..synced].to_vec())
+    }
+
+    /// Ends the store's background work first, as a store that is merely dropped would flush.
+    pub fn crash(&self, store: Counters) {
+        self.driver.lock().take().unwrap().abort();
+        drop(store);
     }
 
     pub async fn open(&self, backing: &Remote, config: WriteBehindConfig) -> Result<Counters> {
@@ -64,10 +72,10 @@ impl MemoryFile {
             clean: Arc::new(MokaCache::new(100)),
             token_prefix: uuid::Uuid::new_v4().to_string(),
             seed: 1,
-            origin: None,
+            origin: self.origin.clone(),
         };
         let (store, driver) = protocol::open(ports, config).await?;
-        tokio::spawn(driver);
+        *self.driver.lock() = Some(tokio::spawn(driver).abort_handle());
         Ok(Counters::new(store))
     }
 }
@@ -90,8 +98,9 @@ impl JournalFile for MemoryFile {
         "in memory".into()
     }
 
-    fn boot(&self) -> Option<u128> {
-        Some(self.disk().boot)
+    async fn keep_damaged(&self, bytes: Vec<u8>) -> io::Result<String> {
+        self.disk().kept.push(bytes);
+        Ok("a copy in memory".into())
     }
 
     async fn read(&self) -> io::Result<Option<Vec<u8>>> {

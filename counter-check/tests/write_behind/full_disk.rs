@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use counter_core::{Batch, ErrorKind, Result};
-use counter_memory::WriteBehindConfig;
+use counter_memory::{JournalMode, WriteBehindConfig};
 use tokio::time::sleep;
 
 use crate::{
@@ -44,7 +44,9 @@ async fn a_power_loss_after_any_chunk_neither_loses_nor_doubles() -> Result<()> 
     for delivered in 0..4 {
         let (stack, file) = (Stack::volatile(NO_JOURNAL), MemoryFile::default());
         let remote = Remote::to(stack.database().await?);
-        let config = WriteBehindConfig::new().chunk_keys(2);
+        let config = WriteBehindConfig::new()
+            .chunk_keys(2)
+            .journal_mode(JournalMode::Written);
         let store = file.open(&remote, config.clone()).await?;
         record_each(&store, &keys(8)).await?;
         let pair = Batch::new().add(&key(0), 1).add(&key(7), 1);
@@ -55,7 +57,7 @@ async fn a_power_loss_after_any_chunk_neither_loses_nor_doubles() -> Result<()> 
         remote.link().fates.push_back(Fate::ReplyLostForGood);
         sleep(Duration::from_secs(5)).await;
         assert!(remote.link().down && stats(&store).pending_keys > 0);
-        drop(store);
+        file.crash(store);
 
         remote.link().down = false;
         file.after_power_loss()
@@ -81,20 +83,21 @@ async fn a_rewrite_that_finds_no_space_goes_into_the_reserve() -> Result<()> {
     let path = |name| stack.journal_directory(0).join(name);
     let files = || ["journal", "reserve"].map(|name| fs::metadata(path(name)).unwrap());
     for round in 1..=3 {
-        let (store, _) = stack.open(0, manual()).await?;
-        futures_util::future::try_join_all(keys(5_000).iter().map(|key| store.record(key, 1)))
-            .await?;
-        drop(store);
+        stack.crash_after(0, manual(), async |store| {
+            let keys = keys(5_000);
+            futures_util::future::try_join_all(keys.iter().map(|key| store.record(key, 1)))
+                .await
+                .map(drop)
+        })?;
         let [journal, reserve] = files();
         assert!(reserve.len() > 2 * journal.len());
 
         symlink("/dev/full", path("journal.new")).unwrap();
         let (store, _) = stack.open(0, manual()).await?;
         assert_eq!(files().map(|it| it.ino()), [reserve.ino(), journal.ino()]);
-        store.flush().await?;
+        store.close().await?;
         assert_eq!(stack.stored(&keys(5_000)).await?, [round; 5_000]);
     }
-    stack.open(0, manual()).await?.0.close().await?;
     assert!(!path("reserve").exists());
     Ok(())
 }

@@ -3,7 +3,7 @@
 use std::{fs, time::Duration};
 
 use counter_core::{CounterStore, ErrorKind, Result, StoreId, settle::Chunk};
-use counter_memory::{JournalContents, JournalInUse, JournalMode};
+use counter_memory::{JournalContents, JournalMode};
 
 use crate::{
     file::MemoryFile,
@@ -16,7 +16,8 @@ async fn a_journal_in_use_shows_what_is_unsent_and_what_is_in_doubt() -> Result<
     let stack = Stack::volatile(SYNCED);
     let config = manual().heartbeat_interval(Duration::from_millis(10));
     let (store, remote) = stack.open(0, config.flush_keys(3)).await?;
-    let read = || JournalContents::read(stack.journal_directory(0)).unwrap();
+    let read_all = || JournalContents::read_all(stack.journal_directory(0)).unwrap();
+    let read = || read_all().remove(0);
     store.record(&key("stored"), 1).await?;
     assert_eq!(read().unsent(), [(key("stored"), 1)]);
     store.flush().await?;
@@ -31,19 +32,13 @@ async fn a_journal_in_use_shows_what_is_unsent_and_what_is_in_doubt() -> Result<
     assert_eq!(contents.unsent(), [(key(0), 5)]);
     assert!(contents.is_in_use());
     let database = stack.database().await?;
-    assert_eq!(
-        contents.store_id(),
-        Some(database.store().store_id().await?)
-    );
-    assert_eq!(contents.writer(), Some(database.writers().await?[0].id()));
-    assert_eq!(contents.mode(), Some(JournalMode::Synced));
-    assert!(JournalInUse::caused(
-        &stack.open(0, manual()).await.map(drop).unwrap_err()
-    ));
+    assert_eq!(contents.store_id(), database.store().store_id().await?);
+    assert_eq!(contents.writer(), database.writers().await?[0].id());
+    assert_eq!(contents.mode(), JournalMode::Synced);
 
     remote.link().down = false;
     store.close().await?;
-    assert_eq!(read(), JournalContents::default());
+    assert_eq!(read_all(), []);
     Ok(())
 }
 
@@ -51,28 +46,28 @@ async fn a_journal_in_use_shows_what_is_unsent_and_what_is_in_doubt() -> Result<
 fn other_folders_are_refused_and_nothing_is_changed() {
     let folder = tempfile::TempDir::new().unwrap();
     let (path, journal) = (folder.path(), folder.path().join("journal"));
+    fs::write(path.join("notes"), "mine").unwrap();
     for wrong in [path, &path.join("absent")] {
-        let error = JournalContents::read(wrong).unwrap_err();
+        let error = JournalContents::read_all(wrong).unwrap_err();
         assert_eq!(error.kind(), ErrorKind::Invalid);
         assert_says(&error, &["not a journal's folder", wrong.to_str().unwrap()]);
-        assert!(!JournalInUse::caused(&error));
     }
     fs::write(&journal, "my own diary").unwrap();
     assert_says(
-        &JournalContents::read(path).unwrap_err(),
+        &JournalContents::read_all(path).unwrap_err(),
         &["not a journal"],
     );
 
     let fixture = include_bytes!("format-1.journal");
     fs::write(&journal, fixture).unwrap();
-    let contents = JournalContents::read(path).unwrap();
+    let contents = JournalContents::read_all(path).unwrap().remove(0);
     assert_eq!(
         (contents.bytes(), contents.torn_bytes()),
         (fixture.len() as u64, 5)
     );
     assert!(!contents.is_in_use());
     assert_eq!(fs::read(journal).unwrap(), fixture);
-    assert_eq!(fs::read_dir(path).unwrap().count(), 1);
+    assert_eq!(fs::read_dir(path).unwrap().count(), 2);
 }
 
 /// The file was written from the specification, not by the store. Writer 1 has a confirmed chunk 1,
@@ -84,7 +79,7 @@ async fn a_journal_of_format_2_reads_and_opens() -> Result<()> {
         include_bytes!("format-2.journal"),
     );
     fs::write(stack.folder.path().join("journal"), fixture).unwrap();
-    let contents = JournalContents::read(stack.folder.path())?;
+    let contents = JournalContents::read_all(stack.folder.path())?.remove(0);
     assert_eq!(contents.in_doubt(), [(key("c"), 7)]);
     assert_eq!(contents.unsent(), [(key("a"), 3), (key("b"), -3)]);
 

@@ -1,4 +1,4 @@
-//! Cuts and corrupts journals at any byte. What must happen is worked out from the writes and syncs
+//! Cuts and corrupts journals at any byte. What must happen is worked out from the writes
 //! that the file saw, with no knowledge of its format.
 //!
 //! `PROPTEST_RNG_SEED` and `PROPTEST_CASES` widen the search; without them every run is the same.
@@ -53,7 +53,6 @@ enum Recovery {
 /// One write to the file, since it was last replaced.
 struct Write {
     end: usize,
-    synced_before: usize,
     totals_after: Vec<i64>,
     reached_the_store: bool,
 }
@@ -66,18 +65,16 @@ async fn act_out(history: &History, remote: &Remote) -> Result<(Vec<u8>, Vec<Wri
     let config = config.journal_rewrite_bytes(history.rewrite_bytes);
     let store = file.open(remote, config).await?;
     let (mut writes, mut totals) = (Vec::<Write>::new(), vec![0; KEYS]);
-    let (mut replacements, mut synced) = (0, 0);
+    let mut replacements = 0;
     let mut observe = |totals: &[i64], reached_the_store| {
         let disk = file.disk();
         if std::mem::replace(&mut replacements, disk.replacements) != disk.replacements {
             writes.clear();
         }
         let end = disk.bytes.as_ref().unwrap().len();
-        let synced_before = std::mem::replace(&mut synced, disk.synced);
         if writes.last().is_none_or(|last| last.end < end) {
             writes.push(Write {
                 end,
-                synced_before,
                 totals_after: totals.to_vec(),
                 reached_the_store,
             });
@@ -107,6 +104,7 @@ async fn act_out(history: &History, remote: &Remote) -> Result<(Vec<u8>, Vec<Wri
         assert!(store.flush().await.is_err(), "the fault did not fire");
         observe(&totals, fate == Fate::ReplyLost);
     }
+    file.crash(store);
     Ok((file.bytes(), writes))
 }
 
@@ -115,14 +113,11 @@ fn expected(writes: &[Write], damage: Damage, at: usize) -> Recovery {
     let Some(last) = intact.last() else {
         return Recovery::Refused;
     };
-    let (was_synced, length) = match damage {
+    let (is_in_the_middle, length) = match damage {
         Damage::Cut => (false, at),
-        Damage::Flip(_) => (
-            lost.iter().any(|write| write.synced_before > last.end),
-            writes[writes.len() - 1].end,
-        ),
+        Damage::Flip(_) => (lost.len() > 1, writes[writes.len() - 1].end),
     };
-    if was_synced || lost.iter().any(|write| write.reached_the_store) {
+    if is_in_the_middle || lost.iter().any(|write| write.reached_the_store) {
         return Recovery::Refused;
     }
     Recovery::Totals {
@@ -149,6 +144,10 @@ fn check(history: &History, damage: Damage, place: impl Fn(usize) -> usize) -> (
                 let values = store.get_many(&keys(KEYS)).await?;
                 store.close().await?;
                 assert_eq!(stack.stored(&keys(KEYS)).await?, values);
+                // A whole write may have been acknowledged, so its bytes are never deleted.
+                let kept = Vec::from_iter(matches!(damage, Damage::Flip(_)).then_some(bytes));
+                assert_eq!(file.disk().kept, kept);
+                assert_eq!(stats(&store).last_error.is_some(), !kept.is_empty());
                 let cut_bytes = stats(&store).journal_cut_bytes as usize;
                 Recovery::Totals { values, cut_bytes }
             }

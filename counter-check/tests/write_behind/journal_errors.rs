@@ -22,11 +22,15 @@ fn path(stack: &Stack, process: usize) -> PathBuf {
 
 /// Leaves three adds of 1 in the journal, and returns its bytes.
 async fn abandon(stack: &Stack) -> Result<Vec<u8>> {
-    let (store, _) = stack.open(0, manual()).await?;
-    record_each(&store, &keys(3)).await?;
-    let bytes = fs::read(path(stack, 0)).unwrap();
-    assert_eq!(stats(&store).journal_bytes, bytes.len() as u64);
-    Ok(bytes)
+    stack.crash_after(0, manual(), async |store| {
+        record_each(store, &keys(3)).await?;
+        assert_eq!(
+            stats(store).journal_bytes,
+            fs::metadata(path(stack, 0)).unwrap().len()
+        );
+        Ok(())
+    })?;
+    Ok(fs::read(path(stack, 0)).unwrap())
 }
 
 async fn refusal(stack: &Stack, bytes: &[u8]) -> Error {
@@ -48,8 +52,16 @@ async fn in_memory() -> Result<(Stack, Remote, MemoryFile)> {
 #[tokio::test]
 async fn another_stores_journal() -> Result<()> {
     let [own, other] = [(); 2].map(|()| Stack::new(Database::Sqlite, WRITTEN));
-    let error = refusal(&other, &abandon(&own).await?).await;
-    assert_says(&error, &["belongs to the store", "its own database"]);
+    let bytes = abandon(&own).await?;
+    fs::create_dir_all(other.journal_directory(0)).unwrap();
+    fs::write(path(&other, 0), &bytes).unwrap();
+    let (store, _) = other.open(0, manual()).await?;
+    assert_says(
+        &stats(&store).last_error.unwrap(),
+        &["belongs to the store"],
+    );
+    store.close().await?;
+    assert_eq!(fs::read(path(&other, 0)).unwrap(), bytes);
     assert_eq!(other.stored(&keys(3)).await?, [0; 3]);
     Ok(())
 }
@@ -112,18 +124,68 @@ async fn damage_and_foreign_files() -> Result<()> {
     Ok(())
 }
 
+/// No flush has synced any of it, which once made everything behind the bit pass for a torn tail.
+#[tokio::test]
+async fn a_flipped_bit_in_the_middle_costs_one_add_and_no_byte() -> Result<()> {
+    let stack = Stack::volatile(WRITTEN);
+    stack.crash_after(0, manual(), async |store| {
+        record_each(store, &keys(500)).await
+    })?;
+    let mut bytes = fs::read(path(&stack, 0)).unwrap();
+    let middle = bytes.len() / 3;
+    bytes[middle] ^= 1;
+    assert_says(
+        &refusal(&stack, &bytes).await,
+        &["damaged", "drain --anyway"],
+    );
+    assert_eq!(stack.stored(&keys(500)).await?, [0; 500]);
+
+    assert_eq!(stack.drain(0, true).await?.applied, 1);
+    assert_eq!(stack.stored(&keys(500)).await?.iter().sum::<i64>(), 499);
+    let [kept] = &stack.files(0)[..] else {
+        panic!("{:?}", stack.files(0))
+    };
+    assert_eq!(
+        fs::read(stack.journal_directory(0).join(kept)).unwrap(),
+        bytes
+    );
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_written_journal_is_synced_while_the_database_is_down() -> Result<()> {
+    let (stack, remote, mut file) = in_memory().await?;
+    let second = Duration::from_secs(1);
+    file.origin = Some(counter_core::Origin::new("host".into(), 1, None, second));
+    let store = file.open(&remote, manual().flush_interval(second)).await?;
+    remote.link().down = true;
+    for _ in 0..5 {
+        store.record(&key("k"), 1).await?;
+        sleep(2 * second).await;
+    }
+    assert!(remote.link().faults > 0);
+    file.crash(store);
+    remote.link().down = false;
+    file.after_power_loss()
+        .open(&remote, manual())
+        .await?
+        .close()
+        .await?;
+    assert_eq!(stack.stored(&[key("k")]).await?, [5]);
+    Ok(())
+}
+
 #[tokio::test]
 async fn a_path_that_is_no_directory() -> Result<()> {
     let stack = Stack::volatile(NO_JOURNAL);
     let file = stack.folder.path().join("notes");
     fs::write(&file, "mine").unwrap();
-    let error = stack
-        .open(0, manual().journal(&file))
+    let error = open(stack.database().await?, manual().journal(&file))
         .await
         .map(drop)
         .unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Invalid);
-    assert_says(&error, &["needs a directory"]);
+    assert_says(&error, &["needs a directory", "--journal)", "set to none"]);
     assert_eq!(fs::read(file).unwrap(), b"mine");
     Ok(())
 }
@@ -155,7 +217,7 @@ async fn a_full_disk() -> Result<()> {
     file.disk().full = false;
     sleep(PATIENCE).await;
     store.record(&key("k"), 1_000).await?;
-    drop(store);
+    file.crash(store);
     file.open(&remote, manual()).await?.close().await?;
     assert_eq!(stack.stored(&[key("k")]).await?, [1_011]);
     Ok(())
@@ -169,7 +231,7 @@ async fn a_failed_sync_is_not_trusted_when_the_next_succeeds() -> Result<()> {
     file.disk().failing_sync = true;
     store.flush().await?;
     assert_says(&stats(&store).last_error.unwrap(), &["cannot sync"]);
-    drop(store);
+    file.crash(store);
     file.after_power_loss()
         .open(&remote, manual())
         .await?
@@ -203,7 +265,7 @@ async fn synced_adds_share_writes_and_survive_a_power_loss() -> Result<()> {
         .await?;
     try_join_all(keys.iter().map(|key| store.record(key, 1))).await?;
     assert_eq!(file.disk().appends, 1);
-    drop(store);
+    file.crash(store);
     file.after_power_loss()
         .open(&remote, manual())
         .await?
@@ -224,7 +286,7 @@ async fn disk_use_is_bounded_while_the_database_is_down() -> Result<()> {
         record_each(&store, &keys(3)).await?;
         assert!(file.bytes().len() < 1_100);
     }
-    drop(store);
+    file.crash(store);
     remote.link().down = false;
     file.open(&remote, manual()).await?.close().await?;
     assert_eq!(stack.stored(&keys(3)).await?, [500; 3]);

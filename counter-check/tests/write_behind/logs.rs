@@ -35,24 +35,32 @@ impl Subscriber for Log {
     fn exit(&self, _: &span::Id) {}
 }
 
-#[tokio::test]
-async fn dropping_pending_counts_is_logged() -> Result<()> {
+#[tokio::test(start_paused = true)]
+async fn counts_that_a_dropped_store_cannot_flush_are_logged() -> Result<()> {
     // With only one subscriber, a test on another thread could mark a call site as unwanted.
     let _second = tracing::Dispatch::new(Log::default());
     for (journal, level, words) in [
-        (NO_JOURNAL, Level::ERROR, "are lost"),
+        (
+            NO_JOURNAL,
+            Level::ERROR,
+            "1 deltas are lost, and 0 more may be, among them n \"k\" +7",
+        ),
         (WRITTEN, Level::WARN, "stay in the journal"),
     ] {
         let (stack, log) = (Stack::volatile(journal), Log::default());
-        let (flushed, _) = stack.open(0, manual()).await?;
-        let (pending, _) = stack.open(1, manual()).await?;
-        flushed.record(&key("k"), 1).await?;
-        flushed.flush().await?;
-        pending.record(&key("k"), 1).await?;
-        tracing::subscriber::with_default(log.clone(), || drop((flushed, pending)));
+        let _default = tracing::subscriber::set_default(log.clone());
+        let (store, remote) = stack.open(0, manual()).await?;
+        store.record(&key("k"), 7).await?;
+        remote.link().down = true;
+        drop(store);
+        tokio::time::sleep(3 * crate::stack::PATIENCE).await;
         let lines = log.0.lock();
-        assert_eq!(Vec::from_iter(lines.iter().map(|line| line.0)), [level]);
-        assert!(lines[0].1.contains(words) && lines[0].1.contains("keys=1"));
+        assert!(
+            lines
+                .iter()
+                .any(|line| line.0 == level && line.1.contains(words)),
+            "{lines:?}"
+        );
     }
     Ok(())
 }

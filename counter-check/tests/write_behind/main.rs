@@ -1,9 +1,12 @@
 //! The write-behind store in front of real databases.
 
+mod barrier;
 mod conservation;
+mod dropping;
 mod escrow;
 mod file;
 mod flushing;
+mod folders;
 mod full_disk;
 mod heartbeats;
 mod inspection;
@@ -19,12 +22,14 @@ mod persistent;
 mod queued;
 mod reading;
 mod remote;
+mod restores;
 mod retired;
 mod runtimes;
 mod servers;
 mod settings;
 mod sigkill;
 mod stack;
+mod tokens;
 
 use stack::{Database::*, NO_JOURNAL, SYNCED, WRITTEN, subject};
 

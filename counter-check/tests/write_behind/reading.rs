@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use counter_core::{Freshness, Result};
+use counter_core::{Entry, Freshness, Result, Selection};
 use counter_memory::WriteBehindConfig;
 use tokio::time::sleep;
 
@@ -64,6 +64,65 @@ async fn a_load_that_overlapped_a_write_is_not_kept() -> Result<()> {
         reader.await.unwrap()?;
         assert_eq!(store.get(&key("k")).await?, 5);
         assert_eq!(remote.link().reads.len(), 1, "the write's reply serves");
+    }
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn past_the_declared_bound_a_read_fails_unless_it_may_be_stale() -> Result<()> {
+    let minute = Duration::from_secs(60);
+    for (oldest, is_silent) in [Duration::ZERO, minute]
+        .into_iter()
+        .flat_map(|it| [(it, false), (it, true)])
+    {
+        let (stack, k) = (Stack::volatile(NO_JOURNAL), key("k"));
+        let (store, remote) = stack
+            .open(0, WriteBehindConfig::new().stale_reads(oldest))
+            .await?;
+        let Freshness::Buffered { staleness } = store.guarantee().freshness() else {
+            panic!("write-behind declares that it buffers");
+        };
+        let database = stack.database().await?;
+        database.set(&k, 5).await?;
+        assert_eq!(store.get(&k).await?, 5);
+        remote.hold_reads(is_silent);
+        remote.link().down = !is_silent;
+        database.set(&k, 1_000).await?;
+
+        let start = tokio::time::Instant::now();
+        while start.elapsed() < oldest {
+            let asked = start.elapsed();
+            assert_eq!((store.get(&k).await?, start.elapsed()), (5, asked));
+            sleep(oldest / 10).await;
+        }
+        tokio::time::sleep_until(start + staleness).await;
+        assert!(store.get(&k).await.is_err() && store.add(&k, 1).await.is_err());
+        assert!(remote.link().faults > 0 || remote.link().reads.len() > 1);
+
+        remote.hold_reads(false);
+        remote.link().down = false;
+        assert_eq!(store.get(&k).await?, 1_000);
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn top_and_list_include_the_processs_own_adds() -> Result<()> {
+    // With more keys than a chunk holds, all are flushed.
+    for chunk_keys in [2, 100] {
+        let (store, _) = Stack::volatile(NO_JOURNAL)
+            .open(0, manual().chunk_keys(chunk_keys))
+            .await?;
+        let values = |entries: Vec<Entry>| Vec::from_iter(entries.iter().map(Entry::value));
+        for (key, delta) in keys(4).iter().zip(1..) {
+            store.record(key, delta).await?;
+        }
+        assert_eq!(
+            values(store.list(&Selection::new("n")).await?),
+            [1, 2, 3, 4]
+        );
+        store.record(&key(0), 9).await?;
+        assert_eq!(values(store.top(&Selection::new("n"), 2).await?), [10, 4]);
     }
     Ok(())
 }

@@ -8,7 +8,7 @@ use std::{
 use counter_core::{
     Batch, CounterStore, Counters, Durability, Entry, Error, ErrorKind, Freshness, Guarantee, Key,
     Outcome, Reading, Result, Retirement, Scan, StoreId, async_trait,
-    settle::{Chunk, Disposition, Settlement, WriterId},
+    settle::{Chunk, Disposition, Settlement, Standing, WriterId},
 };
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::watch;
@@ -41,6 +41,8 @@ pub struct Link {
     pub chunks: Vec<Chunk>,
     /// The keys of each read that the store has executed.
     pub reads: Vec<Vec<Key>>,
+    /// Lists of the writers, and requests to flush.
+    pub barrier_calls: usize,
 }
 
 #[derive(Clone)]
@@ -176,7 +178,21 @@ impl CounterStore for Remote {
         self.reach()?.retire_writer(writer, how).await
     }
 
+    async fn standing(&self, writer: WriterId, keys: &[Key]) -> Result<Standing> {
+        self.reach()?.standing(writer, keys).await
+    }
+
+    async fn ask_to_flush(&self, writer: WriterId) -> Result<u64> {
+        self.link().barrier_calls += 1;
+        self.reach()?.ask_to_flush(writer).await
+    }
+
+    async fn forget_tokens(&self, tokens: &[String]) -> Result<()> {
+        self.reach()?.forget_tokens(tokens).await
+    }
+
     async fn writers(&self) -> Result<Vec<counter_core::Writer>> {
+        self.link().barrier_calls += 1;
         self.reach()?.writers().await
     }
 }

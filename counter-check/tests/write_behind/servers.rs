@@ -18,6 +18,7 @@ async fn flushes_survive_broken_connections(database: Database) -> Result<()> {
         _ => format!("{}?ssl-mode=disabled", proxy.url()),
     };
     let config = manual().flush_interval(Duration::from_millis(5));
+    let config = stack.with_journal(0, config);
     let store = open(open_sql(&in_the_clear, &stack.prefix).await?, config).await?;
 
     proxy.drop_reply_to("COMMIT");

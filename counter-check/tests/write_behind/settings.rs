@@ -25,8 +25,8 @@ async fn a_bad_setting_is_named() {
         ),
         (new().max_pending_keys(0), "max_pending_keys"),
         (
-            new().journal_mode(JournalMode::Synced),
-            "no journal directory",
+            new().journal("j").journal_mode(JournalMode::None),
+            "journal_mode is none",
         ),
         (new().journal(""), "empty"),
     ] {

@@ -11,14 +11,13 @@ use std::{
     time::Duration,
 };
 
-use counter_core::{Batch, Counters, ErrorKind, Result};
+use counter_core::{Batch, Counters, Result};
 use counter_memory::JournalMode;
 use futures_util::future::try_join_all;
 use tokio::time::sleep;
 
 use crate::stack::{
-    Database, PATIENCE, Stack, WRITTEN, assert_says, eventually, key, keys, manual, open, open_sql,
-    restless,
+    Database, PATIENCE, Stack, WRITTEN, eventually, key, keys, manual, open, open_sql, restless,
 };
 
 /// The URL, the table prefix, the file of notes, and the journal's directory and mode, one a line.
@@ -40,7 +39,7 @@ async fn be_the_child_if_asked() -> Result<()> {
     let config = match mode {
         "written" => busy,
         "synced" => busy.journal_mode(JournalMode::Synced),
-        _ => manual(),
+        _ => manual().journal_mode(JournalMode::None),
     };
     let store = open(open_sql(url, prefix).await?, config).await?;
     let notes = File::options().append(true).open(notes).unwrap();
@@ -204,18 +203,26 @@ async fn without_a_journal_the_judge_finds_lost_adds() -> Result<()> {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_second_process_is_locked_out() -> Result<()> {
+async fn a_process_that_shares_the_folder_recovers_the_journal_of_one_that_dies() -> Result<()> {
     let stack = Stack::new(Database::Sqlite, WRITTEN);
     stack.database().await?.close().await?;
     let mut victim = Victim::start(&stack, "sqlite", "synced");
     victim.wait_for_an_acknowledgement().await;
-    let error = stack.open(0, manual()).await.map(drop).unwrap_err();
-    assert_eq!(error.kind(), ErrorKind::NotApplied);
-    assert_says(&error, &["is in use", "its own directory"]);
-    let notes = victim.kill();
+    let (survivor, _) = stack
+        .open(0, manual().heartbeat_interval(Duration::from_millis(20)))
+        .await?;
+    let (database, notes) = (stack.database().await?, victim.kill());
+    eventually("the dead writer is gone", async || {
+        database.writers().await.unwrap().len() == 1
+    })
+    .await;
     assert_eq!(
-        judge(&[0; TASKS + 1], &recover(&stack).await?, &notes),
+        judge(
+            &[0; TASKS + 1],
+            &stack.stored(&keys(TASKS + 1)).await?,
+            &notes
+        ),
         Ok(())
     );
-    Ok(())
+    survivor.close().await
 }

@@ -12,7 +12,7 @@ use counter_check::{
     suite::{Process, Subject, share},
 };
 use counter_core::{Counters, Key, Result, WriteBehindStats};
-use counter_memory::{JournalMode, VolatileStore, WriteBehind, WriteBehindConfig};
+use counter_memory::{Drained, JournalMode, VolatileStore, WriteBehind, WriteBehindConfig};
 use counter_sql::{SqlConfig, SqlStore};
 use tempfile::TempDir;
 
@@ -112,7 +112,7 @@ impl Stack {
     pub fn with_journal(&self, process: usize, config: WriteBehindConfig) -> WriteBehindConfig {
         match self.journal {
             Some(mode) => (config.journal(self.journal_directory(process))).journal_mode(mode),
-            None => config,
+            None => config.journal_mode(JournalMode::None),
         }
     }
 
@@ -125,6 +125,44 @@ impl Stack {
         let remote = Remote::to(self.database().await?);
         let config = self.with_journal(process, config);
         Ok((open(Counters::new(remote.clone()), config).await?, remote))
+    }
+
+    /// A process that does the work and dies: its runtime ends before its store is dropped.
+    pub fn crash_after(
+        &self,
+        process: usize,
+        config: WriteBehindConfig,
+        work: impl AsyncFnOnce(&Counters) -> Result<()> + Send,
+    ) -> Result<()> {
+        let live = || {
+            let runtime = tokio::runtime::Builder::new_current_thread()
+                .enable_all()
+                .build()
+                .unwrap();
+            let (store, _) = runtime.block_on(self.open(process, config))?;
+            let worked = runtime.block_on(work(&store));
+            drop(runtime);
+            worked
+        };
+        std::thread::scope(|scope| scope.spawn(live).join().unwrap())
+    }
+
+    /// The names in a process's folder, sorted.
+    pub fn files(&self, process: usize) -> Vec<String> {
+        let entries = self.journal_directory(process).read_dir().unwrap();
+        let mut names =
+            Vec::from_iter(entries.map(|it| it.unwrap().file_name().into_string().unwrap()));
+        names.sort();
+        names
+    }
+
+    /// Stores what dead processes left in a process's folder.
+    pub async fn drain(&self, process: usize, anyway: bool) -> Result<Drained> {
+        let (database, config) = (self.database().await?, self.with_journal(process, manual()));
+        match anyway {
+            true => WriteBehind::drain_anyway(&database, config).await,
+            false => WriteBehind::drain(&database, config).await,
+        }
     }
 }
 
@@ -139,7 +177,9 @@ pub async fn open_sql(url: &str, prefix: &str) -> Result<Counters> {
 
 /// Nothing is flushed or refreshed unless the test asks.
 pub fn manual() -> WriteBehindConfig {
-    let config = WriteBehindConfig::new().deadline(PATIENCE);
+    let config = WriteBehindConfig::new()
+        .deadline(PATIENCE)
+        .journal_mode(JournalMode::Written);
     config.flush_interval(NEVER).refresh_interval(NEVER)
 }
 
@@ -147,6 +187,8 @@ pub fn manual() -> WriteBehindConfig {
 pub fn restless() -> WriteBehindConfig {
     WriteBehindConfig::new()
         .deadline(PATIENCE)
+        .journal_mode(JournalMode::Written)
+        .heartbeat_interval(Duration::from_millis(200))
         .flush_interval(Duration::from_millis(20))
         .refresh_interval(Duration::from_millis(20))
         .chunk_keys(500)

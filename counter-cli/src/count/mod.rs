@@ -76,7 +76,7 @@ pub async fn run(store: &Store, count: Count) -> Result<Report> {
             line = lines.next() => line,
         };
         let Some(first) = first else { break };
-        let run = Run::gather(first, &mut lines, store, cap);
+        let run = Run::gather(first, &mut lines, cap);
         let skipped = run.store(store, cap).await.map_err(|unstored| {
             progress.lines_in_doubt = if unstored.in_doubt { run.lines } else { 0 };
             let error = unstored.error;

@@ -44,10 +44,13 @@ impl Unstored {
 
 impl Run {
     /// Takes what has arrived, and never waits for more.
-    pub fn gather(first: Line, rest: &mut Lines, store: &Store, cap: Option<i64>) -> Self {
-        // The other ways of storing cannot list what a failure leaves, so their runs are short.
-        let is_plain = cap.is_none() && !store.is_buffered();
-        let most_keys = if is_plain { RUN_KEYS } else { BATCH_OPERATIONS };
+    pub fn gather(first: Line, rest: &mut Lines, cap: Option<i64>) -> Self {
+        // A capped run is one batch. A long plain one shares its commits, or the journal's syncs.
+        let most_keys = if cap.is_none() {
+            RUN_KEYS
+        } else {
+            BATCH_OPERATIONS
+        };
         let mut run = Self::default();
         for line in iter::once(first).chain(iter::from_fn(|| rest.arrived())) {
             match line {

@@ -59,7 +59,7 @@ fn kill_a_holder(shell: &Shell, id: &str, more: &[&str]) -> (String, i64) {
 
 fn a_dead_holder_is_charged_released_or_recovered(shell: &Shell) {
     let value = |id: &str| -> i64 { shell.ok(&format!("get shown {id}")).trim().parse().unwrap() };
-    let (writer, units) = kill_a_holder(shell, "a", &[]);
+    let (writer, units) = kill_a_holder(shell, "a", &["--journal-mode", "none"]);
     let stuck = shell.pipe("count shown --cap 100 --deadline 2s", "a\n".repeat(200));
     stuck.fails(1, "held elsewhere");
     assert_eq!(value("a"), 100 - units);
@@ -73,7 +73,7 @@ fn a_dead_holder_is_charged_released_or_recovered(shell: &Shell) {
         .run(&format!("writers retire {writer}"))
         .fails(1, "no writer");
 
-    let (writer, units) = kill_a_holder(shell, "b", &[]);
+    let (writer, units) = kill_a_holder(shell, "b", &["--journal-mode", "none"]);
     let before = value("b");
     let retired = shell.ok(&format!("writers retire {writer} --release"));
     assert!(retired.starts_with(&format!(

@@ -17,25 +17,95 @@ fn service(shell: &Shell) -> Child {
 #[test]
 fn a_mistyped_journal_is_neither_created_nor_drained() {
     let shell = Shell::new();
-    std::fs::create_dir(shell.path("empty")).unwrap();
-    for folder in ["typo", "empty"] {
+    std::fs::create_dir(shell.path("other")).unwrap();
+    shell.save("other/notes", "mine");
+    shell
+        .run("set a b 1 --journal typo")
+        .fails(1, "not a journal");
+    assert!(!shell.path("counters.db").exists());
+    shell.run("add a b").fails(0, "");
+    for folder in ["typo", "other"] {
         for line in [
             "journal",
+            "drain --journal",
             "status --journal",
             "get a b --journal",
-            "set a b 1 --journal",
+            "set a b 5 --journal",
         ] {
             shell
                 .run(&format!("{line} {folder}"))
                 .fails(1, "not a journal");
         }
     }
+<<<<<<< HEAD
     assert!(!shell.path("counters.db").exists());
     shell.ok("set a b 0");
+=======
+>>>>>>> 84db1a0 (wip)
     let shell = shell.with("COUNTER_JOURNAL", "typo");
-    assert_eq!(shell.run("get a b").fails(0, "holds no journal"), "0\n");
+    assert_eq!(shell.run("get a b").fails(0, "holds no journal"), "1\n");
     assert!(!shell.path("typo").exists());
-    assert_eq!(shell.path("empty").read_dir().unwrap().count(), 0);
+    assert_eq!(shell.path("other").read_dir().unwrap().count(), 1);
+}
+
+/// Kills a count once its default journal has a line, and returns the folder.
+fn leave_a_default_journal(shell: &Shell) -> String {
+    let mut child = shell.command("count hits --write-behind").spawn().unwrap();
+    let folder = || {
+        shell
+            .run("writers --json")
+            .stdout
+            .split('"')
+            .find(|it| it.contains("counter-store"))
+            .map(String::from)
+    };
+    wait_for("the writer", || folder().is_some());
+    let folder = folder().unwrap();
+    writeln!(child.stdin.as_ref().unwrap(), "needle").unwrap();
+    let journal = || std::fs::read(format!("{folder}/journal")).unwrap();
+    wait_for("the add", || journal().windows(6).any(|it| it == b"needle"));
+    child.kill().unwrap();
+    child.wait().unwrap();
+    folder
+}
+
+#[test]
+fn flush_and_drain_store_what_a_killed_process_left_in_the_default_folder() {
+    for line in ["flush", "drain"] {
+        let shell = Shell::new();
+        let folder = leave_a_default_journal(&shell);
+        assert!(folder.starts_with(shell.path("state").to_str().unwrap()));
+        assert_eq!(
+            shell.run(&format!("journal {folder} --json")).json(0)["mode"],
+            "synced"
+        );
+        shell.ok(line);
+        assert_eq!(shell.ok("list hits"), "needle\t1\n");
+        assert_eq!(shell.ok("writers"), "");
+        assert_eq!(shell.path("state").read_dir().unwrap().count(), 0);
+    }
+}
+
+#[test]
+fn a_moved_database_takes_the_journal_only_on_the_operators_word() {
+    let shell = Shell::new();
+    leave_a_default_journal(&shell);
+    for suffix in ["", "-wal"] {
+        let _ = std::fs::copy(
+            shell.path(&format!("counters.db{suffix}")),
+            shell.path(&format!("moved.db{suffix}")),
+        );
+    }
+    let shell = shell.with("COUNTER_DB", "sqlite://moved.db");
+    assert_eq!(
+        shell
+            .run("add hits a --write-behind")
+            .fails(0, "was written for"),
+        "1\n"
+    );
+    shell.run("drain").fails(1, "drain --anyway");
+    assert_eq!(shell.run("drain --anyway --json").json(0)["applied"], 1);
+    assert_eq!(shell.ok("list hits"), "a\t1\nneedle\t1\n");
 }
 
 #[test]
@@ -53,9 +123,10 @@ fn reading_works_while_the_service_has_its_journal() {
     assert_eq!(shell.ok("export"), "name,period,id,value\nhits,,a,1\n");
     assert_eq!(shell.ok("purge hits --all-time --dry-run"), "1\n");
     assert_eq!(shell.run("status --json").json(0)["writers"], 1);
-    shell.run("set hits a 0").fails(1, "in use");
+    shell.ok("set hits a 0");
     assert_eq!(finish(child).ok(), "1\n");
-    assert!(shell.ok("journal j").ends_with("unsent\t0\nin_doubt\t0\n"));
+    assert_eq!(shell.run("journal j").fails(0, "holds no journal"), "");
+    assert_eq!(shell.path("j").read_dir().unwrap().count(), 0);
 }
 
 #[test]

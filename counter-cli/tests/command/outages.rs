@@ -127,7 +127,7 @@ fn a_lost_reply_of_postgres_counts_once() {
 #[test]
 #[ignore = "needs PostgreSQL"]
 fn past_its_deadline_without_postgres_count_says_how_far_it_came() {
-    for stack in ["", " --write-behind"] {
+    for stack in ["", " --journal-mode none"] {
         let proxy = Proxy::to(&shared_url(Kind::Postgres)).unwrap();
         let shell = Shell::new()
             .with("COUNTER_DB", proxy.url())

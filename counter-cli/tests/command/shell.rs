@@ -70,7 +70,10 @@ impl Shell {
         let words = [wrapper, &[env!("CARGO_BIN_EXE_counter")], arguments].concat();
         let mut command = Command::new(words[0]);
         command.args(&words[1..]).current_dir(&self.folder);
-        command.env_clear().envs(self.variables.clone());
+        command
+            .env_clear()
+            .env("XDG_STATE_HOME", self.path("state"))
+            .envs(self.variables.clone());
         command.stdin(Stdio::piped()).stdout(Stdio::piped());
         command.stderr(Stdio::piped());
         command

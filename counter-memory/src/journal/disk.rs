@@ -1,64 +1,45 @@
-//! The journal's directory on a real disk.
+//! One journal on a real disk.
 
 use std::{
-    fmt,
-    fs::{self, File, TryLockError},
+    fs::{self, File},
     io::{
         self,
         ErrorKind::{QuotaExceeded, StorageFull},
         Write,
     },
-    path::{Path, PathBuf},
-    sync::Arc,
-    time::Duration,
+    path::Path,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::SeqCst},
+    },
 };
 
 use async_trait::async_trait;
-use counter_core::{Error, ErrorKind, Result};
+use counter_core::Result;
 use parking_lot::{Mutex, RwLock};
+use uuid::Uuid;
 
-use super::{failure, reserve};
+use super::{
+    failure,
+    folder::{DAMAGED, Folder, JOURNAL, Slot, if_present, private_file, sync_directory},
+    reserve,
+};
 use crate::protocol::JournalFile;
 
-const JOURNAL: &str = "journal";
 const NEXT_JOURNAL: &str = "journal.new";
-const LOCK: &str = "lock";
-
-/// A store that was just dropped, or a process that was just killed, lets go within moments.
-const LOCK_ATTEMPTS: u32 = 100;
-const LOCK_PAUSE: Duration = Duration::from_millis(10);
-
-/// Why a write-behind store did not open: another store has its journal open.
-///
-/// A program that only reads can then open the same database without write-behind.
-#[derive(Debug)]
-pub struct JournalInUse(());
-
-impl JournalInUse {
-    /// Whether this is the cause of the error.
-    pub fn caused(error: &Error) -> bool {
-        std::error::Error::source(error).is_some_and(|source| source.is::<Self>())
-    }
-}
-
-impl fmt::Display for JournalInUse {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("another store holds the journal's lock")
-    }
-}
-
-impl std::error::Error for JournalInUse {}
 
 /// The shipped [`JournalFile`].
 #[derive(Debug)]
-pub struct DiskJournal(Arc<Directory>);
+pub struct DiskJournal(Arc<Files>);
 
 #[derive(Debug)]
-struct Directory {
-    path: PathBuf,
-    /// Each operation holds this for reading, so none is in progress once it has been released.
-    lock: RwLock<Option<Lock>>,
+struct Files {
+    slot: Mutex<Arc<Slot>>,
+    /// Each operation holds this for reading, so none is in progress once it has been set.
+    is_released: RwLock<bool>,
+    is_leaving: AtomicBool,
     file: Mutex<Option<Arc<File>>>,
+    /// Held throughout a rewrite.
     sizes: Mutex<Sizes>,
 }
 
@@ -69,77 +50,47 @@ struct Sizes {
     reserve: u64,
 }
 
-#[derive(Debug)]
-struct Lock(File);
-
-impl Drop for Lock {
-    fn drop(&mut self) {
-        // Closing is not enough while a child process that is just starting shares the descriptor.
-        let _ = self.0.unlock();
-    }
-}
-
-async fn blocking<T: Send + 'static>(
+pub(crate) async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> io::Result<T> + Send + 'static,
 ) -> io::Result<T> {
     tokio::task::spawn_blocking(work).await?
 }
 
 impl DiskJournal {
-    /// Creates the directory if it is absent, and locks it.
-    pub async fn open(directory: &Path) -> Result<Self> {
-        let path = directory.to_owned();
-        let place = directory.display().to_string();
-        match blocking(move || Directory::open(path)).await {
-            Ok(Some(directory)) => Ok(Self(Arc::new(directory))),
-            Ok(None) => Err(Error::new(
-                ErrorKind::NotApplied,
-                format!(
-                    "the journal {place} is in use; close the store or process that has it, or \
-                     give each its own directory"
-                ),
-            )
-            .with_source(JournalInUse(()))),
-            Err(cause) => Err(failure(&place, "open", cause)),
-        }
+    /// Takes an empty slot in this folder, which is created if it is absent.
+    pub async fn open(folder: &Path) -> Result<Self> {
+        let path = folder.to_owned();
+        let slot = blocking(move || Folder::named(&path)?.take_empty()).await;
+        slot.map(Self::in_slot)
+            .map_err(|cause| failure(&folder.display().to_string(), "open", cause))
+    }
+
+    pub(crate) fn in_slot(slot: Slot) -> Self {
+        Self(Arc::new(Files {
+            slot: Mutex::new(Arc::new(slot)),
+            is_released: RwLock::new(false),
+            is_leaving: AtomicBool::new(false),
+            file: Mutex::new(None),
+            sizes: Mutex::default(),
+        }))
     }
 
     async fn run<T: Send + 'static>(
         &self,
-        work: impl FnOnce(&Directory) -> io::Result<T> + Send + 'static,
+        work: impl FnOnce(&Files) -> io::Result<T> + Send + 'static,
     ) -> io::Result<T> {
-        let directory = Arc::clone(&self.0);
-        blocking(move || match &*directory.lock.read() {
-            Some(_) => work(&directory),
-            None => Err(io::Error::other("it has been released")),
+        let files = Arc::clone(&self.0);
+        blocking(move || match *files.is_released.read() {
+            false => work(&files),
+            true => Err(io::Error::other("it has been released")),
         })
         .await
     }
 }
 
-impl Directory {
-    /// `None` if somebody else has the lock.
-    fn open(path: PathBuf) -> io::Result<Option<Self>> {
-        let path = std::path::absolute(path)?;
-        let created = path.ancestors().take_while(|it| !it.exists()).count();
-        fs::create_dir_all(&path)?;
-        (path.ancestors().skip(1).take(created)).try_for_each(sync_directory)?;
-        let lock = (File::options().create(true).append(true)).open(path.join(LOCK))?;
-        for _ in 0..LOCK_ATTEMPTS {
-            match lock.try_lock() {
-                Ok(()) => {
-                    return Ok(Some(Self {
-                        path,
-                        lock: RwLock::new(Some(Lock(lock))),
-                        file: Mutex::new(None),
-                        sizes: Mutex::default(),
-                    }));
-                }
-                Err(TryLockError::WouldBlock) => std::thread::sleep(LOCK_PAUSE),
-                Err(TryLockError::Error(cause)) => return Err(cause),
-            }
-        }
-        Ok(None)
+impl Files {
+    fn slot(&self) -> Arc<Slot> {
+        Arc::clone(&self.slot.lock())
     }
 
     fn file(&self) -> io::Result<Arc<File>> {
@@ -147,28 +98,45 @@ impl Directory {
         file.ok_or_else(|| io::ErrorKind::NotFound.into())
     }
 
+    /// A folder that was only moved still has the counts, and so is not gone.
+    fn is_gone(&self) -> bool {
+        let is_unlinked = self.file().is_ok_and(|file| has_no_name(&file));
+        let slot = self.slot();
+        is_unlinked && !(slot.is_ours() && slot.has_journal())
+    }
+
     /// Makes sure that the journal could be rewritten on a full disk after growing by this much.
     fn make_room(&self, more: u64) -> io::Result<()> {
         let mut sizes = self.sizes.lock();
         sizes.journal += more;
-        if sizes.reserve < reserve::needed(sizes.journal) {
-            sizes.reserve = reserve::resize(&self.path, sizes.journal)?;
+        if sizes.reserve < reserve::needed(sizes.journal) && !self.is_gone() {
+            sizes.reserve = reserve::resize(&self.slot().path, sizes.journal)?;
         }
         Ok(())
     }
 
     fn replace(&self, bytes: &[u8]) -> io::Result<()> {
-        let (journal, mut sizes) = (self.path.join(JOURNAL), self.sizes.lock());
+        let mut sizes = self.sizes.lock();
+        // `close` hands back what it cannot store, so that must not come to be in a journal too.
+        if self.is_leaving.load(SeqCst) && self.is_gone() {
+            return Ok(());
+        }
+        let mut slot = self.slot();
+        if !slot.is_ours() {
+            slot = Arc::new(slot.folder.take_empty()?);
+            *self.slot.lock() = Arc::clone(&slot);
+        }
+        let journal = slot.path.join(JOURNAL);
         sizes.reserve = 0;
-        let file = match self.replace_with_new_file(&journal, bytes) {
+        let file = match replace_with_new_file(&slot.path, &journal, bytes) {
             Err(cause) if matches!(cause.kind(), StorageFull | QuotaExceeded) => {
-                reserve::spend(&self.path, &journal, bytes)?.ok_or(cause)?
+                reserve::spend(&slot.path, &journal, bytes)?.ok_or(cause)?
             }
             Err(cause) => return Err(cause),
             Ok(file) => {
                 // The journal will grow as long again. The next append reports a failure.
                 let length = sizes.journal.max(bytes.len() as u64);
-                sizes.reserve = reserve::resize(&self.path, length).unwrap_or(0);
+                sizes.reserve = reserve::resize(&slot.path, length).unwrap_or(0);
                 file
             }
         };
@@ -176,73 +144,64 @@ impl Directory {
         *self.file.lock() = Some(Arc::new(file));
         Ok(())
     }
-
-    fn replace_with_new_file(&self, journal: &Path, bytes: &[u8]) -> io::Result<File> {
-        let next = self.path.join(NEXT_JOURNAL);
-        let mut file = File::create(&next)?;
-        if let Err(cause) = file.write_all(bytes).and_then(|()| file.sync_all()) {
-            // On a full disk the half-written file would keep it full.
-            let _ = fs::remove_file(&next);
-            return Err(cause);
-        }
-        fs::rename(&next, journal)?;
-        sync_directory(&self.path).map(|()| file)
-    }
 }
 
-/// Whether the directory's lock is held, and the journal's bytes; each `None` if there is no such
-/// file.
-pub(super) fn look_into(directory: &Path) -> io::Result<(Option<bool>, Option<Vec<u8>>)> {
-    // A store that opens meanwhile waits out this moment.
-    let is_held = |lock: File| match lock.try_lock_shared() {
-        Ok(()) => lock.unlock().map(|()| false),
-        Err(TryLockError::WouldBlock) => Ok(true),
-        Err(TryLockError::Error(cause)) => Err(cause),
-    };
-    let lock = if_present(File::open(directory.join(LOCK)).and_then(is_held))?;
-    Ok((lock, if_present(fs::read(directory.join(JOURNAL)))?))
+#[cfg(unix)]
+fn has_no_name(file: &File) -> bool {
+    file.metadata()
+        .is_ok_and(|it| std::os::unix::fs::MetadataExt::nlink(&it) == 0)
 }
 
-pub(super) fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
-    use io::ErrorKind::{NotADirectory, NotFound};
-    match result {
-        Err(cause) if matches!(cause.kind(), NotFound | NotADirectory) => Ok(None),
-        result => result.map(Some),
-    }
+/// Other systems tell no count of links, so the name alone decides.
+#[cfg(not(unix))]
+fn has_no_name(_file: &File) -> bool {
+    true
 }
 
-/// Makes a change of the names in it durable, where the system lets a directory be opened.
-pub(super) fn sync_directory(path: &Path) -> io::Result<()> {
-    if cfg!(unix) {
-        File::open(path)?.sync_all()?;
+fn replace_with_new_file(directory: &Path, journal: &Path, bytes: &[u8]) -> io::Result<File> {
+    let next = directory.join(NEXT_JOURNAL);
+    let mut file = private_file().write(true).truncate(true).open(&next)?;
+    let written = file
+        .write_all(bytes)
+        .and_then(|()| keep_mode(journal, &file));
+    if let Err(cause) = written.and_then(|()| file.sync_all()) {
+        // On a full disk the half-written file would keep it full.
+        let _ = fs::remove_file(&next);
+        return Err(cause);
     }
-    Ok(())
+    fs::rename(&next, journal)?;
+    sync_directory(directory).map(|()| file)
+}
+
+/// Gives the file that is to replace the journal that one's permissions.
+pub(super) fn keep_mode(journal: &Path, next: &File) -> io::Result<()> {
+    let present = next.metadata()?.permissions();
+    match if_present(fs::metadata(journal))?.map(|it| it.permissions()) {
+        // Some file systems refuse to set even the mode that a file has.
+        Some(wanted) if wanted != present => next.set_permissions(wanted),
+        _ => Ok(()),
+    }
 }
 
 #[async_trait]
 impl JournalFile for DiskJournal {
     fn place(&self) -> String {
-        self.0.path.join(JOURNAL).display().to_string()
-    }
-
-    fn boot(&self) -> Option<u128> {
-        let id = fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?;
-        uuid::Uuid::try_parse(id.trim()).ok().map(|id| id.as_u128())
+        self.0.slot().path.join(JOURNAL).display().to_string()
     }
 
     async fn read(&self) -> io::Result<Option<Vec<u8>>> {
-        self.run(|directory| if_present(fs::read(directory.path.join(JOURNAL))))
+        self.run(|files| if_present(fs::read(files.slot().path.join(JOURNAL))))
             .await
     }
 
     async fn replace(&self, bytes: Vec<u8>) -> io::Result<()> {
-        self.run(move |directory| directory.replace(&bytes)).await
+        self.run(move |files| files.replace(&bytes)).await
     }
 
     async fn append(&self, bytes: Vec<u8>, sync: bool) -> io::Result<()> {
-        self.run(move |directory| {
-            let file = directory.file()?;
-            directory.make_room(bytes.len() as u64)?;
+        self.run(move |files| {
+            let file = files.file()?;
+            files.make_room(bytes.len() as u64)?;
             (&*file).write_all(&bytes)?;
             if sync { file.sync_data() } else { Ok(()) }
         })
@@ -250,27 +209,60 @@ impl JournalFile for DiskJournal {
     }
 
     async fn make_room(&self) -> io::Result<()> {
-        self.run(|directory| directory.make_room(0)).await
+        self.run(|files| files.make_room(0)).await
     }
 
     async fn sync(&self) -> io::Result<()> {
-        self.run(|directory| directory.file()?.sync_data()).await
+        self.run(|files| files.file()?.sync_data()).await
+    }
+
+    async fn keep_damaged(&self, bytes: Vec<u8>) -> io::Result<String> {
+        self.run(move |files| {
+            let folder = &files.slot().folder.path;
+            let path = folder.join(format!("{DAMAGED}{}", Uuid::new_v4().simple()));
+            let mut file = private_file().write(true).open(&path)?;
+            file.write_all(&bytes)?;
+            file.sync_all()?;
+            sync_directory(folder).map(|()| path.display().to_string())
+        })
+        .await
+    }
+
+    fn is_gone(&self) -> bool {
+        // In a rewrite the old file loses its name before the new one takes its place here.
+        self.0
+            .sizes
+            .try_lock()
+            .is_some_and(|_idle| self.0.is_gone())
+    }
+
+    fn announce_leaving(&self) {
+        self.0.is_leaving.store(true, SeqCst);
+        self.0.slot().announce_leaving();
     }
 
     async fn remove(&self) -> io::Result<()> {
-        self.run(|directory| {
-            directory.file.lock().take();
-            fs::remove_file(directory.path.join(JOURNAL))?;
-            reserve::remove(&directory.path)?;
-            sync_directory(&directory.path)
+        self.run(|files| {
+            let slot = files.slot();
+            files.file.lock().take();
+            if !slot.is_ours() {
+                return Ok(());
+            }
+            reserve::remove(&slot.path)?;
+            if_present(fs::remove_file(slot.path.join(NEXT_JOURNAL)))?;
+            if_present(fs::remove_file(slot.path.join(JOURNAL)))?;
+            sync_directory(&slot.path)
         })
         .await
     }
 
     async fn release(&self) {
-        let directory = Arc::clone(&self.0);
-        let release = move || directory.lock.write().take();
+        let files = Arc::clone(&self.0);
+        let release = move || {
+            *files.is_released.write() = true;
+            files.slot().release();
+        };
         // If the runtime is shutting down, the lock goes with the last reference instead.
-        let _ = tokio::task::spawn_blocking(move || drop(release())).await;
+        let _ = tokio::task::spawn_blocking(release).await;
     }
 }

@@ -1,5 +1,7 @@
 //! The file's header and frames. `docs/formats.md` specifies them.
 
+use std::time::Duration;
+
 use counter_core::{StoreId, settle::WriterId};
 
 use super::record::{Record, take};
@@ -41,12 +43,24 @@ pub(super) struct Contents<'a> {
     pub(super) frames: Vec<(usize, &'a [u8])>,
     /// The length of the torn tail after them.
     pub(super) torn_bytes: usize,
+    /// Whether it has bytes that cannot be read and may have been acknowledged.
+    pub(super) has_damage: bool,
+}
+
+/// What the records say about the file itself.
+#[derive(Default)]
+pub(super) struct Notes {
+    /// The last chunk that its writer knew to be stored.
+    pub(super) confirmed: u64,
+    /// Format 1 names no place.
+    pub(super) place: Option<String>,
+    /// The writer had not closed at this time.
+    pub(super) since: Duration,
+    pub(super) is_sealed: bool,
 }
 
 struct FrameHead {
     length: u64,
-    /// How much of the file was known to be synced when the frame was written.
-    synced: u64,
     checksum: u32,
 }
 
@@ -114,9 +128,10 @@ impl Header {
     fn head_at(&self, file: &[u8], offset: usize) -> Option<FrameHead> {
         let start = file.get(offset..)?;
         let mut rest = start.strip_prefix(&FRAME_MAGIC)?;
+        let length = u64::from_le_bytes(take(&mut rest)?);
+        let _bytes_known_synced: [u8; 8] = take(&mut rest)?;
         let head = FrameHead {
-            length: u64::from_le_bytes(take(&mut rest)?),
-            synced: u64::from_le_bytes(take(&mut rest)?),
+            length,
             checksum: u32::from_le_bytes(take(&mut rest)?),
         };
         let checksum = u32::from_le_bytes(take(&mut rest)?);
@@ -131,24 +146,57 @@ impl Header {
 }
 
 impl<'a> Contents<'a> {
-    pub(super) fn parse(file: &'a [u8]) -> Result<Self, Unreadable> {
+    /// With `skips_damage` it reads on behind a damaged frame, in place of failing.
+    pub(super) fn parse(file: &'a [u8], skips_damage: bool) -> Result<Self, Unreadable> {
         let header = Header::decode(file)?;
-        let (mut frames, mut end) = (Vec::new(), HEADER_BYTES);
-        while let Some(records) = header.records_at(file, end) {
-            frames.push((end, records));
-            end += FRAME_HEAD_BYTES + records.len();
+        let (mut frames, mut end, mut has_damage) = (Vec::new(), HEADER_BYTES, false);
+        loop {
+            while let Some(records) = header.records_at(file, end) {
+                frames.push((end, records));
+                end += FRAME_HEAD_BYTES + records.len();
+            }
+            // Only the last write can be torn, and never the first, which is synced before the
+            // file gets its name.
+            match (end + 1..file.len()).find(|offset| header.head_at(file, *offset).is_some()) {
+                None if !frames.is_empty() => break,
+                Some(next) if skips_damage && !frames.is_empty() => {
+                    (end, has_damage) = (next, true)
+                }
+                _ => return Err(Unreadable::Damaged(end)),
+            }
         }
-        // A crash can garble any unsynced block and keep later ones. It cannot touch the first
-        // frame, which was synced before the file got its name, or what a later one calls synced.
-        let mut later = (end + 1..file.len()).filter_map(|offset| header.head_at(file, offset));
-        if frames.is_empty() || later.any(|head| head.synced > end as u64) {
-            return Err(Unreadable::Damaged(end));
-        }
+        // A write that is cut short or blank was never acknowledged. A whole one may have been.
+        let tail = &file[end..];
+        let is_short = match tail.len().checked_sub(FRAME_HEAD_BYTES) {
+            Some(rest) => header
+                .head_at(file, end)
+                .is_some_and(|it| it.length > rest as u64),
+            None => true,
+        };
         Ok(Self {
             header,
             frames,
-            torn_bytes: file.len() - end,
+            torn_bytes: tail.len(),
+            has_damage: has_damage || !(is_short || tail.iter().all(|byte| *byte == 0)),
         })
+    }
+
+    pub(super) fn notes(&self) -> Notes {
+        let mut notes = Notes {
+            confirmed: self.header.confirmed,
+            ..Notes::default()
+        };
+        for (_, record) in self.records().map_while(Result::ok) {
+            match record {
+                Record::Confirmed(number) => notes.confirmed = notes.confirmed.max(number),
+                Record::Place(place, since) => {
+                    (notes.place, notes.since) = (Some(place.into()), since)
+                }
+                Record::Sealed => notes.is_sealed = true,
+                _ => {}
+            }
+        }
+        notes
     }
 
     /// Each record, with the offset of its frame.

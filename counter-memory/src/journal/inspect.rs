@@ -1,10 +1,21 @@
 //! What a journal holds, read without its database and without its lock.
 
-use std::{path::Path, sync::Arc};
+use std::{
+    fs::{self, File, TryLockError},
+    io,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use counter_core::{Error, Key, Result, StoreId, protocol::TokioClock, settle::WriterId};
 
-use super::{Record, disk, failure, format::Contents, recovery::unreadable, replay::replay};
+use super::{
+    failure,
+    folder::{self, Folder, JOURNAL, LOCK, if_present},
+    format::Contents,
+    refusal::unreadable,
+    replay::replay,
+};
 use crate::{
     JournalMode, WriteBehindConfig,
     clean::MokaCache,
@@ -12,10 +23,14 @@ use crate::{
     waiting::AnyClock,
 };
 
-/// What a journal's folder held at one moment.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+/// What a journal held at one moment.
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct JournalContents {
-    owner: Option<(StoreId, WriterId, JournalMode)>,
+    path: PathBuf,
+    store: StoreId,
+    place: Option<String>,
+    writer: WriterId,
+    mode: JournalMode,
     is_in_use: bool,
     bytes: u64,
     torn_bytes: u64,
@@ -23,65 +38,104 @@ pub struct JournalContents {
     in_doubt: Vec<(Key, i64)>,
 }
 
+/// Refuses a path that is no folder, or a folder that holds other things and no journal.
+pub(crate) fn require_journals_folder(folder: &Folder) -> Result<()> {
+    let name = folder.path.display().to_string();
+    let entries =
+        if_present(fs::read_dir(&folder.path)).map_err(|cause| failure(&name, "read", cause))?;
+    let belongs = |entry: fs::DirEntry| folder::belongs(&entry.file_name().to_string_lossy());
+    match entries.is_some_and(|entries| entries.flatten().all(belongs))
+        || !folder.occupied().is_empty()
+    {
+        true => Ok(()),
+        false => Err(Error::invalid(format!(
+            "{name} is not a journal's folder; check the path"
+        ))),
+    }
+}
+
+fn is_locked(slot: &Path) -> io::Result<bool> {
+    let Some(lock) = if_present(File::open(slot.join(LOCK)))? else {
+        return Ok(false);
+    };
+    match lock.try_lock_shared() {
+        Ok(()) => lock.unlock().map(|()| false),
+        Err(TryLockError::WouldBlock) => Ok(true),
+        Err(TryLockError::Error(cause)) => Err(cause),
+    }
+}
+
 impl JournalContents {
-    /// Reads the journal in this folder, which another process may have open. It changes nothing,
+    /// Reads each journal in this folder, whether or not a process has it open. It changes nothing,
     /// needs neither the database nor a runtime, and blocks while it reads.
     ///
-    /// A folder whose journal was closed cleanly reads as empty, with no store, writer or mode.
-    ///
     /// # Errors
-    /// If the folder is absent or has never held a journal, or the journal cannot be read.
-    pub fn read(folder: impl AsRef<Path>) -> Result<Self> {
-        let place = folder.as_ref().display().to_string();
-        let found = disk::look_into(folder.as_ref());
-        let (lock, file) = found.map_err(|cause| failure(&place, "read", cause))?;
-        let is_in_use = lock == Some(true);
-        let Some(file) = file else {
-            let message = format!("{place} is not a journal's folder; check the path");
-            let empty = lock.map(|_| Self {
-                is_in_use,
-                ..Self::default()
-            });
-            return empty.ok_or_else(|| Error::invalid(message));
+    /// If the folder is absent or is one for other things, or a journal cannot be read.
+    pub fn read_all(folder: impl AsRef<Path>) -> Result<Vec<Self>> {
+        let name = folder.as_ref().display().to_string();
+        let folder =
+            Folder::named(folder.as_ref()).map_err(|cause| failure(&name, "read", cause))?;
+        require_journals_folder(&folder)?;
+        let slots = folder.occupied();
+        slots
+            .iter()
+            .filter_map(|slot| Self::read(slot).transpose())
+            .collect()
+    }
+
+    /// `None` if its process has closed meanwhile.
+    fn read(slot: &Path) -> Result<Option<Self>> {
+        let path = slot.join(JOURNAL);
+        let name = path.display().to_string();
+        let cannot_read = |cause| failure(&name, "read", cause);
+        let is_in_use = is_locked(slot).map_err(cannot_read)?;
+        let Some(file) = if_present(fs::read(&path)).map_err(cannot_read)? else {
+            return Ok(None);
         };
-        let contents = Contents::parse(&file).map_err(|why| unreadable(&place, &why))?;
-        let header = contents.header;
+        let contents = Contents::parse(&file, false).map_err(|why| unreadable(&name, &why))?;
+        let (header, notes) = (contents.header, contents.notes());
         let (config, clean) = (WriteBehindConfig::new(), Arc::new(MokaCache::new(0)));
         let load = Load::new(&config, true, AnyClock::new(TokioClock::default()));
         let ledger = Ledger::new(&config, load, clean, 0, header.writer, header.confirmed);
-        let noted = contents
-            .records()
-            .map_while(Result::ok)
-            .filter_map(|record| match record {
-                (_, Record::Confirmed(number)) => Some(number),
-                _ => None,
-            });
-        let mark = noted.fold(header.confirmed, u64::max);
-        replay(&contents, &ledger, mark).map_err(|why| unreadable(&place, &why))?;
+        replay(&contents, &ledger, notes.confirmed).map_err(|why| unreadable(&name, &why))?;
         let (in_doubt, unsent) = ledger.unconfirmed();
-        Ok(Self {
-            owner: Some((header.store, header.writer, header.mode)),
+        Ok(Some(Self {
+            path,
+            store: header.store,
+            place: notes.place,
+            writer: header.writer,
+            mode: header.mode,
             is_in_use,
             bytes: file.len() as u64,
             torn_bytes: contents.torn_bytes as u64,
             unsent,
             in_doubt,
-        })
+        }))
     }
 
-    /// The store that the journal belongs to.
-    pub fn store_id(&self) -> Option<StoreId> {
-        self.owner.map(|(store, ..)| store)
+    /// Its file.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// The store that it belongs to.
+    pub fn store_id(&self) -> StoreId {
+        self.store
+    }
+
+    /// Where that store was configured to be. A journal of the first release does not say.
+    pub fn place(&self) -> Option<&str> {
+        self.place.as_deref()
     }
 
     /// The writer that it flushes as.
-    pub fn writer(&self) -> Option<WriterId> {
-        self.owner.map(|(_, writer, _)| writer)
+    pub fn writer(&self) -> WriterId {
+        self.writer
     }
 
     /// The mode that it was written in.
-    pub fn mode(&self) -> Option<JournalMode> {
-        self.owner.map(|(.., mode)| mode)
+    pub fn mode(&self) -> JournalMode {
+        self.mode
     }
 
     /// Whether a store has it open.

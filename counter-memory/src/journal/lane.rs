@@ -89,6 +89,28 @@ impl Journal {
     }
 
     pub(super) async fn write(&self, ledger: &Ledger, job: Job) -> Result<()> {
+        let appends_adds = job.has_adds && job.offset.is_some();
+        let mut commits = Vec::from_iter(self.put(ledger, job).await?);
+        let mut written = Ok(());
+        // A file without a name dies with the process, so these adds wait for a new one.
+        if appends_adds && self.file.is_gone() {
+            tracing::warn!(journal = self.file.place(), "the journal has been removed");
+            ledger.with_journal(Tail::demand_rewrite);
+            if let Some(job) = ledger.next_journal_job() {
+                written = self
+                    .put(ledger, job)
+                    .await
+                    .map(|commit| commits.extend(commit));
+            }
+        }
+        for commit in commits {
+            commit.set(written.clone());
+        }
+        written
+    }
+
+    /// Returns the commit that the job completes.
+    async fn put(&self, ledger: &Ledger, job: Job) -> Result<Option<Commit>> {
         let offset = job.offset;
         let bytes = job.into_bytes();
         let length = bytes.len() as u64;
@@ -99,13 +121,9 @@ impl Journal {
         written
             .await
             .map_err(|cause| self.fail(ledger, "write", cause))?;
-        if let Some(commit) = ledger
+        Ok(ledger
             .with_journal(|tail| tail.written(offset, length))
-            .flatten()
-        {
-            commit.set(Ok(()));
-        }
-        Ok(())
+            .flatten())
     }
 
     /// Returns once every record so far would survive a power loss. Adds go on meanwhile.

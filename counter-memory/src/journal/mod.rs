@@ -1,11 +1,13 @@
 //! The journal: one file, which starts with a snapshot of the ledger and goes on with its changes.
 
 mod disk;
+mod folder;
 mod format;
 mod inspect;
 mod lane;
 mod record;
 mod recovery;
+mod refusal;
 mod replay;
 mod reserve;
 mod tail;
@@ -14,19 +16,20 @@ use std::io;
 
 use counter_core::{Error, ErrorKind};
 
-pub use self::{
-    disk::{DiskJournal, JournalInUse},
-    inspect::JournalContents,
-};
+pub use self::{disk::DiskJournal, inspect::JournalContents};
 pub(crate) use self::{
+    disk::blocking,
+    folder::{Folder, Slot},
+    inspect::require_journals_folder,
     lane::Journal,
-    record::{Record, put_add},
-    recovery::recover,
+    record::{Record, put_add, tag},
+    recovery::{News, recover},
+    refusal::Withheld,
     tail::{Commit, Job, Tail},
 };
 
 /// The error for a failed file operation.
-fn failure(place: &str, doing: &str, cause: io::Error) -> Error {
+pub(crate) fn failure(place: &str, doing: &str, cause: io::Error) -> Error {
     let (kind, advice) = match cause.kind() {
         io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => (
             ErrorKind::NotApplied,

@@ -1,6 +1,6 @@
 //! The records inside a frame. `docs/formats.md` specifies them.
 
-use std::borrow::Cow;
+use std::{borrow::Cow, time::Duration};
 
 use counter_core::{Key, settle::HoldRequest};
 
@@ -14,6 +14,8 @@ const SPENT: u8 = 5;
 const BOOT: u8 = 6;
 const ASIDE: u8 = 7;
 const CONFIRMED: u8 = 8;
+const PLACE: u8 = 9;
+const SEALED: u8 = 10;
 
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Record<'a> {
@@ -26,12 +28,23 @@ pub(crate) enum Record<'a> {
     Usurped,
     /// The writer may hold units of this key, and this many of its live adds came from them.
     Spent((Key, i64)),
-    /// The run of the operating system that wrote the file.
+    /// The run of the operating system that wrote a file of format 1. It proves nothing.
     Boot(u128),
     /// The live deltas of these keys became a chunk without a number, which waits for a lock.
     Aside(Cow<'a, Frozen>),
-    /// The store has confirmed the chunks up to this one. Recovery asks the store instead.
+    /// The store has confirmed the chunks up to this one.
     Confirmed(u64),
+    /// Where the store is, and a time by its clock at which the writer had not closed yet.
+    Place(Cow<'a, str>, Duration),
+    /// The process took no add after this, so none is missing from the records before it.
+    Sealed,
+}
+
+/// The checksum under which the store remembers a chunk of these deltas.
+pub(crate) fn tag(deltas: &[(Key, i64)]) -> u32 {
+    let mut bytes = Vec::new();
+    put_deltas(&mut bytes, deltas);
+    crc32fast::hash(&bytes)
 }
 
 /// Encodes a [`Record::Add`] without cloning the key.
@@ -98,7 +111,14 @@ impl Record<'_> {
                 bytes.push(BOOT);
                 bytes.extend(boot.to_le_bytes());
             }
+            Self::Place(place, since) => {
+                bytes.push(PLACE);
+                bytes.extend((since.as_millis() as u64).to_le_bytes());
+                bytes.extend((place.len() as u32).to_le_bytes());
+                bytes.extend(place.as_bytes());
+            }
             Self::Usurped => bytes.push(USURPED),
+            Self::Sealed => bytes.push(SEALED),
         }
     }
 
@@ -115,7 +135,14 @@ impl Record<'_> {
             [CONFIRMED] => take(bytes).map(u64::from_le_bytes).map(Self::Confirmed),
             [SPENT] => take_delta(bytes).map(Self::Spent),
             [BOOT] => take(bytes).map(u128::from_le_bytes).map(Self::Boot),
+            [PLACE] => {
+                let since = Duration::from_millis(u64::from_le_bytes(take(bytes)?));
+                let length = u32::from_le_bytes(take(bytes)?) as usize;
+                let place = str::from_utf8(bytes.split_off(..length)?).ok()?;
+                Some(Self::Place(place.to_owned().into(), since))
+            }
             [USURPED] => Some(Self::Usurped),
+            [SEALED] => Some(Self::Sealed),
             _ => None,
         }
     }

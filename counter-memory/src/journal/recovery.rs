@@ -3,30 +3,32 @@
 use std::sync::Arc;
 
 use counter_core::{
-    Error, Result, Retirement,
-    settle::{Chunk, WriterId},
+    Error, Key, Result, Retirement, StoreId,
+    settle::{Chunk, Disposition, Settlement, Standing, WriterId},
 };
 use tokio::sync::Notify;
 
 use super::{
-    Journal, Tail, failure,
-    format::{Contents, Unreadable},
+    Journal, Tail, Withheld, failure,
+    format::{Contents, Notes},
+    refusal::{behind, copied, unreadable},
     replay::{Replayed, replay},
+    tag,
 };
 use crate::{
     JournalMode, WriteBehindConfig,
-    backing::Backing,
+    backing::{Backing, TakenBack, dropped},
     ledger::{Deltas, Ledger},
     protocol::JournalFile,
 };
 
-const START_AFRESH: &str = "to go on without the counts in it, move it away";
-
-pub(crate) struct Recovered {
-    pub(crate) ledger: Ledger,
-    pub(crate) journal: Journal,
+/// What recovery has found that the user must be told.
+#[derive(Default)]
+pub(crate) struct News {
     /// What the last stored chunk dropped, which its sender may not have lived to report.
     pub(crate) dropped: Deltas,
+    pub(crate) taken_back: Option<TakenBack>,
+    pub(crate) damage: Option<Error>,
 }
 
 /// The file is not touched until it has been found good.
@@ -34,39 +36,48 @@ pub(crate) struct Recovered {
 pub(crate) async fn recover(
     file: Arc<dyn JournalFile>,
     backing: &Backing,
+    standing: &Standing,
     config: &WriteBehindConfig,
     new_ledger: impl FnOnce(WriterId, u64) -> Ledger,
-) -> Result<Recovered> {
-    let (place, boot) = (file.place(), file.boot());
-    let store = backing.store_id().await?;
+) -> Result<(Ledger, Journal, News)> {
+    let (name, store) = (file.place(), backing.store_id().await?);
     let bytes = file.read().await;
-    let bytes = bytes.map_err(|cause| failure(&place, "read", cause))?;
-    let contents = bytes.as_deref().map(Contents::parse).transpose();
-    let contents = contents.map_err(|why| unreadable(&place, &why))?;
+    let bytes = bytes.map_err(|cause| failure(&name, "read", cause))?;
+    let contents = bytes
+        .as_deref()
+        .map(|it| Contents::parse(it, config.has_operators_word));
+    let contents = contents
+        .transpose()
+        .map_err(|why| unreadable(&name, &why))?;
 
-    let (mut ledger, dropped) = match &contents {
-        None => (new_ledger(backing.open_writer().await?, 0), Vec::new()),
-        Some(Contents { header, .. }) if header.store != store => {
-            return Err(Error::invalid(format!(
-                "the journal {place} belongs to the store {}, and this is {store}; open it with \
-                 its own database, or give this one another directory",
-                header.store
-            )));
-        }
+    let (mut ledger, mut news) = match &contents {
+        None => (new_ledger(backing.open_writer().await?, 0), News::default()),
         Some(contents) => {
-            let ledger = new_ledger(contents.header.writer, contents.header.confirmed);
-            let (dropped, written_in) = catch_up(contents, &ledger, backing, &place).await?;
-            // Whether their rows are still locked is for the store to say again.
-            ledger.release(&[]);
-            let was_running = boot.is_some() && boot == written_in && contents.torn_bytes == 0;
-            let is_whole = was_running || contents.header.mode == JournalMode::Synced;
-            end_holds(&ledger, backing, config, is_whole).await?;
-            (ledger, dropped)
+            let recovery = Recovery {
+                name: &name,
+                contents,
+                notes: contents.notes(),
+                ledger: new_ledger(contents.header.writer, contents.header.confirmed),
+                backing,
+                config,
+            };
+            recovery.check_place(store, &standing.place)?;
+            let news = recovery.catch_up(store).await?;
+            (recovery.ledger, news)
         }
     };
-    let generation = contents.as_ref().map_or(0, |it| it.header.generation);
-    let cut_bytes = contents.map_or(0, |it| it.torn_bytes as u64);
-    drop(bytes);
+    let is_new = contents.is_none();
+    let (generation, cut_bytes, has_damage) = contents.map_or((0, 0, false), |it| {
+        (it.header.generation, it.torn_bytes as u64, it.has_damage)
+    });
+    if let Some(bytes) = bytes.filter(|_| has_damage) {
+        let copy = file.keep_damaged(bytes).await;
+        let copy = copy.map_err(|cause| failure(&name, "keep a copy of", cause))?;
+        news.damage = Some(Error::invalid(format!(
+            "a part of the journal {name} is damaged, and any counts in that part are not \
+             stored; the rest is applied, and the whole file is kept as {copy}"
+        )));
+    }
 
     let journal = Journal {
         file,
@@ -77,91 +88,150 @@ pub(crate) async fn recover(
         deadline: config.deadline,
     };
     let wake = Arc::clone(&journal.wake);
-    ledger.attach_journal(Tail::new(config, store, generation, boot, wake));
+    ledger.attach_journal(Tail::new(config, store, generation, standing, wake));
     // The rewrite cuts a torn tail, and syncs chunks that the last process had only written.
-    if let Some(job) = ledger.next_journal_job() {
-        journal.write(&ledger, job).await?;
-    }
-    if cut_bytes > 0 {
-        tracing::warn!(journal = place, bytes = cut_bytes, "cut a torn tail");
-    }
-    Ok(Recovered {
-        ledger,
-        journal,
-        dropped,
-    })
-}
-
-/// Queues the return of the last process's holds. If acknowledged spends may be missing from the
-/// journal, the holds are charged instead, before a rewrite can make the file look whole.
-async fn end_holds(
-    ledger: &Ledger,
-    backing: &Backing,
-    config: &WriteBehindConfig,
-    is_whole: bool,
-) -> Result<()> {
-    let keys = ledger.account_keys();
-    if !is_whole && !keys.is_empty() {
-        let writer = ledger.writer();
-        let holds = backing
-            .retire_writer(writer, Retirement::Charge)
-            .await?
-            .len();
-        tracing::warn!(%writer, holds, "the journal may have lost spends; its holds are charged");
-    }
-    for part in keys.chunks(config.chunk_keys) {
-        ledger.cut(part);
-    }
-    Ok(())
-}
-
-/// Returns what the last stored chunk dropped, and the boot that wrote the file.
-async fn catch_up(
-    contents: &Contents<'_>,
-    ledger: &Ledger,
-    backing: &Backing,
-    place: &str,
-) -> Result<(Deltas, Option<u128>)> {
-    let writer = contents.header.writer;
-    let probe = Chunk::new(writer, 0, Vec::new(), Vec::new())?;
-    let mark = backing.settle(&probe).await?.mark();
-
-    let Replayed {
-        last,
-        last_stored,
-        boot,
-    } = replay(contents, ledger, mark).map_err(|why| unreadable(place, &why))?;
-    if mark > last {
-        return Err(Error::invalid(format!(
-            "the journal {place} is behind the store: it ends at flush {last} of writer {writer}, \
-             and the store has flush {mark}. It is an old copy or has lost its end, and replaying \
-             it would count twice; put the current journal back or, {START_AFRESH}"
-        )));
-    }
-    let Some(deltas) = last_stored else {
-        return Ok((Vec::new(), boot));
-    };
-    let chunk = Chunk::new(writer, mark, deltas, Vec::new())?;
-    let settlement = backing.settle(&chunk).await?;
-    Ok((crate::backing::dropped(&chunk, &settlement), boot))
-}
-
-pub(super) fn unreadable(place: &str, why: &Unreadable) -> Error {
-    Error::invalid(match why {
-        Unreadable::NotAJournal => {
-            format!("{place} is not a journal, or its start is damaged; {START_AFRESH}")
+    if let Some(job) = ledger.next_journal_job()
+        && let Err(error) = journal.write(&ledger, job).await
+    {
+        if is_new {
+            // Otherwise every barrier would name this writer as dead.
+            let _ = backing
+                .retire_writer(ledger.writer(), Retirement::Release)
+                .await;
         }
-        Unreadable::Format(format) => format!(
-            "the journal {place} has format {format}, which this version cannot read; open it \
-             with the version that wrote it or, {START_AFRESH}"
-        ),
-        Unreadable::Usurped => format!(
-            "the journal {place} was in use while another process flushed as the same writer, so \
-             nothing tells which of its counts are stored; {START_AFRESH}"
-        ),
-        Unreadable::Damaged(offset) => format!(
-            "the journal {place} is damaged at or after byte {offset}, in a part that had been \
-             synced; check its disk and, {START_AFRESH}"
-        ),
-    })
+        return Err(error);
+    }
+    if cut_bytes > 0 && !has_damage {
+        tracing::warn!(journal = name, bytes = cut_bytes, "cut a torn tail");
+    }
+    Ok((ledger, journal, news))
+}
+
+struct Recovery<'a> {
+    name: &'a str,
+    contents: &'a Contents<'a>,
+    notes: Notes,
+    ledger: Ledger,
+    backing: &'a Backing,
+    config: &'a WriteBehindConfig,
+}
+
+impl Recovery<'_> {
+    fn needs_operators_word(&self, why: &str) -> Result<()> {
+        match self.config.has_operators_word {
+            true => Ok(()),
+            false => Err(Withheld::because(self.name, why)),
+        }
+    }
+
+    /// A copy of a database has the original's id and writers, and only its place tells them apart.
+    fn check_place(&self, store: StoreId, place: &str) -> Result<()> {
+        let own = self.contents.header.store;
+        match &self.notes.place {
+            _ if own != store => self
+                .needs_operators_word(&format!("belongs to the store {own}, and this is {store}")),
+            Some(own) if own != place => self.needs_operators_word(&format!(
+                "was written for {own}, and this store is at {place}"
+            )),
+            _ => Ok(()),
+        }
+    }
+
+    /// Replays the journal as far as the store lacks it, and settles the last process's holds.
+    async fn catch_up(&self, store: StoreId) -> Result<News> {
+        let (writer, confirmed) = (self.contents.header.writer, self.notes.confirmed);
+        let is_own = self.contents.header.store == store;
+        let answer = match is_own {
+            true => {
+                self.backing
+                    .settle(&Chunk::new(writer, 0, Vec::new(), Vec::new())?)
+                    .await?
+            }
+            // A writer of the same id here would be somebody else.
+            false => Settlement::new(Disposition::Fenced, confirmed, Vec::new(), Vec::new()),
+        };
+        let mark = answer.mark();
+        let replayed = replay(self.contents, &self.ledger, mark.max(confirmed));
+        let Replayed { last, last_stored } = replayed.map_err(|why| unreadable(self.name, &why))?;
+        if mark > last {
+            return Err(behind(self.name, writer, last, mark));
+        }
+        let mut news = News {
+            taken_back: TakenBack::between(writer, mark, confirmed),
+            ..News::default()
+        };
+        if let Some(deltas) = last_stored.filter(|_| is_own && mark >= confirmed) {
+            if answer.tag().is_some_and(|stored| stored != tag(&deltas)) {
+                return Err(copied(self.name));
+            }
+            let chunk = Chunk::new(writer, mark, deltas, Vec::new())?;
+            news.dropped = dropped(&chunk, &self.backing.settle(&chunk).await?);
+        }
+        // Whether their rows are still locked is for the store to say again.
+        self.ledger.release(&[]);
+        if answer.disposition() == Disposition::Skipped && news.taken_back.is_none() {
+            self.end_holds().await?;
+        } else {
+            self.move_on(&answer, &mut news).await?;
+        }
+        Ok(news)
+    }
+
+    /// Queues the return of the last process's holds. Without proof that the journal has every
+    /// spend they are charged instead, before a rewrite can make the file look whole.
+    async fn end_holds(&self) -> Result<()> {
+        let (keys, writer) = (self.ledger.account_keys(), self.ledger.writer());
+        // A volume that crashed can lose unsynced records and leave no trace, with no reboot.
+        let is_synced = self.contents.header.mode == JournalMode::Synced || self.notes.is_sealed;
+        if (!is_synced || self.contents.has_damage) && !keys.is_empty() {
+            let holds = self
+                .backing
+                .retire_writer(writer, Retirement::Charge)
+                .await?
+                .len();
+            tracing::warn!(%writer, holds, "the journal may have lost spends; its holds are charged");
+        }
+        for part in keys.chunks(self.config.chunk_keys) {
+            self.ledger.cut(part);
+        }
+        Ok(())
+    }
+
+    /// For a writer that is retired, unknown, or ahead of a store that was restored.
+    async fn move_on(&self, answer: &Settlement, news: &mut News) -> Result<()> {
+        let (ledger, writer) = (&self.ledger, self.ledger.writer());
+        ledger.fail_attempt(false);
+        ledger.end_holds(answer.disposition() == Disposition::Charged && news.taken_back.is_none());
+        let (in_doubt, unsent) = ledger.unconfirmed();
+        let deltas = in_doubt
+            .into_iter()
+            .chain(unsent)
+            .filter(|(_, delta)| *delta != 0);
+        let keys: Vec<Key> = deltas.map(|(key, _)| key).collect();
+
+        let standing = self.backing.standing(writer, &keys).await?;
+        if standing
+            .forgotten_until
+            .is_some_and(|until| self.notes.since <= until)
+        {
+            news.taken_back = None;
+            if !keys.is_empty() {
+                self.needs_operators_word(
+                    "is older than the store's memory of closed writers, and may have been applied",
+                )?;
+            }
+        }
+        if let Some(key) = standing.overwritten.first() {
+            self.needs_operators_word(&format!(
+                "is that of the retired writer {writer}, and {key} has been set or recounted since"
+            ))?;
+        }
+        let next = match self.backing.succeed(writer, answer).await? {
+            Some(next) => next,
+            None if keys.is_empty() => self.backing.open_writer().await?,
+            None => return Err(copied(self.name)),
+        };
+        ledger.change_writer(next);
+        Ok(())
+    }
 }

@@ -12,8 +12,6 @@ pub(super) struct Replayed {
     pub(super) last: u64,
     /// The deltas of the chunk at the mark, if the file has it.
     pub(super) last_stored: Option<Deltas>,
-    /// The boot that wrote the file.
-    pub(super) boot: Option<u128>,
 }
 
 /// The chunks up to `mark` are taken as stored.
@@ -22,7 +20,7 @@ pub(super) fn replay(
     ledger: &Ledger,
     mark: u64,
 ) -> Result<Replayed, Unreadable> {
-    let (mut last, mut last_stored, mut boot) = (contents.header.confirmed, None, None);
+    let (mut last, mut last_stored) = (contents.header.confirmed, None);
     for record in contents.records() {
         let (offset, record) = record?;
         let damaged = Unreadable::Damaged(offset);
@@ -30,7 +28,6 @@ pub(super) fn replay(
             Record::Add(add) => ledger.replay_adds(&[add]).ok_or(damaged)?,
             Record::Batch(adds) => ledger.replay_adds(&adds).ok_or(damaged)?,
             Record::Spent((key, units)) => ledger.replay_spent(&key, units).ok_or(damaged)?,
-            Record::Boot(id) => boot = Some(id),
             Record::Chunk(number, frozen) if Some(number) == last.checked_add(1) => {
                 // The snapshot of format 1 does not tell a chunk's batches, so it may be all one.
                 if contents.header.format == 1 && offset == HEADER_BYTES {
@@ -48,14 +45,10 @@ pub(super) fn replay(
                 last = number;
             }
             Record::Aside(frozen) => ledger.replay_chunk(frozen.into_owned(), Place::Aside),
-            Record::Confirmed(_) => {}
+            Record::Confirmed(_) | Record::Place(..) | Record::Sealed | Record::Boot(_) => {}
             Record::Chunk(..) => return Err(damaged),
             Record::Usurped => return Err(Unreadable::Usurped),
         }
     }
-    Ok(Replayed {
-        last,
-        last_stored,
-        boot,
-    })
+    Ok(Replayed { last, last_stored })
 }

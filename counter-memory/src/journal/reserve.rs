@@ -8,7 +8,10 @@ use std::{
     path::Path,
 };
 
-use super::disk::{if_present, sync_directory};
+use super::{
+    disk::keep_mode,
+    folder::{if_present, private_file, sync_directory},
+};
 
 const RESERVE: &str = "reserve";
 const NEXT_RESERVE: &str = "reserve.new";
@@ -23,7 +26,7 @@ pub(super) fn needed(journal_bytes: u64) -> u64 {
 
 /// Makes the reserve fit a journal of this length, and tells its size.
 pub(super) fn resize(directory: &Path, journal_bytes: u64) -> io::Result<u64> {
-    let mut file = (File::options().create(true).append(true)).open(directory.join(RESERVE))?;
+    let mut file = private_file().append(true).open(directory.join(RESERVE))?;
     let (present, wanted) = (file.metadata()?.len(), needed(journal_bytes) + SPARE_BYTES);
     match wanted.checked_sub(present) {
         // Only bytes that are written take their space.
@@ -42,6 +45,7 @@ pub(super) fn spend(directory: &Path, journal: &Path, bytes: &[u8]) -> io::Resul
     };
     file.write_all(bytes)?;
     file.set_len(bytes.len() as u64)?;
+    keep_mode(journal, &file)?;
     file.sync_all()?;
     if_present(fs::remove_file(&next))?;
     let is_kept = fs::hard_link(journal, &next).is_ok();

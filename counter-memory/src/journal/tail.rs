@@ -2,7 +2,10 @@
 
 use std::{mem, sync::Arc};
 
-use counter_core::{Error, Key, Result, StoreId, settle::WriterId};
+use counter_core::{
+    Error, Key, Result, StoreId,
+    settle::{Standing, WriterId},
+};
 use tokio::sync::Notify;
 
 use super::{
@@ -16,9 +19,10 @@ pub(crate) type Commit = Arc<Latch<Result<()>>>;
 
 pub(crate) struct Tail {
     header: Header,
-    boot: Option<u128>,
+    place: Record<'static>,
     /// The next frame, with room for its head.
     frame: Vec<u8>,
+    has_adds: bool,
     next: Commit,
     writing: Option<Commit>,
     must_rewrite: bool,
@@ -43,6 +47,8 @@ pub(crate) struct Job {
     /// `None` to replace the file, in which case the bytes start with its header.
     pub(super) offset: Option<u64>,
     synced: u64,
+    /// Whether a caller waits for it to acknowledge an add.
+    pub(super) has_adds: bool,
 }
 
 /// How much of which file is written.
@@ -57,7 +63,7 @@ impl Tail {
         config: &WriteBehindConfig,
         store: StoreId,
         generation: u64,
-        boot: Option<u128>,
+        standing: &Standing,
         wake: Arc<Notify>,
     ) -> Self {
         let header = Header {
@@ -70,7 +76,8 @@ impl Tail {
         };
         Self {
             header,
-            boot,
+            place: Record::Place(standing.place.clone().into(), standing.now),
+            has_adds: false,
             frame: vec![0; FRAME_HEAD_BYTES],
             next: Commit::default(),
             writing: None,
@@ -135,10 +142,12 @@ impl Tail {
     }
 
     pub(crate) fn push(&mut self, record: &Record) -> Commit {
+        self.has_adds |= matches!(record, Record::Batch(_));
         self.push_with(|frame| record.put(frame))
     }
 
     pub(crate) fn push_add(&mut self, key: &Key, delta: i64) -> Commit {
+        self.has_adds = true;
         self.push_with(|frame| put_add(frame, key, delta))
     }
 
@@ -179,9 +188,7 @@ impl Tail {
             (offset, self.synced) = (None, 0);
             bytes = self.header.encode();
             bytes.resize(HEADER_BYTES + FRAME_HEAD_BYTES, 0);
-            if let Some(boot) = self.boot {
-                Record::Boot(boot).put(&mut bytes);
-            }
+            self.place.put(&mut bytes);
             snapshot(&mut bytes);
         }
         Some(Job {
@@ -189,6 +196,7 @@ impl Tail {
             bytes,
             offset,
             synced: self.synced,
+            has_adds: mem::take(&mut self.has_adds),
         })
     }
 

@@ -8,7 +8,7 @@ use counter_core::{
 };
 
 use super::{Book, Deltas, Frozen, Ledger, Pending, Shard, Ticket};
-use crate::journal::Record;
+use crate::journal::{Record, tag};
 
 /// One sending of the first chunk.
 pub(crate) struct Attempt {
@@ -126,6 +126,20 @@ impl Ledger {
         }
     }
 
+    /// Makes sure that this writer has a chunk to send, unless it has been replaced.
+    pub(crate) fn queue_any_chunk(&self, writer: WriterId) {
+        let book = &mut *self.book();
+        if book.writer == writer && book.queue.is_empty() {
+            if let Some(journal) = &mut book.journal {
+                journal.push(&Record::Chunk(
+                    book.confirmed + 1,
+                    Cow::Owned(Frozen::default()),
+                ));
+            }
+            book.queue.push_back(Frozen::default());
+        }
+    }
+
     pub(crate) fn queued_chunks(&self) -> usize {
         self.book().queue.len()
     }
@@ -161,7 +175,8 @@ impl Ledger {
             }
         }
         let holds = frozen.holds.iter().map(|hold| hold.request.clone());
-        let chunk = Chunk::new(writer, number, frozen.deltas.clone(), reads)?;
+        let chunk =
+            Chunk::new(writer, number, frozen.deltas.clone(), reads)?.with_tag(tag(&frozen.deltas));
         Ok(Some(Attempt {
             chunk: chunk.with_holds(holds.collect())?.with_patience(patience),
             is_resend,

@@ -137,6 +137,8 @@ pub struct WriterRow {
     pub flushes_asked: u64,
     /// The latest such request that the writer has met.
     pub flushes_done: u64,
+    /// The tag of the last applied chunk.
+    pub tag: Option<u32>,
 }
 
 /// Changes to rows and tokens that the transaction has locked.
@@ -207,8 +209,9 @@ pub trait Session: Send {
     /// Locks and increments any number of rows in the transaction, by one version each.
     async fn add_in_bulk(&mut self, deltas: &[(Key, i64)]) -> Step<()>;
 
-    /// Makes a writer's row in the transaction, under an id that was never committed before.
-    async fn insert_writer(&mut self) -> Step<WriterId>;
+    /// Makes a writer's row in the transaction: under the `wanted` id unless that has one, or else
+    /// under an id that nobody has had.
+    async fn insert_writer(&mut self, wanted: Option<WriterId>) -> Step<WriterId>;
 
     /// Locks a writer's row.
     async fn lock_writer(&mut self, writer: WriterId) -> Step<Option<WriterRow>>;

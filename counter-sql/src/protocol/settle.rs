@@ -24,7 +24,7 @@ const LONG_WAIT: Duration = Duration::from_secs(1);
 
 pub(super) async fn open_writer(session: &mut dyn Session) -> Step<WriterId> {
     session.begin(Wait::Long).await?;
-    let writer = session.insert_writer().await?;
+    let writer = session.insert_writer(None).await?;
     session.commit().await?;
     Ok(writer)
 }
@@ -92,7 +92,10 @@ async fn try_to_settle(session: &mut dyn Session, delivery: &Delivery<'_>) -> St
     let readings = chunk.reads().iter().map(reading).collect();
     let settlement = Settlement::new(disposition, row.mark, row.dropped, readings);
     let settlement = settlement.with_flushes(row.flushes_asked, row.flushes_done);
-    Ok(settlement.with_holds(holds).with_locked(locked))
+    Ok(settlement
+        .with_tag(row.tag)
+        .with_holds(holds)
+        .with_locked(locked))
 }
 
 fn is_hurried(chunk: &Chunk) -> bool {
@@ -130,6 +133,9 @@ async fn advance(
 ) -> Step<Advance> {
     let chunk = delivery.chunk;
     session.begin(wait).await?;
+    if chunk.opens_writer() {
+        session.insert_writer(Some(chunk.writer())).await?;
+    }
     let mut row = match session.lock_writer(chunk.writer()).await? {
         Some(row) if row.retired.is_none() => row,
         fenced => {
@@ -148,6 +154,7 @@ async fn advance(
         (Disposition::Declined, holds::stated(session, chunk).await?)
     } else {
         row.mark += 1;
+        row.tag = chunk.tag();
         row.dropped.clear();
         // On some servers a bulk add waits long, whatever the transaction was told.
         if !chunk.deltas().is_empty() && (wait == Wait::Never || holds::reach_further(chunk)) {

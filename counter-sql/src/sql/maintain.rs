@@ -18,7 +18,7 @@ use crate::protocol::{Failure, Session, Step, Wait};
 
 /// The most tokens, and the most members, that one round deletes.
 const ROUND_ROWS: usize = 5_000;
-/// The most removed counters that one round looks at. New rows wait while it deletes them.
+/// The most removed counters, and closed writers, that one round looks at. New rows wait while it deletes them.
 const ROUND_KEYS: usize = 500;
 
 pub(super) struct MaintenanceStatements {
@@ -31,6 +31,9 @@ pub(super) struct MaintenanceStatements {
     delete_rows: Statement,
     dequeue: Statement,
     raise_floor: Statement,
+    closed_writers: Statement,
+    delete_writers: Statement,
+    raise_watermark: Statement,
 }
 
 impl MaintenanceStatements {
@@ -41,6 +44,7 @@ impl MaintenanceStatements {
             members,
             tokens,
             sweep,
+            writers,
             ..
         } = tables;
         let statement = |inputs: &[Input], text: &str| Statement::new(dialect, inputs, text);
@@ -77,7 +81,19 @@ impl MaintenanceStatements {
         );
         let raise =
             format!("UPDATE {meta} SET version_floor = <0> WHERE id = 1 AND version_floor < <0>");
+        // The oldest go first: a journal's writer must be gone before its successor is.
+        let closed = format!(
+            "SELECT id, seen_ms FROM {writers} WHERE retired <> 0 AND seen_ms < {} - <0> \
+             ORDER BY seen_ms LIMIT {ROUND_KEYS}",
+            dialect.now()
+        );
+        let watermark = format!(
+            "UPDATE {meta} SET writers_forgotten_ms = <0> WHERE id = 1 AND COALESCE(writers_forgotten_ms, 0) < <0>"
+        );
         Self {
+            closed_writers: statement(&[Input::Int], &closed).returning(0, 2),
+            delete_writers: statement(&[Input::Int], &dialect.delete(writers, "id")),
+            raise_watermark: statement(&[Input::Int], &watermark),
             expired_tokens: statement(&[], &expired).returning(1, 0),
             delete_tokens: statement(
                 &[Input::Text(TOKEN_BYTES)],
@@ -136,7 +152,37 @@ pub(crate) async fn maintain(pool: &Pool) -> Step<Maintenance> {
             Err(failure) => return Err(failure),
         }
     }
+    match forget_writers(&mut session, pool).await {
+        Ok(writers) => cleared.unfinished |= writers == ROUND_KEYS,
+        Err(Failure::Blocked(_)) => session.rollback().await?,
+        Err(failure) => return Err(failure),
+    }
     Ok(cleared)
+}
+
+/// Deletes the writers that closed more than the token retention ago, and returns how many. The
+/// watermark lets a journal tell that from a restore, after which its writer is unknown too.
+async fn forget_writers(session: &mut SqlSession<Lease>, pool: &Pool) -> Step<usize> {
+    let statements = &pool.statements().maintenance;
+    let retention = pool.statements().token_retention.as_millis();
+    let age = [Cell::Int(retention.try_into().unwrap_or(i64::MAX))];
+    let closed = statements
+        .closed_writers
+        .run_once(&mut session.link, &age)
+        .await?;
+    let Some(latest) = closed.last() else {
+        return Ok(0);
+    };
+    session.begin(Wait::Brief).await?;
+    let wire = session.link.wire();
+    statements.lock_floor.run_once(wire, &[]).await?;
+    let ids = Vec::from_iter(closed.iter().map(|record| Cell::Int(record.ints[0])));
+    statements.delete_writers.run(wire, &ids).await?;
+    statements
+        .raise_watermark
+        .run_once(wire, &[Cell::Int(latest.ints[1])])
+        .await?;
+    session.commit().await.map(|()| closed.len())
 }
 
 pub(crate) async fn forget_tokens(pool: &Pool, tokens: &[String]) -> Step<()> {

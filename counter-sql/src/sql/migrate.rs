@@ -34,6 +34,9 @@ fn changes(tables: &Tables, family: Family) -> Vec<Change> {
         add_column(&tables.writers, "flushes_asked", types.int),
         add_column(&tables.writers, "flushes_done", types.int),
         add_column(&tables.values, "joint_writes", types.int),
+        add_column(&tables.writers, "tag", types.int),
+        add_column(&tables.values, "set_ms", types.int),
+        add_column(&tables.meta, "writers_forgotten_ms", types.int),
     ]
 }
 

@@ -103,6 +103,10 @@ impl Pool {
         &self.0.statements
     }
 
+    pub(super) fn address(&self) -> &crate::address::Address {
+        &self.0.dialer.address
+    }
+
     pub(crate) fn meter(&self) -> &Meter {
         &self.0.meter
     }

@@ -190,6 +190,7 @@ impl Tables {
     created_ms {int},
     updated_ms {int} NOT NULL,
     joint_writes {int},
+    set_ms {int},
     PRIMARY KEY (name, period, id)
 ){values_options};
 CREATE TABLE IF NOT EXISTS {members} (
@@ -213,7 +214,8 @@ CREATE TABLE IF NOT EXISTS {tokens} (
     seen_ms {int} NOT NULL,
     origin {long_text},
     flushes_asked {int},
-    flushes_done {int}
+    flushes_done {int},
+    tag {int}
 ){serial_options};
 CREATE TABLE IF NOT EXISTS {holds} (
     writer {int} NOT NULL,
@@ -231,7 +233,8 @@ CREATE TABLE IF NOT EXISTS {meta} (
     store_id {hex},
     format {int} NOT NULL,
     oldest_client {int} NOT NULL,
-    version_floor {int} NOT NULL
+    version_floor {int} NOT NULL,
+    writers_forgotten_ms {int}
 ){options};
 INSERT INTO {meta} (id, store_id, format, oldest_client, version_floor)
 VALUES (1, {random}, {FORMAT}, {OLDEST_CLIENT}, 0) {if_absent};

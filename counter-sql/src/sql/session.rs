@@ -302,8 +302,11 @@ impl<L: Link> Session for SqlSession<L> {
         adds.add_in_bulk(self.link.wire(), deltas).await
     }
 
-    async fn insert_writer(&mut self) -> Step<WriterId> {
-        self.statements.writers.insert(self.link.wire()).await
+    async fn insert_writer(&mut self, wanted: Option<WriterId>) -> Step<WriterId> {
+        self.statements
+            .writers
+            .insert(self.link.wire(), wanted)
+            .await
     }
 
     async fn lock_writer(&mut self, writer: WriterId) -> Step<Option<WriterRow>> {

@@ -17,6 +17,7 @@ use super::{
     reconcile::OTHER_WRITES,
     scan::ScanStatements,
     schema::Tables,
+    standing::StandingStatements,
     statement::{
         Input::{self, Int, LongText, Text},
         KEY_INPUTS, Statement,
@@ -86,6 +87,7 @@ pub(crate) struct Statements {
     pub(super) delete_members: Statement,
     pub(super) queue_sweep: Statement,
     pub(super) writers: WriterStatements,
+    pub(super) standing: StandingStatements,
     pub(super) scans: ScanStatements,
     pub(super) survey: SurveyStatements,
     /// What tells a recount whether a counter has been written since it looked.
@@ -166,10 +168,11 @@ impl Statements {
                 builder.locker(wait, &KEY_INPUTS, &upsert, values, KEY, ROW, 5)
             }),
             write_rows: ByWait::new(|wait| keyed(&[Int; 6], &dialect.upsert(
-                values, KEY, &format!("{VALUE_COLUMNS}, set_version, held"),
-                &format!("SELECT <0>, <1>, <2>, <3>, <4>, <5>, CASE WHEN <6> = 1 THEN {now} END, {now}, <7>, <8> {FROM_ROWS}"),
+                values, KEY, &format!("{VALUE_COLUMNS}, set_version, held, set_ms"),
+                &format!("SELECT <0>, <1>, <2>, <3>, <4>, <5>, CASE WHEN <6> = 1 THEN {now} END, {now}, <7>, <8>, CASE WHEN <7> <> 0 THEN {now} END {FROM_ROWS}"),
                 &format!("{}created_ms = CASE WHEN old.generation = new.generation \
                  THEN COALESCE(old.created_ms, new.created_ms) ELSE new.created_ms END, \
+                 set_ms = CASE WHEN new.set_version = 0 AND old.generation = new.generation THEN old.set_ms ELSE new.updated_ms END, \
                  set_version = CASE WHEN new.set_version = 0 THEN old.set_version ELSE new.set_version END, \
                  value = new.value, held = new.held, version = new.version, generation = new.generation, updated_ms = new.updated_ms",
                  if wait == Wait::Callers { JOINT_WRITE } else { "" }),
@@ -198,6 +201,7 @@ impl Statements {
                 "queued_ms = old.queued_ms",
             )),
             writers: WriterStatements::new(&builder),
+            standing: StandingStatements::new(dialect, tables),
             scans: ScanStatements::new(dialect, tables),
             survey: SurveyStatements::new(dialect, tables),
             write_history: keyed(&[Int], &format!(

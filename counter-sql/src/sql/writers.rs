@@ -3,6 +3,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use counter_core::{Key, Origin, Retirement, Writer, settle::WriterId};
+use uuid::Uuid;
 
 use super::{
     Family, Pool,
@@ -26,7 +27,6 @@ const RETIREMENTS: [Option<Retirement>; 3] =
 
 pub(super) struct WriterStatements {
     insert: Statement,
-    inserted: Option<Statement>,
     lock: Statement,
     write: Statement,
     ask: Statement,
@@ -55,21 +55,27 @@ impl WriterStatements {
         let now = dialect.now();
         let statement = |inputs: &[Input], text: &str| Statement::new(dialect, inputs, text);
         let keyed = |more: &[Input], text: &str| statement(&[&KEY_INPUTS, more].concat(), text);
-        let is_mysql = dialect.family() == Family::Mysql;
+        // The first release has the database count ids up, and may be running beside this one.
+        let (overriding, if_absent) = match dialect.family() {
+            Family::Sqlite => ("", "ON CONFLICT DO NOTHING"),
+            Family::Postgres => ("OVERRIDING SYSTEM VALUE", "ON CONFLICT DO NOTHING"),
+            Family::Mysql => ("", "ON DUPLICATE KEY UPDATE mark = mark"),
+        };
         let insert = format!(
-            "INSERT INTO {writers} (mark, dropped, retired, seen_ms) VALUES (0, {}, 0, {now})",
+            "INSERT INTO {writers} (id, mark, dropped, retired, seen_ms) {overriding} \
+             VALUES (<0>, 0, {}, 0, {now}) {if_absent}",
             dialect.family().empty_text()
         );
         let origin = format!("COALESCE(origin, {})", dialect.family().empty_text());
         let lock = format!(
-            "SELECT dropped, {origin}, mark, retired, COALESCE(flushes_asked, 0), COALESCE(flushes_done, 0) \
-             FROM {writers} WHERE id = <0> {}",
+            "SELECT dropped, {origin}, mark, retired, COALESCE(flushes_asked, 0), COALESCE(flushes_done, 0), \
+             COALESCE(tag, -1) FROM {writers} WHERE id = <0> {}",
             dialect.locking("FOR UPDATE")
         );
         // A resend is confirmed only by a commit that syncs, and InnoDB syncs only for a change.
         let write = format!(
             "UPDATE {writers} SET mark = <1>, dropped = <2>, retired = <3>, origin = <4>, flushes_done = <5>, \
-             seen_ms = CASE WHEN seen_ms = {now} THEN seen_ms + 1 ELSE {now} END WHERE id = <0>"
+             tag = NULLIF(<6>, -1), seen_ms = CASE WHEN seen_ms = {now} THEN seen_ms + 1 ELSE {now} END WHERE id = <0>"
         );
         let ask = format!("UPDATE {writers} SET flushes_asked = <1> WHERE id = <0>");
         // One statement, so that a barrier with nobody to wait for costs one read. The meta row is
@@ -88,14 +94,9 @@ impl WriterStatements {
         let rows = format!("SELECT <0>, <1>, <2>, <3>, <4> {FROM_ROWS}");
         let upsert = dialect.upsert(holds, HOLD_KEY, "units", &rows, "units = new.units");
         Self {
-            insert: match is_mysql {
-                true => statement(&[], &insert),
-                false => statement(&[], &format!("{insert} RETURNING id")).returning(0, 1),
-            },
-            inserted: is_mysql
-                .then(|| statement(&[], "SELECT CAST(LAST_INSERT_ID() AS SIGNED)").returning(0, 1)),
-            lock: statement(&[Int], &lock).returning(2, 4),
-            write: statement(&[Int, Int, LongText, Int, LongText, Int], &write),
+            insert: statement(&[Int], &insert),
+            lock: statement(&[Int], &lock).returning(2, 5),
+            write: statement(&[Int, Int, LongText, Int, LongText, Int, Int], &write),
             ask: statement(&[Int, Int], &ask),
             live: statement(&[], &live).returning(4, 4),
             holds_of_writer: statement(&[Int], &format!("{select} {holds} t WHERE t.writer = <0>"))
@@ -106,13 +107,16 @@ impl WriterStatements {
         }
     }
 
-    pub(super) async fn insert(&self, wire: &mut dyn Wire) -> Step<WriterId> {
-        let mut records = self.insert.run_once(wire, &[]).await?;
-        if let Some(inserted) = &self.inserted {
-            records = inserted.run_once(wire, &[]).await?;
-        }
-        let record = records.first().ok_or_else(|| malformed("writer"))?;
-        Ok(WriterId::new(record.ints[0].cast_unsigned()))
+    pub(super) async fn insert(
+        &self,
+        wire: &mut dyn Wire,
+        wanted: Option<WriterId>,
+    ) -> Step<WriterId> {
+        // A counter would go back with a restored backup, and give an id out again.
+        let writer =
+            wanted.unwrap_or_else(|| WriterId::from_random(Uuid::new_v4().as_u64_pair().1));
+        self.insert.run_once(wire, &[Cell::Int(id(writer))]).await?;
+        Ok(writer)
     }
 
     pub(super) async fn lock(
@@ -130,6 +134,7 @@ impl WriterStatements {
                 origin: decode_origin(&record.texts[1]),
                 flushes_asked: record.ints[2].cast_unsigned(),
                 flushes_done: record.ints[3].cast_unsigned(),
+                tag: record.ints[4].try_into().ok(),
             })
         };
         let decode = |record| decode(record).ok_or_else(|| malformed("writer"));
@@ -152,6 +157,7 @@ impl WriterStatements {
             Cell::Int(retired.ok_or_else(|| malformed("writer"))?.0),
             Cell::Text(&origin),
             Cell::Int(row.flushes_done.cast_signed()),
+            Cell::Int(row.tag.map_or(-1, i64::from)),
         ];
         self.write.run_once(wire, &cells).await.map(drop)
     }

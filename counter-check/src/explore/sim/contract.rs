@@ -99,6 +99,7 @@ async fn change(on: &mut dyn Session, random: &mut Rng, log: &mut Vec<String>) -
                 .flatten(),
             flushes_asked: row.flushes_asked,
             flushes_done: random.u64(..3),
+            tag: random.choice([None, Some(0), Some(u32::MAX)]).flatten(),
             origin: random
                 .bool()
                 .then(|| {
@@ -163,7 +164,8 @@ async fn sql_answers(database: &dyn Database, seed: u64, can_add: bool) -> Step<
         }
         own.begin(Wait::Long).await?;
         if round < 2 {
-            note(&mut log, own.insert_writer().await)?;
+            let wanted = WriterId::new(random.u64(1..4));
+            note(&mut log, own.insert_writer(Some(wanted)).await)?;
             own.commit().await?;
             continue;
         }
@@ -359,7 +361,7 @@ async fn the_disk_is_like_a_journal_file() {
     let file = DiskJournal::open(folder.path()).await.unwrap();
     let real = journal_answers(&file, seed).await.unwrap();
     let mut simulation = Simulation::default();
-    let (mailbox, boot) = (simulation.mailbox.clone(), 0);
-    let simulated = simulation.run(journal_answers(&Journal { mailbox, boot }, seed));
+    let mailbox = simulation.mailbox.clone();
+    let simulated = simulation.run(journal_answers(&Journal { mailbox }, seed));
     assert_same(&real, &simulated.unwrap(), &["None", "Some"]);
 }

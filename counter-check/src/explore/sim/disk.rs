@@ -17,8 +17,6 @@ pub struct Disk {
     bytes: Option<Vec<u8>>,
     /// Where each append that is not synced yet begins.
     unsynced: Vec<usize>,
-    /// How often the power was lost.
-    pub boot: u32,
 }
 
 impl Disk {
@@ -55,6 +53,5 @@ impl Disk {
             bytes.truncate(bytes.len() - lost);
         }
         self.unsynced.clear();
-        self.boot += 1;
     }
 }

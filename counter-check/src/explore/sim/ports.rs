@@ -124,8 +124,8 @@ impl Session for SqlSession {
         expect!(self.run(add), Done, failure)
     }
 
-    async fn insert_writer(&mut self) -> Step<WriterId> {
-        expect!(self.run(Statement::InsertWriter), Writer, failure)
+    async fn insert_writer(&mut self, wanted: Option<WriterId>) -> Step<WriterId> {
+        expect!(self.run(Statement::InsertWriter(wanted)), Writer, failure)
     }
 
     async fn lock_writer(&mut self, writer: WriterId) -> Step<Option<WriterRow>> {
@@ -217,7 +217,6 @@ impl PlainCache for Mailbox {
 
 pub struct Journal {
     pub mailbox: Mailbox,
-    pub boot: u32,
 }
 
 impl Journal {
@@ -230,10 +229,6 @@ impl Journal {
 impl JournalFile for Journal {
     fn place(&self) -> String {
         "on the simulated disk".into()
-    }
-
-    fn boot(&self) -> Option<u128> {
-        Some(self.boot.into())
     }
 
     async fn read(&self) -> io::Result<Option<Vec<u8>>> {

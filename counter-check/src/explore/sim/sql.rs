@@ -22,7 +22,7 @@ pub enum Statement {
     HasMembers(Vec<Member>),
     Write(Writes),
     AddInBulk(Vec<Increment>),
-    InsertWriter,
+    InsertWriter(Option<WriterId>),
     LockWriter(WriterId),
     Holds(WriterId, Option<Vec<Key>>),
     WriteHolds(WriterId, Vec<(Key, i64)>),
@@ -46,7 +46,9 @@ impl Statement {
             }
             Self::LockRows(keys) => keys.iter().cloned().map(Lock::Row).collect(),
             Self::LockTokens(tokens) => tokens.iter().cloned().map(Lock::Token).collect(),
-            Self::LockWriter(writer) => vec![Lock::Writer(*writer)],
+            Self::LockWriter(writer) | Self::InsertWriter(Some(writer)) => {
+                vec![Lock::Writer(*writer)]
+            }
             _ => Vec::new(),
         }
     }
@@ -56,7 +58,14 @@ impl Statement {
         use Statement::*;
         !matches!(
             self,
-            Read(_) | Add(_) | AddInBulk(_) | LockRows(_) | LockTokens(_) | LockWriter(_) | Commit
+            Read(_)
+                | Add(_)
+                | AddInBulk(_)
+                | LockRows(_)
+                | LockTokens(_)
+                | LockWriter(_)
+                | InsertWriter(Some(_))
+                | Commit
         )
     }
 }
@@ -120,13 +129,15 @@ impl SqlServer {
                 let transaction = self.transactions.remove(&session).unwrap_or_default();
                 self.commit(&transaction.changes);
             }
-            Statement::InsertWriter => {
-                self.writers_made += 1;
-                let writer = WriterId::new(self.writers_made);
-                self.execute(
-                    session,
-                    &Statement::WriteWriter(writer, WriterRow::default()),
-                );
+            Statement::InsertWriter(wanted) => {
+                self.writers_made += u64::from(wanted.is_none());
+                let writer = wanted.unwrap_or(WriterId::new(self.writers_made));
+                if self.execute(session, &Statement::LockWriter(writer)) == Reply::WriterRow(None) {
+                    self.execute(
+                        session,
+                        &Statement::WriteWriter(writer, WriterRow::default()),
+                    );
+                }
                 return Reply::Writer(writer);
             }
             _ => {
@@ -253,7 +264,7 @@ impl Tables {
                 self.writers.insert(*writer, row.clone());
                 Reply::Done
             }
-            Begin(_) | SetWait(_) | InsertWriter | Commit | Rollback => Reply::Failed,
+            Begin(_) | SetWait(_) | InsertWriter(_) | Commit | Rollback => Reply::Failed,
         }
     }
 }

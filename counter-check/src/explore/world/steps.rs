@@ -105,9 +105,8 @@ impl World {
                 let host = &mut self.hosts[process];
                 (host.status, host.life) = (Status::Opening, host.life + 1);
                 let identity = u64::from(host.life) << 8 | process as u64;
-                let boot = host.disk.boot;
                 self.quiet_since = self.now;
-                self.input(stage, process, Input::Boot { identity, boot });
+                self.input(stage, process, Input::Boot { identity });
             }
             Choice::Crash(process) => self.stop(stage, process, true),
             Choice::LosePower { process, bytes } => {

@@ -199,6 +199,41 @@ pub async fn retired_and_unknown_writers_are_fenced(fixture: &Fixture) -> Result
     Ok(())
 }
 
+/// As when a journal and its copy both go on after a retirement. It revives no retired writer.
+pub async fn a_chunk_can_open_its_writer_once(fixture: &Fixture) -> Result<()> {
+    let processes = fixture.open_many::<2>().await?;
+    let store = &processes[0];
+    let writer = store.store().open_writer().await?.successor();
+    assert!(writer.get() < 1 << 53);
+    let open = move |it: Counters, _| async move {
+        let chunk = Chunk::new(writer, 1, vec![(key("k"), 5)], vec![key("k")])?;
+        it.store().settle(&chunk.opening_writer()).await
+    };
+    let answers = race(&processes, 4, open).await?;
+    let first = answers.iter().filter(|it| it.disposition() == Applied);
+    assert_eq!(first.count(), 1, "{answers:?}");
+    store.retire_writer(writer, Release).await?;
+    assert_eq!(told(&open(store.clone(), 0).await?), (Fenced, 1, vec![5]));
+    Ok(())
+}
+
+/// A chunk that does not apply leaves it, and so does a retirement.
+pub async fn the_last_chunks_tag_is_kept(fixture: &Fixture) -> Result<()> {
+    let store = fixture.open().await?;
+    let writer = store.store().open_writer().await?;
+    let send = async |number, tag| {
+        let chunk = Chunk::new(writer, number, Vec::new(), Vec::new())?.with_tag(tag);
+        store.store().settle(&chunk).await.map(|it| it.tag())
+    };
+    assert_eq!(send(0, 7).await?, None);
+    assert_eq!(send(1, 0).await?, Some(0));
+    assert_eq!(send(1, 7).await?, Some(0));
+    assert_eq!(send(2, u32::MAX).await?, Some(u32::MAX));
+    store.retire_writer(writer, Release).await?;
+    assert_eq!(send(3, 7).await?, Some(u32::MAX));
+    Ok(())
+}
+
 /// As when a flush that timed out is still running while it is resent.
 pub async fn racing_resends_apply_once(fixture: &Fixture) -> Result<()> {
     let processes = fixture.open_many::<2>().await?;

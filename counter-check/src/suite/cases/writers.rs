@@ -46,7 +46,9 @@ pub async fn a_writers_last_origin_is_kept(fixture: &Fixture) -> Result<()> {
         assert_eq!(listed().await?, model.writers(), "after chunk {number}");
     }
     assert_eq!(store.get(&key("k")).await?, 2);
-    let liveness = Vec::from_iter(other.writers().await?.iter().map(|it| it.liveness()));
+    let mut writers = other.writers().await?;
+    writers.sort_by_key(|it| it.id() == mute);
+    let liveness = Vec::from_iter(writers.iter().map(|it| it.liveness()));
     assert_eq!(liveness, [Liveness::Alive, Liveness::Unknown]);
 
     other.retire_writer(writer, Release).await?;
