@@ -6,7 +6,8 @@ use std::time::Duration;
 pub enum Freshness {
     /// Every call takes effect at one moment between its start and its end.
     Linearizable,
-    /// Linearizable while every publish reaches the cache; otherwise at most `ttl` stale.
+    /// Linearizable while every publish reaches the cache; otherwise at most `ttl` stale. A
+    /// process that runs through a restore of the database may read earlier values for twice `ttl`.
     Cached {
         /// How long a cache entry lives.
         ttl: Duration,

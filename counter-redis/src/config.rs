@@ -70,7 +70,8 @@ impl CacheConfig {
     }
 
     /// How long an entry lives, from 1 ms to a day; 5 s by default. It bounds how stale a read can
-    /// be after a fault, and is also how long reads bypass the cache after each connect.
+    /// be after a fault, and is also how long reads bypass the cache after each connect. A
+    /// cache that is in use writes one short-lived token to the database in this time.
     pub fn ttl(mut self, ttl: Duration) -> Self {
         self.ttl = Some(ttl);
         self

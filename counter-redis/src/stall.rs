@@ -12,7 +12,7 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use crate::protocol::{Found, Lanes, Timing, Update};
+use crate::protocol::{Era, Found, Lanes, Timing, Update};
 
 /// Lanes that carry on without the driver when it does not run.
 pub(crate) struct Watched<L> {
@@ -102,9 +102,13 @@ impl<L: Lanes> Lanes for Watched<L> {
         read
     }
 
-    async fn publish(&self, updates: Vec<(Key, Update)>) {
+    fn era(&self) -> Era {
+        self.lanes.era()
+    }
+
+    async fn publish(&self, updates: Vec<(Key, Update)>, era: Era) {
         let count = updates.len();
-        let published = self.unless_stalled(self.lanes.publish(updates)).await;
+        let published = self.unless_stalled(self.lanes.publish(updates, era)).await;
         published.unwrap_or_else(|| self.note_stall(count));
     }
 

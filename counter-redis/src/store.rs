@@ -19,7 +19,7 @@ use tokio::sync::{RwLock, RwLockReadGuard};
 use crate::{
     CacheConfig,
     chunk::{also_reading_deltas, changed_keys},
-    protocol::{self, GROUP_KEYS, Lanes, RedisConnector, Update},
+    protocol::{self, Era, GROUP_KEYS, Lanes, RedisConnector, Update},
     stall::Watched,
 };
 
@@ -27,6 +27,12 @@ use crate::{
 ///
 /// It is linearizable for each key while every publish reaches Redis, and otherwise at most one TTL
 /// stale. When Redis fails, calls carry on from the backing store. Cheap to clone.
+///
+/// Entries are tied to their database by a short-lived token, which one client writes each TTL while
+/// the cache is in use. So a copy of the database may share the Redis, and a client that is opened
+/// after a restore sees no earlier value. One that runs through a restore sees none after two TTLs.
+/// A client that may not write to the database reads from the database. Processes share entries
+/// only over a store that has [`token_use`](CounterStore::token_use).
 #[derive(Clone)]
 pub struct RedisCache(Arc<Shared>);
 
@@ -81,6 +87,12 @@ impl RedisCache {
         }))
     }
 
+    /// Waits for a witness as a first read would, for tests. Exempt from the compatibility promise.
+    #[doc(hidden)]
+    pub async fn protocol_witness(&self) {
+        self.0.lanes.look_up(&[]).await;
+    }
+
     fn check_open(&self) -> Result<()> {
         if self.0.closed.load(Ordering::Acquire) {
             return Err(Error::closed());
@@ -108,14 +120,18 @@ impl RedisCache {
         Ok(())
     }
 
-    async fn publish<'a>(&self, readings: impl Iterator<Item = (&'a Key, &'a Reading)>) {
+    async fn publish<'a>(&self, readings: impl Iterator<Item = (&'a Key, &'a Reading)>, era: Era) {
         let raise = |(key, reading): (&Key, &Reading)| (key.clone(), Update::raise(*reading));
-        self.0.lanes.publish(readings.map(raise).collect()).await;
+        self.0
+            .lanes
+            .publish(readings.map(raise).collect(), era)
+            .await;
     }
 
     async fn evict(&self, keys: impl IntoIterator<Item = &Key>) {
         let evictions = keys.into_iter().map(|key| (key.clone(), Update::Evict));
-        self.0.lanes.publish(evictions.collect()).await;
+        let era = self.0.lanes.era();
+        self.0.lanes.publish(evictions.collect(), era).await;
     }
 }
 
@@ -131,7 +147,7 @@ impl CounterStore for RedisCache {
     async fn apply(&self, batch: Batch) -> Result<Outcome> {
         batch.validate()?;
         let _publishing = self.begin()?;
-        let keys = batch.keys();
+        let (keys, era) = (batch.keys(), self.0.lanes.era());
         let result = self.0.backing.apply(batch).await;
         match &result {
             // Refusals and replays too: whoever wrote what they show may have died unpublished.
@@ -140,7 +156,7 @@ impl CounterStore for RedisCache {
                 let raise =
                     |(key, reading): &(Key, Reading)| (key.clone(), Update::raise(*reading));
                 let updates = outcome.readings().iter().map(raise).collect();
-                self.0.lanes.publish(updates).await;
+                self.0.lanes.publish(updates, era).await;
             }
             Err(error) if outdates_entries(error) => self.evict(&keys).await,
             Err(_) => {}
@@ -191,9 +207,10 @@ impl CounterStore for RedisCache {
 
     async fn refresh(&self, keys: &[Key]) -> Result<Vec<Reading>> {
         let _publishing = self.begin()?;
+        let era = self.0.lanes.era();
         let result = self.0.backing.read(keys).await;
         match &result {
-            Ok(readings) => self.publish(keys.iter().zip(readings)).await,
+            Ok(readings) => self.publish(keys.iter().zip(readings), era).await,
             Err(_) => self.evict(keys).await,
         }
         result
@@ -223,6 +240,7 @@ impl CounterStore for RedisCache {
     async fn settle(&self, chunk: &Chunk) -> Result<Settlement> {
         let _publishing = self.begin()?;
         let (wider, unread) = also_reading_deltas(chunk)?;
+        let era = self.0.lanes.era();
         let settled = match self.0.backing.settle(&wider).await {
             Ok(settled) => settled,
             Err(error) => {
@@ -233,7 +251,7 @@ impl CounterStore for RedisCache {
             }
         };
         // Whatever the disposition: a skipped chunk's first sending may not have been published.
-        self.publish(wider.reads().iter().zip(settled.readings()))
+        self.publish(wider.reads().iter().zip(settled.readings()), era)
             .await;
         self.evict(&unread).await;
         let asked_for = settled.readings().iter().take(chunk.reads().len());

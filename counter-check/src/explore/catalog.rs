@@ -192,6 +192,26 @@ fn cache() -> Vec<Case> {
             ),
         ),
         with(1, &[Crash], &warm("A: add x 1, read x; B: read x")),
+        // Both find the slot vacant, and renew the witness.
+        with(0, &[], "first A: sleep 1000; A: read x; B: add x 1"),
+        any_fault(
+            "first A: add x 4; first copy: set x 7, sleep 1000, read x; A: read x; copy: add x 1",
+        ),
+        with(
+            0,
+            &[],
+            "first A: read x; copy: add x 7, sleep 1000, read x; A: read x",
+        ),
+        with(
+            1,
+            &[Delay],
+            "first A: backup; A: add x 5; B: restore, close, sleep 1000, read x, read x",
+        ),
+        with(
+            1,
+            &[Delay],
+            "first A: backup, add x 5, read x; A: restore, sleep 1000, read x, sleep 1050, read x",
+        ),
     ]
 }
 
@@ -231,6 +251,13 @@ fn write_behind() -> Vec<Case> {
             2,
             &[LockTimeout, LateExecution],
             "A: record x 1, record y 2, flush",
+        ),
+        large("first B: record x 4; A: barrier; B: record x 1"),
+        large("first B: record x 4; A: overwrite x 0"),
+        with(
+            0,
+            &[],
+            "first B: record x 4; direct: barrier; direct: retire 1",
         ),
     ]
 }

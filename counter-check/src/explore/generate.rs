@@ -20,6 +20,7 @@ fn alphabet(stack: Stack) -> &'static [&'static str] {
             "remove x",
             "read x y",
             "commit add x 1 cap 2",
+            "renew",
         ],
         Stack::Escrow(_) => &[
             "read x",
@@ -42,6 +43,7 @@ fn alphabet(stack: Stack) -> &'static [&'static str] {
             "flush",
             "close",
             "retire 1",
+            "barrier",
         ],
     }
 }

@@ -56,6 +56,13 @@ pub(super) fn violations(stage: &Stage, record: &Record) -> Vec<Violation> {
         let summary = record.stuck.clone().unwrap_or_default();
         return vec![violation(Check::Progress, true, summary)];
     };
+    if let Some((check, summary)) = &record.breach {
+        return vec![violation(*check, true, summary.clone())];
+    }
+    // A restore takes acknowledged writes back, which no check of a history allows.
+    if stage.scenario.restores() {
+        return Vec::new();
+    }
     let (history, events) = (record.history(stage), circumstances(stage, record));
     let mut checker = Some(Checker::new(&history).terse());
     let mut fails = |check, loss| {

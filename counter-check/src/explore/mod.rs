@@ -14,6 +14,7 @@
 //! # Ok::<(), counter_core::Error>(())
 //! ```
 
+mod bug;
 mod catalog;
 mod counterexample;
 mod fault;

@@ -21,7 +21,7 @@ use futures_util::{FutureExt, future::BoxFuture};
 use parking_lot::Mutex;
 
 use super::{
-    scenario::Operation,
+    scenario::{Background, COPY, Operation},
     sim::{Reply, Request, mailbox::Mailbox, ports::Clean},
     subject::Stack,
 };
@@ -32,6 +32,7 @@ pub enum Input {
     /// Always the first. No two lives share an `identity`.
     Boot {
         identity: u64,
+        background: Background,
     },
     Start(usize, Arc<Operation>),
     Cancel(usize),
@@ -59,6 +60,7 @@ pub struct Machine {
     pub mailbox: Mailbox,
     pub clean: Arc<Clean>,
     pub identity: u64,
+    pub background: Background,
     spawned: Mutex<Vec<Task>>,
     store: OnceLock<Counters>,
     output: Mutex<Output>,
@@ -93,6 +95,11 @@ async fn apply(counters: &Counters, batch: &Batch) -> Result<Outcome> {
 }
 
 impl Machine {
+    /// Whether this life begins before the search does.
+    pub fn starts_early(&self) -> bool {
+        self.identity >> 8 == 1 && self.identity & 0xff != COPY as u64
+    }
+
     pub fn spawn(&self, future: impl Future<Output = ()> + Send + 'static) {
         self.spawn_call(None, future);
     }
@@ -121,6 +128,11 @@ impl Machine {
                 counters.store().read(keys).await.into()
             }
             Operation::Flush => counters.flush().await.into(),
+            Operation::Overwrite(key, value) => counters.set(key, *value).await.into(),
+            Operation::Renew => counters.store().refresh(&[]).await.map(drop).into(),
+            Operation::Barrier => counters.barrier().await.into(),
+            // The world has done it.
+            Operation::Backup | Operation::Restore => Response::Done,
             Operation::Close => counters.close().await.into(),
             Operation::Retire(writer) => {
                 let retired = counters.retire_writer(*writer, Retirement::Charge).await;
@@ -184,8 +196,12 @@ impl Process {
     }
 
     pub fn step(&mut self, now: Duration, input: &Input) -> Output {
-        if let Input::Boot { identity } = *input {
-            self.boot(identity);
+        if let Input::Boot {
+            identity,
+            background,
+        } = *input
+        {
+            self.boot(identity, background);
         }
         let machine = self.machine.clone().expect("the first input is a boot");
         machine.mailbox.state().now = now;
@@ -221,15 +237,17 @@ impl Process {
         }
     }
 
-    fn boot(&mut self, identity: u64) {
+    fn boot(&mut self, identity: u64, background: Background) {
         let machine = Arc::new(Machine {
             mailbox: Mailbox::default(),
             clean: Arc::default(),
             identity,
+            background,
             spawned: Mutex::default(),
             store: OnceLock::new(),
             output: Mutex::default(),
         });
+        machine.mailbox.state().has_lasting_witness = !background.renewals;
         let (own, stack) = (machine.clone(), self.stack);
         machine.spawn(async move {
             let opened = match stack.open(&own).await {

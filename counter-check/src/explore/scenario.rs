@@ -8,9 +8,11 @@ use crate::history::Request;
 
 /// The name of every counter in a scenario.
 pub(super) const NAME: &str = "n";
-pub(super) const PROCESSES: [&str; 5] = ["A", "B", "C", "D", "direct"];
+pub(super) const PROCESSES: [&str; 6] = ["A", "B", "C", "D", "direct", "copy"];
 /// The process that uses the SQL store itself, whatever the subject.
 pub(super) const DIRECT: usize = 4;
+/// The process that shares Redis, but has a copy of the database, taken at any time before it starts.
+pub(super) const COPY: usize = 5;
 const MOST_OPERATIONS: usize = 40;
 const MOST_SLEEP_MS: u64 = 60_000;
 
@@ -42,12 +44,29 @@ pub(super) enum Operation {
     },
     Read(Vec<Key>),
     FinalRead(Vec<Key>),
+    /// `Counters::set`, which unlike a batch first waits for the other writers.
+    Overwrite(Key, i64),
     Flush,
+    Barrier,
+    Backup,
+    /// Puts the last backup, or else an empty database, under the running processes.
+    Restore,
     Close,
     Retire(WriterId),
     /// Sent by a client, so that the explorer chooses its moment and no timer runs for ever.
     Heartbeat(WriterId),
     Sleep(Duration),
+    /// Has a cache renew its witness, if that is due.
+    Renew,
+}
+
+/// The background work that a scenario is about. Other scenarios go without, as it multiplies the
+/// states.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub(super) struct Background {
+    pub heartbeats: bool,
+    /// Without them, all processes know one witness that lasts for ever.
+    pub renewals: bool,
 }
 
 impl Operation {
@@ -58,7 +77,9 @@ impl Operation {
             Self::Record(key, delta) => Request::Apply(Batch::new().add(key, *delta)),
             Self::Read(keys) => Request::Read(keys.clone()),
             Self::FinalRead(keys) => Request::FinalRead(keys.clone()),
-            Self::Flush | Self::Close => Request::Flush,
+            Self::Overwrite(key, value) => Request::Apply(Batch::new().set(key, *value)),
+            Self::Backup | Self::Restore | Self::Renew => return None,
+            Self::Flush | Self::Barrier | Self::Close => Request::Flush,
             Self::Retire(_) | Self::Heartbeat(_) | Self::Sleep(_) => return None,
         })
     }
@@ -99,6 +120,23 @@ impl Scenario {
 
     pub(super) fn closes(&self) -> bool {
         self.steps().any(|(_, it)| *it == Operation::Close)
+    }
+
+    pub(super) fn restores(&self) -> bool {
+        self.steps().any(|(_, it)| *it == Operation::Restore)
+    }
+
+    pub(super) fn has_other_databases(&self) -> bool {
+        self.restores() || self.clients.iter().any(|it| it.process == COPY)
+    }
+
+    pub(super) fn background(&self) -> Background {
+        let waits = |it: &Operation| matches!(it, Operation::Barrier | Operation::Overwrite(..));
+        let renews = self.steps().any(|(_, it)| *it == Operation::Renew);
+        Background {
+            heartbeats: self.steps().any(|(_, it)| waits(it)),
+            renewals: renews || self.has_other_databases(),
+        }
     }
 
     /// Whether a call can fail without a fault.
@@ -164,7 +202,7 @@ fn client(text: &str) -> Result<Client> {
     let is_named = |it: &&str| it.eq_ignore_ascii_case(name.unwrap_or(head).trim());
     let Some(process) = PROCESSES.iter().position(is_named) else {
         return Err(Error::invalid(format!(
-            "{:?} must start with A, B, C, D or direct, and a colon",
+            "{:?} must start with A, B, C, D, direct or copy, and a colon",
             text.trim()
         )));
     };
@@ -185,6 +223,11 @@ fn client(text: &str) -> Result<Client> {
 fn operation(words: &[&str]) -> Result<Operation> {
     Ok(match words {
         ["flush"] => Operation::Flush,
+        ["barrier"] => Operation::Barrier,
+        ["renew"] => Operation::Renew,
+        ["backup"] => Operation::Backup,
+        ["restore"] => Operation::Restore,
+        ["overwrite", id, value] => Operation::Overwrite(key(id)?, number(value)?),
         ["close"] => Operation::Close,
         ["retire", writer] => Operation::Retire(WriterId::new(number(writer)?)),
         ["heartbeat", writer] => Operation::Heartbeat(WriterId::new(number(writer)?)),

@@ -10,7 +10,7 @@ use std::{
     time::Duration,
 };
 
-use counter_core::{CounterStore, Error, Result, StoreId};
+use counter_core::{CounterStore, Error, Origin, Result, StoreId, protocol::Clock};
 use counter_memory::{
     JournalMode, WriteBehindConfig,
     protocol::{JournalFile, Ports},
@@ -18,9 +18,10 @@ use counter_memory::{
 use counter_redis::protocol::Timing;
 
 use super::{
+    bug::Bug,
     process::Machine,
     scenario::NAME,
-    sim::{ports::Journal, redis::TTL},
+    sim::{ports::Journal, redis::TTL, registry::WithRegistry},
 };
 use crate::recipes::{BlindRetry, Buffer, CountedCache, Flush};
 
@@ -30,6 +31,9 @@ const REFRESH_INTERVAL: Duration = Duration::from_millis(900);
 /// More than a TTL, so that a slow reply can outlive its entry and still be accepted.
 const REDIS_TIMEOUT: Duration = Duration::from_millis(1500);
 const SQL_DEADLINE: Duration = Duration::from_secs(4);
+/// Less than the flush interval, so that it is a barrier which makes a writer flush.
+const HEARTBEAT: Duration = Duration::from_millis(370);
+pub(super) const BARRIER_DEADLINE: Duration = Duration::from_secs(2);
 const LARGEST_HOLD: i64 = 8;
 
 /// A shipped store, or a recipe, that the explorer can run.
@@ -37,6 +41,7 @@ const LARGEST_HOLD: i64 = 8;
 pub struct Subject {
     name: &'static str,
     pub(super) stack: Stack,
+    pub(super) bug: Option<Bug>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -72,7 +77,31 @@ impl Subject {
             ("recipe-e", Stack::Buffer(Flush::AtThreshold(3))),
             ("recipe-f", Stack::BlindRetry),
         ];
-        all.map(|(name, stack)| Self { name, stack }).into()
+        all.map(|(name, stack)| Self {
+            name,
+            stack,
+            bug: None,
+        })
+        .into()
+    }
+
+    /// Stores with a deliberate bug, which are explored only by name.
+    fn sabotaged() -> [Self; 4] {
+        let all = [
+            ("bug-witness-ignored", Stack::Cache, Bug::WitnessIgnored),
+            ("bug-publish-unvouched", Stack::Cache, Bug::PublishUnvouched),
+            ("bug-witness-kept", Stack::Cache, Bug::WitnessKept),
+            (
+                "bug-barrier-hasty",
+                Stack::WriteBehind(None),
+                Bug::RequestTakenAsMet,
+            ),
+        ];
+        all.map(|(name, stack, bug)| Self {
+            name,
+            stack,
+            bug: Some(bug),
+        })
     }
 
     /// As the command spells it.
@@ -91,7 +120,8 @@ impl FromStr for Subject {
     type Err = Error;
 
     fn from_str(name: &str) -> Result<Self> {
-        crate::names::find("subject", name, Self::all(), |it| it.name)
+        let subjects = [&Self::all()[..], &Self::sabotaged()].concat();
+        crate::names::find("subject", name, subjects, |it| it.name)
     }
 }
 
@@ -133,7 +163,10 @@ impl Stack {
         let (id, clock) = (StoreId::new(1), mailbox.clone());
         let (engine, driver) = counter_sql::protocol::engine(database, id, clock, SQL_DEADLINE);
         machine.spawn(driver);
-        let sql = Arc::new(engine);
+        let sql = Arc::new(WithRegistry {
+            engine,
+            mailbox: mailbox.clone(),
+        });
         match self {
             Self::Sql | Self::CountedCache => Ok(sql),
             Self::BlindRetry => Ok(Arc::new(BlindRetry::new(sql))),
@@ -170,6 +203,19 @@ impl Stack {
         if self.has_escrow() {
             config = config.escrow(NAME, LARGEST_HOLD);
         }
+        let mut origin = None;
+        if machine.background.heartbeats {
+            // Staggered, as timers that fire together multiply the states.
+            let heartbeat =
+                HEARTBEAT + Duration::from_millis(30) * (machine.identity as u32 & 0xff);
+            origin = Some(Origin::new(
+                "host".into(),
+                machine.identity as u32,
+                None,
+                heartbeat,
+            ));
+            config = config.deadline(BARRIER_DEADLINE);
+        }
         let ports = Ports {
             backing,
             journal,
@@ -177,7 +223,7 @@ impl Stack {
             clean: machine.clean.clone(),
             token_prefix: format!("{}:", machine.identity),
             seed: 1,
-            origin: None,
+            origin,
         };
         let (store, driver) = counter_memory::protocol::open(ports, config).await?;
         machine.spawn(driver);
@@ -193,5 +239,13 @@ fn cache(backing: Arc<dyn CounterStore>, machine: &Machine) -> Result<Arc<dyn Co
     let (cache, driver) =
         counter_redis::protocol::cache(backing, connector, clock, attempts, timing)?;
     machine.spawn(driver);
+    if machine.starts_early() {
+        // So that a search begins as a busy cache goes on, with a witness.
+        let (cache, trusted) = (cache.clone(), machine.mailbox.clone());
+        machine.spawn(async move {
+            trusted.sleep(TTL).await;
+            drop(cache.refresh(&[]).await);
+        });
+    }
     Ok(Arc::new(cache))
 }

@@ -86,6 +86,7 @@ async fn keys_spread_and_stay_exact_through_a_migration_and_a_restart() {
     a_moving_slot_stays_exact(&cluster).await;
     a_plain_url_finds_the_cluster(&cluster).await;
     braces_do_not_gather_keys(&cluster).await;
+    crate::copies::assert_a_copy_never_mixes(Database::Sqlite, &cluster.url()).await;
     old_data_after_a_restart_is_not_believed(&mut cluster).await;
 }
 

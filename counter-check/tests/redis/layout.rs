@@ -1,17 +1,20 @@
-//! Format 1 as it is stored, and the scripts' rules. Releases share entries, so neither may change.
+//! The formats as they are stored, and the scripts' rules. Releases share entries, so neither may change.
 
 use std::time::Duration;
 
 use counter_check::servers::Server;
 use counter_core::{Key, Reading, StoreId};
 use counter_redis::protocol::{
-    Claim, Connection, Connector, Nonce, RedisConnection, RedisConnector, Update,
+    Claim, Connection, Connector, Nonce, RedisConnection, RedisConnector, Update, Witness,
 };
 
 use crate::support::*;
 
 /// Lines of name, period, id, Redis key and entry, with tabs between them.
 const FORMAT_1: &str = include_str!("format-1.tsv");
+const FORMAT_2: &str = include_str!("format-2.tsv");
+const KNOWN: &[Witness] = &[Witness(0xef)];
+const FOREIGN: &[Witness] = &[Witness(0xee)];
 const STORED_READINGS: [Reading; 4] = [
     Reading::new(42, 7),
     Reading::absent(0),
@@ -25,7 +28,11 @@ async fn connect(redis: &Server, ttl: Duration) -> RedisConnection {
 }
 
 async fn claim(port: &RedisConnection, key: &Key) -> Nonce {
-    match port.claim(std::slice::from_ref(key), 0xcd).await.unwrap()[..] {
+    match port
+        .claim(std::slice::from_ref(key), 0xcd, KNOWN)
+        .await
+        .unwrap()[..]
+    {
         [Claim::Unfilled(nonce)] => nonce,
         ref other => panic!("{other:?}"),
     }
@@ -33,20 +40,20 @@ async fn claim(port: &RedisConnection, key: &Key) -> Nonce {
 
 async fn raise(port: &RedisConnection, key: &Key, reading: Reading, fills: Option<Nonce>) {
     let update = (key.clone(), Update::Raise { reading, fills });
-    port.publish(&[update]).await.unwrap();
+    port.publish(&[update], KNOWN).await.unwrap();
 }
 
 async fn look_up(port: &RedisConnection, key: &Key) -> Option<Reading> {
-    port.lookup(std::slice::from_ref(key)).await.unwrap()[0]
+    port.lookup(std::slice::from_ref(key), KNOWN).await.unwrap()[0]
 }
 
 #[tokio::test]
 #[ignore = "needs Redis"]
-async fn format_1_is_read_and_written() {
+async fn format_2_is_read_and_written() {
     let redis = redis();
     let port = connect(&redis, LONG_TTL).await;
-    assert_eq!(FORMAT_1.lines().count(), STORED_READINGS.len());
-    for (line, reading) in FORMAT_1.lines().zip(STORED_READINGS) {
+    assert_eq!(FORMAT_2.lines().count(), STORED_READINGS.len());
+    for (line, reading) in FORMAT_2.lines().zip(STORED_READINGS) {
         let [name, period, id, stored_name, entry] = Vec::from_iter(line.split('\t'))[..] else {
             panic!("{line}");
         };
@@ -57,10 +64,120 @@ async fn format_1_is_read_and_written() {
 
         let nonce = claim(&port, &key).await;
         let stored = || ask::<String>(&redis, &["GET", stored_name]);
-        assert_eq!(stored(), format!("P 03600000 {:032x} ", nonce.0));
+        assert_eq!(
+            stored(),
+            format!("p 03600000 {:032x} 00000000000000ef ", nonce.0)
+        );
         raise(&port, &key, reading, Some(nonce)).await;
         let (ours, theirs) = (format!("{:032x}", nonce.0), entry.split(' ').nth(2));
         assert_eq!(stored().replace(&ours, theirs.unwrap()), entry);
+    }
+}
+
+/// During a rolling upgrade. The scripts are those of the release that had format 1.
+#[tokio::test]
+#[ignore = "needs Redis"]
+async fn clients_of_formats_1_and_2_delete_each_others_entries_and_never_read_them() {
+    let redis = redis();
+    let port = connect(&redis, LONG_TTL).await;
+    assert_eq!(FORMAT_1.lines().count(), STORED_READINGS.len());
+    for (line, reading) in FORMAT_1.lines().zip(STORED_READINGS) {
+        let [name, period, id, stored_name, entry] = Vec::from_iter(line.split('\t'))[..] else {
+            panic!("{line}");
+        };
+        let key = Key::from_parts(name, period, id).unwrap();
+        let store_old = || tell(&redis, &["SET", stored_name, entry, "EX", "60"]);
+        store_old();
+        assert_eq!(look_up(&port, &key).await, None, "{line}");
+        raise(&port, &key, reading, None).await;
+        assert_eq!(names(&redis), [""; 0]);
+
+        store_old();
+        raise(&port, &key, reading, Some(claim(&port, &key).await)).await;
+        assert_eq!(look_up(&port, &key).await, Some(reading));
+        let (publish, old_reading) = (include_str!("format-1.publish.lua"), &entry[44..]);
+        tell(
+            &redis,
+            &["EVAL", publish, "1", stored_name, old_reading, ""],
+        );
+        assert_eq!(names(&redis), [""; 0]);
+
+        raise(&port, &key, reading, Some(claim(&port, &key).await)).await;
+        let (old_claim, attempt) = (include_str!("format-1.claim.lua"), "00000000000000cd");
+        let words = [
+            "EVAL",
+            old_claim,
+            "1",
+            stored_name,
+            "03600000",
+            "60000",
+            attempt,
+        ];
+        let [claimed]: [String; 1] = ask(&redis, &words);
+        assert!(claimed.starts_with("P "), "{claimed}");
+        tell(&redis, &["DEL", stored_name]);
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs Redis"]
+async fn a_client_without_the_witness_can_only_stop_an_entry_from_answering() {
+    let (redis, key) = (redis(), key(1));
+    let port = connect(&redis, LONG_TTL).await;
+    let foreign = async |version, fills| {
+        let reading = Reading::new(-1, version);
+        let update = (key.clone(), Update::Raise { reading, fills });
+        port.publish(&[update], FOREIGN).await.unwrap();
+    };
+    let ours = Reading::new(100, 5);
+    for (version, answer) in [(4, Some(ours)), (5, Some(ours)), (6, None)] {
+        let nonce = claim(&port, &key).await;
+        foreign(version, Some(nonce)).await;
+        assert_eq!(look_up(&port, &key).await, None);
+        raise(&port, &key, ours, Some(nonce)).await;
+        assert_eq!(look_up(&port, &key).await, answer, "before the fill");
+        tell(&redis, &["FLUSHALL"]);
+
+        raise(&port, &key, ours, Some(claim(&port, &key).await)).await;
+        let found = port.lookup(std::slice::from_ref(&key), FOREIGN).await;
+        assert_eq!(found.unwrap(), [None]);
+        foreign(version, None).await;
+        assert_eq!(look_up(&port, &key).await, answer, "after the fill");
+        tell(&redis, &["FLUSHALL"]);
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs Redis"]
+async fn a_slot_keeps_only_a_witness_that_was_posted_within_the_clients_ttl() {
+    let redis = redis();
+    let (lax, strict) = (
+        connect(&redis, LONG_TTL).await,
+        connect(&redis, LONG_TTL / 2).await,
+    );
+    let post = async |port: &RedisConnection, candidate| {
+        port.post(3, Witness(candidate))
+            .await
+            .unwrap()
+            .unwrap()
+            .witness
+            .0
+    };
+    assert_eq!([post(&lax, 1).await, post(&lax, 2).await], [1, 1]);
+    let name = "counters:v1:000000000000000000000000000000ab:witness-3";
+    assert_eq!(
+        ask::<String>(&redis, &["GET", name]),
+        "03600000 0000000000000001"
+    );
+    assert_eq!([post(&strict, 3).await, post(&lax, 4).await], [3, 3]);
+    let damages: [&[&str]; 3] = [
+        &["PERSIST", name],
+        &["EXPIRE", name, "9999"],
+        &["APPEND", name, "0"],
+    ];
+    for (damage, candidate) in damages.into_iter().zip(5..) {
+        tell(&redis, damage);
+        assert_eq!(post(&lax, candidate).await, candidate, "{damage:?}");
     }
 }
 
@@ -71,7 +188,9 @@ async fn only_the_entrys_own_nonce_fills_it() {
     let port = connect(&redis, LONG_TTL).await;
     let (old, new) = (Reading::new(1, 1), Reading::new(2, 2));
     let evicted = claim(&port, &key).await;
-    port.publish(&[(key.clone(), Update::Evict)]).await.unwrap();
+    port.publish(&[(key.clone(), Update::Evict)], KNOWN)
+        .await
+        .unwrap();
     raise(&port, &key, old, Some(evicted)).await;
     assert_eq!(names(&redis), [""; 0], "a publish created an entry");
 

@@ -3,11 +3,13 @@
 mod access;
 mod callers_transaction;
 mod cluster;
+mod copies;
 mod examination;
 mod failover;
 mod known_failures;
 mod layout;
 mod outages;
+mod passing_on;
 mod proxies;
 mod reads;
 mod runtimes;

@@ -137,7 +137,7 @@ async fn old_data_after_a_restart_is_not_believed() {
         redis.restart().unwrap();
         let entry: String = ask(&redis, &["GET", &only_name(&redis)]);
         assert!(
-            entry.starts_with("F ") && entry.contains(" 10 0 "),
+            entry.starts_with("f ") && entry.contains(" 10 0 "),
             "{entry}"
         );
         let reader = match is_new {

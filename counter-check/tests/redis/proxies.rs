@@ -44,7 +44,7 @@ async fn assert_sees_a_hidden_restart(url: &str, shard: &mut Server) {
     add_to_all(&cache, &keys).await;
     shard.restart().unwrap();
     let old: String = ask(shard, &["GET", &names(shard)[0]]);
-    assert!(old.starts_with("F ") && old.contains(" - 0 "), "{old}");
+    assert!(old.starts_with("f ") && old.contains(" - 0 "), "{old}");
     assert_eq!(cache.get_many(&keys).await.unwrap(), [1; 60]);
     assert!(stats(&cache).last_error.is_none(), "it was not hidden");
     assert_eq!(warm(&cache, &keys).await, [1; 60]);
@@ -56,6 +56,14 @@ async fn twemproxy_caches_on_every_shard() {
     let shards = [(); 3].map(|()| redis());
     let proxy = twemproxy(&shards).start().unwrap();
     assert_publishes_reach_every_shard(&proxy.url(), &shards).await;
+}
+
+#[tokio::test]
+#[ignore = "needs Redis"]
+async fn a_copy_never_mixes_behind_a_proxy() {
+    let shards = [(); 3].map(|()| redis());
+    let endpoint = Endpoint::to(&shards);
+    crate::copies::assert_a_copy_never_mixes(Database::Sqlite, &endpoint.url()).await;
 }
 
 #[tokio::test]

@@ -98,12 +98,12 @@ async fn a_foreign_or_corrupt_value_is_a_miss() {
     let damages: [&[&str]; 9] = [
         &["SET", &name, "42"],
         &["SET", &name, ""],
-        &["SET", &name, "F 计数 \u{0} \r\n"],
+        &["SET", &name, "f 计数 \u{0} \r\n"],
         &["HSET", &name, "value", "42"],
         &["RPUSH", &name, "42"],
         &["SET", &name, &altered],
         &["SET", &name, &altered, "EX", "3600"],
-        &["SET", &name, &sound[..50], "EX", "3600"],
+        &["SET", &name, &sound[..67], "EX", "3600"],
         &["SET", &name, &others, "EX", "3600"],
     ];
     for damage in damages {
@@ -181,9 +181,10 @@ async fn a_new_client_publishes_but_trusts_no_entry() {
 
     let new = open(place.open().await, config(&redis.url())).await;
     assert_eq!(new.get(&key(1)).await.unwrap(), 5);
-    assert_eq!(hit(&old, &key(1)).await, 5);
+    // It has no witness yet, so it deletes an entry that is behind.
+    assert_eq!(warm(&old, &[key(1)]).await, [5]);
     new.add(&key(1), 1).await.unwrap();
-    assert_eq!(hit(&old, &key(1)).await, 6);
+    assert_eq!(warm(&old, &[key(1)]).await, [6]);
     assert!(stats(&new).bypassed && stats(&new).hits == 0);
 }
 

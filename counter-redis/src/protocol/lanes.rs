@@ -10,6 +10,7 @@ use super::{
     link::Link,
     lookup::{Found, Lookups},
     publish::Publisher,
+    witness::{Era, Witnesses},
 };
 
 /// The store's way to its driver, which keeps the ports' types out of the public one.
@@ -20,8 +21,11 @@ pub(crate) trait Lanes: Send + Sync {
     /// Reads keys that a lookup missed.
     async fn load(&self, keys: &[Key]) -> Result<Vec<Reading>>;
 
+    /// To be noted before the call to the backing store that a publish follows.
+    fn era(&self) -> Era;
+
     /// Returns once Redis has the updates, or this client has stopped trusting it.
-    async fn publish(&self, updates: Vec<(Key, Update)>);
+    async fn publish(&self, updates: Vec<(Key, Update)>, era: Era);
 
     /// Stops trusting the entries, as this many readings were answered without a publish.
     fn give_up(&self, unpublished: usize, cause: Error);
@@ -36,6 +40,7 @@ pub(crate) trait Lanes: Send + Sync {
 
 pub(super) struct Handles<N, C> {
     pub link: Arc<Link<N, C>>,
+    pub witnesses: Arc<Witnesses<N, C>>,
     pub lookups: Lookups<N, C>,
     pub loads: GatheredReads<C>,
     pub publisher: Publisher<N, C>,
@@ -44,6 +49,7 @@ pub(super) struct Handles<N, C> {
 #[async_trait]
 impl<N: Connection, C: Clock> Lanes for Handles<N, C> {
     async fn look_up(&self, keys: &[Key]) -> Found {
+        self.witnesses.ready().await;
         self.lookups.look_up(keys).await
     }
 
@@ -52,8 +58,12 @@ impl<N: Connection, C: Clock> Lanes for Handles<N, C> {
         self.loads.read(keys).await
     }
 
-    async fn publish(&self, updates: Vec<(Key, Update)>) {
-        self.publisher.publish(updates).await;
+    fn era(&self) -> Era {
+        self.witnesses.era()
+    }
+
+    async fn publish(&self, updates: Vec<(Key, Update)>, era: Era) {
+        self.publisher.publish(updates, era).await;
     }
 
     fn give_up(&self, unpublished: usize, cause: Error) {
@@ -68,7 +78,9 @@ impl<N: Connection, C: Clock> Lanes for Handles<N, C> {
     }
 
     fn stats(&self) -> CacheStats {
-        self.link.stats()
+        let mut stats = self.link.stats();
+        stats.bypassed |= self.witnesses.are_failing();
+        stats
     }
 
     fn disconnect(&self) {

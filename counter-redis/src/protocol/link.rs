@@ -150,6 +150,10 @@ impl<N: Connection, C: Clock> Link<N, C> {
             tracing::warn!(cause = cause.message(), "bypassing the cache");
         }
         self.publish_failed(unpublished);
+        self.note_error(cause);
+    }
+
+    pub fn note_error(&self, cause: Error) {
         self.state.lock().stats.last_error = Some(cause);
     }
 

@@ -8,11 +8,13 @@ use super::{
     Claim, Connection, Update,
     link::{Link, OnFailure},
     publish::Publisher,
+    witness::Witnesses,
 };
 
 pub(super) struct Loader<N, C, A> {
     pub backing: Arc<dyn CounterStore>,
     pub link: Arc<Link<N, C>>,
+    pub witnesses: Arc<Witnesses<N, C>>,
     pub publisher: Publisher<N, C>,
     pub attempts: A,
 }
@@ -26,6 +28,7 @@ impl<N: Connection, C: Clock, A: Fn() -> u64> Loader<N, C, A> {
             .filter(|(_, claim)| !matches!(claim, Claim::Filled(_)))
             .map(|(key, _)| key.clone())
             .collect();
+        let era = self.witnesses.era();
         let mut loaded = Vec::new().into_iter();
         if !unfilled.is_empty() {
             loaded = self.backing.read(&unfilled).await?.into_iter();
@@ -47,16 +50,16 @@ impl<N: Connection, C: Clock, A: Fn() -> u64> Loader<N, C, A> {
             readings.push(reading);
             updates.push((key, Update::Raise { reading, fills }));
         }
-        self.publisher.publish(updates).await;
+        self.publisher.publish(updates, era).await;
         Ok(readings)
     }
 
     /// A client that trusts no entry creates none either: after an outage, other clients may not
     /// be publishing yet.
     async fn claim(&self, keys: &[Key]) -> Vec<Claim> {
-        let mut claims = None;
-        if let Some(connection) = self.link.trusted() {
-            let claim = connection.claim(keys, (self.attempts)());
+        let (mut claims, known) = (None, self.witnesses.known());
+        if let Some(connection) = self.link.trusted().filter(|_| !known.is_empty()) {
+            let claim = connection.claim(keys, (self.attempts)(), &known);
             claims = (self.link.call(&connection, OnFailure::Reconnect, claim)).await;
         }
         claims.unwrap_or_else(|| vec![Claim::Unavailable; keys.len()])

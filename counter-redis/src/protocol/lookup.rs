@@ -16,6 +16,7 @@ use tokio::sync::{mpsc, oneshot};
 use super::{
     Connection, GROUP_KEYS,
     link::{Link, OnFailure},
+    witness::Witnesses,
 };
 
 /// Redis works on one group while the callers of the other take their answers.
@@ -33,6 +34,7 @@ pub(crate) type Found = SmallVec<[Option<Reading>; 1]>;
 
 pub(super) struct Lookups<N, C> {
     link: Arc<Link<N, C>>,
+    witnesses: Arc<Witnesses<N, C>>,
     requests: mpsc::Sender<Request>,
     traffic: Arc<AtomicU8>,
 }
@@ -50,7 +52,7 @@ impl<N: Connection, C: Clock> Lookups<N, C> {
         let change = |from, to| self.traffic.compare_exchange(from, to, Relaxed, Relaxed);
         let found = match change(QUIET, ONE_CALLER) {
             Ok(_) => {
-                let found = Box::pin(look_up(&self.link, keys)).await;
+                let found = Box::pin(look_up(&self.link, &self.witnesses, keys)).await;
                 self.link
                     .count_hits(found.iter().flatten().flatten().count());
                 let _ = change(ONE_CALLER, QUIET);
@@ -70,11 +72,13 @@ impl<N: Connection, C: Clock> Lookups<N, C> {
 
 pub(super) fn lane<N: Connection, C: Clock>(
     link: Arc<Link<N, C>>,
+    witnesses: Arc<Witnesses<N, C>>,
 ) -> (Lookups<N, C>, impl Future<Output = ()> + Send) {
     let (requests, mut queue) = mpsc::channel::<Request>(QUEUE_CAPACITY);
     let traffic = Arc::new(AtomicU8::new(BUSY));
     let lookups = Lookups {
         link: link.clone(),
+        witnesses: witnesses.clone(),
         requests,
         traffic: traffic.clone(),
     };
@@ -86,7 +90,7 @@ pub(super) fn lane<N: Connection, C: Clock>(
         });
         let serve = |group: Vec<Request>| async {
             let is_shared = group.len() > 1;
-            serve(&link, group).await;
+            serve(&link, &witnesses, group).await;
             match is_shared {
                 // Those just answered often ask again at once; let them into the next group.
                 true => link.clock.yield_now().await,
@@ -114,18 +118,24 @@ fn gather(first: Request, queue: &mut mpsc::Receiver<Request>) -> Vec<Request> {
 
 async fn look_up<N: Connection, C: Clock>(
     link: &Link<N, C>,
+    witnesses: &Witnesses<N, C>,
     keys: &[Key],
 ) -> Option<Vec<Option<Reading>>> {
-    let connection = link.trusted()?;
-    let lookup = connection.lookup(keys);
+    let known = witnesses.known();
+    let connection = link.trusted().filter(|_| !known.is_empty())?;
+    let lookup = connection.lookup(keys, &known);
     link.call(&connection, OnFailure::Reconnect, lookup).await
 }
 
-async fn serve<N: Connection, C: Clock>(link: &Link<N, C>, group: Vec<Request>) {
+async fn serve<N: Connection, C: Clock>(
+    link: &Link<N, C>,
+    witnesses: &Witnesses<N, C>,
+    group: Vec<Request>,
+) {
     let mut keys = Vec::from_iter(group.iter().flat_map(|it| &it.keys).cloned());
     keys.sort_unstable();
     keys.dedup();
-    let Some(found) = look_up(link, &keys).await else {
+    let Some(found) = look_up(link, witnesses, &keys).await else {
         return;
     };
     let find = |key: &Key| *found.get(keys.binary_search(key).ok()?)?;

@@ -4,7 +4,8 @@
 //!
 //! The backing store decides every write, and whoever learns a reading from it publishes that
 //! reading before answering. An entry answers only once it is *filled*, by a read that began after
-//! the entry was created. So a filled entry is never behind an answer already given.
+//! the entry was created. So a filled entry is never behind an answer already given. It
+//! answers only to clients that know its *witness*, which ties it to one database.
 
 mod lanes;
 mod link;
@@ -12,23 +13,26 @@ mod load;
 mod lookup;
 mod port;
 mod publish;
+mod witness;
 
-use std::{future::pending, pin::pin, sync::Arc, time::Duration};
+use std::{pin::pin, sync::Arc, time::Duration};
 
 use counter_core::{
     CounterStore, Error, Freshness, Result,
     protocol::{Clock, gathered_reads},
 };
-use futures_util::future::{join3, select};
+use futures_util::future::{join, join3, select};
 
 pub use crate::server::{RedisConnection, RedisConnector};
 pub(crate) use lanes::Lanes;
 pub(crate) use lookup::Found;
-pub use port::{Claim, Connection, Connector, Nonce, Update};
+pub use port::{Claim, Connection, Connector, Nonce, Posting, Update, Witness};
+pub(crate) use witness::Era;
 
 use crate::RedisCache;
 use link::Link;
 use load::Loader;
+use witness::Witnesses;
 
 /// Requests stop joining a group at this many keys, and long ones go in parts of this size.
 pub(crate) const GROUP_KEYS: usize = 500;
@@ -36,7 +40,7 @@ pub(crate) const GROUP_KEYS: usize = 500;
 /// The protocol's times.
 #[derive(Clone, Copy, Debug)]
 pub struct Timing {
-    /// How long an entry lives, and how long a client distrusts the entries.
+    /// How long an entry lives and a witness stays posted, and how long a client distrusts both.
     pub ttl: Duration,
     /// The limit on one call to a connection.
     pub timeout: Duration,
@@ -94,13 +98,17 @@ pub(crate) fn lanes<P: Connector, C: Clock, A: Fn() -> u64 + Send + Sync + 'stat
     impl Future<Output = ()> + Send + use<P, C, A>,
 ) {
     let link = Arc::new(Link::new(clock.clone(), timing));
-    let (lookups, look_up) = lookup::lane(link.clone());
-    let (publisher, publish) = publish::lane(link.clone());
+    let witnesses = Arc::new(Witnesses::new(link.clone()));
+    let (lookups, look_up) = lookup::lane(link.clone(), witnesses.clone());
+    let (publisher, publish) = publish::lane(link.clone(), witnesses.clone());
+    let attempts = Arc::new(attempts);
+    let random = attempts.clone();
     let loader = Arc::new(Loader {
-        backing,
+        backing: backing.clone(),
         link: link.clone(),
+        witnesses: witnesses.clone(),
         publisher: publisher.clone(),
-        attempts,
+        attempts: move || attempts(),
     });
     let (loads, load) = gathered_reads(clock, timing.deadline, move |keys| {
         let loader = loader.clone();
@@ -108,15 +116,16 @@ pub(crate) fn lanes<P: Connector, C: Clock, A: Fn() -> u64 + Send + Sync + 'stat
     });
     let lanes = lanes::Handles {
         link: link.clone(),
+        witnesses: witnesses.clone(),
         lookups,
         loads,
         publisher,
     };
     let driver = async move {
-        let keep = async {
-            link.keep_connected(connector).await;
-            pending::<()>().await;
-        };
+        let keep = join(
+            link.keep_connected(connector),
+            witnesses.keep_renewed(&*backing, &*random),
+        );
         select(pin!(join3(look_up, load, publish)), pin!(keep)).await;
     };
     (lanes, driver)

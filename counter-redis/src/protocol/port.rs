@@ -1,3 +1,5 @@
+use std::time::Duration;
+
 use counter_core::{Key, Reading, Result};
 
 /// The port for Redis: a way to get connections.
@@ -16,15 +18,55 @@ pub trait Connector: Send + Sync + 'static {
 /// fails or is dropped may still execute. Once the server has restarted, `lookup` and `claim` must
 /// fail on every earlier connection: that is how a client learns that old data may be back.
 pub trait Connection: Send + Sync + 'static {
-    /// For each key, its entry's reading if the entry is filled.
-    fn lookup(&self, keys: &[Key]) -> impl Future<Output = Result<Vec<Option<Reading>>>> + Send;
+    /// For each key, its entry's reading if the entry is filled and its witness is `known`.
+    fn lookup(
+        &self,
+        keys: &[Key],
+        known: &[Witness],
+    ) -> impl Future<Output = Result<Vec<Option<Reading>>>> + Send;
 
-    /// Tells each key's entry, first creating it if it is absent: unfilled, with no reading, to die
-    /// one TTL from now, and with a nonce that no other value of `attempt` leads to.
-    fn claim(&self, keys: &[Key], attempt: u64) -> impl Future<Output = Result<Vec<Claim>>> + Send;
+    /// Tells each key's entry, first creating it if there is none whose witness is `known`:
+    /// unfilled, with no reading, to die one TTL from now, with the first of the known witnesses,
+    /// and with a nonce that no other value of `attempt` leads to.
+    fn claim(
+        &self,
+        keys: &[Key],
+        attempt: u64,
+        known: &[Witness],
+    ) -> impl Future<Output = Result<Vec<Claim>>> + Send;
 
     /// Updates the entries that exist. It creates none, extends none, and is safe to repeat.
-    fn publish(&self, updates: &[(Key, Update)]) -> impl Future<Output = Result<()>> + Send;
+    ///
+    /// An entry whose witness is not `known` takes only a reading's version, and is not filled by it.
+    /// A filled entry that lacks the reading of its highest version is deleted.
+    fn publish(
+        &self,
+        updates: &[(Key, Update)],
+        known: &[Witness],
+    ) -> impl Future<Output = Result<()>> + Send;
+
+    /// Tells what a slot holds, first posting `candidate` there for one TTL if it holds no witness
+    /// that was posted within a TTL. `None` if the server is full.
+    fn post(
+        &self,
+        slot: usize,
+        candidate: Witness,
+    ) -> impl Future<Output = Result<Option<Posting>>> + Send;
+}
+
+/// A random number that one database has as a token, and that its entries carry.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Witness(pub u64);
+
+/// What a slot holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Posting {
+    /// Its poster writes it to the database only afterwards.
+    pub witness: Witness,
+    /// How long ago it was posted.
+    pub age: Duration,
+    /// How soon the slot falls vacant.
+    pub left: Duration,
 }
 
 /// Tells an entry from every earlier and later entry of its key.

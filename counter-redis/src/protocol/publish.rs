@@ -9,8 +9,9 @@ use counter_core::{
 use tokio::sync::{mpsc, oneshot};
 
 use super::{
-    Connection, GROUP_KEYS, Update,
+    Connection, GROUP_KEYS, Update, Witness,
     link::{Link, OnFailure},
+    witness::{Era, Witnesses},
 };
 
 pub(super) struct Publisher<N, C> {
@@ -20,6 +21,7 @@ pub(super) struct Publisher<N, C> {
 
 struct Request {
     updates: Vec<(Key, Update)>,
+    era: Era,
     done: oneshot::Sender<()>,
 }
 
@@ -34,21 +36,21 @@ impl<N, C> Clone for Publisher<N, C> {
 
 impl<N: Connection, C: Clock> Publisher<N, C> {
     /// Returns once Redis has the updates, or this client has stopped trusting it.
-    pub async fn publish(&self, mut updates: Vec<(Key, Update)>) {
+    pub async fn publish(&self, mut updates: Vec<(Key, Update)>, era: Era) {
         while updates.len() > GROUP_KEYS {
             let part = updates.split_off(updates.len() - GROUP_KEYS);
-            self.publish_part(part).await;
+            self.publish_part(part, era).await;
         }
         if !updates.is_empty() {
-            self.publish_part(updates).await;
+            self.publish_part(updates, era).await;
         }
     }
 
-    async fn publish_part(&self, updates: Vec<(Key, Update)>) {
+    async fn publish_part(&self, updates: Vec<(Key, Update)>, era: Era) {
         let count = updates.len();
         let (done, published) = oneshot::channel();
         // Only the wait for room needs a timer: each group ahead in the queue has a time limit.
-        if let Err(full) = self.requests.try_send(Request { updates, done }) {
+        if let Err(full) = self.requests.try_send(Request { updates, era, done }) {
             let queued = self.requests.send(full.into_inner());
             Box::pin(timeout(&self.link.clock, self.link.timing.deadline, queued)).await;
         }
@@ -60,6 +62,7 @@ impl<N: Connection, C: Clock> Publisher<N, C> {
 
 pub(super) fn lane<N: Connection, C: Clock>(
     link: Arc<Link<N, C>>,
+    witnesses: Arc<Witnesses<N, C>>,
 ) -> (Publisher<N, C>, impl Future<Output = ()> + Send) {
     let (requests, mut queue) = mpsc::channel::<Request>(QUEUE_CAPACITY);
     let publisher = Publisher {
@@ -67,7 +70,12 @@ pub(super) fn lane<N: Connection, C: Clock>(
         link: link.clone(),
     };
     let driver = async move {
-        while let Some(Request { mut updates, done }) = queue.recv().await {
+        while let Some(Request {
+            mut updates,
+            mut era,
+            done,
+        }) = queue.recv().await
+        {
             // The callers of one group commit come one by one; let them all into this group.
             link.clock.yield_now().await;
             let mut group = vec![done];
@@ -75,11 +83,12 @@ pub(super) fn lane<N: Connection, C: Clock>(
                 && let Ok(request) = queue.try_recv()
             {
                 updates.extend(request.updates);
+                era = era.min(request.era);
                 group.push(request.done);
             }
             merge_by_key(&mut updates);
             // A caller learns of a failure from its sender being dropped.
-            if send(&link, &updates).await {
+            if send(&link, &updates, &witnesses.known_in(era)).await {
                 for done in group {
                     let _ = done.send(());
                 }
@@ -102,12 +111,16 @@ fn merge_by_key(updates: &mut Vec<(Key, Update)>) {
 
 /// Tries twice, as the first failure may only show that the connection had died unnoticed.
 #[tracing::instrument(name = "publish", level = "debug", skip_all, fields(keys = updates.len()))]
-async fn send<N: Connection, C: Clock>(link: &Link<N, C>, updates: &[(Key, Update)]) -> bool {
+async fn send<N: Connection, C: Clock>(
+    link: &Link<N, C>,
+    updates: &[(Key, Update)],
+    known: &[Witness],
+) -> bool {
     for on_failure in [OnFailure::Reconnect, OnFailure::BackOff] {
         let Some(connection) = link.connected().await else {
             break;
         };
-        let publish = connection.publish(updates);
+        let publish = connection.publish(updates, known);
         if link.call(&connection, on_failure, publish).await.is_some() {
             return true;
         }

@@ -1,18 +1,24 @@
-//! Format 1 of keys and entries. The scripts read the same layout.
+//! Format 2 of entries, under the keys of format 1. The scripts read the same layout.
 //!
-//! An entry is `STATE LIFE NONCE READING`, and a reading `VERSION VALUE HELD CHECKSUM`.
+//! An entry is `STATE LIFE NONCE WITNESS READING`, and a reading `VERSION VALUE HELD CHECKSUM`. A
+//! slot is `LIFE WITNESS`.
+//!
+//! Format 1 has its states in capitals. So to a client of either format the other's entries are
+//! damaged: it never reads them, and its writes delete them.
 
 use std::time::Duration;
 
 use counter_core::{Key, Reading, StoreId};
 use uuid::Uuid;
 
-use crate::protocol::{Claim, Nonce};
+use crate::protocol::{Claim, Nonce, Witness};
 
-/// Where the fields end: `F` or `P`, the TTL in milliseconds, and the nonce, each with its space.
+/// Where the fields end: `f` or `p`, the TTL in milliseconds, the nonce and the witness, each with
+/// its space.
 const STATE_END: usize = 2;
 const LIFE_END: usize = STATE_END + 9;
 const NONCE_END: usize = LIFE_END + 33;
+const WITNESS_END: usize = NONCE_END + 17;
 
 const PROBE_TTL_MS: u64 = 30_000;
 
@@ -57,30 +63,47 @@ impl Layout {
         (0..count).map(name).map(String::into_bytes).collect()
     }
 
+    /// The key of a slot for a witness, which no counter has.
+    pub fn slot(&self, slot: usize) -> Vec<u8> {
+        format!("{}witness-{slot}", self.namespace).into_bytes()
+    }
+
+    /// The arguments of the post script.
+    pub fn post_arguments(&self, candidate: Witness) -> [String; 3] {
+        let [life, expiry] = life_arguments(self.ttl_ms);
+        [life, expiry, witnesses_text(&[candidate])]
+    }
+
     /// The arguments of the claim script.
-    pub fn claim_arguments(&self, attempt: u64, is_stamped: bool) -> [String; 4] {
-        claim_arguments(self.ttl_ms, attempt, is_stamped)
+    pub fn claim_arguments(
+        &self,
+        attempt: u64,
+        is_stamped: bool,
+        known: &[Witness],
+    ) -> [String; 5] {
+        claim_arguments(self.ttl_ms, attempt, is_stamped, known)
     }
 
     /// Those for a probe's entries, which must outlast the probe however short the TTL is.
-    pub fn probe_claim_arguments() -> [String; 4] {
-        claim_arguments(PROBE_TTL_MS, 0, false)
+    pub fn probe_claim_arguments() -> [String; 5] {
+        claim_arguments(PROBE_TTL_MS, 0, false, &[Witness(0)])
     }
 
-    /// What the entry stored under `name` says. Anything unsound is `Unavailable`.
-    pub fn entry(&self, name: &[u8], entry: &[u8]) -> Claim {
-        self.parse(name, entry).unwrap_or(Claim::Unavailable)
+    /// What the entry stored under `name` says. Anything unsound or foreign is `Unavailable`.
+    pub fn entry(&self, name: &[u8], entry: &[u8], known: &[Witness]) -> Claim {
+        self.parse(name, entry, known).unwrap_or(Claim::Unavailable)
     }
 
-    fn parse(&self, name: &[u8], entry: &[u8]) -> Option<Claim> {
+    fn parse(&self, name: &[u8], entry: &[u8], known: &[Witness]) -> Option<Claim> {
         let entry = str::from_utf8(entry).ok()?;
         let life: u64 = entry.get(STATE_END..LIFE_END - 1)?.parse().ok()?;
-        if life > self.ttl_ms {
+        let witness = u64::from_str_radix(entry.get(NONCE_END..WITNESS_END - 1)?, 16).ok()?;
+        if life > self.ttl_ms || !known.contains(&Witness(witness)) {
             return None;
         }
         match entry.get(..STATE_END)? {
-            "F " => parse_reading(name, entry.get(NONCE_END..)?).map(Claim::Filled),
-            "P " => {
+            "f " => parse_reading(name, entry.get(WITNESS_END..)?).map(Claim::Filled),
+            "p " => {
                 let nonce = u128::from_str_radix(entry.get(LIFE_END..NONCE_END - 1)?, 16);
                 Some(Claim::Unfilled(Nonce(nonce.ok()?)))
             }
@@ -89,16 +112,25 @@ impl Layout {
     }
 }
 
-fn claim_arguments(ttl_ms: u64, attempt: u64, is_stamped: bool) -> [String; 4] {
-    // Redis keeps a key through the whole of its last millisecond.
-    let expiry = (ttl_ms - 1).max(1).to_string();
+fn claim_arguments(ttl_ms: u64, attempt: u64, is_stamped: bool, known: &[Witness]) -> [String; 5] {
+    let [life, expiry] = life_arguments(ttl_ms);
     let stamped = if is_stamped { "stamped" } else { "" };
     [
-        format!("{ttl_ms:08}"),
+        life,
         expiry,
         format!("{attempt:016x}"),
         stamped.to_owned(),
+        witnesses_text(known),
     ]
+}
+
+fn life_arguments(ttl_ms: u64) -> [String; 2] {
+    // Redis keeps a key through the whole of its last millisecond.
+    [format!("{ttl_ms:08}"), (ttl_ms - 1).max(1).to_string()]
+}
+
+pub(super) fn witnesses_text(known: &[Witness]) -> String {
+    Vec::from_iter(known.iter().map(|it| format!("{:016x}", it.0))).join(" ")
 }
 
 pub(super) fn nonce_text(nonce: Nonce) -> String {
@@ -149,12 +181,12 @@ mod tests {
 
     fn filled(name: &[u8], reading: Reading) -> String {
         let (nonce, reading) = (nonce_text(Nonce(7)), reading_text(name, reading));
-        format!("F 00005000 {nonce} {reading}")
+        format!("f 00005000 {nonce} 0000000000000009 {reading}")
     }
 
     /// Processes of different releases share entries, so these bytes may not change.
     #[test]
-    fn format_1_is_fixed() {
+    fn keys_and_readings_are_fixed() {
         let key = Key::from_parts("a:b%", "{day}", "post:{42}").unwrap();
         assert_eq!(
             String::from_utf8(layout("{app}:").key(&key)).unwrap(),
@@ -182,9 +214,12 @@ mod tests {
     fn a_damaged_entry_never_gives_another_reading() {
         let reading = Reading::new(i64::MIN, u64::MAX).with_held(9);
         let entry = filled(b"name", reading).into_bytes();
-        let read = |entry: &[u8]| layout("").entry(b"name", entry);
+        let read = |entry: &[u8]| layout("").entry(b"name", entry, &[Witness(9)]);
         assert_eq!(read(&entry), Claim::Filled(reading));
-        assert_eq!(layout("").entry(b"other", &entry), Claim::Unavailable);
+        for (name, witness) in [("other", Witness(9)), ("name", Witness(8))] {
+            let found = layout("").entry(name.as_bytes(), &entry, &[witness]);
+            assert_eq!(found, Claim::Unavailable);
+        }
         for at in 0..entry.len() {
             assert_eq!(read(&entry[..at]), Claim::Unavailable);
             for byte in 0..=255 {

@@ -39,7 +39,10 @@ pub(super) async fn probe(
     let evictions = vec![String::new(); 2 * names.len()];
     // Nothing is written until it is known that it can be deleted.
     let try_out = |request| wire.request(Routing::Apart, request, &names[..1]);
-    let (get, evict) = (try_out(Request::Get), try_out(Request::Publish(&evictions)));
+    let (get, evict) = (
+        try_out(Request::Get),
+        try_out(Request::Publish(&evictions, "")),
+    );
     let (rehearsed, got, evicted) = join3(rehearse(&wire, &names[0], false), get, evict).await;
     rehearsed?;
     got.and(evicted)?;
@@ -134,7 +137,7 @@ async fn spread(wire: &Wire, names: &[Vec<u8>], evictions: &[String]) -> RedisRe
         let kept = claim().await?;
         is_sharded = (0..names.len()).any(|at| lost(at) && kept.get(at) == created.get(at));
     }
-    (wire.request(Routing::Together, Request::Publish(evictions), names)).await?;
+    (wire.request(Routing::Together, Request::Publish(evictions, ""), names)).await?;
     let found_count = found.iter().filter(|entry| exists(entry)).count();
     Ok(match (is_sharded, found_count > names.len() * 3 / 4) {
         (true, _) => Spread::Shards,

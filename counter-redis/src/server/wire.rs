@@ -12,6 +12,7 @@ use super::cluster::Cluster;
 
 static LOOKUP: LazyLock<Lua> = LazyLock::new(|| Lua::new(include_str!("lookup.lua")));
 static CLAIM: LazyLock<Lua> = LazyLock::new(|| Lua::new(include_str!("claim.lua")));
+static POST: LazyLock<Lua> = LazyLock::new(|| Lua::new(include_str!("post.lua")));
 static PUBLISH: LazyLock<Lua> = LazyLock::new(|| Lua::new(include_str!("publish.lua")));
 
 pub(super) enum Wire {
@@ -27,8 +28,10 @@ pub(super) enum Request<'a> {
     GetStamped,
     /// The arguments are for all keys.
     Claim(&'a [String]),
-    /// Two arguments for each key.
-    Publish(&'a [String]),
+    /// Two arguments for each key, and the witnesses for all.
+    Publish(&'a [String], &'a str),
+    /// For one slot.
+    Post(&'a [String]),
 }
 
 /// How a request's keys travel.
@@ -70,7 +73,9 @@ impl Wire {
         }
         let each_key = names.chunks(1).enumerate().map(|(at, name)| {
             let request = match request {
-                Request::Publish(arguments) => Request::Publish(&arguments[2 * at..][..2]),
+                Request::Publish(arguments, known) => {
+                    Request::Publish(&arguments[2 * at..][..2], known)
+                }
                 other => other,
             };
             self.request_on_shard(request, name)
@@ -92,21 +97,29 @@ impl Wire {
         let reply = match request {
             // Unlike GET, it takes a value of another type for an absent one.
             Request::Get => self.send(command(&["MGET"], names, &[]), first).await,
-            Request::GetStamped => self.run(&LOOKUP, names, &[]).await,
-            Request::Claim(arguments) => self.run(&CLAIM, names, arguments).await,
-            Request::Publish(arguments) => self.run(&PUBLISH, names, arguments).await,
+            Request::GetStamped => self.run(&LOOKUP, names, &[], None).await,
+            Request::Claim(arguments) => self.run(&CLAIM, names, arguments, None).await,
+            Request::Publish(arguments, known) => {
+                self.run(&PUBLISH, names, arguments, Some(known)).await
+            }
+            Request::Post(arguments) => self.run(&POST, names, arguments, None).await,
         };
         Ok(reply?.into_sequence().unwrap_or_default())
     }
 
     /// Falls back on EVAL, because SCRIPT LOAD fails while any node of a Cluster is down.
-    async fn run(&self, lua: &Lua, names: &[Vec<u8>], arguments: &[String]) -> RedisResult<Value> {
+    async fn run(
+        &self,
+        lua: &Lua,
+        names: &[Vec<u8>],
+        arguments: &[String],
+        last: Option<&str>,
+    ) -> RedisResult<Value> {
         let count = names.len().to_string();
         let send = |verb, script| {
-            self.send(
-                command(&[verb, script, &count], names, arguments),
-                &names[0],
-            )
+            let mut command = command(&[verb, script, &count], names, arguments);
+            command.arg(last);
+            self.send(command, &names[0])
         };
         match send("EVALSHA", lua.script.get_hash()).await {
             Err(error) if error.kind() == ServerErrorKind::NoScript.into() => {

@@ -7,7 +7,7 @@ use counter_core::{Key, Origin, Reading, Retirement, StoreId, protocol::Clock, s
 use counter_memory::protocol::{DiskJournal, JournalFile};
 use counter_redis::{
     CacheConfig,
-    protocol::{Claim, Connection, Connector, Nonce, RedisConnector, Update},
+    protocol::{Claim, Connection, Connector, Nonce, RedisConnector, Update, Witness},
 };
 use counter_sql::{
     SqlConfig, SqlStore,
@@ -51,6 +51,7 @@ impl Simulation {
             let (id, request) = self.mailbox.state().sent.remove(0);
             let reply = match request {
                 Request::Sql(session, it) => self.sql.execute((0, 0, session), &it),
+                Request::Writers => unreachable!("no contract lists the writers"),
                 Request::Redis(it) => self.redis.execute(&it, self.mailbox.now()),
                 Request::Disk(it) => self.disk.execute(&it),
             };
@@ -242,10 +243,14 @@ async fn redis_answers(connection: &impl Connection, seed: u64) -> Vec<String> {
     let mut nonces: BTreeMap<Key, Vec<Nonce>> = BTreeMap::new();
     for attempt in 0..600 {
         let keys = some_keys(random);
+        let known = [&[1][..], &[1], &[1], &[2, 1], &[3]][random.usize(..5)];
+        let known = &Vec::from_iter(known.iter().copied().map(Witness));
+        let posting = connection.post(random.usize(..3), Witness(attempt)).await;
+        log.push(format!("{:?}", posting.unwrap().unwrap().witness));
         if random.u8(..3) == 0 {
             for (key, claim) in keys
                 .iter()
-                .zip(connection.claim(&keys, attempt).await.unwrap())
+                .zip(connection.claim(&keys, attempt, known).await.unwrap())
             {
                 let seen = nonces.entry(key.clone()).or_default();
                 log.push(match claim {
@@ -270,8 +275,11 @@ async fn redis_answers(connection: &impl Connection, seed: u64) -> Vec<String> {
             (key.clone(), raise.unwrap_or(Update::Evict))
         };
         let updates = Vec::from_iter(keys.iter().map(update));
-        connection.publish(&updates).await.unwrap();
-        log.push(format!("{:?}", connection.lookup(&keys).await.unwrap()));
+        connection.publish(&updates, known).await.unwrap();
+        log.push(format!(
+            "{:?}",
+            connection.lookup(&keys, known).await.unwrap()
+        ));
     }
     log
 }
@@ -296,17 +304,17 @@ async fn the_scripts_are_like_redis() {
 
 /// Claims and fills an entry, and tells whether it answers.
 async fn touch(connection: &impl Connection, fills: bool) -> counter_core::Result<bool> {
-    let keys = [Key::new("n", 0)?];
+    let (keys, known) = ([Key::new("n", 0)?], &[Witness(1)]);
     if fills {
-        let nonce = match connection.claim(&keys, 1).await?[0] {
+        let nonce = match connection.claim(&keys, 1, known).await?[0] {
             Claim::Unfilled(nonce) => Some(nonce),
             _ => None,
         };
         let (reading, fills) = (Reading::new(1, u64::from(nonce.is_none())), nonce);
         let update = (keys[0].clone(), Update::Raise { reading, fills });
-        connection.publish(&[update]).await?;
+        connection.publish(&[update], known).await?;
     }
-    Ok(connection.lookup(&keys).await?[0].is_some())
+    Ok(connection.lookup(&keys, known).await?[0].is_some())
 }
 
 #[tokio::test]

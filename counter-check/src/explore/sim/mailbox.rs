@@ -28,6 +28,8 @@ pub struct State {
     /// Requests whose callers have stopped waiting.
     pub abandoned: Vec<u32>,
     pub closed_sessions: Vec<u32>,
+    /// Whether its cache gets a witness without asking any server, and never has to renew it.
+    pub has_lasting_witness: bool,
     waiting: BTreeMap<u32, (Option<Reply>, Option<Waker>)>,
     last_id: u32,
 }

@@ -6,10 +6,13 @@ pub mod disk;
 pub mod mailbox;
 pub mod ports;
 pub mod redis;
+pub mod registry;
 pub mod sql;
 
+use std::time::Duration;
+
 use counter_core::{Key, Reading, settle::WriterId};
-use counter_redis::protocol::Claim;
+use counter_redis::protocol::{Claim, Posting};
 use counter_sql::protocol::{Row, TokenRecord, WriterRow};
 
 /// One call on a port.
@@ -17,6 +20,8 @@ use counter_sql::protocol::{Row, TokenRecord, WriterRow};
 pub enum Request {
     /// On the process's session with this number.
     Sql(u32, sql::Statement),
+    /// A plain read of the writers that are not retired.
+    Writers,
     Redis(redis::Command),
     Disk(disk::Access),
 }
@@ -35,11 +40,14 @@ pub enum Reply {
     Flags(Vec<bool>),
     Writer(WriterId),
     WriterRow(Option<WriterRow>),
+    /// Each with how long it has been silent.
+    Writers(Vec<(WriterId, WriterRow, Duration)>),
     Holds(Vec<(Key, i64)>),
     /// With the run of the server that the connection belongs to.
     Connected(u32),
     Found(Vec<Option<Reading>>),
     Claims(Vec<Claim>),
+    Posting(Posting),
     Number(Option<i64>),
     Bytes(Option<Vec<u8>>),
 }
@@ -54,6 +62,7 @@ impl Request {
         use {redis::Command, sql::Statement};
         match self {
             Self::Sql(_, it) => matches!(it, Statement::Commit | Statement::Add(_)),
+            Self::Writers => false,
             Self::Redis(it) => {
                 !matches!(it, Command::Connect | Command::Lookup(..) | Command::Get(_))
             }
@@ -67,7 +76,7 @@ impl Request {
         use sql::Statement::{Add, Commit, Read};
         matches!(
             self,
-            Self::Redis(_) | Self::Sql(_, Read(_) | Add(_) | Commit)
+            Self::Redis(_) | Self::Writers | Self::Sql(_, Read(_) | Add(_) | Commit)
         )
     }
 }

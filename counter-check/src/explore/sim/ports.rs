@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, io, time::Duration};
 use async_trait::async_trait;
 use counter_core::{Error, ErrorKind, Key, Reading, Result, settle::WriterId};
 use counter_memory::protocol::{CleanCache, JournalFile, Loaded};
-use counter_redis::protocol::{Claim, Connection, Connector, Update};
+use counter_redis::protocol::{Claim, Connection, Connector, Posting, Update, Witness};
 use counter_sql::protocol::{
     Database, Failure, Increment, Member, Row, Session, Step, TokenRecord, Wait, WriterRow, Writes,
 };
@@ -178,19 +178,28 @@ impl Connector for Mailbox {
 }
 
 impl Connection for RedisConnection {
-    async fn lookup(&self, keys: &[Key]) -> Result<Vec<Option<Reading>>> {
-        let lookup = Command::Lookup(self.run, keys.into());
+    async fn lookup(&self, keys: &[Key], known: &[Witness]) -> Result<Vec<Option<Reading>>> {
+        let lookup = Command::Lookup(self.run, keys.into(), known.into());
         expect!(self.mailbox.redis(lookup), Found, broken)
     }
 
-    async fn claim(&self, keys: &[Key], attempt: u64) -> Result<Vec<Claim>> {
-        let claim = Command::Claim(self.run, keys.into(), attempt);
+    async fn claim(&self, keys: &[Key], attempt: u64, known: &[Witness]) -> Result<Vec<Claim>> {
+        let claim = Command::Claim(self.run, keys.into(), attempt, known.into());
         expect!(self.mailbox.redis(claim), Claims, broken)
     }
 
-    async fn publish(&self, updates: &[(Key, Update)]) -> Result<()> {
-        let publish = Command::Publish(self.run, updates.into());
+    async fn publish(&self, updates: &[(Key, Update)], known: &[Witness]) -> Result<()> {
+        let publish = Command::Publish(self.run, updates.into(), known.into());
         expect!(self.mailbox.redis(publish), Done, broken)
+    }
+
+    async fn post(&self, slot: usize, candidate: Witness) -> Result<Option<Posting>> {
+        if self.mailbox.state().has_lasting_witness {
+            let (witness, age, left) = (Witness(0), Duration::ZERO, Duration::from_secs(86_400));
+            return Ok(Some(Posting { witness, age, left }));
+        }
+        let post = Command::Post(self.run, slot, candidate);
+        expect!(self.mailbox.redis(post), Posting, broken).map(Some)
     }
 }
 

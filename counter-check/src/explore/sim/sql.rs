@@ -75,7 +75,7 @@ pub struct Tables {
     rows: BTreeMap<Key, Row>,
     members: BTreeSet<Member>,
     tokens: BTreeMap<String, TokenRecord>,
-    writers: BTreeMap<WriterId, WriterRow>,
+    pub writers: BTreeMap<WriterId, WriterRow>,
     pub holds: BTreeMap<(WriterId, Key), i64>,
 }
 

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use super::{
-    Fault, MOST_STEPS, Message, Operation, PAUSE, Part, Request, SETTLING, Stage, Status, World,
+    Background, Call, Fault, MOST_STEPS, Message, Operation, PAUSE, Part, Request, SETTLING, Stage,
+    Status, World,
 };
 
 /// Messages, calls, entries and snapshots are named by their index.
@@ -51,6 +52,13 @@ type Choices = Vec<(Choice, Cost)>;
 impl World {
     /// The free choices come first. Empty once the schedule is ready for its final reads.
     pub fn choices(&self, stage: &Stage) -> Choices {
+        match self.has_only_background_left(stage) {
+            true => Vec::new(),
+            false => self.possible(stage),
+        }
+    }
+
+    pub(super) fn possible(&self, stage: &Stage) -> Choices {
         if self.record.stuck.is_some() || self.steps > MOST_STEPS {
             return Vec::new();
         }
@@ -97,6 +105,15 @@ impl World {
         choices
     }
 
+    /// Once every call has ended, heartbeats and renewals run out in one order and without faults.
+    fn has_only_background_left(&self, stage: &Stage) -> bool {
+        let is_over = |(index, call): (usize, &Call)| {
+            call.part == Part::Final || self.record.has_ended(index)
+        };
+        stage.calls.iter().enumerate().all(is_over)
+            && stage.scenario.background() != Background::default()
+    }
+
     /// What happens before any time passes, unless a fault delays it.
     pub(super) fn urgent(&self, stage: &Stage) -> Vec<Choice> {
         let mut choices = Vec::new();
@@ -125,6 +142,8 @@ impl World {
                 && !self.record.has_started(index)
                 && (!call.follows || self.record.has_ended(index - 1))
                 && self.hosts[call.process].status == Status::Up
+// A restore waits for the open transactions.
+&& (*call.operation != Operation::Restore || self.sql.sessions().is_empty())
             {
                 choices.push(Choice::Start(index));
             }
@@ -184,7 +203,9 @@ impl World {
             }
         }
         if stage.subject.stack.has_redis() {
-            for entry in 0..self.redis.entries.len() + self.redis.numbers.len() {
+            for entry in
+                0..self.redis.entries.len() + self.redis.numbers.len() + self.redis.slots.len()
+            {
                 add(Choice::Evict(entry), Fault::Eviction);
             }
             for snapshot in 0..self.snapshots.len() {
@@ -204,7 +225,7 @@ impl World {
             _ if message.reply.is_some() || message.is_orphan => false,
             Request::Sql(_, statement) => statement.is_private(),
             Request::Redis(_) => self.hosts[message.process].is_cut_off,
-            Request::Disk(_) => false,
+            Request::Writers | Request::Disk(_) => false,
         }
     }
 
@@ -213,6 +234,6 @@ impl World {
             return false;
         };
         let session = (message.process, message.life, *session);
-        message.reply.is_none() && self.sql.must_wait(session, statement)
+        message.reply.is_none() && self.database(message.process).must_wait(session, statement)
     }
 }

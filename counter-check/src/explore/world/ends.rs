@@ -4,7 +4,7 @@ use std::{rc::Rc, time::Duration};
 
 use counter_core::Retirement;
 
-use super::{Choice, Cost, MOST_STEPS, PAUSE, Part, Record, Stage, Status, World};
+use super::{COPY, Choice, Cost, MOST_STEPS, PAUSE, Part, Record, Stage, Status, World};
 
 impl World {
     /// Opens the stores, waits until a cache trusts its entries, and makes the `first` calls.
@@ -15,6 +15,7 @@ impl World {
             hosts: Default::default(),
             messages: Vec::new(),
             sql: Rc::default(),
+            copies: Rc::default(),
             redis: Rc::default(),
             snapshots: Rc::default(),
             record: Rc::new(Record::new(stage.calls.len())),
@@ -22,8 +23,12 @@ impl World {
             steps: 0,
         };
         let story = stage.story.take();
+        Rc::make_mut(&mut world.redis).bug = stage.subject.bug;
         for process in stage.scenario.process_numbers() {
-            world.run_alone(stage, Choice::Restart(process));
+            match process {
+                COPY => world.hosts[COPY].status = Status::Down,
+                _ => world.run_alone(stage, Choice::Restart(process)),
+            }
         }
         world.run_alone(stage, Choice::Wait(PAUSE));
         world.take_snapshot();
@@ -34,6 +39,9 @@ impl World {
 
     /// Makes the final reads, and notes what the database holds.
     pub fn finish(&mut self, stage: &mut Stage) {
+        while let Some(&(choice, Cost::Nothing)) = self.possible(stage).first() {
+            self.step(stage, choice, Cost::Nothing);
+        }
         if self.record.stuck.is_none() {
             if self.steps > MOST_STEPS || self.record.running().next().is_some() {
                 self.record().stuck = Some("a call never returns, or a store never rests".into());
@@ -42,6 +50,7 @@ impl World {
                 let end = self.now.max(self.quiet_since + super::SETTLING);
                 self.run_alone(stage, Choice::Wait(end));
                 self.make_calls(stage, Part::Final);
+                self.check_overwrites(stage);
             }
         }
         let tables = &self.sql.committed;

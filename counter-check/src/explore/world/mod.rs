@@ -1,6 +1,8 @@
 //! The state of one schedule, as plain data that can be copied and hashed.
 
+mod barrier;
 mod choices;
+mod copies;
 mod ends;
 mod record;
 mod steps;
@@ -23,8 +25,9 @@ pub use self::{
 };
 use super::{
     Fault, Scenario, Subject,
+    bug::Bug,
     memo::{Memo, Node},
-    scenario::{DIRECT, Operation, PROCESSES},
+    scenario::{Background, COPY, DIRECT, Operation, PROCESSES},
     sim::{
         Reply, Request,
         disk::Disk,
@@ -130,6 +133,7 @@ pub struct World {
     /// Sorted by sender and id.
     messages: Vec<Message>,
     sql: Rc<SqlServer>,
+    copies: Rc<copies::Copies>,
     redis: Rc<RedisServer>,
     /// What Redis has held, and so can come back with.
     snapshots: Rc<BTreeSet<Entries>>,
@@ -179,6 +183,7 @@ impl World {
         let mut hasher = FixedState::default().build_hasher();
         (self.now, self.quiet_since, self.pauses).hash(&mut hasher);
         (&self.hosts, &self.messages, &self.sql, &self.redis).hash(&mut hasher);
+        self.copies.hash(&mut hasher);
         (&self.record, faults_remain.then_some(&self.snapshots)).hash(&mut hasher);
         hasher.finish()
     }

@@ -8,9 +8,9 @@ use std::{
 
 use counter_core::{Batch, Key, Reading};
 
-use super::{Fault, Stage};
+use super::{COPY, Fault, Stage};
 use crate::{
-    history::{History, Process, Request, Response, Time},
+    history::{Check, History, Process, Request, Response, Time},
     promise::nanoseconds,
 };
 
@@ -62,6 +62,8 @@ pub struct Record {
     pub has_late_write: bool,
     /// Why the schedule cannot go on, or did not end as it should.
     pub stuck: Option<String>,
+    /// The first broken promise that only the world can see, and the check that it is nearest to.
+    pub breach: Option<(Check, String)>,
     pub stored: Vec<(Key, Reading)>,
     pub charged: Vec<(Key, i64)>,
 }
@@ -71,6 +73,10 @@ impl Hash for Record {
         (&self.calls, &self.crashes, &self.faults).hash(hasher);
         (self.publish_failed, self.has_late_write, &self.stuck).hash(hasher);
         (self.journal_failed, &self.stored, &self.charged).hash(hasher);
+        self.breach
+            .as_ref()
+            .map(|(_, summary)| summary)
+            .hash(hasher);
     }
 }
 
@@ -92,6 +98,31 @@ impl Record {
 
     pub(super) fn has_ended(&self, call: usize) -> bool {
         self.calls[call].as_ref().is_some_and(|it| it.end.is_some())
+    }
+
+    /// Whether the call was answered, and neither refused nor a replay.
+    pub(super) fn is_acknowledged(&self, call: usize) -> bool {
+        let end = self.calls[call].as_ref().and_then(|it| it.end.as_ref());
+        end.is_some_and(|(_, response)| match &**response {
+            Response::Outcome(outcome) => outcome.is_applied() && !outcome.is_replay(),
+            other => *other == Response::Done,
+        })
+    }
+
+    pub(super) fn had_ended_before(&self, call: usize, later: usize) -> bool {
+        (self.calls[later].as_ref()).is_some_and(|it| it.start.after.0 >> call & 1 == 1)
+    }
+
+    pub(super) fn start_time(&self, call: usize) -> Duration {
+        (self.calls[call].as_ref()).map_or(Duration::ZERO, |it| it.start.moment.time)
+    }
+
+    pub(super) fn has_crashed(&self, process: usize) -> bool {
+        self.crashes.iter().any(|it| it.0 == process)
+    }
+
+    pub(super) fn note_breach(&mut self, check: Check, summary: String) {
+        self.breach.get_or_insert((check, summary));
     }
 
     pub(super) fn running(&self) -> impl Iterator<Item = usize> {
@@ -128,11 +159,16 @@ impl Record {
         self.crashes.push((process, start));
     }
 
-    /// Process A is number 1.
+    /// Process A is number 1. The calls on a copy are no part of this database's history.
     pub fn history(&self, stage: &Stage) -> History {
         let (mut history, mut last) = (History::new(), 0);
         let number = |process: usize| process as Process + 1;
-        for (call, entry) in stage.calls.iter().zip(&self.calls) {
+        for (call, entry) in stage
+            .calls
+            .iter()
+            .zip(&self.calls)
+            .filter(|it| it.0.process != COPY)
+        {
             let Some((entry, request)) = entry.as_ref().zip(call.operation.request()) else {
                 continue;
             };
@@ -142,7 +178,7 @@ impl Record {
                 last = last.max(moment.ticks());
             }
         }
-        for (process, start) in &self.crashes {
+        for (process, start) in self.crashes.iter().filter(|it| it.0 != COPY) {
             history.crash(number(*process), start.moment.ticks());
         }
         // A charged unit counts whether or not it was spent, and only within the cap.

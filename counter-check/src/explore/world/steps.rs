@@ -3,7 +3,7 @@
 use std::{rc::Rc, time::Duration};
 
 use super::{
-    Choice, Cost, DIRECT, Message, Node, Operation, PROCESSES, Reply, Request, Stage, Status,
+    COPY, Choice, Cost, DIRECT, Message, Node, Operation, PROCESSES, Reply, Request, Stage, Status,
     World, words,
 };
 use crate::{
@@ -90,6 +90,19 @@ impl World {
                 let (now, call) = (self.now, &stage.calls[index]);
                 let (process, operation) = (call.process, call.operation.clone());
                 self.record().begin(index, now);
+                match *operation {
+                    Operation::Backup => self.back_up(),
+                    Operation::Restore => self.restore(),
+                    _ => {}
+                }
+                self.note_contents(
+                    stage,
+                    if *operation == Operation::Restore {
+                        DIRECT
+                    } else {
+                        process
+                    },
+                );
                 self.input(stage, process, Input::Start(index, operation));
             }
             Choice::Cancel(call) => {
@@ -102,11 +115,23 @@ impl World {
                 }
             }
             Choice::Restart(process) => {
+                if process == COPY {
+                    // Takes the copy, the first time.
+                    self.database_mut(COPY);
+                }
                 let host = &mut self.hosts[process];
                 (host.status, host.life) = (Status::Opening, host.life + 1);
                 let identity = u64::from(host.life) << 8 | process as u64;
+                let background = stage.scenario.background();
                 self.quiet_since = self.now;
-                self.input(stage, process, Input::Boot { identity });
+                self.input(
+                    stage,
+                    process,
+                    Input::Boot {
+                        identity,
+                        background,
+                    },
+                );
             }
             Choice::Crash(process) => self.stop(stage, process, true),
             Choice::LosePower { process, bytes } => {
@@ -123,6 +148,7 @@ impl World {
                 let (redis, mut indexes) = (Rc::make_mut(&mut self.redis), 0..);
                 redis.entries.retain(|_, _| indexes.next() != Some(index));
                 redis.numbers.retain(|_, _| indexes.next() != Some(index));
+                redis.slots.retain(|_, _| indexes.next() != Some(index));
                 self.take_snapshot();
             }
             Choice::RestartRedis(snapshot) => {
@@ -152,8 +178,13 @@ impl World {
             Request::Sql(..) if is_cut => Reply::Failed,
             Request::Sql(session, statement) => {
                 let session = (message.process, message.life, *session);
-                Rc::make_mut(&mut self.sql).execute(session, statement)
+                let reply = self
+                    .database_mut(message.process)
+                    .execute(session, statement);
+                self.note_contents(stage, message.process);
+                reply
             }
+            Request::Writers => self.list_writers(stage, message.process),
             Request::Disk(access) => Rc::make_mut(&mut host.disk).execute(access),
             Request::Redis(_) if host.is_cut_off && !message.is_orphan => Reply::Failed,
             Request::Redis(command) => {
@@ -193,8 +224,10 @@ impl World {
 
     fn close(&mut self, session: SessionId) {
         let is_on_it = |it: &Message| matches!(*it.request, Request::Sql(id, _) if (it.process, it.life, id) == session);
-        if !self.messages.iter().any(is_on_it) && self.sql.sessions().contains(&session) {
-            Rc::make_mut(&mut self.sql).close(session);
+        if !self.messages.iter().any(is_on_it)
+            && self.database(session.0).sessions().contains(&session)
+        {
+            self.database_mut(session.0).close(session);
         }
     }
 
@@ -218,7 +251,7 @@ impl World {
         }
         (self.hosts[process].status, self.hosts[process].node) = (Status::Down, Node::UNBORN);
         self.abandon(|message| message.process == process);
-        for session in self.sql.sessions() {
+        for session in self.database(process).sessions() {
             if session.0 == process {
                 self.close(session);
             }
@@ -251,6 +284,10 @@ impl World {
             let operation = stage.calls[*call].operation.clone();
             stage.tell(|| words::returned(process, &operation, response));
             self.record().end(*call, now, response.clone());
+            self.check_read(stage, *call, response);
+            if *operation == Operation::Barrier && *response == Response::Done {
+                self.check_barrier(stage, *call);
+            }
             self.quiet_since = now;
         }
         let is_close = |call: usize| *stage.calls[call].operation == Operation::Close;

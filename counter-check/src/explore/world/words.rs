@@ -44,7 +44,10 @@ pub fn choice(world: &World, stage: &Stage, choice: Choice) -> Option<String> {
         Choice::TimeOutLock(index) => format!("{} gives up waiting for a lock", message(index)),
         Choice::Evict(index) => {
             let entries = world.redis.entries.keys().map(Key::to_string);
-            let mut names = entries.chain(world.redis.numbers.keys().cloned());
+            let slots = world.redis.slots.keys().map(|it| format!("slot {it}"));
+            let mut names = entries
+                .chain(world.redis.numbers.keys().cloned())
+                .chain(slots);
             format!("Redis evicts {}", names.nth(index)?)
         }
         Choice::Forget(process) => format!("{} evicts the values that it loaded", name(process)),
@@ -60,7 +63,7 @@ pub fn choice(world: &World, stage: &Stage, choice: Choice) -> Option<String> {
 pub fn execution(message: &Message, reply: &Reply) -> Option<String> {
     let server = match &*message.request {
         Request::Sql(_, statement) if statement.is_private() => return None,
-        Request::Sql(..) => "the database",
+        Request::Sql(..) | Request::Writers => "the database",
         Request::Redis(_) => "Redis",
         Request::Disk(_) => "the disk",
     };
@@ -77,6 +80,7 @@ pub fn execution(message: &Message, reply: &Reply) -> Option<String> {
             Claim::Filled(reading) => value(reading),
             _ => "not filled".into(),
         }),
+        Reply::Posting(posting) => format!("witness {:x}", posting.witness.0),
         Reply::WriterRow(Some(row)) if row.retired.is_some() => "retired".into(),
         Reply::WriterRow(Some(row)) => format!("its mark is {}", row.mark),
         _ => String::new(),
@@ -96,6 +100,10 @@ fn operation(operation: &Operation) -> String {
     match operation {
         Operation::InTransaction { commits: true, .. } => format!("{request} in a transaction"),
         Operation::InTransaction { .. } => format!("{request} in a transaction that rolls back"),
+        Operation::Barrier => "barrier".into(),
+        Operation::Renew => "renew the witness".into(),
+        Operation::Backup => "back the database up".into(),
+        Operation::Restore => "restore the backup".into(),
         Operation::Close => "close".into(),
         Operation::Retire(writer) => format!("retire writer {writer}"),
         Operation::Heartbeat(writer) => format!("send a heartbeat of writer {writer}"),
@@ -124,11 +132,13 @@ fn request(message: &Message) -> String {
             Statement::Rollback => "ROLLBACK".into(),
             _ => "next statement".into(),
         },
+        Request::Writers => "SELECT of the writers".into(),
         Request::Redis(command) => match command {
             Command::Connect => "attempt to connect".into(),
-            Command::Lookup(_, all) => format!("lookup of {}", keys(all)),
-            Command::Claim(_, all, _) => format!("claim of {}", keys(all)),
-            Command::Publish(_, all) => format!("publish of {}", list(all, update)),
+            Command::Lookup(_, all, _) => format!("lookup of {}", keys(all)),
+            Command::Claim(_, all, ..) => format!("claim of {}", keys(all)),
+            Command::Publish(_, all, _) => format!("publish of {}", list(all, update)),
+            Command::Post(_, slot, _) => format!("post to slot {slot}"),
             Command::Get(name) => format!("GET {name}"),
             Command::Increment(name, delta) => format!("INCRBY {name} {delta}"),
             Command::SetIfAbsent(name, value, _) => format!("SET {name} {value} NX"),

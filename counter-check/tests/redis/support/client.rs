@@ -33,7 +33,7 @@ pub async fn open(backing: Counters, config: CacheConfig) -> Counters {
     RedisCache::open(backing, config).await.unwrap().into()
 }
 
-/// A client whose first TTL of distrust has passed, without the wait.
+/// A client whose first TTL of distrust has passed, without the wait, and that has a witness.
 pub async fn open_trusting(backing: Counters, config: CacheConfig) -> Counters {
     let id = backing.store().store_id().await.unwrap();
     let connector = RedisConnector::new(&config, id).unwrap();
@@ -50,12 +50,13 @@ pub async fn trusting(backing: Counters, timing: Timing, connector: impl Connect
     let attempts = || fastrand::u64(..);
     let (cache, driver) = protocol::cache(backing, connector, clock, attempts, timing).unwrap();
     tokio::spawn(driver);
-    let counters = Counters::from(cache);
+    let counters = Counters::from(cache.clone());
     eventually("the client connects", || {
         skips.fetch_add(1, SeqCst);
         !stats(&counters).bypassed
     })
     .await;
+    cache.protocol_witness().await;
     counters
 }
 

@@ -45,9 +45,10 @@ pub fn tell(server: &Server, words: &[&str]) {
     ask::<redis::Value>(server, words);
 }
 
-/// The names of all its keys, sorted.
+/// The names of all its keys but the witnesses' slots, sorted.
 pub fn names(server: &Server) -> Vec<String> {
     let mut names: Vec<String> = ask(server, &["KEYS", "*"]);
+    names.retain(|name| !name.contains(":witness-"));
     names.sort();
     names
 }

@@ -5,13 +5,14 @@ use std::sync::{
 
 use counter_core::{
     Batch, CounterStore, Counters, Error, ErrorKind, Guarantee, Key, Outcome, Reading, Result,
-    StoreId, async_trait,
+    StoreId, TokenUse, async_trait,
 };
 
 /// Counts and breaks the calls that reach a backing store.
 #[derive(Default)]
 pub struct Tap {
     pub reads: AtomicU64,
+    pub token_calls: AtomicU64,
     pub is_down: AtomicBool,
     pub loses_next_reply: AtomicBool,
 }
@@ -36,6 +37,9 @@ impl Tap {
 impl CounterStore for Tapped {
     async fn apply(&self, batch: Batch) -> Result<Outcome> {
         self.1.check_up()?;
+        self.1
+            .token_calls
+            .fetch_add(batch.token_text().is_some().into(), SeqCst);
         let outcome = self.0.apply(batch).await?;
         if self.1.loses_next_reply.swap(false, SeqCst) {
             return Err(Error::new(ErrorKind::OutcomeUnknown, "the reply was lost"));
@@ -47,6 +51,12 @@ impl CounterStore for Tapped {
         self.1.check_up()?;
         self.1.reads.fetch_add(1, SeqCst);
         self.0.store().read(keys).await
+    }
+
+    async fn token_use(&self, token: &str) -> Result<Option<TokenUse>> {
+        self.1.check_up()?;
+        self.1.token_calls.fetch_add(1, SeqCst);
+        self.0.token_use(token).await
     }
 
     async fn flush(&self) -> Result<()> {

@@ -1,0 +1,14 @@
+//! Deliberate bugs, which show that the explorer would notice if a rule were broken.
+
+/// Each is planted in a simulated server, and stands for a mistake that a store could make.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Bug {
+    /// Any client reads and updates any entry, whatever its witness.
+    WitnessIgnored,
+    /// Only reads heed the witness; any client's publish gives an entry its value.
+    PublishUnvouched,
+    /// A witness stays posted for ever, so a copy can inherit it.
+    WitnessKept,
+    /// A writer counts as having flushed as soon as it has been asked to.
+    RequestTakenAsMet,
+}
