@@ -37,11 +37,8 @@ fn a_mistyped_journal_is_neither_created_nor_drained() {
                 .fails(1, "not a journal");
         }
     }
-<<<<<<< HEAD
     assert!(!shell.path("counters.db").exists());
     shell.ok("set a b 0");
-=======
->>>>>>> 84db1a0 (wip)
     let shell = shell.with("COUNTER_JOURNAL", "typo");
     assert_eq!(shell.run("get a b").fails(0, "holds no journal"), "1\n");
     assert!(!shell.path("typo").exists());
