@@ -32,9 +32,9 @@ pub use config::Config;
 pub use counter_core::{
     Action, Batch, CacheStats, Calendar, CounterStore, Counters, Durability, Entry, Error,
     ErrorKind, Finding, Freshness, Guarantee, Key, Laggards, Latency, Liveness, Maintenance,
-    MinorUnits, Operation, Order, Origin, Outcome, Peek, Period, Reading, Reason, Receipt, Refusal,
-    Result, Retirement, Scan, Selection, Severity, SqlStats, Stats, StoreId, TokenUse,
-    WriteBehindStats, Writer, async_trait, limits, rules, settle,
+    MinorUnits, Operation, Origin, Outcome, PasswordSource, Peek, Period, Reading, Reason, Receipt,
+    Refusal, Result, Retirement, Selection, Severity, SqlStats, Stats, StoreId, TokenUse,
+    WriteBehindStats, Writer, async_trait, limits, settle::WriterId,
 };
 #[cfg(feature = "memory")]
 pub use counter_memory::{
@@ -44,9 +44,10 @@ pub use counter_memory::{
 pub use counter_redis::{CacheConfig, RedisCache};
 #[cfg(any(feature = "mysql", feature = "postgres", feature = "sqlite"))]
 pub use counter_sql::{
-    Correction, Dumped, PasswordSource, Recount, SqlConfig, SqlStatus, SqlStore, Transaction,
-    Verdict,
+    Correction, Dumped, Recount, SqlConfig, SqlStatus, SqlStore, Transaction, Verdict,
 };
+#[doc(hidden)]
+pub use environment::Environment;
 
 /// Opens the store at this URL with default settings: `sqlite://counters.db`, `postgres://…`,
 /// `mysql://…`, `mariadb://…`, or `memory://` for one that keeps nothing.
@@ -68,6 +69,10 @@ pub async fn connect(url: &str) -> Result<Counters> {
 mod manual {
     #[doc = include_str!("../README.md")]
     struct Readme;
+    #[doc = include_str!("../docs/guide.md")]
+    struct Guide;
+    #[doc = include_str!("../docs/deployments.md")]
+    struct Deployments;
     #[doc = include_str!("../docs/counting.md")]
     struct Counting;
     #[doc = include_str!("../docs/backends.md")]

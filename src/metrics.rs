@@ -56,6 +56,11 @@ pub fn record_metrics(counters: &Counters, store: &str) {
     if let Some(buffer) = stats.write_behind {
         total("counter_store_dropped_deltas_total", buffer.dropped_deltas);
         total("counter_store_escrow_waits_total", buffer.escrow_waits);
+        total("counter_store_lost_flushes_total", buffer.lost_flushes);
+        level(
+            "counter_store_withheld_journals",
+            buffer.withheld_journals as f64,
+        );
         level("counter_store_pending_keys", buffer.pending_keys as f64);
         level(
             "counter_store_oldest_pending_seconds",

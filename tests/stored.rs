@@ -1,10 +1,8 @@
 //! Tables of format 1 open, whole. The fixtures never change: a new format gets new ones.
 
 use counter_check::servers::{Kind, shared_url, unique_prefix};
-use counter_store::{
-    Batch, Config, Key, Reason, Result, Retirement,
-    settle::{Chunk, WriterId},
-};
+use counter_core::settle::Chunk;
+use counter_store::{Batch, Config, Key, Reason, Result, Retirement, WriterId};
 use sqlx::{AssertSqlSafe, Connection};
 
 /// Makes the tables and their rows on a connection of this type, and returns their prefix.
@@ -43,7 +41,7 @@ async fn assert_opens(url: &str, prefix: &str) -> Result<()> {
 
     let writer = WriterId::new(1);
     let resend = Chunk::new(writer, 4, vec![(a.clone(), 100)], Vec::new())?;
-    assert_eq!(counters.store().settle(&resend).await?.mark(), 4);
+    assert_eq!(counters.store().writers()?.settle(&resend).await?.mark(), 4);
     counters.retire_writer(writer, Retirement::Charge).await?;
     assert_eq!(counters.get(&a).await?, 8);
     counters.close().await

@@ -1,5 +1,6 @@
 //! An outside backend, put through the shared tests and the fault suite. It keeps all its counters
-//! in one JSON file, which it replaces under a lock.
+//! in one JSON file, which it replaces under a lock. It only loads and stores rows: the library
+//! decides what each write means, and groups the writes.
 //!
 //! ```sh
 //! cargo test -p counter-check --example own_backend
@@ -12,19 +13,20 @@ use std::{
     io,
     path::{Path, PathBuf},
     process::ExitCode,
-    sync::atomic::{AtomicBool, Ordering::SeqCst},
+    sync::Arc,
     time::Duration,
 };
 
 use counter_check::faults::{self, Place, Subject};
 use counter_core::{
-    Batch, CounterStore, Counters, Durability, Error, ErrorKind, Freshness, Guarantee, Key,
-    Outcome, Reading, Reason, Refusal, Result, async_trait, rules,
+    Counters, Durability, Error, ErrorKind, Key, Reading, Result, async_trait,
+    commit::{Database, Failure, GroupCommit, Session, Step, Wait},
+    rules::{Effects, Loaded, Member, Row, TokenRecord, Wanted},
 };
 use serde::{Deserialize, Serialize};
 
 fn main() -> ExitCode {
-    let open = |place: Place| async move { Ok(FileStore::open(place.shared_folder())) };
+    let open = |place: Place| async move { open_in(place.shared_folder()) };
     faults::main(&[Subject::new("file-store", open)], std::env::args_os())
 }
 
@@ -32,199 +34,160 @@ fn main() -> ExitCode {
 async fn subject() -> counter_check::suite::Subject {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().to_owned();
-    let open = move |_| std::future::ready(Ok(FileStore::open(&path)));
+    let open = move |_| std::future::ready(open_in(&path));
     counter_check::suite::Subject::new(open).keep(folder)
 }
 
 #[cfg(test)]
 counter_check::suite!(file_store, subject(), without: [scan]);
 
-struct FileStore {
-    folder: PathBuf,
-    /// Keeps this process's calls from all polling for the file's lock.
-    turn: tokio::sync::Mutex<()>,
-    is_closed: AtomicBool,
+fn open_in(folder: &Path) -> Result<Counters> {
+    let database = Arc::new(Folder(folder.into()));
+    GroupCommit::spawn(database, Duration::from_secs(60)).map(Counters::new)
 }
 
-/// A value, if the counter exists, and a version.
-type Stored = (Option<i64>, u64);
-
-#[derive(Default, Serialize, Deserialize)]
-struct Contents {
-    counters: BTreeMap<String, (Stored, BTreeSet<String>)>,
-    tokens: BTreeMap<String, FirstOutcome>,
-}
-
-#[derive(Serialize, Deserialize)]
-struct FirstOutcome {
-    fingerprint: [u8; 16],
-    refusal: Option<(usize, String)>,
-    readings: Vec<(String, Stored)>,
-}
-
-fn reading((value, version): Stored) -> Reading {
-    value.map_or(Reading::absent(version), |it| Reading::new(it, version))
-}
-
-fn stored(reading: Reading) -> Stored {
-    (
-        reading.exists().then_some(reading.value()),
-        reading.version(),
-    )
-}
-
-impl Contents {
-    fn reading(&self, key: &Key) -> Reading {
-        reading(
-            self.counters
-                .get(key.encoded())
-                .map_or((None, 0), |it| it.0),
-        )
-    }
-
-    fn apply(&mut self, batch: &Batch) -> Result<Outcome> {
-        if let Some((token, first)) = batch
-            .token_text()
-            .and_then(|it| self.tokens.get_key_value(it))
-        {
-            return match first.fingerprint == batch.fingerprint() {
-                true => first.replay(),
-                false => Err(rules::token_reused(token)),
-            };
-        }
-        let is_member = |key: &Key, member: &str| {
-            (self.counters.get(key.encoded())).is_some_and(|it| it.1.contains(member))
-        };
-        let decision = rules::decide(batch, |key| self.reading(key), is_member)?;
-        for change in decision.changes {
-            let (value, members) = self
-                .counters
-                .entry(change.key.encoded().into())
-                .or_default();
-            *value = stored(change.reading);
-            if change.removed {
-                members.clear();
-            }
-            for (member, joins) in change.members {
-                match joins {
-                    true => members.insert(member.into()),
-                    false => members.remove(member),
-                };
-            }
-        }
-        if let Some(token) = batch.token_text() {
-            let (refusal, readings) = (
-                decision.outcome.refusal(),
-                decision.outcome.readings().iter(),
-            );
-            let first = FirstOutcome {
-                fingerprint: batch.fingerprint(),
-                refusal: refusal.map(|it| (it.operation(), it.reason().code().into())),
-                readings: readings
-                    .map(|it| (it.0.encoded().into(), stored(it.1)))
-                    .collect(),
-            };
-            self.tokens.insert(token.into(), first);
-        }
-        Ok(decision.outcome)
-    }
-}
-
-impl FirstOutcome {
-    fn replay(&self) -> Result<Outcome> {
-        let pair = |(key, value): &(String, Stored)| Ok((Key::decode(key)?, reading(*value)));
-        let readings = self.readings.iter().map(pair).collect::<Result<_>>()?;
-        let refusal =
-            |(at, code): &(usize, String)| Some(Refusal::new(*at, Reason::from_code(code)?));
-        Ok(match self.refusal.as_ref().and_then(refusal) {
-            Some(refusal) => Outcome::refused(refusal, readings).into_replay(),
-            None => Outcome::applied(readings).into_replay(),
-        })
-    }
-}
-
-/// The file is replaced by a rename, so an error has changed nothing.
-fn not_applied(error: io::Error) -> Error {
-    Error::new(ErrorKind::NotApplied, error.to_string())
-}
-
-impl FileStore {
-    fn open(folder: &Path) -> Counters {
-        Counters::new(Self {
-            folder: folder.into(),
-            turn: tokio::sync::Mutex::default(),
-            is_closed: AtomicBool::new(false),
-        })
-    }
-
-    fn check_open(&self) -> Result<()> {
-        match self.is_closed.load(SeqCst) {
-            true => Err(Error::closed()),
-            false => Ok(()),
-        }
-    }
-
-    async fn lock(&self) -> io::Result<File> {
-        let (_turn, file) = (
-            self.turn.lock().await,
-            File::create(self.folder.join("lock"))?,
-        );
-        loop {
-            match file.try_lock() {
-                Err(TryLockError::WouldBlock) => tokio::time::sleep(Duration::from_millis(1)).await,
-                locked => return Ok(locked.map(|()| file)?),
-            }
-        }
-    }
-
-    fn load(&self) -> io::Result<Contents> {
-        match fs::read(self.folder.join("counters.json")) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Contents::default()),
-            bytes => Ok(serde_json::from_slice(&bytes?)?),
-        }
-    }
-
-    fn save(&self, contents: &Contents) -> io::Result<()> {
-        fs::write(self.folder.join("next.json"), serde_json::to_vec(contents)?)?;
-        fs::rename(
-            self.folder.join("next.json"),
-            self.folder.join("counters.json"),
-        )
-    }
-}
+struct Folder(PathBuf);
 
 #[async_trait]
-impl CounterStore for FileStore {
-    async fn apply(&self, batch: Batch) -> Result<Outcome> {
-        batch.validate()?;
-        self.check_open()?;
-        let lock = tokio::time::timeout(Duration::from_secs(60), self.lock()).await;
-        let _lock = lock
-            .unwrap_or_else(|late| Err(late.into()))
-            .map_err(not_applied)?;
-        let mut contents = self.load().map_err(not_applied)?;
-        let outcome = contents.apply(&batch)?;
-        self.save(&contents).map_err(not_applied)?;
-        Ok(outcome)
-    }
-
-    async fn read(&self, keys: &[Key]) -> Result<Vec<Reading>> {
-        self.check_open()?;
-        let contents = self.load().map_err(not_applied)?;
-        Ok(keys.iter().map(|key| contents.reading(key)).collect())
-    }
-
-    async fn flush(&self) -> Result<()> {
-        self.check_open()
-    }
-
-    async fn close(&self) -> Result<()> {
-        self.is_closed.store(true, SeqCst);
-        Ok(())
+impl Database for Folder {
+    async fn session(&self) -> Step<Box<dyn Session>> {
+        let folder = self.0.clone();
+        Ok(Box::new(Turn {
+            folder,
+            lock: None,
+            contents: Contents::default(),
+        }))
     }
 
     /// It never syncs, so it outlives a process but not a power cut.
-    fn guarantee(&self) -> Guarantee {
-        Guarantee::new(Freshness::Linearizable, Durability::Written)
+    fn durability(&self) -> Durability {
+        Durability::Written
+    }
+}
+
+#[derive(Default, Serialize, Deserialize)]
+struct Contents {
+    /// By encoded key: the value if the counter exists, its version and its generation.
+    counters: BTreeMap<String, (Option<i64>, u64, u64)>,
+    members: BTreeSet<(Key, u64, String)>,
+    tokens: BTreeMap<String, TokenRecord>,
+}
+
+impl Contents {
+    fn read(folder: &Path) -> Step<Self> {
+        match fs::read(folder.join("counters.json")) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Self::default()),
+            bytes => serde_json::from_slice(&bytes.map_err(failed)?).map_err(failed),
+        }
+    }
+
+    fn row(&self, key: &Key) -> Row {
+        let (value, version, generation) = self
+            .counters
+            .get(key.encoded())
+            .copied()
+            .unwrap_or_default();
+        Row {
+            reading: Reading::of(value, version),
+            generation,
+        }
+    }
+}
+
+fn stored(member: &Member) -> (Key, u64, String) {
+    (member.key.clone(), member.generation, member.member.clone())
+}
+
+/// The file is replaced by a rename, so an error has changed nothing.
+fn failed(cause: impl ToString) -> Failure {
+    Failure::Rejected(Error::new(ErrorKind::NotApplied, cause.to_string()))
+}
+
+/// A transaction holds the folder's one lock, and works on a copy of the file.
+struct Turn {
+    folder: PathBuf,
+    lock: Option<File>,
+    contents: Contents,
+}
+
+#[async_trait]
+impl Session for Turn {
+    async fn read(&mut self, keys: &[Key]) -> Step<Vec<Reading>> {
+        let contents = Contents::read(&self.folder)?;
+        Ok(keys.iter().map(|key| contents.row(key).reading).collect())
+    }
+
+    async fn begin(&mut self, _wait: Wait) -> Step<()> {
+        let lock = File::create(self.folder.join("lock")).map_err(failed)?;
+        while let Err(refusal) = lock.try_lock() {
+            match refusal {
+                TryLockError::WouldBlock => tokio::time::sleep(Duration::from_millis(1)).await,
+                TryLockError::Error(cause) => return Err(failed(cause)),
+            }
+        }
+        (self.lock, self.contents) = (Some(lock), Contents::read(&self.folder)?);
+        Ok(())
+    }
+
+    async fn load(&mut self, wanted: &Wanted) -> Step<Loaded> {
+        let (contents, mut loaded) = (&self.contents, Loaded::default());
+        match wanted {
+            Wanted::Counters(keys) => {
+                loaded.counters = keys.iter().map(|it| contents.row(it)).collect()
+            }
+            Wanted::Members(members) => {
+                let is_stored = |it: &&Member| contents.members.contains(&stored(it));
+                loaded.members = members.iter().filter(is_stored).cloned().collect();
+            }
+            Wanted::Tokens(tokens) => {
+                let record = |it: &String| Some((it.clone(), contents.tokens.get(it)?.clone()));
+                loaded.tokens = tokens.iter().filter_map(record).collect();
+            }
+            _ => return Err(Failure::unsupported("stand behind write-behind")),
+        }
+        Ok(loaded)
+    }
+
+    async fn store(&mut self, effects: &Effects) -> Step<()> {
+        let Contents {
+            counters,
+            members,
+            tokens,
+        } = &mut self.contents;
+        for (
+            key,
+            Row {
+                reading,
+                generation,
+            },
+        ) in &effects.counters
+        {
+            let value = reading.exists().then_some(reading.value());
+            counters.insert(
+                key.encoded().into(),
+                (value, reading.version(), *generation),
+            );
+        }
+        for (member, is_member) in &effects.members {
+            match is_member {
+                true => members.insert(stored(member)),
+                false => members.remove(&stored(member)),
+            };
+        }
+        for (token, (record, _life)) in &effects.tokens {
+            tokens.insert(token.clone(), record.clone());
+        }
+        Ok(())
+    }
+
+    async fn commit(&mut self) -> Step<()> {
+        let (next, _lock) = (self.folder.join("next.json"), self.lock.take());
+        fs::write(&next, serde_json::to_vec(&self.contents).map_err(failed)?).map_err(failed)?;
+        fs::rename(next, self.folder.join("counters.json")).map_err(failed)
+    }
+
+    async fn rollback(&mut self) -> Step<()> {
+        self.lock = None;
+        Ok(())
     }
 }

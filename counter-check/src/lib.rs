@@ -9,8 +9,8 @@ pub mod explore;
 pub mod faults;
 #[cfg(feature = "history")]
 pub mod history;
-#[cfg(feature = "recipes")]
-pub mod recipes;
+#[cfg(any(feature = "explore", feature = "faults"))]
+mod recipes;
 #[cfg(feature = "servers")]
 pub mod servers;
 pub mod suite;

@@ -5,10 +5,7 @@ use std::path::PathBuf;
 use clap::{ArgGroup, Args, Parser, Subcommand};
 use counter_store::{Key, Period, Result, Selection};
 
-use crate::{
-    period,
-    store::{Purpose, StoreOptions},
-};
+use crate::{options::StoreOptions, period, store::Purpose};
 
 /// Exact counters in SQLite, PostgreSQL, MySQL or MariaDB.
 #[derive(Parser)]
@@ -168,6 +165,14 @@ impl StoreCommand {
                 self,
                 Self::Flush | Self::Dump | Self::Reconcile(Reconcile { dry_run: false, .. })
             )
+    }
+
+    /// Whether it shows values or is judged by them, so that it should see a dead process's adds.
+    pub fn depends_on_values(&self) -> bool {
+        matches!(
+            self,
+            Self::One(_) | Self::Count(_) | Self::List(_) | Self::Top { .. } | Self::Export(_)
+        )
     }
 
     /// Whether it replaces values, on top of which other processes' buffered adds would land.

@@ -8,9 +8,10 @@ use serde_json::json;
 
 use crate::{
     arguments::StoreCommand,
+    options::Stack,
     output::{self, Output, Report},
     stderr,
-    store::{Purpose, Store, StoreOptions},
+    store::{Purpose, Store},
 };
 
 pub fn show(folder: &Path, output: &mut Output) -> Result<Report> {
@@ -51,7 +52,7 @@ fn describe(journal: &JournalContents) -> Report {
     report
 }
 
-pub async fn drain(store: &Store, options: &StoreOptions, anyway: bool) -> Result<Report> {
+pub async fn drain(store: &Store, options: &Stack, anyway: bool) -> Result<Report> {
     let drained = match anyway {
         true => WriteBehind::drain_anyway(&store.counters, options.recovery()).await?,
         false => WriteBehind::drain(&store.counters, options.recovery()).await?,
@@ -72,15 +73,14 @@ fn require_none_withheld(drained: &Drained) -> Result<()> {
 
 /// Whether the command is to be preceded by [`drain_first`]. A mistyped folder fails here, before
 /// the store is opened.
-pub fn needs_draining(command: &StoreCommand, options: &StoreOptions) -> Result<bool> {
+pub fn needs_draining(command: &StoreCommand, options: &Stack) -> Result<bool> {
+    let adds = matches!(command.purpose(), Purpose::Add(_) | Purpose::Count(_));
     // Write-behind recovers the folder as it opens.
-    if matches!(command.purpose(), Purpose::Add(_) | Purpose::Count(_))
-        || matches!(command, StoreCommand::Drain { .. })
-    {
+    if (adds && options.write_behind.is_some()) || matches!(command, StoreCommand::Drain { .. }) {
         return Ok(false);
     }
     let Some(folder) = &options.journal else {
-        return Ok(command.waits_for_writers());
+        return Ok(command.waits_for_writers() || command.depends_on_values());
     };
     if folder.exists() {
         return Ok(true);
@@ -100,11 +100,21 @@ pub fn needs_draining(command: &StoreCommand, options: &StoreOptions) -> Result<
 }
 
 /// Stores what dead processes left. Whoever types a folder wants all of it stored.
-pub async fn drain_first(store: &Store, options: &StoreOptions, purpose: &Purpose) -> Result<()> {
-    let drained = WriteBehind::drain(&store.counters, options.recovery()).await?;
+pub async fn drain_first(store: &Store, options: &Stack, command: &StoreCommand) -> Result<()> {
+    let drained = match WriteBehind::drain(&store.counters, options.recovery()).await {
+        // An account that may only read must still be able to.
+        Err(error) if options.journal.is_none() && !command.waits_for_writers() => {
+            stderr::say(format_args!(
+                "warning: a dead process's adds are not stored: {}",
+                error.message()
+            ));
+            return Ok(());
+        }
+        drained => drained?,
+    };
     if options.journal_is_typed {
         require_none_withheld(&drained)?;
-        if drained.in_use > 0 && *purpose == Purpose::Read {
+        if drained.in_use > 0 && command.purpose() == Purpose::Read {
             stderr::say(format_args!(
                 "warning: a journal in the folder is in use, so its adds show only once its owner has flushed them"
             ));

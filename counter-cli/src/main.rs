@@ -8,6 +8,7 @@ mod journal;
 mod listing;
 mod one;
 mod operate;
+mod options;
 mod output;
 mod period;
 mod reconcile;
@@ -15,6 +16,7 @@ mod retry;
 mod secrets;
 mod stderr;
 mod store;
+mod text;
 mod transfer;
 mod usage;
 mod writers;
@@ -27,20 +29,21 @@ use serde_json::json;
 
 use arguments::{Arguments, Command, StoreCommand};
 use failure::Partial;
+use options::Stack;
 use output::{Output, Report};
-use store::{Purpose, Store, StoreOptions};
+use store::{Purpose, Store};
 
 const REFUSED: u8 = 3;
 
 #[tokio::main]
 async fn main() -> ExitCode {
-    let arguments = match usage::parse() {
-        Ok(arguments) => arguments,
+    let (arguments, stack) = match usage::parse() {
+        Ok(parsed) => parsed,
         Err(status) => return status,
     };
     stderr::start_logging();
     let (mut output, mut errors) = (Output::new(arguments.json), Vec::new());
-    let ran = run(arguments, &mut output, &mut errors).await;
+    let ran = run(arguments.command, stack.as_ref(), &mut output, &mut errors).await;
     // A failed close comes last, as it outweighs whatever the command itself has to say.
     let report = ran.map_err(|error| errors.insert(0, error)).ok();
     if let Some(refusal) = report.as_ref().and_then(|report| report.refusal.as_ref()) {
@@ -71,13 +74,15 @@ async fn main() -> ExitCode {
 
 /// A close that fails, after a command that may have failed too, is added to `closing`.
 async fn run(
-    arguments: Arguments,
+    command: Command,
+    stack: Option<&Stack>,
     output: &mut Output,
     closing: &mut Vec<anyhow::Error>,
 ) -> Result<Report> {
-    match arguments.command {
+    let stack = || stack.context("this command takes no store");
+    match command {
         Command::Schema => {
-            let schema = arguments.store.database().sql().schema()?;
+            let schema = stack()?.database.sql().schema()?;
             output.raw().write_all(schema.as_bytes())?;
         }
         Command::Completions { shell } => {
@@ -85,19 +90,19 @@ async fn run(
             clap_complete::generate(shell, &mut Arguments::command(), "counter", &mut script);
             output.raw().write_all(&script)?;
         }
-        Command::Doctor => return doctor::examine(&arguments.store.database(), output).await,
+        Command::Doctor => return doctor::examine(&stack()?.database, output).await,
         Command::Migrate { dry_run } => {
-            return doctor::migrate(&arguments.store.database(), dry_run, output).await;
+            return doctor::migrate(&stack()?.database, dry_run, output).await;
         }
         Command::Restore { file } => {
-            return transfer::restore(&arguments.store.database(), &file).await;
+            return transfer::restore(&stack()?.database, &file).await;
         }
         Command::Journal { folder } => return journal::show(&folder, output),
         Command::OnStore(command) => {
             let purpose = command.purpose();
-            let drains = journal::needs_draining(&command, &arguments.store)?;
-            let store = arguments.store.open(&purpose).await?;
-            let result = run_on(&store, command, &arguments.store, drains, output).await;
+            let drains = journal::needs_draining(&command, stack()?)?;
+            let store = stack()?.open(&purpose).await?;
+            let result = run_on(&store, command, stack()?, drains, output).await;
             if let Err(error) = store.counters.close().await {
                 // The command's adds may be stored in part, or wait in a journal.
                 let (message, changed) = (
@@ -116,12 +121,12 @@ async fn run(
 async fn run_on(
     store: &Store,
     command: StoreCommand,
-    options: &StoreOptions,
+    options: &Stack,
     drains: bool,
     output: &mut Output,
 ) -> Result<Report> {
     if drains {
-        journal::drain_first(store, options, &command.purpose()).await?;
+        journal::drain_first(store, options, &command).await?;
     }
     if command.replaces_values() && !options.no_wait {
         store.wait_for_live_writers().await?;

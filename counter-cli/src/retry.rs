@@ -2,11 +2,11 @@
 
 use std::time::{Duration, Instant};
 
+use counter_core::protocol::Backoff;
 use counter_store::{Batch, Counters, ErrorKind, Outcome, Result};
 use uuid::Uuid;
 
-const FIRST_PAUSE: Duration = Duration::from_millis(10);
-const LONGEST_PAUSE: Duration = Duration::from_millis(500);
+const PAUSES: Backoff = Backoff::new(Duration::from_millis(10), Duration::from_millis(500));
 /// Trouble that passes sooner is not worth a warning.
 const QUIET: Duration = Duration::from_secs(1);
 
@@ -34,7 +34,7 @@ pub async fn persist<T, F: Future<Output = Result<T>>>(
     repeating: Repeating,
     call: impl Fn() -> F,
 ) -> Result<T> {
-    let (start, mut pause) = (Instant::now(), FIRST_PAUSE);
+    let (start, mut pauses) = (Instant::now(), PAUSES);
     let (mut in_doubt, mut has_warned) = (false, false);
     loop {
         let error = match call().await {
@@ -65,11 +65,10 @@ pub async fn persist<T, F: Future<Output = Result<T>>>(
         } else {
             tracing::debug!("{error}; trying again");
         }
-        tokio::time::sleep(pause.min(left)).await;
+        tokio::time::sleep(pauses.take().min(left)).await;
         // The process may have been stopped for longer than its token is remembered.
         if in_doubt && start.elapsed() > patience.saturating_add(TOKEN_MARGIN / 2) {
             return Err(error.with_kind(ErrorKind::OutcomeUnknown));
         }
-        pause = (2 * pause).min(LONGEST_PAUSE);
     }
 }

@@ -1,6 +1,10 @@
 //! Keeps passwords out of messages that quote a misplaced argument.
 
-use std::{cmp::Reverse, env};
+use std::{
+    cmp::Reverse,
+    env,
+    path::{Path, PathBuf},
+};
 
 const HIDDEN: &str = "(hidden)";
 
@@ -14,7 +18,8 @@ pub fn hide_in_usage(message: &str) -> String {
 /// For any other message, where an id that is a plain URL or a mail address should stay readable.
 pub fn hide_in(message: &str) -> String {
     hide(message, |text| {
-        text.contains("://") && may_hold_password(text)
+        may_hold_password(text)
+            && (text.contains("://") || may_hold_password(&text.replace('@', "")))
     })
 }
 
@@ -36,6 +41,8 @@ fn hide(message: &str, is_secret: fn(&str) -> bool) -> String {
         let pieces = halves.map_or([&*text, ""], <[_; 2]>::from);
         for piece in pieces.into_iter().filter(|piece| is_secret(piece)) {
             secrets.extend([piece.to_owned(), piece.escape_debug().to_string()]);
+            // As a path, it loses its repeated slashes.
+            secrets.push(PathBuf::from_iter(Path::new(piece)).display().to_string());
         }
     }
     secrets.sort_by_key(|secret| Reverse(secret.len()));

@@ -1,18 +1,12 @@
-//! The options that choose a store, and the store that they open.
+//! Opens the store for a command.
 
-use std::{path::PathBuf, time::Duration};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
-use clap::{
-    Args, ValueEnum,
-    builder::{BoolishValueParser, NonEmptyStringValueParser},
-};
-use counter_store::{
-    Config, Counters, ErrorKind, JournalMode, PasswordSource, SqlStore, WriteBehindConfig,
-};
-use jiff::SignedDuration;
+use counter_store::{Config, Counters, ErrorKind, SqlStore, WriteBehindConfig};
 
 use crate::{
+    options::Stack,
     retry::{self, Repeating},
     stderr,
 };
@@ -35,138 +29,12 @@ pub enum Purpose {
     Count(String),
 }
 
-#[derive(Args)]
-#[command(next_help_heading = "Store")]
-pub struct StoreOptions {
-    /// sqlite://FILE, postgres://..., mysql://..., mariadb://... or memory://
-    #[arg(
-        long,
-        global = true,
-        value_name = "URL",
-        default_value = "sqlite://counters.db"
-    )]
-    #[arg(env = "COUNTER_DB", hide_env_values = true)]
-    #[arg(value_parser = NonEmptyStringValueParser::new())]
-    db: String,
-    /// What the tables' names start with [default: counter_]
-    #[arg(
-        long,
-        global = true,
-        value_name = "PREFIX",
-        env = "COUNTER_TABLE_PREFIX"
-    )]
-    #[arg(value_parser = NonEmptyStringValueParser::new())]
-    table_prefix: Option<String>,
-    /// The schema that holds the tables [default: the URL's, or the first of the role's that has them]
-    #[arg(long, global = true, value_name = "NAME", env = "COUNTER_TABLE_SCHEMA")]
-    #[arg(value_parser = NonEmptyStringValueParser::new())]
-    table_schema: Option<String>,
-    /// The most connections to the database [default: 12]
-    #[arg(long, global = true, value_name = "N", env = "COUNTER_MAX_CONNECTIONS")]
-    max_connections: Option<usize>,
-    /// A file with the database's password, which is read for each connection
-    #[arg(
-        long,
-        global = true,
-        value_name = "FILE",
-        env = "COUNTER_PASSWORD_FILE"
-    )]
-    password_file: Option<PathBuf>,
-    /// Let set, remove, import and purge go ahead before write-behind processes have flushed
-    #[arg(long, global = true)]
-    pub no_wait: bool,
-    /// How long a call to the database may take, such as 500ms or 1m, and how long `count` goes on
-    /// without progress [default: 10s a call, 1m without progress]
-    #[arg(long, global = true, value_name = "TIME", value_parser = duration)]
-    deadline: Option<Duration>,
-    /// A Redis cache in front of the database: redis://..., redis+sentinel://... or redis+cluster://...
-    #[cfg(feature = "redis")]
-    #[arg(long, global = true, value_name = "URL")]
-    #[arg(env = "COUNTER_CACHE", hide_env_values = true)]
-    #[arg(value_parser = NonEmptyStringValueParser::new())]
-    cache: Option<String>,
-    /// Buffer adds, and flush them in bulk; each is first synced to a journal
-    #[arg(long, global = true, env = "COUNTER_WRITE_BEHIND")]
-    #[arg(value_parser = BoolishValueParser::new())]
-    write_behind: bool,
-    /// Write-behind with its journal in this folder, which processes may share; what dead ones left
-    /// there is stored first [default: in $XDG_STATE_HOME/counter-store or ~/.local/state/counter-store]
-    #[arg(long, global = true, value_name = "DIR", env = "COUNTER_JOURNAL")]
-    pub journal: Option<PathBuf>,
-    /// The journal was named on the command line, and not by the environment.
-    #[arg(skip)]
-    pub journal_is_typed: bool,
-    /// What the journal survives [default: synced]
-    #[arg(long, global = true, value_name = "MODE", env = "COUNTER_JOURNAL_MODE")]
-    #[arg(ignore_case = true)]
-    journal_mode: Option<Mode>,
-    /// Write-behind that serves capped adds from memory, out of units that it sets aside
-    #[arg(long, global = true)]
-    escrow: bool,
-    /// The most units of a counter that --escrow holds, and that a crash can cost
-    #[arg(
-        long,
-        global = true,
-        value_name = "N",
-        default_value_t = 1_000,
-        requires = "escrow"
-    )]
-    max_hold: i64,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-enum Mode {
-    /// No journal: a crash loses the adds since the last flush
-    None,
-    /// The death of the process
-    Written,
-    /// A power loss too
-    Synced,
-}
-
-pub fn duration(text: &str) -> Result<Duration, jiff::Error> {
-    text.parse::<SignedDuration>()?.try_into()
-}
-
-impl StoreOptions {
-    /// The stack without write-behind.
-    pub fn database(&self) -> Config {
-        let mut config = Config::new(&self.db);
-        if let Some(prefix) = &self.table_prefix {
-            config = config.table_prefix(prefix);
-        }
-        if let Some(schema) = &self.table_schema {
-            config = config.table_schema(schema);
-        }
-        if let Some(connections) = self.max_connections {
-            config = config.max_connections(connections);
-        }
-        if let Some(file) = &self.password_file {
-            config = config.password(PasswordSource::file(file));
-        }
-        if let Some(deadline) = self.deadline {
-            config = config.deadline(deadline);
-        }
-        #[cfg(feature = "redis")]
-        if let Some(url) = &self.cache {
-            config = config.cache(counter_store::CacheConfig::new(url));
-        }
-        config
-    }
-
+impl Stack {
     fn buffer(&self, deadline: Duration) -> WriteBehindConfig {
-        let mut buffer = WriteBehindConfig::new().deadline(deadline);
-        if let Some(folder) = &self.journal {
-            buffer = buffer.journal(folder);
-        }
-        if let Some(mode) = self.journal_mode {
-            buffer = buffer.journal_mode(match mode {
-                Mode::None => JournalMode::None,
-                Mode::Written => JournalMode::Written,
-                Mode::Synced => JournalMode::Synced,
-            });
-        }
-        buffer
+        self.write_behind
+            .clone()
+            .unwrap_or_default()
+            .deadline(deadline)
     }
 
     /// The settings under which a command that adds nothing stores what dead processes left.
@@ -200,11 +68,11 @@ impl StoreOptions {
 
     /// The write-behind of a command that adds to `name`, if any option asks for it.
     fn buffer_for(&self, name: &str, deadline: Duration) -> Option<WriteBehindConfig> {
-        let has_journal = self.journal.is_some() || self.journal_mode.is_some();
-        match self.escrow {
-            true => Some(self.buffer(deadline).escrow(name, self.max_hold)),
-            false => (self.write_behind || has_journal).then(|| self.buffer(deadline)),
-        }
+        let buffer = self.write_behind.as_ref().map(|_| self.buffer(deadline))?;
+        Some(match self.max_hold(name) {
+            Some(most) => buffer.escrow(name, most),
+            None => buffer,
+        })
     }
 
     async fn open_with(
@@ -215,10 +83,11 @@ impl StoreOptions {
     ) -> counter_store::Result<Store> {
         // A mistyped path or prefix must not read as a store that is empty.
         let config = self
-            .database()
+            .database
+            .clone()
             .create_missing(!matches!(purpose, Purpose::Read | Purpose::Change));
         let config = buffer.into_iter().fold(config, Config::write_behind);
-        let (counters, sql) = match self.db.starts_with("memory:") {
+        let (counters, sql) = match config.is_volatile() {
             true => (config.open().await?, None),
             false => (config.open_with_sql().await).map(|(all, sql)| (all, Some(sql)))?,
         };
@@ -235,7 +104,10 @@ impl StoreOptions {
             counters,
             sql,
             patience,
-            max_hold: self.escrow.then_some(self.max_hold),
+            max_hold: match purpose {
+                Purpose::Add(name) | Purpose::Count(name) => self.max_hold(name),
+                Purpose::Read | Purpose::Change | Purpose::Fill => None,
+            },
         })
     }
 }
@@ -252,7 +124,7 @@ impl Store {
     /// Waits for the write-behind processes that are alive, and warns of those that are not.
     pub async fn wait_for_live_writers(&self) -> Result<()> {
         self.counters.flush().await?;
-        let laggards = self.counters.store().wait_for_writers().await?;
+        let laggards = self.counters.wait_for_writers().await?;
         let dead = laggards.require_live().map_err(|error| {
             let message = format!(
                 "{}; nothing has changed, and --no-wait goes ahead",

@@ -3,7 +3,7 @@
 use std::io;
 
 use anyhow::{Result, ensure};
-use counter_store::{Counters, Liveness, Origin, Retirement, Writer, settle::WriterId};
+use counter_store::{Counters, Liveness, Origin, Retirement, Writer, WriterId};
 use serde_json::{Value, json};
 
 use crate::{

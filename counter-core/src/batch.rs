@@ -9,8 +9,10 @@ use crate::{
 };
 
 /// What one operation does to its counter.
+///
+/// Later releases add actions. Code that matches on them all then stops compiling, on purpose: a
+/// backend or a checker must never pass over an action that it does not know.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
 pub enum Action {
     /// Adds `delta`, within the bounds given.
     Add {
@@ -54,7 +56,7 @@ impl Action {
     pub fn member(&self) -> Option<&str> {
         match self {
             Self::Join { member, .. } | Self::Leave { member } => Some(member),
-            _ => None,
+            Self::Add { .. } | Self::Require { .. } | Self::Set { .. } | Self::Remove => None,
         }
     }
 

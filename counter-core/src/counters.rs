@@ -3,9 +3,9 @@ use std::{cell::Cell, fmt, slice, sync::Arc};
 use tokio::task::coop::consume_budget;
 
 use crate::{
-    Batch, CounterStore, Entry, Error, Guarantee, Key, Maintenance, Order, Outcome, Peek, Period,
-    Reading, Receipt, Result, Retirement, Scan, Selection, Stats, TokenUse, Writer, rules,
-    settle::WriterId,
+    Batch, Buffer, CounterStore, Entry, Error, ErrorKind, Guarantee, Key, Laggards, Maintenance,
+    Order, Outcome, Peek, Period, Reading, Receipt, Result, Retirement, Scan, Selection, Stats,
+    TokenUse, Writer, rules, settle::WriterId,
 };
 
 const LIST_PAGE_ROWS: usize = 10_000;
@@ -27,23 +27,26 @@ fn is_time_to_spend_budget() -> bool {
 /// A failed call's [`kind`](Error::kind) says whether it is safe to repeat. A refusal is no
 /// failure: it is an [`Outcome`].
 #[derive(Clone)]
-pub struct Counters(Arc<dyn CounterStore>);
+pub struct Counters {
+    store: Arc<dyn CounterStore>,
+    buffer: Option<Arc<dyn Buffer>>,
+}
 
 impl Counters {
     /// A handle on this store.
     pub fn new(store: impl CounterStore) -> Self {
-        Self(Arc::new(store))
+        Self::from(Arc::new(store) as Arc<dyn CounterStore>)
     }
 
     /// The store, for wrapping it in another.
     pub fn store(&self) -> &Arc<dyn CounterStore> {
-        &self.0
+        &self.store
     }
 
     /// Applies a batch, all or nothing.
     pub async fn apply(&self, batch: Batch) -> Result<Outcome> {
         consume_budget().await;
-        self.0.apply(batch).await
+        self.store.apply(batch).await
     }
 
     /// Adds `delta`, which may be negative, and returns the new value.
@@ -51,16 +54,21 @@ impl Counters {
         Ok(self.apply(Batch::new().add(key, delta)).await?.value())
     }
 
-    /// Adds `delta` without asking for the value. On write-behind this touches only memory.
+    /// Adds `delta` without asking for the value. Write-behind then needs nothing of its database.
     #[inline]
     pub async fn record(&self, key: &Key, delta: i64) -> Result<()> {
         if is_time_to_spend_budget() {
             consume_budget().await;
         }
-        if self.0.try_record(key, delta) {
-            return Ok(());
+        match &self.buffer {
+            Some(buffer) if buffer.try_record(key, delta) => Ok(()),
+            Some(buffer) => buffer.record(key, delta).await,
+            None => self
+                .store
+                .apply(Batch::new().add(key, delta))
+                .await
+                .map(drop),
         }
-        self.0.record(key, delta).await
     }
 
     /// Adds `delta` unless that raises the value above `cap`.
@@ -69,7 +77,9 @@ impl Counters {
         if is_time_to_spend_budget() {
             consume_budget().await;
         }
-        if let Some(reading) = self.0.try_add_capped(key, delta, cap) {
+        if let Some(buffer) = &self.buffer
+            && let Some(reading) = buffer.try_add_capped(key, delta, cap)
+        {
             return Ok(Outcome::applied_to(key.clone(), reading));
         }
         self.apply(Batch::new().add_capped(key, delta, cap)).await
@@ -78,7 +88,8 @@ impl Counters {
     /// What [`add_capped`](Self::add_capped) would answer, as far as this process knows without
     /// I/O: a way to sift many candidates. Without escrow it is always [`Peek::Unknown`].
     pub fn peek(&self, key: &Key, delta: i64, cap: i64) -> Peek {
-        self.0.peek(key, delta, cap)
+        let buffer = self.buffer.as_ref();
+        buffer.map_or(Peek::Unknown, |buffer| buffer.peek(key, delta, cap))
     }
 
     /// Adds `delta` unless that lowers the value below `floor`.
@@ -117,19 +128,21 @@ impl Counters {
         self.apply(Batch::new().remove(key)).await.map(drop)
     }
 
-    async fn let_earlier_adds_land(&self) -> Result<()> {
-        match self.guarantee().freshness() {
-            crate::Freshness::Buffered { .. } => {
-                self.0.wait_for_writers().await?.require_live().map(drop)
+    pub(crate) async fn let_earlier_adds_land(&self) -> Result<()> {
+        if self.buffer.is_some()
+            && let Some(laggards) = if_supported(self.wait_for_writers().await)?
+        {
+            for writer in laggards.require_live()? {
+                tracing::warn!(%writer, "a writer is silent, and any adds that it still has will land later");
             }
-            _ => Ok(()),
         }
+        Ok(())
     }
 
     /// The outcome of the batch that first used this token, if the store still remembers it.
     pub async fn token_use(&self, token: &str) -> Result<Option<TokenUse>> {
         consume_budget().await;
-        self.0.token_use(token).await
+        self.store.records()?.token_use(token).await
     }
 
     /// The value; 0 for a counter that was never written.
@@ -140,7 +153,7 @@ impl Counters {
     /// The values, in the order of the keys. They are not read at one moment.
     pub async fn get_many(&self, keys: &[Key]) -> Result<Vec<i64>> {
         consume_budget().await;
-        let readings = self.0.read(keys).await?;
+        let readings = self.store.read(keys).await?;
         Ok(readings.iter().map(Reading::value).collect())
     }
 
@@ -160,7 +173,7 @@ impl Counters {
     /// The whole reading, which tells a written 0 from an absent counter.
     pub async fn read(&self, key: &Key) -> Result<Reading> {
         consume_budget().await;
-        let reading = self.0.read(slice::from_ref(key)).await?.pop();
+        let reading = self.store.read(slice::from_ref(key)).await?.pop();
         reading.ok_or_else(|| Error::invalid("the store answered a read with no reading"))
     }
 
@@ -188,46 +201,40 @@ impl Counters {
         consume_budget().await;
         let after = after.unwrap_or_default().to_owned();
         let scan = Scan::new(selection, Order::Id { after }, limit)?;
-        self.0.scan(&scan).await
+        self.store.scanner()?.scan(&scan).await
     }
 
     /// The `count` highest counters, ties by id. It reads the whole selection.
     pub async fn top(&self, selection: &Selection, count: usize) -> Result<Vec<Entry>> {
         consume_budget().await;
         let scan = Scan::new(selection, Order::ValueDescending, count)?;
-        self.0.scan(&scan).await
+        self.store.scanner()?.scan(&scan).await
     }
 
-    /// Removes the selected counters and tells how many there were. It is not atomic; after an
-    /// error, call it again. An empty prefix is refused. It waits as [`set`](Self::set) does.
-    pub async fn purge(&self, selection: &Selection) -> Result<u64> {
-        consume_budget().await;
-        selection.validate_for_change()?;
-        self.let_earlier_adds_land().await?;
-        self.0.purge(selection).await
-    }
-
-    /// Completes a write made in the caller's own transaction, once that has committed: a cache
-    /// reads the receipt's keys again. Without a cache it does nothing.
+    /// Completes a write made in the caller's own transaction, once that has committed: a cache or
+    /// write-behind reads the receipt's keys again. Without either it does nothing.
     pub async fn refresh(&self, receipt: Receipt) -> Result<()> {
         if self.guarantee().freshness() == crate::Freshness::Linearizable {
             return Ok(());
         }
         let readings = receipt.outcome().readings().iter();
         let keys: Vec<Key> = readings.map(|(key, _)| key.clone()).collect();
-        self.0.refresh(&keys).await.map(drop)
+        self.store.refresh(&keys).await.map(drop)
     }
 
     /// Does one bounded round of clearing up. An open store does this by itself.
     pub async fn maintain(&self) -> Result<Maintenance> {
         consume_budget().await;
-        self.0.maintain().await
+        match if_supported(self.store.records())? {
+            Some(records) => records.maintain().await,
+            None => Ok(Maintenance::default()),
+        }
     }
 
     /// The write-behind writers that have neither closed nor been retired, and what they hold.
     pub async fn writers(&self) -> Result<Vec<Writer>> {
         consume_budget().await;
-        self.0.writers().await
+        self.store.writers()?.list_writers().await
     }
 
     /// Fences a writer, ends its holds and returns them. If its process is alive after all, that
@@ -237,13 +244,13 @@ impl Counters {
         writer: WriterId,
         how: Retirement,
     ) -> Result<Vec<(Key, i64)>> {
-        self.0.retire_writer(writer, how).await
+        self.store.writers()?.retire_writer(writer, how).await
     }
 
     /// Returns once every write acknowledged so far is in the backing store.
     pub async fn flush(&self) -> Result<()> {
         consume_budget().await;
-        self.0.flush().await
+        self.store.flush().await
     }
 
     /// Returns once every write-behind process, this one too, has stored all that it acknowledged
@@ -254,29 +261,48 @@ impl Counters {
     /// flushed by the deadline, or have died and are neither recovered nor retired.
     pub async fn barrier(&self) -> Result<()> {
         self.flush().await?;
-        self.0.wait_for_writers().await?.require_all()
+        self.wait_for_writers().await?.require_all()
+    }
+
+    /// Waits as the [barrier](Self::barrier) does, but only for other processes, and returns those
+    /// that have not flushed instead of failing.
+    pub async fn wait_for_writers(&self) -> Result<Laggards> {
+        if let Some(buffer) = &self.buffer {
+            return buffer.wait_for_other_writers().await;
+        }
+        let waited = async { self.store.writers()?.wait_for_writers().await };
+        // A store that cannot stand behind write-behind has nobody to wait for.
+        Ok(if_supported(waited.await)?.unwrap_or_default())
     }
 
     /// Flushes and stops the store, for every clone of this handle. If write-behind cannot flush,
     /// the error hands back what is [`unsent`](Error::unsent).
     pub async fn close(&self) -> Result<()> {
-        self.0.close().await
+        self.store.close().await
     }
 
     /// What a crash can lose, and how stale a read can be.
     pub fn guarantee(&self) -> Guarantee {
-        self.0.guarantee()
+        self.store.guarantee()
     }
 
     /// A snapshot of the store's health.
     pub fn stats(&self) -> Stats {
-        self.0.stats()
+        self.store.stats()
     }
 }
 
 impl From<Arc<dyn CounterStore>> for Counters {
     fn from(store: Arc<dyn CounterStore>) -> Self {
-        Self(store)
+        let buffer = Arc::clone(&store).buffer();
+        Self { store, buffer }
+    }
+}
+
+fn if_supported<T>(result: Result<T>) -> Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == ErrorKind::Unsupported => Ok(None),
+        result => result.map(Some),
     }
 }
 

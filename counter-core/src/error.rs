@@ -1,6 +1,4 @@
-use std::{error::Error as StdError, fmt, sync::Arc};
-
-use crate::{Key, TokenUse, Writer};
+use std::{any::Any, error::Error as StdError, fmt, sync::Arc};
 
 /// The result of a call to a store.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -71,10 +69,8 @@ struct Details {
     kind: ErrorKind,
     message: String,
     source: Option<Arc<dyn StdError + Send + Sync>>,
-    unsent: Vec<(Key, i64)>,
-    in_doubt: Vec<(Key, i64)>,
-    first_use: Option<TokenUse>,
-    writers: Vec<Writer>,
+    /// What some errors hand to the caller besides, the latest last.
+    attachments: Vec<Arc<dyn Any + Send + Sync>>,
 }
 
 impl Error {
@@ -84,10 +80,7 @@ impl Error {
             kind,
             message: message.into(),
             source: None,
-            unsent: Vec::new(),
-            in_doubt: Vec::new(),
-            first_use: None,
-            writers: Vec::new(),
+            attachments: Vec::new(),
         }))
     }
 
@@ -99,6 +92,11 @@ impl Error {
     /// The error of a call on a closed store.
     pub fn closed() -> Self {
         Self::new(ErrorKind::Closed, "the store is closed")
+    }
+
+    /// An [`Unsupported`](ErrorKind::Unsupported) error that says "this store cannot `what`".
+    pub fn unsupported(what: &str) -> Self {
+        Self::new(ErrorKind::Unsupported, format!("this store cannot {what}"))
     }
 
     /// The same error under another kind.
@@ -115,42 +113,20 @@ impl Error {
         self
     }
 
-    /// The same error, handing back deltas that never left the process.
-    #[must_use]
-    pub fn with_unsent(mut self, unsent: Vec<(Key, i64)>) -> Self {
-        Arc::make_mut(&mut self.0).unsent = unsent;
+    pub(crate) fn with_remark(mut self, remark: &str) -> Self {
+        Arc::make_mut(&mut self.0).message += &format!("; {remark}");
         self
     }
 
-    /// The same error, naming deltas that were sent and never confirmed.
-    #[must_use]
-    pub fn with_in_doubt(mut self, in_doubt: Vec<(Key, i64)>) -> Self {
-        Arc::make_mut(&mut self.0).in_doubt = in_doubt;
+    pub(crate) fn attach(mut self, attachment: impl Any + Send + Sync) -> Self {
+        let attachments = &mut Arc::make_mut(&mut self.0).attachments;
+        attachments.push(Arc::new(attachment));
         self
     }
 
-    /// The same error about a reused token, which also tells what became of its first batch.
-    #[must_use]
-    pub fn with_first_use(mut self, first: TokenUse) -> Self {
-        let details = Arc::make_mut(&mut self.0);
-        details.message += &format!("; its first batch was {first}");
-        details.first_use = Some(first);
-        self
-    }
-
-    pub(crate) fn with_writers(mut self, writers: Vec<Writer>) -> Self {
-        Arc::make_mut(&mut self.0).writers = writers;
-        self
-    }
-
-    /// After a token came back with other operations: the outcome of those that first used it.
-    pub fn first_use(&self) -> Option<&TokenUse> {
-        self.0.first_use.as_ref()
-    }
-
-    /// After a failed [barrier](crate::Counters::barrier): the writers that have not flushed.
-    pub fn writers(&self) -> &[Writer] {
-        &self.0.writers
+    pub(crate) fn attached<T: Any>(&self) -> Option<&T> {
+        let mut latest_first = self.0.attachments.iter().rev();
+        latest_first.find_map(|it| it.downcast_ref())
     }
 
     /// What to do next.
@@ -161,18 +137,6 @@ impl Error {
     /// The cause in words, without the kind.
     pub fn message(&self) -> &str {
         &self.0.message
-    }
-
-    /// After a failed `close` of a write-behind store: the deltas that are certainly not stored
-    /// and in no journal. Adding them again doubles nothing.
-    pub fn unsent(&self) -> &[(Key, i64)] {
-        &self.0.unsent
-    }
-
-    /// After a failed `close` of a write-behind store: the deltas of the one chunk that is either
-    /// stored whole or not at all. Calling `close` again, once the database answers, settles it.
-    pub fn in_doubt(&self) -> &[(Key, i64)] {
-        &self.0.in_doubt
     }
 }
 
@@ -187,9 +151,6 @@ impl fmt::Debug for Error {
         let mut fields = f.debug_struct("Error");
         fields.field("kind", &self.0.kind);
         fields.field("message", &self.0.message);
-        if !self.0.unsent.is_empty() {
-            fields.field("unsent_keys", &self.0.unsent.len());
-        }
         fields.finish()
     }
 }

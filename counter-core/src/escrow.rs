@@ -109,7 +109,5 @@ impl Retirement {
 }
 
 fn next(reading: Reading, value: Option<i64>, held: i64) -> Reading {
-    let version = reading.version() + 1;
-    let reading = value.map_or(Reading::absent(version), |it| Reading::new(it, version));
-    reading.with_held(held)
+    Reading::of(value, reading.version() + 1).with_held(held)
 }

@@ -1,5 +1,6 @@
 use std::fmt::{self, Display, Write};
 
+use serde::{Deserialize, Serialize};
 use smol_str::{SmolStr, SmolStrBuilder};
 
 use crate::{
@@ -9,8 +10,9 @@ use crate::{
 
 /// The label of a stretch of time: a [`Calendar`](crate::Calendar)'s, or the application's own.
 ///
-/// A period is only a part of a key. Nothing happens when it ends.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+/// A period is only a part of a key. Nothing happens when it ends. Through serde it is its label.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(into = "String", try_from = "String")]
 pub struct Period(pub(crate) SmolStr);
 
 impl Period {
@@ -29,6 +31,20 @@ impl Period {
     }
 }
 
+impl From<Period> for String {
+    fn from(period: Period) -> Self {
+        period.0.into()
+    }
+}
+
+impl TryFrom<String> for Period {
+    type Error = Error;
+
+    fn try_from(label: String) -> Result<Self> {
+        Self::new(&label)
+    }
+}
+
 impl Display for Period {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.fmt(f)
@@ -39,6 +55,9 @@ impl Display for Period {
 ///
 /// Keys compare as bytes, by name, then period, then id. Cloning one never allocates.
 ///
+/// Through serde a key is `{"name":"views","period":"2026-12-25","id":"42"}`. A period that is null
+/// or left out is none.
+///
 /// ```
 /// use counter_core::{Key, Period};
 ///
@@ -48,8 +67,35 @@ impl Display for Period {
 /// assert_eq!(today.period(), Some("2026-12-25"));
 /// # Ok::<(), counter_core::Error>(())
 /// ```
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(into = "Parts", try_from = "Parts")]
 pub struct Key(SmolStr);
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename = "Key", deny_unknown_fields)]
+struct Parts {
+    name: String,
+    period: Option<Period>,
+    id: String,
+}
+
+impl From<Key> for Parts {
+    fn from(key: Key) -> Self {
+        Self {
+            name: key.name().to_owned(),
+            period: key.period().map(|label| Period(label.into())),
+            id: key.id().to_owned(),
+        }
+    }
+}
+
+impl TryFrom<Parts> for Key {
+    type Error = Error;
+
+    fn try_from(Parts { name, period, id }: Parts) -> Result<Self> {
+        Self::from_parts(&name, period.as_ref().map_or("", Period::as_str), &id)
+    }
+}
 
 impl Key {
     /// A key with no period. The id is whatever it displays as, so `42` is `"42"`.

@@ -34,7 +34,7 @@ impl Laggards {
         let message = Vec::from_iter(late.into_iter().chain(dead)).join("; ");
         match message.is_empty() {
             true => Ok(()),
-            false => Err(Error::new(ErrorKind::NotApplied, message).with_writers(self.into_all())),
+            false => Err(Error::new(ErrorKind::NotApplied, message).attach(self.into_all())),
         }
     }
 
@@ -45,6 +45,13 @@ impl Laggards {
     pub fn require_live(mut self) -> Result<Vec<Writer>> {
         let dead = std::mem::take(&mut self.dead);
         self.require_all().map(|()| dead)
+    }
+}
+
+impl Error {
+    /// After a failed [barrier](crate::Counters::barrier): the writers that have not flushed.
+    pub fn writers(&self) -> &[Writer] {
+        self.attached::<Vec<Writer>>().map_or(&[], Vec::as_slice)
     }
 }
 

@@ -1,11 +1,11 @@
 //! The model of counter-store: keys, batches, outcomes, errors and the [`CounterStore`] trait.
 //!
-//! Applications use the `counter-store` crate, which re-exports all of this. Depend on this crate
-//! directly to write a backend: implement [`CounterStore`], and let [`rules::decide`] work out what
-//! each batch does.
+//! Applications use the `counter-store` crate, which re-exports what they need. Depend on this crate
+//! directly to write a backend: implement the port in [`commit`], which only loads and stores rows.
 
 mod batch;
 mod calendar;
+pub mod commit;
 mod counters;
 mod error;
 mod escrow;
@@ -14,17 +14,22 @@ mod fingerprint;
 mod guarantee;
 mod key;
 mod laggards;
+mod leftovers;
 pub mod limits;
 mod members;
 mod minor_units;
 mod outcome;
+mod password;
 #[doc(hidden)]
 pub mod protocol;
+mod purge;
 mod reading;
+mod records;
 pub mod rules;
 mod scan;
 pub mod settle;
 mod settlement;
+mod sorted;
 mod sql_stats;
 mod standing;
 mod stats;
@@ -44,10 +49,12 @@ pub use key::{Key, Period};
 pub use laggards::Laggards;
 pub use minor_units::MinorUnits;
 pub use outcome::{Outcome, Reason, Receipt, Refusal};
+pub use password::PasswordSource;
 pub use reading::Reading;
+pub use records::{Maintenance, Records, StoreId};
 pub use scan::{Entry, Order, Scan, Selection};
 pub use sql_stats::{Latency, SqlStats};
 pub use stats::{CacheStats, Stats, WriteBehindStats};
-pub use store::{CounterStore, Maintenance, StoreId};
+pub use store::{Buffer, CounterStore, Scanner, Writers};
 pub use token::TokenUse;
 pub use writer::{Liveness, Origin, Writer};

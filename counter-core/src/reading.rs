@@ -28,6 +28,14 @@ impl Reading {
         }
     }
 
+    /// The reading of a counter that has this value, or is absent.
+    pub const fn of(value: Option<i64>, version: u64) -> Self {
+        match value {
+            Some(value) => Self::new(value, version),
+            None => Self::absent(version),
+        }
+    }
+
     /// The same reading, with units held by write-behind writers.
     #[must_use]
     pub const fn with_held(self, held: i64) -> Self {

@@ -79,7 +79,6 @@ impl Selection {
 
 /// The order of a [`Scan`].
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Order {
     /// By id, as bytes.
     Id {

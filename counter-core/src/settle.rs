@@ -1,7 +1,7 @@
 //! How write-behind hands its deltas to a backing store, exactly once.
 //!
-//! A writer gets an id from [`open_writer`](crate::CounterStore::open_writer) and sends numbered
-//! [`Chunk`]s through [`settle`](crate::CounterStore::settle), one at a time. The store keeps the
+//! A writer gets an id from [`open_writer`](crate::Writers::open_writer) and sends numbered
+//! [`Chunk`]s through [`settle`](crate::Writers::settle), one at a time. The store keeps the
 //! writer's *mark*, the number of its last applied chunk, and applies only chunk `mark + 1`.
 
 use std::time::Duration;

@@ -1,7 +1,5 @@
 //! What a store answers to a chunk.
 
-#[cfg(doc)]
-use crate::settle::Chunk;
 use crate::{Key, Reading};
 
 /// What a store did with a chunk.
@@ -19,7 +17,7 @@ pub enum Disposition {
     Charged,
     /// It was the next one, but some of its keys are [locked](Settlement::locked). Nothing changed,
     /// and no earlier sending of it can apply any more, so the writer may send other contents under
-    /// its number. Only a chunk [with patience](Chunk::with_patience) is ever declined.
+    /// its number. Only a chunk [with patience](crate::settle::Chunk::with_patience) is ever declined.
     Declined,
 }
 
@@ -79,7 +77,7 @@ impl Settlement {
         }
     }
 
-    /// The number of the latest [request to flush](crate::CounterStore::ask_to_flush), if the writer
+    /// The number of the latest [request to flush](crate::Writers::ask_to_flush), if the writer
     /// has yet to meet it.
     pub fn flush_request(&self) -> Option<u64> {
         self.flush_request
@@ -91,7 +89,7 @@ impl Settlement {
         Self { tag, ..self }
     }
 
-    /// The [tag](Chunk::with_tag) of the chunk at the mark. It tells a writer's own chunk from one
+    /// The [tag](crate::settle::Chunk::with_tag) of the chunk at the mark. It tells a writer's own chunk from one
     /// that a copy of its journal sent under the same number.
     pub fn tag(&self) -> Option<u32> {
         self.tag
@@ -104,13 +102,13 @@ impl Settlement {
     }
 
     /// Keys that another transaction keeps locked: at least one of a declined chunk's, and
-    /// otherwise some of [`Chunk::probes`]. Among very many keys it may miss some, and
+    /// otherwise some of [`Chunk::probes`](crate::settle::Chunk::probes). Among very many keys it may miss some, and
     /// take others with their locked neighbours. A store without locks names none.
     pub fn locked(&self) -> &[Key] {
         &self.locked
     }
 
-    /// For each of [`Chunk::holds`], the writer's whole hold at its present mark, whatever the
+    /// For each of [`Chunk::holds`](crate::settle::Chunk::holds), the writer's whole hold at its present mark, whatever the
     /// disposition. A store without escrow states none.
     pub fn holds(&self) -> &[i64] {
         &self.holds
@@ -126,13 +124,13 @@ impl Settlement {
         self.mark
     }
 
-    /// The indexes in [`Chunk::deltas`] of those that would have overflowed and were dropped.
+    /// The indexes in [`Chunk::deltas`](crate::settle::Chunk::deltas) of those that would have overflowed and were dropped.
     /// Told whenever the chunk's number is the mark, so a resend learns of them too.
     pub fn dropped(&self) -> &[usize] {
         &self.dropped
     }
 
-    /// A reading for each of [`Chunk::reads`], taken after the mark reached its present value,
+    /// A reading for each of [`Chunk::reads`](crate::settle::Chunk::reads), taken after the mark reached its present value,
     /// whatever the disposition.
     pub fn readings(&self) -> &[Reading] {
         &self.readings

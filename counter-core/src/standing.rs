@@ -15,7 +15,8 @@ pub struct Standing {
     pub now: Duration,
     /// If the writer is unknown, and the store has forgotten any: when the latest of them closed.
     pub forgotten_until: Option<Duration>,
-    /// If the writer is retired: the keys asked about that have been set or recounted since.
+    /// If the writer is retired or unknown, so that no barrier waits for it: the keys asked about that
+    /// may have been set, removed or recounted since.
     pub overwritten: Vec<Key>,
     /// How long the store remembers a token, if it says.
     pub token_retention: Option<Duration>,

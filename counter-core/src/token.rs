@@ -2,10 +2,16 @@
 
 use std::fmt;
 
-use crate::{Outcome, Reading, Refusal};
+use serde::{Deserialize, Serialize};
+
+use crate::{Error, Outcome, Reading, Reason, Refusal};
 
 /// The outcome of the batch that first used a token.
-#[derive(Clone, Debug, PartialEq, Eq)]
+///
+/// Through serde it has the form in which stores keep it, such as
+/// `{"refused":[0,"cap"],"readings":[[5,0,8]]}`.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(into = "Stored", try_from = "Stored")]
 pub struct TokenUse {
     refusal: Option<Refusal>,
     readings: Vec<Reading>,
@@ -50,5 +56,54 @@ impl fmt::Display for TokenUse {
         }
         let mut first = self.readings.iter().take(1);
         first.try_for_each(|it| write!(f, ", and the value was {}", it.value()))
+    }
+}
+
+impl Error {
+    /// The same error about a reused token, which also tells what became of its first batch.
+    #[must_use]
+    pub fn with_first_use(self, first: TokenUse) -> Self {
+        self.with_remark(&format!("its first batch was {first}"))
+            .attach(first)
+    }
+
+    /// After a token came back with other operations: the outcome of those that first used it.
+    pub fn first_use(&self) -> Option<&TokenUse> {
+        self.attached()
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+struct Stored {
+    /// The operation's index and the reason's code.
+    refused: Option<(usize, String)>,
+    /// Value (null if absent), held units and version.
+    readings: Vec<(Option<i64>, i64, u64)>,
+}
+
+impl From<TokenUse> for Stored {
+    fn from(first: TokenUse) -> Self {
+        let refused = |it: Refusal| (it.operation(), it.reason().code().to_owned());
+        let reading = |it: &Reading| (it.exists().then_some(it.value()), it.held(), it.version());
+        Self {
+            refused: first.refusal.map(refused),
+            readings: first.readings.iter().map(reading).collect(),
+        }
+    }
+}
+
+impl TryFrom<Stored> for TokenUse {
+    type Error = String;
+
+    fn try_from(stored: Stored) -> Result<Self, String> {
+        let refusal = |(operation, code): (usize, String)| match Reason::from_code(&code) {
+            Some(reason) => Ok(Refusal::new(operation, reason)),
+            None => Err(format!("{code:?} is no reason for a refusal")),
+        };
+        let reading = |(value, held, version)| Reading::of(value, version).with_held(held);
+        Ok(Self {
+            refusal: stored.refused.map(refusal).transpose()?,
+            readings: stored.readings.into_iter().map(reading).collect(),
+        })
     }
 }

@@ -97,7 +97,7 @@ impl Writer {
         }
     }
 
-    /// The number of the latest [request to flush](crate::CounterStore::ask_to_flush) that it has met.
+    /// The number of the latest [request to flush](crate::Writers::ask_to_flush) that it has met.
     pub fn flushes_done(&self) -> u64 {
         self.flushes_done
     }

@@ -4,11 +4,11 @@ use std::{fmt, sync::Arc, time::Duration};
 
 use counter_core::{
     Batch, CounterStore, Error, ErrorKind, Key, Outcome, Reading, Result, Retirement, StoreId,
-    protocol::timeout,
+    protocol::{AnyClock, timeout},
     settle::{Chunk, Disposition, Settlement, Standing, WriterId},
 };
 
-use crate::{ledger::Deltas, waiting::AnyClock};
+use crate::frozen::Deltas;
 
 /// A write is given at least this long. The backing store's own deadline should come first, as it
 /// can tell "not applied" from "outcome unknown".
@@ -45,7 +45,7 @@ impl fmt::Display for TakenBack {
         write!(
             f,
             "the store has lost flushes {first} to {last} of writer {writer}, which it had \
-             confirmed, as when a backup is restored; later counts are stored under a new id"
+             confirmed, as when a backup is restored; any later counts are stored under a new id"
         )
     }
 }
@@ -68,16 +68,22 @@ impl Backing {
         answer.unwrap_or_else(|| Err(late(ErrorKind::OutcomeUnknown, deadline)))
     }
 
-    pub(crate) async fn store_id(&self) -> Result<StoreId> {
-        self.write(self.store.store_id()).await
+    pub(crate) fn store_id(&self) -> Result<StoreId> {
+        self.store.records()?.store_id()
     }
 
     pub(crate) async fn open_writer(&self) -> Result<WriterId> {
-        self.write(self.store.open_writer()).await
+        self.write(self.store.writers()?.open_writer()).await
     }
 
-    pub(crate) async fn standing(&self, writer: WriterId, keys: &[Key]) -> Result<Standing> {
-        self.write(self.store.standing(writer, keys)).await
+    pub(crate) async fn standing(
+        &self,
+        writer: WriterId,
+        keys: &[Key],
+        opened: Duration,
+    ) -> Result<Standing> {
+        self.write(self.store.writers()?.standing(writer, keys, opened))
+            .await
     }
 
     /// Opens the id under which a writer goes on, given the `answer` that it cannot under its own.
@@ -111,11 +117,12 @@ impl Backing {
     }
 
     pub(crate) async fn retire_writer(&self, writer: WriterId, how: Retirement) -> Result<Deltas> {
-        self.ask(self.store.retire_writer(writer, how)).await
+        self.ask(self.store.writers()?.retire_writer(writer, how))
+            .await
     }
 
     pub(crate) async fn settle(&self, chunk: &Chunk) -> Result<Settlement> {
-        self.write(self.store.settle(chunk)).await
+        self.write(self.store.writers()?.settle(chunk)).await
     }
 
     pub(crate) async fn apply(&self, batch: Batch) -> Result<Outcome> {

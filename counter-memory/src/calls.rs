@@ -2,17 +2,15 @@
 
 use std::{slice, time::Duration};
 
-use counter_core::{
-    Batch, Error, ErrorKind, Key, Outcome, Reading, Result,
-    protocol::{Clock, GatheredReads},
-};
+use counter_core::{Batch, ErrorKind, Key, Outcome, Reading, Result, protocol::Clock};
 use tokio::sync::futures::Notified;
 
 use crate::{
-    journal::Commit,
+    backing::late,
     ledger::{Claim, Obstacle, Role, Tolerance},
+    parts::Parts,
     shared::Shared,
-    waiting::AnyClock,
+    spends,
 };
 
 /// A call that has waited through this many chunks for units lets the backing store decide: more
@@ -22,7 +20,7 @@ const CHUNKS_FOR_UNITS: u64 = 6;
 /// One call's way past the ledger's obstacles.
 pub(crate) struct Call<'a> {
     shared: &'a Shared,
-    loads: &'a GatheredReads<AnyClock>,
+    parts: &'a Parts,
     start: Duration,
     tolerance: Tolerance,
     /// Keeps loaded values from eviction until they are used.
@@ -30,21 +28,25 @@ pub(crate) struct Call<'a> {
 }
 
 impl<'a> Call<'a> {
-    pub(crate) fn new(shared: &'a Shared, loads: &'a GatheredReads<AnyClock>) -> Self {
-        let start = shared.clock.now();
+    pub(crate) fn new(parts: &'a Parts) -> Self {
+        let (shared, start) = (&*parts.shared, parts.shared.clock.now());
         Self {
             shared,
-            loads,
+            parts,
             start,
-            tolerance: shared.tolerance(start),
+            tolerance: parts.loads.tolerance(start),
             claim: None,
         }
     }
 
     pub(crate) async fn apply(mut self, batch: Batch) -> Result<Outcome> {
         let shared = self.shared;
-        let Some(spends) = crate::spends::of(&batch, &shared.config) else {
-            return shared.apply_directly(batch, Role::Leader, self.start).await;
+        let Some(spends) = spends::of(&batch, &shared.config) else {
+            return self
+                .parts
+                .direct
+                .apply(batch, Role::Leader, self.start)
+                .await;
         };
         if batch.operations().is_empty() {
             shared.ledger.check_open()?;
@@ -60,13 +62,15 @@ impl<'a> Call<'a> {
             match added {
                 Ok(buffered) => {
                     self.refresh_ahead(&buffered.aging);
-                    shared.acknowledge(buffered.commit).await?;
+                    self.parts.acknowledge(buffered.commit).await?;
                     return Ok(buffered.outcome);
                 }
                 Err(Obstacle::Direct) => {
                     self.claim = None;
-                    return shared
-                        .apply_directly(batch, Role::Follower, self.start)
+                    return self
+                        .parts
+                        .direct
+                        .apply(batch, Role::Follower, self.start)
                         .await;
                 }
                 Err(obstacle) => self.clear(obstacle, &batch.keys(), progress).await?,
@@ -94,10 +98,10 @@ impl<'a> Call<'a> {
         loop {
             let progress = shared.ledger.progress.notified();
             match shared.ledger.record(key, delta) {
-                Ok(commit) => return shared.acknowledge(commit).await,
+                Ok(commit) => return self.parts.acknowledge(commit).await,
                 Err(Obstacle::Direct) => {
                     let batch = Batch::new().add(key, delta);
-                    let applied = shared.apply_directly(batch, Role::Follower, self.start);
+                    let applied = self.parts.direct.apply(batch, Role::Follower, self.start);
                     return applied.await.map(drop);
                 }
                 Err(obstacle) => self.clear(obstacle, slice::from_ref(key), progress).await?,
@@ -139,7 +143,7 @@ impl<'a> Call<'a> {
         }
         self.refresh_ahead(&aging);
         if !direct.is_empty() {
-            let stored = shared.read_directly(&pick(&direct), self.start).await?;
+            let stored = self.parts.direct.read(&pick(&direct), self.start).await?;
             for (at, reading) in direct.into_iter().zip(stored) {
                 readings[at] = reading;
             }
@@ -149,7 +153,7 @@ impl<'a> Call<'a> {
         if saw_pending
             && let Some(Ok(commit)) = shared.ledger.with_journal(|tail| tail.outstanding())
         {
-            let _ = shared.acknowledge(commit).await;
+            let _ = self.parts.acknowledge(commit).await;
         }
         Ok(())
     }
@@ -157,7 +161,7 @@ impl<'a> Call<'a> {
     fn refresh_ahead(&mut self, aging: &[Key]) {
         // A call that had to wait has just loaded, or failed to.
         if self.claim.take().is_none() {
-            self.shared.refresher.ask(aging);
+            self.parts.loads.refresh_soon(aging);
         }
     }
 
@@ -201,8 +205,8 @@ impl<'a> Call<'a> {
     }
 
     async fn load(&self, keys: &[Key]) -> Result<()> {
-        let late = || crate::backing::late(ErrorKind::NotApplied, self.shared.config.deadline);
-        let loaded = self.wait(self.loads.read(keys)).await;
+        let late = || late(ErrorKind::NotApplied, self.shared.config.deadline);
+        let loaded = self.wait(self.parts.loads.reads.read(keys)).await;
         loaded.ok_or_else(late)?.map(drop)
     }
 
@@ -212,26 +216,5 @@ impl<'a> Call<'a> {
             return None;
         }
         self.shared.in_time(self.start, future).await
-    }
-}
-
-impl Shared {
-    /// Once flushes have failed for a whole interval, a call that needs one does not wait for it.
-    fn lasting_failure(&self, what: &str) -> Option<Error> {
-        let health = self.health.lock();
-        let has_lasted = self.clock.now() >= health.failing_since? + self.config.flush_interval;
-        let cause = health.last_error.clone().filter(|_| has_lasted)?;
-        let message = format!("{what}: {}", cause.message());
-        Some(Error::new(ErrorKind::NotApplied, message).with_source(cause))
-    }
-
-    /// Waits for an add's record to reach the journal. If it does not, the add is in memory all the
-    /// same, and is stored if the journal recovers.
-    pub(crate) async fn acknowledge(&self, commit: Option<Commit>) -> Result<()> {
-        let Some((commit, journal)) = commit.zip(self.journal.as_ref()) else {
-            return Ok(());
-        };
-        let written = journal.wait(&self.ledger, &commit).await;
-        written.map_err(|error| error.with_kind(ErrorKind::OutcomeUnknown))
     }
 }

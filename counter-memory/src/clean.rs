@@ -1,7 +1,29 @@
-use counter_core::Key;
+//! Where loaded values are kept.
+
+use std::time::Duration;
+
+use counter_core::{Key, Reading};
 use moka::{policy::EvictionPolicy, sync::Cache};
 
-use crate::protocol::{CleanCache, Loaded};
+/// A value from the backing store, with this process's confirmed deltas since.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Loaded {
+    pub(crate) reading: Reading,
+    /// When it was asked for, so it holds every write that was complete by then.
+    pub(crate) as_of: Duration,
+}
+
+/// A map that may forget any entry at any time.
+pub trait CleanCache: Send + Sync + 'static {
+    /// The last value inserted, unless it was removed or forgotten.
+    fn get(&self, key: &Key) -> Option<Loaded>;
+
+    /// Replaces the key's value.
+    fn insert(&self, key: &Key, loaded: Loaded);
+
+    /// Forgets the key.
+    fn remove(&self, key: &Key);
+}
 
 /// The shipped [`CleanCache`].
 #[derive(Debug)]

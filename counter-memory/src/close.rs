@@ -1,10 +1,9 @@
 //! The last flush, and what becomes of counts that it cannot store.
 
-use counter_core::{Error, ErrorKind, Result, Retirement, protocol::Clock};
+use counter_core::{Error, ErrorKind, Result, Retirement, protocol::Clock, settle::Chunk};
 
 use crate::{
-    journal::{Journal, Record},
-    shared::Shared,
+    backing::TakenBack, journal::Journal, parts::Parts, records::Record, shared::Shared,
     waiting::unless,
 };
 
@@ -19,7 +18,19 @@ pub(crate) enum Ending {
     Abandoned,
 }
 
-impl Shared {
+pub(crate) struct Closing<'a> {
+    shared: &'a Shared,
+    parts: &'a Parts,
+}
+
+impl<'a> Closing<'a> {
+    pub(crate) fn new(parts: &'a Parts) -> Self {
+        Self {
+            shared: &parts.shared,
+            parts,
+        }
+    }
+
     /// `finished` is what later calls answer, once there is nothing left to try. The call may be
     /// cancelled at any await and made again.
     #[tracing::instrument(skip_all)]
@@ -31,24 +42,24 @@ impl Shared {
         if let Some(result) = finished {
             return result.clone();
         }
-        self.begin_to_close();
-        self.ledger.bar_sending(false);
+        self.begin();
+        self.shared.ledger.bar_sending(false);
         let flushed = self.flush_last(ending).await;
-        let is_stopped = || self.stopped.get().is_some();
+        let is_stopped = || self.shared.stopped.get().is_some();
         if flushed.is_err() {
-            self.ledger.bar_sending(true);
+            self.shared.ledger.bar_sending(true);
         }
         // What is in flight gets the chance to end with a known outcome.
-        let is_quiet = || self.direct.is_idle() && !self.ledger.is_sending();
-        let quiet = self.until(|| is_quiet() || is_stopped());
+        let is_quiet = || self.parts.direct.is_idle() && !self.shared.ledger.is_sending();
+        let quiet = self.shared.until(|| is_quiet() || is_stopped());
         self.briefly(quiet).await;
 
-        let Some(cause) = flushed.err().filter(|_| !self.ledger.is_empty()) else {
+        let Some(cause) = flushed.err().filter(|_| !self.shared.ledger.is_empty()) else {
             let closed = self.finish(ending).await;
             *finished = Some(closed.clone());
-            return self.tell_dropped().and(closed);
+            return self.shared.tell_dropped().and(closed);
         };
-        if let Some(journal) = &self.journal {
+        if let Some(journal) = &self.parts.journal {
             self.seal(journal).await;
             if !journal.file.is_gone() {
                 let _ = self.shut_down(ending).await;
@@ -58,14 +69,14 @@ impl Shared {
             }
         }
         // A chunk in doubt is neither ours to hand back nor to forget, so it is sent on.
-        let goes_on = self.ledger.is_in_doubt() && !is_stopped();
+        let goes_on = self.shared.ledger.is_in_doubt() && !is_stopped();
         if !goes_on {
             let _ = self.shut_down(ending).await;
         }
         // No await may follow: a cancellation would drop the counts.
         let error = self.hand_back(cause);
         if goes_on {
-            self.ledger.bar_sending(false);
+            self.shared.ledger.bar_sending(false);
         } else {
             *finished = Some(Err(error.clone().with_unsent(Vec::new())));
         }
@@ -73,23 +84,31 @@ impl Shared {
     }
 
     /// Refuses every later call. It does not block.
-    pub(crate) fn begin_to_close(&self) {
-        self.ledger.shut(Error::closed());
-        if let Some(journal) = &self.journal {
+    pub(crate) fn begin(&self) {
+        self.shared.ledger.shut(Error::closed());
+        if let Some(journal) = &self.parts.journal {
             journal.file.announce_leaving();
         }
     }
 
     /// An abandoned journal is given up at the first failure, so that another store can take it.
     async fn flush_last(&self, ending: Ending) -> Result<()> {
-        let has_journal = || self.journal.as_ref().is_some_and(|it| !it.file.is_gone());
+        let has_journal = || {
+            self.parts
+                .journal
+                .as_ref()
+                .is_some_and(|it| !it.file.is_gone())
+        };
         if ending != Ending::Abandoned || !has_journal() {
-            return self.flush_all().await;
+            return self.parts.flusher.flush_all().await;
         }
-        let failure = self.until(|| self.health.lock().failing_since.is_some());
-        let flushed = unless(failure, self.flush_all()).await;
+        let failure = self
+            .shared
+            .until(|| self.shared.health.lock().failing_since.is_some());
+        let flushed = unless(failure, self.parts.flusher.flush_all()).await;
         flushed.unwrap_or_else(|| {
             Err(self
+                .shared
                 .health
                 .lock()
                 .last_error
@@ -99,21 +118,26 @@ impl Shared {
     }
 
     async fn briefly<T>(&self, future: impl Future<Output = T>) -> Option<T> {
-        self.in_time(self.clock.now(), future).await
+        self.shared.in_time(self.shared.clock.now(), future).await
     }
 
     /// Everything is stored, so a failure to tidy up loses nothing: recovery finds an empty ledger.
     async fn finish(&self, ending: Ending) -> Result<()> {
-        self.forget_spent_tokens().await;
-        let writer = self.ledger.writer();
+        self.parts.direct.forget_spent_tokens().await;
+        self.look_for_a_restore().await;
+        let writer = self.shared.ledger.writer();
         // The last flush gave the holds back, unless a failed close has left them to be charged.
-        let retired = self.backing.retire_writer(writer, Retirement::Charge).await;
+        let retired = self
+            .shared
+            .backing
+            .retire_writer(writer, Retirement::Charge)
+            .await;
         if let Err(error) = &retired {
             tracing::warn!(%error, %writer, "the writer stays registered");
         }
-        self.stop(Error::closed());
+        self.shared.stop(Error::closed());
         // Whoever recovers the empty journal retires its writer, which barriers would take for dead.
-        if let Some(journal) = self.journal.as_ref().filter(|_| retired.is_ok())
+        if let Some(journal) = self.parts.journal.as_ref().filter(|_| retired.is_ok())
             && let Some(Err(error)) = self.briefly(journal.file.remove()).await
         {
             tracing::warn!(%error, "the empty journal stays on disk");
@@ -121,13 +145,27 @@ impl Shared {
         self.shut_down(ending).await
     }
 
+    /// One last heartbeat, as a restore since the one before would otherwise go untold.
+    async fn look_for_a_restore(&self) {
+        let ((writer, confirmed), backing) = (self.shared.ledger.position(), &self.shared.backing);
+        if let Some(origin) = self.parts.origin.clone().filter(|_| confirmed > 0)
+            && let Ok(beat) = Chunk::new(writer, 0, Vec::new(), Vec::new())
+            && let Some(Ok(answer)) = self
+                .briefly(backing.settle(&beat.with_origin(origin)))
+                .await
+            && let Some(taken_back) = TakenBack::between(writer, answer.mark(), confirmed)
+        {
+            self.shared.report_taken_back(taken_back);
+        }
+    }
+
     async fn shut_down(&self, ending: Ending) -> Result<()> {
-        self.stop(Error::closed());
-        if let Some(journal) = &self.journal {
+        self.shared.stop(Error::closed());
+        if let Some(journal) = &self.parts.journal {
             self.briefly(journal.file.release()).await;
         }
         match ending {
-            Ending::Asked => self.backing.store.close().await,
+            Ending::Asked => self.shared.backing.store.close().await,
             Ending::Drained | Ending::Abandoned => Ok(()),
         }
     }
@@ -135,13 +173,15 @@ impl Shared {
     /// Each acknowledged add is in the file already. This guards against a power loss, and proves to
     /// recovery that no spend is missing.
     async fn seal(&self, journal: &Journal) {
-        self.ledger.note_confirmed();
-        self.ledger.with_journal(|tail| tail.push(&Record::Sealed));
-        self.briefly(journal.sync(&self.ledger)).await;
+        self.shared.ledger.note_confirmed();
+        self.shared
+            .ledger
+            .with_journal(|tail| tail.push(&Record::Sealed));
+        self.briefly(journal.sync(&self.shared.ledger)).await;
     }
 
     fn left_in(&self, journal: &Journal, cause: Error) -> Error {
-        let (keys, place) = (self.ledger.pending_keys(), journal.file.place());
+        let (keys, place) = (self.shared.ledger.pending_keys(), journal.file.place());
         let why = cause.message();
         let mut message = format!("{why}; the counts of {keys} keys stay in the journal {place}");
         if cause.kind() != ErrorKind::Fenced {
@@ -151,20 +191,20 @@ impl Shared {
     }
 
     fn hand_back(&self, cause: Error) -> Error {
-        let leftovers = self.ledger.take_leftovers();
+        let leftovers = self.shared.ledger.take_leftovers();
         let mut kind = ErrorKind::NotApplied;
         let mut message = format!(
             "{}; {} deltas are not stored, and this error hands them back",
             cause.message(),
             leftovers.unsent.len()
         );
-        if let Some(journal) = &self.journal {
+        if let Some(journal) = &self.parts.journal {
             message += &format!(", as the journal {} has been removed", journal.file.place());
         }
         if leftovers.holds > 0 {
             message += &format!(
                 "; writer {} keeps its holds on {} counters, which cover its capped adds: retire it, and do not release them",
-                self.ledger.writer(),
+                self.shared.ledger.writer(),
                 leftovers.holds
             );
         }

@@ -1,7 +1,6 @@
 use std::{collections::BTreeMap, path::PathBuf, time::Duration};
 
-use counter_core::{Error, Key, Result};
-use jiff::fmt::serde::unsigned_duration::required as duration;
+use counter_core::{Error, Key, Result, protocol::duration};
 use serde::Deserialize;
 
 /// A chunk holds up to twice this and one batch, which must stay within the store's limit.
@@ -31,22 +30,22 @@ pub enum JournalMode {
 #[serde(default, deny_unknown_fields)]
 #[must_use]
 pub struct WriteBehindConfig {
-    #[serde(with = "duration")]
+    #[serde(deserialize_with = "duration::required")]
     pub(crate) flush_interval: Duration,
     pub(crate) flush_keys: usize,
     pub(crate) chunk_keys: usize,
-    #[serde(with = "duration")]
+    #[serde(deserialize_with = "duration::required")]
     pub(crate) chunk_pause: Duration,
     pub(crate) max_pending_keys: usize,
     max_pending_bytes: Option<usize>,
-    #[serde(with = "duration")]
+    #[serde(deserialize_with = "duration::required")]
     pub(crate) heartbeat_interval: Duration,
-    #[serde(with = "duration")]
+    #[serde(deserialize_with = "duration::required")]
     pub(crate) refresh_interval: Duration,
-    #[serde(with = "duration")]
+    #[serde(deserialize_with = "duration::required")]
     pub(crate) stale_reads: Duration,
     pub(crate) cached_keys: u64,
-    #[serde(with = "duration")]
+    #[serde(deserialize_with = "duration::required")]
     pub(crate) deadline: Duration,
     pub(crate) journal: Option<PathBuf>,
     pub(crate) journal_mode: Option<JournalMode>,

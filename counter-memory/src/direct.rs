@@ -10,7 +10,7 @@ use std::{
 
 use counter_core::{
     Batch, Error, ErrorKind, Key, Outcome, Reading, Result,
-    protocol::{Clock, QUEUE_CAPACITY},
+    protocol::{Backoff, Clock, QUEUE_CAPACITY},
 };
 use futures_util::{StreamExt, stream};
 use parking_lot::Mutex;
@@ -18,9 +18,9 @@ use tokio::sync::{mpsc, oneshot};
 
 use crate::{
     backing::late,
+    flusher::Flusher,
     ledger::{Claim, Role},
     shared::Shared,
-    waiting::Backoff,
 };
 
 /// Batches in flight at once; the backing store groups them.
@@ -33,6 +33,8 @@ const MOST_SPENT_TOKENS: usize = 1_000_000;
 const TOKENS_AT_ONCE: usize = 5_000;
 
 pub(crate) struct Direct {
+    shared: Arc<Shared>,
+    flusher: Arc<Flusher>,
     jobs: mpsc::Sender<Job>,
     token_prefix: String,
     /// How long the backing store remembers a caller's token, if it says.
@@ -53,11 +55,14 @@ pub(crate) struct Job {
 
 impl Direct {
     pub(crate) fn new(
+        flusher: Arc<Flusher>,
         token_prefix: String,
         retention: Option<Duration>,
     ) -> (Self, mpsc::Receiver<Job>) {
         let (jobs, queue) = mpsc::channel(QUEUE_CAPACITY);
         let direct = Self {
+            shared: Arc::clone(&flusher.sender.shared),
+            flusher,
             jobs,
             token_prefix,
             retention,
@@ -82,26 +87,19 @@ impl Direct {
             spent.push(number);
         }
     }
-}
 
-impl Shared {
     /// Blocks the batch's keys, flushes them, and has the lane apply it. The claim goes with the
     /// job, so a caller that is cancelled neither frees the keys early nor leaves them blocked.
-    pub(crate) async fn apply_directly(
-        &self,
-        batch: Batch,
-        role: Role,
-        start: Duration,
-    ) -> Result<Outcome> {
-        self.ledger.check_open()?;
-        let claim = self.ledger.claim(batch.keys(), role);
-        self.flush_keys(claim.keys(), start).await?;
+    pub(crate) async fn apply(&self, batch: Batch, role: Role, start: Duration) -> Result<Outcome> {
+        self.shared.ledger.check_open()?;
+        let claim = self.shared.ledger.claim(batch.keys(), role);
+        self.flusher.flush_keys(claim.keys(), start).await?;
 
         let overloaded = || {
             let message = "too many batches are waiting for the backing store";
             Error::new(ErrorKind::Overloaded, message)
         };
-        let room = self.in_time(start, self.direct.jobs.reserve()).await;
+        let room = self.shared.in_time(start, self.jobs.reserve()).await;
         let room = room.ok_or_else(overloaded)?.map_err(|_| Error::closed())?;
         let (reply, answer) = oneshot::channel();
         let is_taken = Arc::new(AtomicBool::new(false));
@@ -113,43 +111,46 @@ impl Shared {
             reply,
         });
         // A job sent just as the lane ends is neither run nor dropped.
-        if self.stopped.get().is_some() && withdraw() {
+        if self.shared.stopped.get().is_some() && withdraw() {
             return Err(Error::closed());
         }
-        match self.in_time(start, answer).await {
+        match self.shared.in_time(start, answer).await {
             Some(Ok(result)) => result,
             Some(Err(_)) if withdraw() => Err(Error::closed()),
             None if withdraw() => Err(overloaded()),
             Some(Err(_)) => Err(Error::closed().with_kind(ErrorKind::OutcomeUnknown)),
-            None => Err(late(ErrorKind::OutcomeUnknown, self.config.deadline)),
+            None => Err(late(ErrorKind::OutcomeUnknown, self.shared.config.deadline)),
         }
     }
 
     /// Right whatever else is going on, as the store then holds all that came before the call.
-    pub(crate) async fn read_directly(
-        &self,
-        keys: &[Key],
-        start: Duration,
-    ) -> Result<Vec<Reading>> {
-        self.ledger.check_open()?;
-        self.flush_keys(keys, start).await?;
-        self.backing.load(keys).await
+    pub(crate) async fn read(&self, keys: &[Key], start: Duration) -> Result<Vec<Reading>> {
+        self.shared.ledger.check_open()?;
+        self.flusher.flush_keys(keys, start).await?;
+        self.shared.backing.load(keys).await
     }
 
     /// A token that cannot be forgotten now expires soon.
     pub(crate) async fn forget_spent_tokens(&self) {
-        let spent = std::mem::take(&mut *self.direct.spent.lock());
+        let spent = std::mem::take(&mut *self.spent.lock());
         for numbers in spent.chunks(TOKENS_AT_ONCE) {
-            let tokens = Vec::from_iter(numbers.iter().map(|number| self.direct.token(*number)));
-            let forgotten =
-                self.in_time(self.clock.now(), self.backing.store.forget_tokens(&tokens));
+            let tokens = Vec::from_iter(numbers.iter().map(|number| self.token(*number)));
+            let forget = async {
+                self.shared
+                    .backing
+                    .store
+                    .records()?
+                    .forget_tokens(&tokens)
+                    .await
+            };
+            let forgotten = self.shared.in_time(self.shared.clock.now(), forget);
             if !matches!(forgotten.await, Some(Ok(()))) {
                 return;
             }
         }
     }
 
-    pub(crate) async fn run_direct(&self, mut queue: mpsc::Receiver<Job>) {
+    pub(crate) async fn run(&self, mut queue: mpsc::Receiver<Job>) {
         let jobs = stream::poll_fn(|context| queue.poll_recv(context));
         let run = |job| self.run_job(job);
         jobs.for_each_concurrent(CONCURRENT_BATCHES, run).await;
@@ -160,17 +161,17 @@ impl Shared {
             return;
         }
         // Counted before the check, so that `close` either waits for the batch or refuses it.
-        self.direct.in_flight.fetch_add(1, Ordering::SeqCst);
-        let result = match self.ledger.check_open() {
+        self.in_flight.fetch_add(1, Ordering::SeqCst);
+        let result = match self.shared.ledger.check_open() {
             Ok(()) => self.apply_until_known(job.batch, &job.claim).await,
             Err(closed) => Err(closed),
         };
         drop(job.claim);
         // A caller that has gone needs no answer.
         let _ = job.reply.send(result);
-        self.direct.in_flight.fetch_sub(1, Ordering::SeqCst);
-        if self.ledger.check_open().is_err() {
-            self.ledger.progress.notify_waiters();
+        self.in_flight.fetch_sub(1, Ordering::SeqCst);
+        if self.shared.ledger.check_open().is_err() {
+            self.shared.ledger.progress.notify_waiters();
         }
     }
 
@@ -178,22 +179,23 @@ impl Shared {
     async fn apply_until_known(&self, mut batch: Batch, claim: &Claim) -> Result<Outcome> {
         let mut own_token = None;
         if batch.token_text().is_none() {
-            let number = *own_token.insert(self.direct.tokens_made.fetch_add(1, Ordering::Relaxed));
+            let number = *own_token.insert(self.tokens_made.fetch_add(1, Ordering::Relaxed));
             // It outlasts the last attempt too, whatever the store's own retention time.
-            let life = LONGEST_DOUBT + LONGEST_DOUBT.max(self.config.deadline);
-            batch = batch.token_for(self.direct.token(number), life);
+            let life = LONGEST_DOUBT + LONGEST_DOUBT.max(self.shared.config.deadline);
+            batch = batch.token_for(self.token(number), life);
         }
         // A caller's token may be forgotten sooner, and the batch would then apply again.
-        let life = batch.token_life().or(self.direct.retention);
+        let life = batch.token_life().or(self.retention);
         let longest_doubt = life.map_or(LONGEST_DOUBT, |life| LONGEST_DOUBT.min(life / 2));
-        let (start, mut backoff, mut in_doubt) = (self.clock.now(), Backoff::default(), false);
+        let (start, mut backoff, mut in_doubt) =
+            (self.shared.clock.now(), Backoff::default(), false);
         loop {
-            let tickets = claim.tickets(self.clock.now());
-            let error = match self.backing.apply(batch.clone()).await {
+            let tickets = claim.tickets(self.shared.clock.now());
+            let error = match self.shared.backing.apply(batch.clone()).await {
                 Ok(outcome) => {
                     claim.install(&tickets, &outcome);
                     if let Some(number) = own_token.filter(|_| !in_doubt) {
-                        self.direct.note_spent(number);
+                        self.note_spent(number);
                     }
                     let is_first_news = own_token.is_some() && outcome.is_replay();
                     return Ok(if is_first_news {
@@ -210,10 +212,10 @@ impl Shared {
             }
             let is_lasting = matches!(error.kind(), ErrorKind::Invalid | ErrorKind::Closed);
             if !is_lasting {
-                backoff.pause(&self.clock).await;
+                backoff.pause(&self.shared.clock).await;
             }
             // Judged just before the next attempt, as the process may have been stopped meanwhile.
-            if is_lasting || self.clock.now().saturating_sub(start) > longest_doubt {
+            if is_lasting || self.shared.clock.now().saturating_sub(start) > longest_doubt {
                 return Err(error.with_kind(ErrorKind::OutcomeUnknown));
             }
         }

@@ -9,6 +9,7 @@ use std::{
 };
 
 use counter_core::{Counters, Durability, Error, ErrorKind, Result, protocol::TokioClock};
+use futures_util::future::BoxFuture;
 use tokio::{
     runtime::Handle,
     time::{sleep, timeout},
@@ -17,14 +18,14 @@ use uuid::Uuid;
 
 use crate::{
     JournalMode, WriteBehind, WriteBehindConfig,
-    backing::Backing,
+    clean::MokaCache,
     close::Ending,
     heartbeat::origin,
     journal::{DiskJournal, Folder, Slot, Withheld, blocking, failure, require_journals_folder},
     open::{lane, start},
-    protocol::{JournalFile, MokaCache, Ports},
+    parts::Parts,
+    ports::{JournalFile, Ports},
     shared::{Shared, tell},
-    waiting::AnyClock,
 };
 
 /// An open store looks for the journals of dead processes once in this many heartbeats.
@@ -59,10 +60,60 @@ enum Found {
     Withheld(Error),
 }
 
-pub(crate) async fn open(backing: Counters, config: WriteBehindConfig) -> Result<WriteBehind> {
+impl WriteBehind {
+    /// Takes a slot in the journals' folder, recovers the journals that dead processes left there,
+    /// and starts flushing in the background of the current Tokio runtime. Closing this store closes
+    /// `backing` too.
+    ///
+    /// A journal that needs [the operator's word](Self::drain_anyway) is left whole, logged as an
+    /// error and counted in the statistics.
+    ///
+    /// # Errors
+    /// If a setting is invalid; if `backing` does not answer, or cannot take flushes; if the folder
+    /// cannot be written; or if a journal in it is damaged or a copy of one that has been applied, in
+    /// which case that is left as it is.
+    pub async fn open(backing: Counters, config: WriteBehindConfig) -> Result<Self> {
+        open_here(backing, config).await
+    }
+
+    /// Stores what dead processes left in the configuration's folder, and removes their journals. It
+    /// creates no folder, and leaves `backing` open.
+    ///
+    /// # Errors
+    /// As [`open`](Self::open); if a folder that is named does not exist; or if the counts cannot be
+    /// stored, in which case they stay in their journal.
+    pub async fn drain(backing: &Counters, config: WriteBehindConfig) -> Result<Drained> {
+        drain(backing, config).await
+    }
+
+    /// As [`drain`](Self::drain), with the operator's word that every journal there belongs in this
+    /// store. It also applies one that was written for another place or store; one that is older than
+    /// the store's memory of closed writers; one whose writer was retired before its counters were set
+    /// or recounted; and what can be read of a damaged one, of which it keeps a copy.
+    ///
+    /// # Errors
+    /// As `drain`.
+    pub async fn drain_anyway(
+        backing: &Counters,
+        mut config: WriteBehindConfig,
+    ) -> Result<Drained> {
+        config.has_operators_word = true;
+        drain(backing, config).await
+    }
+}
+
+/// Boxed, so that it is compiled in this crate and not in the application's.
+fn open_here(
+    backing: Counters,
+    config: WriteBehindConfig,
+) -> BoxFuture<'static, Result<WriteBehind>> {
+    Box::pin(open(backing, config))
+}
+
+async fn open(backing: Counters, config: WriteBehindConfig) -> Result<WriteBehind> {
     let runtime = runtime()?;
     config.validate()?;
-    let Some(folder) = folder(&backing, &config).await? else {
+    let Some(folder) = folder(&backing, &config)? else {
         return launch(&backing, &config, None).await;
     };
     let folder = folder.map_err(|cause| no_folder("the state folder", cause))?;
@@ -80,19 +131,17 @@ pub(crate) async fn open(backing: Counters, config: WriteBehindConfig) -> Result
         Some(store) => store,
         None => journals.start_new().await?,
     };
-    journals.show_in(store.shared());
-    runtime.spawn(lane(store.shared(), |shared| {
-        journals.sweep_for_ever(shared)
-    }));
+    journals.show_in(&store.parts.shared);
+    runtime.spawn(lane(&store.parts, |parts| journals.sweep_for_ever(parts)));
     Ok(store)
 }
 
-pub(crate) async fn drain(backing: &Counters, config: WriteBehindConfig) -> Result<Drained> {
+async fn drain(backing: &Counters, config: WriteBehindConfig) -> Result<Drained> {
     runtime()?;
     config.validate()?;
     let mut drained = Drained::default();
     // A user without a state folder has left no journal in one.
-    let Some(Ok(folder)) = folder(backing, &config).await? else {
+    let Some(Ok(folder)) = folder(backing, &config)? else {
         return Ok(drained);
     };
     if config.journal.is_some() {
@@ -128,10 +177,7 @@ fn runtime() -> Result<Handle> {
 }
 
 /// `None` if the store is to have no journal.
-async fn folder(
-    backing: &Counters,
-    config: &WriteBehindConfig,
-) -> Result<Option<io::Result<Folder>>> {
+fn folder(backing: &Counters, config: &WriteBehindConfig) -> Result<Option<io::Result<Folder>>> {
     if let Some(path) = &config.journal {
         return Ok(Some(Folder::named(path)));
     }
@@ -139,12 +185,9 @@ async fn folder(
     if is_volatile || config.journal_mode == Some(JournalMode::None) {
         return Ok(None);
     }
-    let backing = Backing {
-        store: Arc::clone(backing.store()),
-        clock: AnyClock::new(TokioClock::default()),
-        deadline: config.deadline,
-    };
-    Ok(Some(Folder::default_for(backing.store_id().await?)))
+    Ok(Some(Folder::default_for(
+        backing.store().records()?.store_id()?,
+    )))
 }
 
 fn no_folder(folder: &str, cause: io::Error) -> Error {
@@ -251,7 +294,7 @@ impl Journals {
     }
 
     /// A process that dies may never be started again, while others on its machine go on.
-    async fn sweep_for_ever(mut self, shared: Arc<Shared>) {
+    async fn sweep_for_ever(mut self, parts: Arc<Parts>) {
         loop {
             sleep(HEARTBEATS_A_SWEEP * self.config.heartbeat_interval).await;
             let mut slots = self.occupied().await;
@@ -267,7 +310,7 @@ impl Journals {
                     Err(error) => tracing::debug!(%error, "a journal waits for the next sweep"),
                 }
             }
-            self.show_in(&shared);
+            self.show_in(&parts.shared);
         }
     }
 }

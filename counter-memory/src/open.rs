@@ -1,26 +1,32 @@
 //! Puts the parts together.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use counter_core::{
     Error, ErrorKind, Freshness, Result,
-    protocol::{Clock, gathered_reads},
+    protocol::{AnyClock, Clock},
     settle::WriterId,
 };
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
-use tokio::sync::Notify;
+use tokio::sync::SetOnce;
 
 use crate::{
     WriteBehind, WriteBehindConfig,
+    abandon::{close_abandoned, report_leftovers},
     backing::Backing,
     direct::Direct,
+    flusher::Flusher,
+    heartbeat::Heartbeat,
     journal::{News, recover},
     ledger::{Ledger, Load},
-    loads::Refresher,
-    protocol::Ports,
+    loads::Loads,
+    locks::Locks,
+    parts::Parts,
+    ports::Ports,
+    sending::Sender,
     shared::Shared,
-    waiting::{AnyClock, Latch, unless},
+    waiting::unless,
 };
 
 /// A part of the driver. Each may run on a task of its own.
@@ -45,12 +51,14 @@ pub(crate) async fn start(
     let (clean, seed) = (ports.clean, ports.seed);
     let load = Load::new(&config, ports.journal.is_some(), clock.clone());
     let new_ledger = |writer, confirmed| Ledger::new(&config, load, clean, seed, writer, confirmed);
-    let standing = backing.standing(WriterId::new(0), &[]).await?;
+    let standing = backing
+        .standing(WriterId::new(0), &[], Duration::ZERO)
+        .await?;
     let (ledger, journal, news) = match ports.journal {
         Some(file) => {
             let (ledger, journal, news) =
                 recover(file, &backing, &standing, &config, new_ledger).await?;
-            (ledger, Some(journal), news)
+            (ledger, Some(Arc::new(journal)), news)
         }
         None => (
             new_ledger(backing.open_writer().await?, 0),
@@ -58,20 +66,13 @@ pub(crate) async fn start(
             News::default(),
         ),
     };
-    let (direct, jobs) = Direct::new(ports.token_prefix, standing.token_retention);
     let shared = Arc::new(Shared {
         config,
         clock: clock.clone(),
         ledger: Arc::new(ledger),
         backing,
-        journal,
-        schedule: Mutex::default(),
-        refresher: Refresher::default(),
-        direct,
-        lock_found: Notify::new(),
         health: Mutex::default(),
-        stopped: Latch::default(),
-        abandoned: Latch::default(),
+        stopped: SetOnce::new(),
     });
     shared.health.lock().has_stderr = has_stderr;
     shared.report_dropped(&news.dropped);
@@ -83,75 +84,85 @@ pub(crate) async fn start(
     }
     shared.health.lock().pending_since = (!shared.ledger.is_empty()).then(|| clock.now());
 
-    if let Some(origin) = &ports.origin {
-        shared.beat(origin).await;
+    let flusher = Arc::new(Flusher::new(Sender {
+        shared: Arc::clone(&shared),
+        journal: journal.clone(),
+        locks: Locks::new(Arc::clone(&shared)),
+        opened: standing.now,
+    }));
+    let (direct, jobs) = Direct::new(
+        Arc::clone(&flusher),
+        ports.token_prefix,
+        standing.token_retention,
+    );
+    let (loads, loader) = Loads::new(Arc::clone(&shared));
+    let abandoned = SetOnce::new();
+    let parts = Arc::new(Parts {
+        shared,
+        loads,
+        journal,
+        flusher,
+        direct,
+        origin: ports.origin.clone(),
+        abandoned,
+    });
+    let heartbeat = ports
+        .origin
+        .map(|origin| Heartbeat::new(Arc::clone(&parts), origin));
+    if let Some(heartbeat) = &heartbeat {
+        heartbeat.beat().await;
     }
 
-    let fetcher = Arc::clone(&shared);
-    let (loads, loader) = gathered_reads(clock, shared.config.deadline, move |keys| {
-        let shared = Arc::clone(&fetcher);
-        async move { shared.fetch(keys).await }
-    });
-    let refreshes = loads.clone();
     let mut lanes = vec![
-        lane(&shared, |shared| async move {
-            match &shared.journal {
-                Some(journal) => journal.run(&shared).await,
-                None => std::future::pending().await,
-            }
+        lane(&parts, async |parts| match &parts.journal {
+            Some(journal) => journal.run(&parts.shared).await,
+            None => std::future::pending().await,
         }),
-        lane(&shared, |shared| async move { shared.run_flusher().await }),
-        lane(
-            &shared,
-            |shared| async move { shared.run_direct(jobs).await },
-        ),
-        lane(&shared, |shared| async move {
-            shared.run_refresher(&refreshes).await
+        lane(&parts, async |parts| parts.flusher.run().await),
+        lane(&parts, async |parts| parts.direct.run(jobs).await),
+        lane(&parts, async |parts| parts.loads.run_refresher().await),
+        lane(&parts, |_| loader),
+        lane(&parts, async |parts| {
+            parts.flusher.sender.locks.run_prober().await
         }),
-        lane(&shared, |_| loader),
-        lane(&shared, |shared| async move { shared.run_prober().await }),
     ];
-    if let Some(origin) = ports.origin {
-        lanes.push(lane(&shared, |shared| async move {
-            shared.run_heartbeats(origin).await
-        }));
-    }
+    lanes.extend(heartbeat.map(|it| lane(&parts, async move |_| it.run().await)));
     // Unlike the other lanes, it has the journal to tidy up after the store has stopped.
-    let guard = StopOnDrop(Arc::clone(&shared));
+    let guard = StopOnDrop(Arc::clone(&parts));
     lanes.push(Box::pin(async move {
         let guard = guard;
-        let shared = &guard.0;
-        if unless(shared.stopped.wait(), shared.abandoned.wait())
+        let parts = &guard.0;
+        if unless(parts.shared.stopped.wait(), parts.abandoned.wait())
             .await
             .is_some()
         {
-            shared.close_abandoned().await;
+            close_abandoned(parts).await;
         }
     }));
-    Ok((WriteBehind::new(shared, loads), lanes))
+    Ok((WriteBehind::new(parts), lanes))
 }
 
-pub(crate) fn lane<F>(shared: &Arc<Shared>, work: impl FnOnce(Arc<Shared>) -> F) -> Lane
+pub(crate) fn lane<F>(parts: &Arc<Parts>, work: impl FnOnce(Arc<Parts>) -> F) -> Lane
 where
     F: Future<Output = ()> + Send + 'static,
 {
-    let work = work(Arc::clone(shared));
-    let guard = StopOnDrop(Arc::clone(shared));
+    let work = work(Arc::clone(parts));
+    let guard = StopOnDrop(Arc::clone(parts));
     Box::pin(async move {
         let guard = guard;
-        unless(guard.0.stopped.wait(), work).await;
+        unless(guard.0.shared.stopped.wait(), work).await;
     })
 }
 
 /// If a lane dies with its runtime, the store must not go on taking adds that nobody will flush.
-struct StopOnDrop(Arc<Shared>);
+struct StopOnDrop(Arc<Parts>);
 
 impl Drop for StopOnDrop {
     fn drop(&mut self) {
-        if self.0.stopped.get().is_none() {
+        if self.0.shared.stopped.get().is_none() {
             let message = "the store's background task has ended, perhaps with its runtime";
-            self.0.stop(Error::new(ErrorKind::Closed, message));
-            self.0.report_leftovers();
+            self.0.shared.stop(Error::new(ErrorKind::Closed, message));
+            report_leftovers(&self.0);
         }
     }
 }

@@ -1,32 +1,45 @@
 //! Takes each queued chunk to the backing store, and acts on the answer.
 
+use std::{sync::Arc, time::Duration};
+
 use counter_core::{
     Error, ErrorKind, Result,
-    protocol::Clock,
+    protocol::{Backoff, Clock},
     settle::{Disposition, Settlement, WriterId},
 };
 
 use crate::{
     backing::{TakenBack, dropped},
+    journal::Journal,
     ledger::Attempt,
-    shared::Shared,
-    waiting::Backoff,
+    locks::Locks,
+    shared::{Shared, listed},
 };
 
-impl Shared {
+pub(crate) struct Sender {
+    pub(crate) shared: Arc<Shared>,
+    pub(crate) journal: Option<Arc<Journal>>,
+    pub(crate) locks: Locks,
+    /// When the store was opened, by its backing store's clock.
+    pub(crate) opened: Duration,
+}
+
+impl Sender {
     /// Sends the chunks that are queued now, each until it is confirmed or set aside.
     pub(crate) async fn send_queued(&self) -> Result<()> {
-        let mut left = self.ledger.queued_chunks();
+        let mut left = self.shared.ledger.queued_chunks();
         let (mut backoff, mut is_journaled) = (Backoff::default(), false);
-        while left > 0 && self.ledger.queued_chunks() > 0 {
+        while left > 0 && self.shared.ledger.queued_chunks() > 0 {
             match self.send_first(&mut is_journaled).await {
                 Ok(Sent::Confirmed) => (left, backoff) = (left - 1, Backoff::default()),
-                Ok(Sent::Requeued) => (left, is_journaled) = (self.ledger.queued_chunks(), false),
-                Ok(Sent::Barred) => self.until(|| !self.ledger.is_barred()).await,
+                Ok(Sent::Requeued) => {
+                    (left, is_journaled) = (self.shared.ledger.queued_chunks(), false)
+                }
+                Ok(Sent::Barred) => self.shared.until(|| !self.shared.ledger.is_barred()).await,
                 Ok(Sent::Usurped(error)) => return Err(error),
                 Err(error) => {
-                    self.report(&error);
-                    backoff.pause(&self.clock).await;
+                    self.shared.report(&error);
+                    backoff.pause(&self.shared.clock).await;
                 }
             }
         }
@@ -36,24 +49,28 @@ impl Shared {
     async fn send_first(&self, is_journaled: &mut bool) -> Result<Sent> {
         // If the store had a chunk that the journal lost, recovery would send its adds again.
         if let Some(journal) = self.journal.as_ref().filter(|_| !*is_journaled) {
-            journal.sync(&self.ledger).await?;
+            journal.sync(&self.shared.ledger).await?;
             *is_journaled = true;
         }
         let Some(attempt) = self
+            .shared
             .ledger
-            .begin_attempt(self.clock.now(), self.patience())?
+            .begin_attempt(self.shared.clock.now(), self.locks.patience())?
         else {
             return Ok(Sent::Barred);
         };
-        let settlement = self.backing.settle(&attempt.chunk).await;
+        let settlement = self.shared.backing.settle(&attempt.chunk).await;
         let settlement = settlement.inspect_err(|error| {
             let may_apply = error.kind() == ErrorKind::OutcomeUnknown;
-            self.ledger.fail_attempt(attempt.is_resend || may_apply);
+            self.shared
+                .ledger
+                .fail_attempt(attempt.is_resend || may_apply);
         })?;
 
         let (writer, number) = (attempt.chunk.writer(), attempt.chunk.number());
         if settlement.disposition() == Disposition::Declined {
             return self
+                .locks
                 .set_aside(&attempt, &settlement)
                 .map(|()| Sent::Requeued);
         }
@@ -62,14 +79,15 @@ impl Shared {
             return self.move_on(&attempt, &settlement).await;
         }
         if self.is_usurped(&attempt, &settlement) {
-            self.ledger.fail_attempt(attempt.is_resend);
+            self.shared.ledger.fail_attempt(attempt.is_resend);
             return Ok(usurped(writer));
         }
-        self.report_dropped(&dropped(&attempt.chunk, &settlement));
-        self.ledger.confirm(&attempt, &settlement);
-        self.health.lock().last_flush = Some(self.clock.now());
-        self.note_answer();
-        self.ledger.progress.notify_waiters();
+        self.shared
+            .report_dropped(&dropped(&attempt.chunk, &settlement));
+        self.shared.ledger.confirm(&attempt, &settlement);
+        self.shared.health.lock().last_flush = Some(self.shared.clock.now());
+        self.shared.note_answer();
+        self.shared.ledger.progress.notify_waiters();
         Ok(Sent::Confirmed)
     }
 
@@ -78,21 +96,37 @@ impl Shared {
     async fn move_on(&self, attempt: &Attempt, answer: &Settlement) -> Result<Sent> {
         let writer = attempt.chunk.writer();
         let taken_back = TakenBack::between(writer, answer.mark(), attempt.chunk.number() - 1);
-        self.ledger.fail_attempt(false);
+        self.shared.ledger.fail_attempt(false);
         // A charge from before a restore covers nothing that has been spent since.
-        (self.ledger)
+        (self.shared.ledger)
             .end_holds(answer.disposition() == Disposition::Charged && taken_back.is_none());
-        let Some(next) = self.backing.succeed(writer, answer).await? else {
+        let keys = self.shared.ledger.unconfirmed_keys();
+        let overwritten = self
+            .shared
+            .backing
+            .standing(writer, &keys, self.opened)
+            .await?
+            .overwritten;
+        let Some(next) = self.shared.backing.succeed(writer, answer).await? else {
             return Ok(usurped(writer));
         };
-        self.ledger.change_writer(next);
-        let Some(taken_back) = taken_back else {
+        self.shared.ledger.change_writer(next);
+        if let Some(taken_back) = taken_back {
+            self.shared.report_taken_back(taken_back);
+        }
+        // Nothing tells the adds from before such a change from those after it, so all are stored.
+        if !overwritten.is_empty() {
+            self.shared.report_loss(Error::new(ErrorKind::Fenced, format!(
+                "while writer {writer} was retired or unknown, {} may have been set, removed or recounted; \
+                 this process's earlier adds now land on top, so check those counters or recount again",
+                listed(&overwritten, overwritten.len())
+            )));
+        } else if taken_back.is_none() {
             let message = format!(
                 "writer {writer} was retired, or is unknown to the store; this process goes on under a new id"
             );
             return Err(Error::new(ErrorKind::Fenced, message));
-        };
-        self.report_taken_back(taken_back);
+        }
         Ok(Sent::Requeued)
     }
 

@@ -1,4 +1,4 @@
-//! What the callers and the driver's lanes share.
+//! What every part of a store shares: its ledger, its backing store and its health.
 
 use std::{
     io::{self, Write},
@@ -8,38 +8,31 @@ use std::{
 
 use counter_core::{
     Error, ErrorKind, Key, WriteBehindStats,
-    protocol::{Clock, timeout},
+    protocol::{AnyClock, Clock, timeout},
 };
+use itertools::Itertools;
 use parking_lot::Mutex;
-use tokio::sync::Notify;
+use tokio::sync::SetOnce;
 
 use crate::{
     WriteBehindConfig,
     backing::{Backing, TakenBack},
-    direct::Direct,
-    flusher::Schedule,
-    journal::Journal,
     ledger::Ledger,
-    loads::Refresher,
-    waiting::{AnyClock, Latch},
 };
+
+/// However short the flush interval, one lost reply is no outage.
+const LEAST_OUTAGE: Duration = Duration::from_secs(1);
+/// How many keys a message names.
+const NAMED_KEYS: usize = 3;
 
 pub(crate) struct Shared {
     pub(crate) config: WriteBehindConfig,
     pub(crate) clock: AnyClock,
     pub(crate) ledger: Arc<Ledger>,
     pub(crate) backing: Backing,
-    pub(crate) journal: Option<Journal>,
-    pub(crate) schedule: Mutex<Schedule>,
-    pub(crate) refresher: Refresher,
-    pub(crate) direct: Direct,
-    /// Wakes the lane that asks after locked keys.
-    pub(crate) lock_found: Notify,
     pub(crate) health: Mutex<Health>,
     /// Set, with the reason, when the lanes are to end.
-    pub(crate) stopped: Latch<Error>,
-    /// Set when the last handle is dropped without a `close`.
-    pub(crate) abandoned: Latch<()>,
+    pub(crate) stopped: SetOnce<Error>,
 }
 
 #[derive(Default)]
@@ -119,7 +112,8 @@ impl Shared {
 
     /// Ends the lanes, and fails every call that waits for one.
     pub(crate) fn stop(&self, reason: Error) {
-        self.stopped.set(reason.clone());
+        // The first reason stays.
+        let _ = self.stopped.set(reason.clone());
         self.ledger.shut(reason.clone());
         self.ledger.with_journal(|tail| tail.stall(&reason));
     }
@@ -159,6 +153,24 @@ impl Shared {
         }
     }
 
+    /// Names the locked keys, if there are any.
+    pub(crate) fn locked_error(&self) -> Option<Error> {
+        let keys = self.ledger.locked_keys(None, NAMED_KEYS);
+        let names = listed(&keys, self.ledger.locked_count());
+        let message = format!("another transaction keeps {names} locked");
+        (!keys.is_empty()).then(|| Error::new(ErrorKind::NotApplied, message))
+    }
+
+    /// Once flushes have failed for a whole interval, a call that needs one does not wait for it.
+    pub(crate) fn lasting_failure(&self, what: &str) -> Option<Error> {
+        let health = self.health.lock();
+        let has_lasted = self.clock.now()
+            >= health.failing_since? + self.config.flush_interval.max(LEAST_OUTAGE);
+        let cause = health.last_error.clone().filter(|_| has_lasted)?;
+        let message = format!("{what}: {}", cause.message());
+        Some(Error::new(ErrorKind::NotApplied, message).with_source(cause))
+    }
+
     pub(crate) fn stats(&self) -> WriteBehindStats {
         let mut stats = WriteBehindStats::default();
         stats.pending_keys = self.ledger.pending_keys() as u64;
@@ -166,7 +178,6 @@ impl Shared {
         stats.locked_keys = self.ledger.locked_count() as u64;
         stats.held_units = self.ledger.held_units();
         stats.journal_bytes = self.ledger.with_journal(|tail| tail.length()).unwrap_or(0);
-        stats.journal_cut_bytes = self.journal.as_ref().map_or(0, |journal| journal.cut_bytes);
         let (health, now) = (self.health.lock(), self.clock.now());
         let age = |time: Duration| now.saturating_sub(time);
         let oldest = health.stored_until.max(self.ledger.load.since());
@@ -186,6 +197,14 @@ pub(crate) fn tell(error: &Error, has_stderr: bool) {
     tracing::error!("{}", error.message());
     if has_stderr && !tracing::enabled!(tracing::Level::ERROR) {
         let _ = writeln!(io::stderr(), "counter-store: {}", error.message());
+    }
+}
+
+pub(crate) fn listed(keys: &[Key], count: usize) -> String {
+    let named = keys.iter().take(NAMED_KEYS).join(", ");
+    match count.saturating_sub(NAMED_KEYS) {
+        0 => named,
+        others => format!("{named} and {others} more keys"),
     }
 }
 

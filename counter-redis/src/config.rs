@@ -1,7 +1,9 @@
 use std::{fmt, path::PathBuf, time::Duration};
 
-use counter_core::{Error, Finding, Result, protocol::redact_url};
-use jiff::fmt::serde::unsigned_duration;
+use counter_core::{
+    Error, Result,
+    protocol::{duration, redact_url},
+};
 use serde::Deserialize;
 
 use crate::{protocol::Timing, server::Address};
@@ -27,9 +29,9 @@ pub struct CacheConfig {
     url: String,
     #[serde(default)]
     prefix: Option<String>,
-    #[serde(default, with = "unsigned_duration::optional")]
+    #[serde(default, deserialize_with = "duration::optional")]
     ttl: Option<Duration>,
-    #[serde(default, with = "unsigned_duration::optional")]
+    #[serde(default, deserialize_with = "duration::optional")]
     timeout: Option<Duration>,
     #[serde(default)]
     password_file: Option<PathBuf>,
@@ -71,7 +73,7 @@ impl CacheConfig {
 
     /// How long an entry lives, from 1 ms to a day; 5 s by default. It bounds how stale a read can
     /// be after a fault, and is also how long reads bypass the cache after each connect. A
-    /// cache that is in use writes one short-lived token to the database in this time.
+    /// cache that is in use writes one token, kept for an hour, to the database in this time.
     pub fn ttl(mut self, ttl: Duration) -> Self {
         self.ttl = Some(ttl);
         self
@@ -89,14 +91,6 @@ impl CacheConfig {
     pub fn password_file(mut self, path: impl Into<PathBuf>) -> Self {
         self.password_file = Some(path.into());
         self
-    }
-
-    /// Connects as a cache would, and tells what it finds. If it cannot, the one finding says why.
-    ///
-    /// It takes at most six times the timeout, and deletes the few keys that it writes. It must be
-    /// called inside a Tokio runtime.
-    pub async fn examine(&self) -> Vec<Finding> {
-        crate::server::examine(self).await
     }
 
     pub(crate) fn settings(&self) -> Result<Settings> {

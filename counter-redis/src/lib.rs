@@ -4,6 +4,7 @@
 
 mod chunk;
 mod config;
+mod open;
 #[doc(hidden)]
 pub mod protocol;
 mod server;

@@ -8,19 +8,15 @@ use std::{
 };
 
 use counter_core::{
-    Batch, CounterStore, Counters, Entry, Error, ErrorKind, Freshness, Guarantee, Key, Laggards,
-    Maintenance, Outcome, Peek, Reading, Result, Retirement, Scan, Selection, Stats, StoreId,
-    TokenUse, Writer, async_trait,
-    protocol::{TokioClock, purge_by_batches},
+    Batch, CounterStore, Counters, Error, ErrorKind, Freshness, Guarantee, Key, Laggards, Outcome,
+    Reading, Records, Result, Retirement, Scanner, Stats, Writer, Writers, async_trait,
     settle::{Chunk, Settlement, Standing, WriterId},
 };
 use tokio::sync::{RwLock, RwLockReadGuard};
 
 use crate::{
-    CacheConfig,
     chunk::{also_reading_deltas, changed_keys},
-    protocol::{self, Era, GROUP_KEYS, Lanes, RedisConnector, Update},
-    stall::Watched,
+    protocol::{Era, GROUP_KEYS, Lanes, Update},
 };
 
 /// A Redis cache in front of a linearizable store, which still decides every write.
@@ -28,11 +24,11 @@ use crate::{
 /// It is linearizable for each key while every publish reaches Redis, and otherwise at most one TTL
 /// stale. When Redis fails, calls carry on from the backing store. Cheap to clone.
 ///
-/// Entries are tied to their database by a short-lived token, which one client writes each TTL while
+/// Entries are tied to their database by a token, which one client writes each TTL while
 /// the cache is in use. So a copy of the database may share the Redis, and a client that is opened
 /// after a restore sees no earlier value. One that runs through a restore sees none after two TTLs.
 /// A client that may not write to the database reads from the database. Processes share entries
-/// only over a store that has [`token_use`](CounterStore::token_use).
+/// only over a store that has [`token_use`](Records::token_use).
 #[derive(Clone)]
 pub struct RedisCache(Arc<Shared>);
 
@@ -46,33 +42,6 @@ struct Shared {
 }
 
 impl RedisCache {
-    /// Puts a cache in front of `backing`. It opens even if Redis cannot be reached, and connects
-    /// when it can. It must be called inside a Tokio runtime, which then runs its connections.
-    ///
-    /// # Errors
-    /// If the configuration is invalid or needs a TLS feature that is off, if Redis answers and its
-    /// set-up cannot work, or if `backing` is write-behind or another cache.
-    #[tracing::instrument(name = "open_cache", skip_all)]
-    pub async fn open(backing: Counters, config: CacheConfig) -> Result<Self> {
-        let backing = backing.store().clone();
-        protocol::check_backing(&*backing)?;
-        let connector = RedisConnector::new(&config, backing.store_id().await?)?;
-        let timing = connector.timing();
-        let attempts = || {
-            // Each half of a random UUID has a few fixed bits, at different places.
-            let (high, low) = uuid::Uuid::new_v4().as_u64_pair();
-            high ^ low
-        };
-        let clock = TokioClock::default();
-        let (lanes, driver) = protocol::lanes(backing.clone(), connector, clock, attempts, timing);
-        let lanes = Watched::spawn(lanes, driver, backing.clone(), timing);
-        let cache = Self::assemble(backing, lanes, timing.ttl);
-        match cache.0.lanes.connect_error().await {
-            Some(error) if error.kind() == ErrorKind::Invalid => Err(error),
-            _ => Ok(cache),
-        }
-    }
-
     pub(crate) fn assemble(
         backing: Arc<dyn CounterStore>,
         lanes: impl Lanes + 'static,
@@ -142,7 +111,6 @@ fn outdates_entries(error: &Error) -> bool {
 }
 
 #[async_trait]
-#[deny(clippy::missing_trait_methods)]
 impl CounterStore for RedisCache {
     async fn apply(&self, batch: Batch) -> Result<Outcome> {
         batch.validate()?;
@@ -189,22 +157,6 @@ impl CounterStore for RedisCache {
         Guarantee::new(freshness, self.0.backing.guarantee().durability())
     }
 
-    async fn record(&self, key: &Key, delta: i64) -> Result<()> {
-        self.apply(Batch::new().add(key, delta)).await.map(drop)
-    }
-
-    fn try_record(&self, _key: &Key, _delta: i64) -> bool {
-        false
-    }
-
-    fn try_add_capped(&self, _key: &Key, _delta: i64, _cap: i64) -> Option<Reading> {
-        None
-    }
-
-    fn peek(&self, _key: &Key, _delta: i64, _cap: i64) -> Peek {
-        Peek::Unknown
-    }
-
     async fn refresh(&self, keys: &[Key]) -> Result<Vec<Reading>> {
         let _publishing = self.begin()?;
         let era = self.0.lanes.era();
@@ -216,32 +168,37 @@ impl CounterStore for RedisCache {
         result
     }
 
-    async fn scan(&self, scan: &Scan) -> Result<Vec<Entry>> {
-        self.0.backing.scan(scan).await
+    fn stats(&self) -> Stats {
+        let mut stats = self.0.backing.stats();
+        stats.cache = Some(self.0.lanes.stats());
+        stats
     }
 
-    async fn purge(&self, selection: &Selection) -> Result<u64> {
-        // Through our own `apply`, which publishes each removal.
-        purge_by_batches(self, selection).await
+    fn scanner(&self) -> Result<&dyn Scanner> {
+        self.0.backing.scanner()
     }
 
-    async fn maintain(&self) -> Result<Maintenance> {
-        self.0.backing.maintain().await
+    fn records(&self) -> Result<&dyn Records> {
+        self.0.backing.records()
     }
 
-    async fn store_id(&self) -> Result<StoreId> {
-        self.0.backing.store_id().await
+    fn writers(&self) -> Result<&dyn Writers> {
+        self.0.backing.writers().map(|_| self as &dyn Writers)
     }
+}
 
+/// A flush and a retirement change counters, so the cache has to see them.
+#[async_trait]
+impl Writers for RedisCache {
     async fn open_writer(&self) -> Result<WriterId> {
-        self.0.backing.open_writer().await
+        self.0.backing.writers()?.open_writer().await
     }
 
     async fn settle(&self, chunk: &Chunk) -> Result<Settlement> {
         let _publishing = self.begin()?;
         let (wider, unread) = also_reading_deltas(chunk)?;
         let era = self.0.lanes.era();
-        let settled = match self.0.backing.settle(&wider).await {
+        let settled = match self.0.backing.writers()?.settle(&wider).await {
             Ok(settled) => settled,
             Err(error) => {
                 if outdates_entries(&error) {
@@ -261,40 +218,30 @@ impl CounterStore for RedisCache {
 
     async fn retire_writer(&self, writer: WriterId, how: Retirement) -> Result<Vec<(Key, i64)>> {
         let _publishing = self.begin()?;
-        let holds = self.0.backing.retire_writer(writer, how).await?;
+        let holds = self.0.backing.writers()?.retire_writer(writer, how).await?;
         let keys = Vec::from_iter(holds.iter().map(|(key, _)| key));
         self.evict(keys).await;
         Ok(holds)
     }
 
-    async fn standing(&self, writer: WriterId, keys: &[Key]) -> Result<Standing> {
-        self.0.backing.standing(writer, keys).await
+    async fn standing(&self, writer: WriterId, keys: &[Key], opened: Duration) -> Result<Standing> {
+        self.0
+            .backing
+            .writers()?
+            .standing(writer, keys, opened)
+            .await
     }
 
     async fn ask_to_flush(&self, writer: WriterId) -> Result<u64> {
-        self.0.backing.ask_to_flush(writer).await
+        self.0.backing.writers()?.ask_to_flush(writer).await
     }
 
     async fn wait_for_writers(&self) -> Result<Laggards> {
-        self.0.backing.wait_for_writers().await
+        self.0.backing.writers()?.wait_for_writers().await
     }
 
-    async fn token_use(&self, token: &str) -> Result<Option<TokenUse>> {
-        self.0.backing.token_use(token).await
-    }
-
-    async fn forget_tokens(&self, tokens: &[String]) -> Result<()> {
-        self.0.backing.forget_tokens(tokens).await
-    }
-
-    async fn writers(&self) -> Result<Vec<Writer>> {
-        self.0.backing.writers().await
-    }
-
-    fn stats(&self) -> Stats {
-        let mut stats = self.0.backing.stats();
-        stats.cache = Some(self.0.lanes.stats());
-        stats
+    async fn list_writers(&self) -> Result<Vec<Writer>> {
+        self.0.backing.writers()?.list_writers().await
     }
 }
 

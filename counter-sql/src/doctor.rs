@@ -1,19 +1,20 @@
 //! Checks a deployment, and changes nothing.
 
-use counter_core::{Error, Finding, Result, Severity, protocol::TokioClock};
+use counter_core::{
+    Error, Finding, Result, Severity,
+    commit::{Failure, Step, retrying},
+    protocol::TokioClock,
+};
+use futures_util::future::BoxFuture;
 
 use crate::{
     SqlConfig,
-    protocol::{Failure, Step, retrying},
-    sql::{
-        Family,
-        dial::{Dialed, Dialer},
-        locate::{Located, locate},
-        migrate,
-        opening::{self, find_meta},
-        schema::FORMAT,
-        wire::Wire,
-    },
+    dial::Dialer,
+    link::Link,
+    migrate,
+    opening::{self, find_meta, locate},
+    server::{Located, Product},
+    tables::{TABLES, meta::FORMAT},
     tls::Mode,
 };
 
@@ -24,33 +25,38 @@ impl SqlConfig {
     /// Checks the server, the connection, the tables and the account's rights. It changes nothing
     /// and creates no store; whatever goes wrong is one of the findings.
     pub async fn examine(&self) -> Vec<Finding> {
-        let config = self.clone().create_missing(false);
-        let dialer = match config.validate().and_then(|()| Dialer::new(&config)) {
-            Ok(dialer) => dialer,
-            // Only a SQLite file's absence shows this early.
-            Err(error)
-                if Dialer::new(&config.clone().create_missing(true)).is_ok()
-                    && config.validate().is_ok() =>
-            {
-                return vec![Finding::warning("store", error.message(), FIRST_WRITE)];
-            }
-            Err(error) => {
-                return vec![Finding::problem(
-                    "settings",
-                    error.message(),
-                    "correct the setting",
-                )];
-            }
-        };
-        let clock = TokioClock::default();
-        let examined = retrying(&clock, dialer.patience(), || examine(&dialer, &config));
-        examined.await.unwrap_or_else(|error| {
-            vec![failed(
-                "connection",
-                &error,
-                "check the URL, the account, and that the database is running and can be reached",
-            )]
+        self.examine_here().await
+    }
+
+    /// Boxed, so that it is compiled in this crate and not in the application's.
+    fn examine_here(&self) -> BoxFuture<'_, Vec<Finding>> {
+        Box::pin(async {
+            let dialer = match self.dialer(false) {
+                Ok(dialer) => dialer,
+                // Only a SQLite file's absence shows this early.
+                Err(error) if self.dialer(true).is_ok() => {
+                    return vec![Finding::warning("store", error.message(), FIRST_WRITE)];
+                }
+                Err(error) => {
+                    return vec![Finding::problem(
+                        "settings",
+                        error.message(),
+                        "correct the setting",
+                    )];
+                }
+            };
+            let remedy =
+                "check the URL, the account, and that the database is running and can be reached";
+            let examined = retrying(&TokioClock::default(), dialer.patience(), || {
+                examine(&dialer)
+            })
+            .await;
+            examined.unwrap_or_else(|error| vec![failed("connection", &error, remedy)])
         })
+    }
+
+    fn dialer(&self, may_create: bool) -> Result<Dialer> {
+        Dialer::new(self.clone().create_missing(may_create).settings)
     }
 
     /// The SQL that would bring the store's tables up to this release's format, for those who run
@@ -59,37 +65,27 @@ impl SqlConfig {
     /// # Errors
     /// As [`SqlStore::open`](crate::SqlStore::open); also if there is no store.
     pub async fn migration(&self) -> Result<String> {
-        let config = self.clone().create_missing(false);
-        config.validate()?;
-        let dialer = Dialer::new(&config)?;
-        retrying(&TokioClock::default(), dialer.patience(), || async {
-            let (mut dialed, Located { tables, .. }, meta) =
-                opening::look(&dialer, &config, false).await?;
-            match meta
-                .ok_or_else(|| Failure::Rejected(opening::absent(&dialer, &tables)))?
-                .format
-            {
-                FORMAT.. => Ok(String::new()),
-                _ => migrate::script(dialed.wire.as_mut(), &tables).await,
-            }
-        })
-        .await
+        let dialer = self.dialer(false)?;
+        let script = || async {
+            let (mut dialed, Located { names, .. }, meta) = opening::look(&dialer, false).await?;
+            let format = meta.ok_or_else(|| opening::absent(&dialer, &names))?.format;
+            migrate::script(&mut dialed.split().0, &names, format).await
+        };
+        retrying(&TokioClock::default(), dialer.patience(), script).await
     }
 }
 
-async fn examine(dialer: &Dialer, config: &SqlConfig) -> Step<Vec<Finding>> {
-    let Dialed {
-        mut wire,
-        mut server,
-    } = dialer.dial().await?;
-    if wire.family() != Family::Sqlite {
-        server.findings.push(privacy(dialer.address.tls.mode));
+async fn examine(dialer: &Dialer) -> Step<Vec<Finding>> {
+    let (mut dialed, setup) = (dialer.dial().await?, &dialer.setup);
+    let (link, server) = &mut dialed.split();
+    if server.dialect.is_remote {
+        server.findings.push(privacy(setup.address.tls.mode));
     }
     let is_too_old = |it: &Finding| it.check() == "version" && it.severity() == Severity::Problem;
     if !server.findings.iter().any(is_too_old) {
         let store = async {
-            let located = locate(wire.as_mut(), &mut server, config, &dialer.address).await?;
-            examine_store(wire.as_mut(), &located).await
+            let located = locate(link, server, setup).await?;
+            examine_store(link, setup.product, &located).await
         };
         match store.await {
             Ok(findings) => server.findings.extend(findings),
@@ -105,8 +101,8 @@ async fn examine(dialer: &Dialer, config: &SqlConfig) -> Step<Vec<Finding>> {
             format!("the account may have {allowed} connections, so calls queue for them");
         server.findings.push(Finding::fine("connections", message));
     }
-    wire.hang_up(false).await;
-    Ok(server.findings)
+    dialed.wire.hang_up(false).await;
+    Ok(dialed.server.findings)
 }
 
 /// Our errors give their remedy, if they know one, after a semicolon.
@@ -130,22 +126,26 @@ fn privacy(mode: Mode) -> Finding {
     )
 }
 
-async fn examine_store(wire: &mut dyn Wire, located: &Located) -> Step<Vec<Finding>> {
-    let tables = &located.tables;
-    let Some(meta) = find_meta(wire, located, false).await? else {
+async fn examine_store(
+    link: &mut dyn Link,
+    product: &dyn Product,
+    located: &Located,
+) -> Step<Vec<Finding>> {
+    let meta_table = located.names.of("meta");
+    let Some(meta) = find_meta(link, located, false).await? else {
         let absent = Finding::warning(
             "store",
-            format!(
-                "there is no store yet, as there is no table {}",
-                tables.meta
-            ),
+            format!("there is no store yet, as there is no table {}", meta_table),
             FIRST_WRITE,
         );
-        return Ok(vec![absent, right_to_create(wire, located).await?]);
+        return Ok(vec![
+            absent,
+            right_to_create(link, &product.may_create(located)).await?,
+        ]);
     };
     let store = format!(
         "the store {} is in {}, in format {}",
-        meta.id, tables.meta, meta.format
+        meta.id, meta_table, meta.format
     );
     let mut findings = vec![match meta.format < FORMAT {
         true => Finding::warning(
@@ -156,7 +156,7 @@ async fn examine_store(wire: &mut dyn Wire, located: &Located) -> Step<Vec<Findi
         false => Finding::fine("store", store),
     }];
     let mut denied = Vec::new();
-    if wire.family() == Family::Sqlite && !opening::is_writable(wire).await? {
+    if product.is_read_only_file(link).await? {
         let remedy = "to count, open it without mode=ro or immutable, as a user who may write the file and its folder";
         findings.push(Finding::warning(
             "privileges",
@@ -165,8 +165,9 @@ async fn examine_store(wire: &mut dyn Wire, located: &Located) -> Step<Vec<Findi
         ));
         return Ok(findings);
     }
-    for (name, table, column) in tables.all() {
-        if !located.present.contains(&name) {
+    for (suffix, column) in TABLES.map(|it| (it.suffix, it.int_column)) {
+        let table = located.names.of(suffix);
+        if !located.has(suffix) {
             denied.push(format!("any use of {table}"));
             continue;
         }
@@ -180,13 +181,13 @@ async fn examine_store(wire: &mut dyn Wire, located: &Located) -> Step<Vec<Findi
             ),
             ("DELETE", format!("DELETE FROM {table}")),
         ];
-        let needed = if *table == tables.meta {
+        let needed = if table == meta_table {
             2
         } else {
             statements.len()
         };
         for (right, statement) in &statements[..needed] {
-            match wire.execute(&format!("EXPLAIN {statement}").into()).await {
+            match link.execute(&format!("EXPLAIN {statement}").into()).await {
                 Err(Failure::Rejected(error)) if is_denial(error.message()) => {
                     denied.push(format!("{right} on {table}"))
                 }
@@ -206,24 +207,8 @@ async fn examine_store(wire: &mut dyn Wire, located: &Located) -> Step<Vec<Findi
     Ok(findings)
 }
 
-async fn right_to_create(wire: &mut dyn Wire, located: &Located) -> Step<Finding> {
-    let (family, meta) = (wire.family(), &located.tables.meta);
-    let question = match (family, meta.rsplit_once('.')) {
-        (Family::Postgres, Some((schema, _))) if !located.lacks_schema => format!(
-            "SELECT 1 WHERE has_schema_privilege(CAST(CAST({} AS TEXT) AS regnamespace), 'CREATE')",
-            family.literal(schema)
-        ),
-        (Family::Postgres, _) => {
-            "SELECT 1 WHERE has_database_privilege(current_database(), 'CREATE')".to_owned()
-        }
-        // Preparing a statement checks the rights that it needs, and does not run it.
-        (Family::Mysql, _) => format!(
-            "SET @counter_probe = CONVERT({} USING utf8mb4); PREPARE counter_probe FROM @counter_probe; SELECT 1",
-            family.literal(&format!("CREATE TABLE {meta} (id INT)"))
-        ),
-        (Family::Sqlite, _) => "SELECT 1".to_owned(),
-    };
-    match wire.execute(&question.into()).await {
+async fn right_to_create(link: &mut dyn Link, question: &str) -> Step<Finding> {
+    match link.execute(&question.into()).await {
         Ok(1..) => Ok(Finding::fine(
             "privileges",
             "the account may create the tables",

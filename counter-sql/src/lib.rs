@@ -15,27 +15,44 @@
 )]
 
 mod address;
+mod columns;
 mod config;
+mod database;
+mod dial;
+mod dialect;
 mod doctor;
 mod dump;
+mod failures;
+mod link;
+mod maintain;
 mod meter;
-mod password;
+mod migrate;
+mod opening;
+mod pool;
 #[cfg(feature = "postgres")]
 mod postgres;
-#[doc(hidden)]
-pub mod protocol;
+mod reconcile;
 mod recount;
-mod sql;
+mod scan;
+mod server;
+mod session;
+mod setup;
 mod sqlx09;
+mod standing;
+mod statement;
+mod statements;
 mod store;
+mod survey;
+mod tables;
 mod tls;
 mod transaction;
 mod upkeep;
+mod wire;
 
 pub use config::SqlConfig;
+pub use counter_core::PasswordSource;
 pub use dump::Dumped;
-pub use password::PasswordSource;
 pub use recount::{Correction, Recount, Verdict};
-pub use sql::survey::SqlStatus;
 pub use store::SqlStore;
+pub use survey::SqlStatus;
 pub use transaction::Transaction;

@@ -3,12 +3,12 @@
 use std::{
     sync::{
         Arc,
-        atomic::{AtomicU64, Ordering::Relaxed},
+        atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
     },
     time::{Duration, Instant},
 };
 
-use counter_core::{Error, ErrorKind, Latency, Outcome, Result, SqlStats};
+use counter_core::{Error, ErrorKind, Latency, Outcome, SqlStats};
 use parking_lot::Mutex;
 
 const BUCKETS_MICROS: [u64; 14] = [
@@ -30,6 +30,8 @@ pub(crate) struct Meter {
     /// The latest failure that was tried again, and when.
     setback: Mutex<Option<(Error, Instant)>>,
     deadline: Duration,
+    has_written: AtomicBool,
+    has_maintained: AtomicBool,
 }
 
 impl Meter {
@@ -80,17 +82,30 @@ impl Meter {
         }
     }
 
-    /// Passes a call's result on.
-    pub(crate) fn note<T>(&self, result: Result<T>) -> Result<T> {
-        result
-            .map_err(|error| self.explain(error))
-            .inspect_err(|error| {
-                let (counts, last) = &mut *self.errors.lock();
-                for (kind, count) in ErrorKind::ALL.iter().zip(counts) {
-                    *count += u64::from(*kind == error.kind());
-                }
-                *last = Some(error.clone());
-            })
+    /// Passes an error on to its caller.
+    pub(crate) fn note_error(&self, error: Error) -> Error {
+        let error = self.explain(error);
+        let (counts, last) = &mut *self.errors.lock();
+        for (kind, count) in ErrorKind::ALL.iter().zip(counts) {
+            *count += u64::from(*kind == error.kind());
+        }
+        last.insert(error).clone()
+    }
+
+    pub(crate) fn note_write(&self) {
+        // Reading first keeps callers on many threads from fighting over the flag.
+        if !self.has_written.load(Relaxed) {
+            self.has_written.store(true, Relaxed);
+        }
+    }
+
+    pub(crate) fn note_maintenance(&self) {
+        self.has_maintained.store(true, Relaxed);
+    }
+
+    /// Whether the store has written, and has never cleared up.
+    pub(crate) fn owes_maintenance(&self) -> bool {
+        self.has_written.load(Relaxed) && !self.has_maintained.load(Relaxed)
     }
 
     pub(crate) fn stats(&self) -> SqlStats {

@@ -1,42 +1,39 @@
-//! The shell around the protocol: it connects, spawns the drivers and adds what is plain SQL.
+//! The shell around the committer: it connects, spawns the tasks and adds what is plain SQL.
 
-use std::{
-    fmt,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering::Relaxed},
-    },
-    time::Duration,
-};
+use std::{fmt, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use counter_core::{
-    Batch, CounterStore, Durability, Entry, Error, ErrorKind, Freshness, Guarantee, Key, Laggards,
-    Maintenance, Outcome, Reading, Receipt, Result, Retirement, Scan, Selection, Stats, StoreId,
-    TokenUse, Writer,
-    protocol::{TokioClock, barrier, redact_url, timeout},
-    settle::{Chunk, Settlement, Standing, WriterId},
+    Batch, CounterStore, Durability, Error, ErrorKind, Guarantee, Key, Outcome, Reading, Receipt,
+    Records, Result, Scanner, Selection, Stats, Writers,
+    commit::{self, Database, GroupCommit, Step, Transactions, Wait, retrying},
+    protocol::{AnyClock, TokioClock, timeout},
 };
+use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use tokio::task::AbortHandle;
+use tracing::Instrument;
 
 use crate::{
     Correction, Recount, SqlConfig, SqlStatus, Transaction, Verdict,
-    protocol::{self, Database, Engine, Step, retrying},
-    sql::{
-        self, CallersLink, Dialect, Pool, SqlSession, Statements,
-        dial::Dialer,
-        opening, survey,
-        wire::{OwnedWire, Wire},
-    },
+    dial::Dialer,
+    link::Borrowed,
+    maintain::maintain,
+    opening::{self, Opened},
+    pool::Pool,
+    reconcile::reconcile,
+    session::SqlSession,
+    survey,
+    tables::Layout,
     upkeep,
+    wire::{OwnedWire, Wire},
 };
 
 const NAMED_IN_LOG: u64 = 20;
 /// How long closing spends on the maintenance that a short-lived store never got round to.
 const LAST_MAINTENANCE: Duration = Duration::from_secs(1);
 
-/// Counters in SQLite, PostgreSQL, MySQL or MariaDB. Linearizable, and nothing acknowledged is lost.
+/// Counters in SQLite, PostgreSQL, MySQL or MariaDB. It is linearizable, and as durable as its server.
 ///
 /// Calls that arrive together share one transaction. A store keeps its own connections, two when
 /// all is quiet, and its clones share them. Wrap it in [`Counters`](counter_core::Counters) to use it.
@@ -45,12 +42,10 @@ pub struct SqlStore(Arc<Shared>);
 
 struct Shared {
     config: SqlConfig,
-    engine: Engine<TokioClock>,
+    committer: Arc<GroupCommit>,
     pool: Pool,
-    maintenance: AbortHandle,
+    upkeep: AbortHandle,
     was_created: bool,
-    has_written: AtomicBool,
-    has_maintained: Arc<AtomicBool>,
     /// An in-memory SQLite database lives only as long as some connection to it.
     _in_memory: Option<Mutex<Box<dyn OwnedWire>>>,
 }
@@ -68,51 +63,64 @@ impl SqlStore {
     /// # Errors
     /// If the configuration is wrong, the URL's feature is off, the database cannot be reached, one
     /// of its settings would make counts wrong, or the tables cannot be made or have a newer format.
-    #[tracing::instrument(name = "open_sql", skip_all)]
     pub async fn open(config: SqlConfig) -> Result<Self> {
-        config.validate()?;
-        let dialer = Dialer::new(&config)?;
-        let runtime = tokio::runtime::Handle::try_current()
-            .map_err(|_| Error::invalid("a SQL store must be opened inside a Tokio runtime"))?;
-        let (clock, deadline) = (TokioClock::default(), dialer.deadline);
-        let opened = retrying(&clock, dialer.patience(), || {
-            opening::open(&dialer, &config, false)
-        })
-        .await?;
+        Self::open_here(config).await
+    }
 
-        let statements = Statements::new(&opened, &dialer, config.token_retention);
-        let (server, limit) = (
-            &opened.dialed.server,
-            config.connection_limit(&dialer.address),
-        );
-        sql::pool::warn_of(server);
-        let pool = Pool::new(dialer, server, statements, opened.id, limit);
+    /// Boxed, so that it is compiled in this crate and not in the application's.
+    fn open_here(config: SqlConfig) -> BoxFuture<'static, Result<Self>> {
+        let open = async {
+            let dialer = Dialer::new(config.settings.clone())?;
+            tokio::runtime::Handle::try_current()
+                .map_err(|_| Error::invalid("a SQL store must be opened inside a Tokio runtime"))?;
+            let open = || opening::open(&dialer, false);
+            let opened = retrying(&TokioClock::default(), dialer.patience(), open).await?;
+            Ok(Self::start(config, dialer, opened))
+        };
+        Box::pin(open.instrument(tracing::info_span!("open_sql")))
+    }
+
+    fn start(config: SqlConfig, dialer: Dialer, opened: Opened) -> Self {
+        let Opened {
+            dialed,
+            located,
+            id,
+            was_created,
+        } = opened;
+        let (server, setup) = (&dialed.server, &dialer.setup);
+        server.log_warnings();
+        let interval = (!server.is_read_only).then_some(setup.maintenance_interval);
+        let layout = Layout {
+            dialect: server.dialect,
+            names: located.names,
+            id,
+            token_retention: setup.token_retention,
+        };
+        let pool = Pool::new(dialer, server, layout, located.search_path);
         let mut in_memory = None;
-        match (server.dialect, server.durability) {
-            (Dialect::Sqlite, Durability::Volatile) => {
-                in_memory = Some(Mutex::new(opened.dialed.wire))
-            }
-            _ => pool.adopt(opened.dialed.wire),
+        match !server.dialect.is_remote && server.durability == Durability::Volatile {
+            true => in_memory = Some(Mutex::new(dialed.wire)),
+            false => pool.adopt(dialed.wire),
         }
-        let (engine, driver) = protocol::engine(Arc::new(pool.clone()), opened.id, clock, deadline);
-        runtime.spawn(driver);
-        let has_maintained = Arc::new(AtomicBool::new(false));
-        let maintenance = upkeep::run(
-            pool.clone(),
-            config.clone(),
-            !server.is_read_only,
-            has_maintained.clone(),
+        let (database, clock) = (Arc::new(pool.clone()), AnyClock::new(TokioClock::default()));
+        let transactions = Transactions::new(
+            database,
+            clock,
+            pool.deadline(),
+            config.settings.retire_after,
         );
-        Ok(Self(Arc::new(Shared {
+        let (committer, driver) = GroupCommit::with_driver(transactions);
+        let committer = Arc::new(committer);
+        tokio::spawn(driver);
+        Self(Arc::new(Shared {
             config,
-            engine,
+            upkeep: tokio::spawn(upkeep::run(pool.clone(), committer.clone(), interval))
+                .abort_handle(),
+            committer,
             pool,
-            maintenance: runtime.spawn(maintenance).abort_handle(),
-            was_created: opened.was_created,
-            has_written: AtomicBool::new(false),
-            has_maintained,
+            was_created,
             _in_memory: in_memory,
-        })))
+        }))
     }
 
     /// Whether opening found no store, and made this one.
@@ -124,8 +132,8 @@ impl SqlStore {
     pub fn place(&self) -> String {
         format!(
             "{} ({})",
-            redact_url(&self.0.config.url),
-            self.0.pool.statements().tables.meta
+            self.pool().address().shown,
+            self.pool().layout().names.of("meta")
         )
     }
 
@@ -138,15 +146,28 @@ impl SqlStore {
     /// [`Invalid`](ErrorKind::Invalid) leaves the counters and the transaction as they were. After
     /// [`TransactionAborted`](ErrorKind::TransactionAborted), or if this call is cancelled, roll
     /// the transaction back; it never retries by itself.
-    #[tracing::instrument(level = "debug", skip_all)]
     pub async fn apply_in(
         &self,
         transaction: &mut impl Transaction,
         batch: Batch,
     ) -> Result<Receipt> {
-        let mut session = self.session_in(transaction.wire())?;
-        let applied = self.in_time(protocol::apply_in(&mut session, &batch));
-        self.write(applied).await.map(Receipt::new)
+        self.apply_on(transaction.wire(), &batch)
+            .await
+            .map(Receipt::new)
+    }
+
+    /// Boxed, like [`open_here`](Self::open_here).
+    fn apply_on<'a>(
+        &'a self,
+        wire: &'a mut dyn Wire,
+        batch: &'a Batch,
+    ) -> BoxFuture<'a, Result<Outcome>> {
+        let apply = async {
+            let mut session = self.session_in(wire)?;
+            self.write(self.in_time(commit::apply_in(&mut session, batch)))
+                .await
+        };
+        Box::pin(apply.instrument(tracing::debug_span!("apply_in")))
     }
 
     /// The value as the caller's transaction has left it. The key stays locked until the
@@ -155,9 +176,18 @@ impl SqlStore {
     /// # Errors
     /// As [`apply_in`](Self::apply_in).
     pub async fn get_in(&self, transaction: &mut impl Transaction, key: &Key) -> Result<i64> {
-        let mut session = self.session_in(transaction.wire())?;
-        let reading = self.in_time(protocol::read_in(&mut session, key)).await;
-        Ok(self.note(reading)?.value())
+        Ok(self.read_on(transaction.wire(), key).await?.value())
+    }
+
+    fn read_on<'a>(
+        &'a self,
+        wire: &'a mut dyn Wire,
+        key: &'a Key,
+    ) -> BoxFuture<'a, Result<Reading>> {
+        Box::pin(async {
+            self.in_time(commit::read_in(&mut self.session_in(wire)?, key))
+                .await
+        })
     }
 
     /// Sets counters right from the application's own query, and returns what it changed, by key.
@@ -203,7 +233,7 @@ impl SqlStore {
         recount: &Recount,
         mut visit: impl FnMut(Verdict) + Send,
     ) -> Result<()> {
-        self.note(sql::reconcile(self, &self.0.pool, recount, &mut visit).await)
+        self.note(reconcile(self.writers()?, &self.0.pool, recount, &mut visit).await)
     }
 
     /// One selection for each name and period that has counters, in order; only for `name`, if
@@ -231,8 +261,7 @@ impl SqlStore {
 
     /// The format, identity and sizes. It counts every row, within the store's deadline.
     pub async fn status(&self) -> Result<SqlStatus> {
-        let id = self.store_id().await?;
-        self.retry(|| survey::status(&self.0.pool, id)).await
+        self.retry(|| survey::status(&self.0.pool)).await
     }
 
     /// The real port, for the contract suite. Exempt from the compatibility promise.
@@ -241,17 +270,21 @@ impl SqlStore {
         Arc::new(self.0.pool.clone())
     }
 
-    fn session_in<'a>(&self, wire: &'a mut dyn Wire) -> Result<SqlSession<CallersLink<'a>>> {
-        self.0.engine.check_open()?;
-        let statements = self.0.pool.statements().clone();
-        let (ours, theirs) = (statements.dialect.family(), wire.family());
+    fn session_in<'a>(&self, wire: &'a mut dyn Wire) -> Result<SqlSession<Borrowed<'a>>> {
+        self.0.committer.check_open()?;
+        let (pool, dialect) = (self.pool(), self.pool().layout().dialect);
+        let (ours, theirs) = (dialect.scheme, wire.scheme());
         if ours != theirs {
             return Err(Error::invalid(format!(
                 "the transaction is on {theirs:?}, but the store is on {ours:?}"
             )));
         }
-        let link = CallersLink::new(wire, statements.is_pooled, self.0.pool.packet_bytes());
-        Ok(SqlSession::in_callers_transaction(link, statements))
+        let link = Borrowed::new(wire, dialect).with_packet_bytes(pool.packet_bytes());
+        Ok(SqlSession::new(
+            link,
+            pool.statements().clone(),
+            Some(Wait::Callers),
+        ))
     }
 
     pub(crate) fn pool(&self) -> &Pool {
@@ -259,23 +292,16 @@ impl SqlStore {
     }
 
     fn note<T>(&self, result: Result<T>) -> Result<T> {
-        self.0.pool.meter().note(result)
+        result.map_err(|error| self.0.pool.meter().note_error(error))
     }
 
     async fn write(&self, batch: impl Future<Output = Result<Outcome>>) -> Result<Outcome> {
         let meter = self.0.pool.meter();
         let _timer = meter.writes.start();
-        let outcome = meter.note(batch.await)?;
+        let outcome = batch.await?;
         meter.note_outcome(&outcome);
-        self.note_write();
+        meter.note_write();
         Ok(outcome)
-    }
-
-    fn note_write(&self) {
-        // Reading first keeps callers on many threads from fighting over the flag.
-        if !self.0.has_written.load(Relaxed) {
-            self.0.has_written.store(true, Relaxed);
-        }
     }
 
     async fn retry<T, F: Future<Output = Step<T>>>(&self, attempt: impl FnMut() -> F) -> Result<T> {
@@ -285,16 +311,16 @@ impl SqlStore {
     async fn in_time<T>(&self, steps: impl Future<Output = Result<T>>) -> Result<T> {
         let deadline = self.0.pool.deadline();
         let finished = timeout(&TokioClock::default(), deadline, steps).await;
-        finished.unwrap_or_else(|| {
+        self.note(finished.unwrap_or_else(|| {
             let message = format!("the database gave no answer within {deadline:?}");
             Err(Error::new(ErrorKind::TransactionAborted, message))
-        })
+        }))
     }
 }
 
 impl Drop for Shared {
     fn drop(&mut self) {
-        self.maintenance.abort();
+        self.upkeep.abort();
     }
 }
 
@@ -307,32 +333,32 @@ impl fmt::Debug for SqlStore {
 #[async_trait]
 impl CounterStore for SqlStore {
     async fn apply(&self, batch: Batch) -> Result<Outcome> {
-        self.write(self.0.engine.apply(batch)).await
+        self.write(self.0.committer.apply(batch)).await
     }
 
     async fn read(&self, keys: &[Key]) -> Result<Vec<Reading>> {
         let _timer = self.0.pool.meter().reads.start();
-        self.note(self.0.engine.read(keys).await)
+        self.0.committer.read(keys).await
     }
 
     async fn flush(&self) -> Result<()> {
-        self.0.engine.flush().await
+        self.0.committer.flush().await
     }
 
     async fn close(&self) -> Result<()> {
-        let (shared, clock) = (&*self.0, TokioClock::default());
-        shared.maintenance.abort();
-        let drained = shared.engine.close().await;
+        let (pool, clock) = (&self.0.pool, TokioClock::default());
+        self.0.upkeep.abort();
+        let drained = self.0.committer.close().await;
         // If only short commands ever use the tables, nobody else clears their tokens.
-        if shared.has_written.load(Relaxed) && !shared.has_maintained.swap(true, Relaxed) {
-            timeout(&clock, LAST_MAINTENANCE, sql::maintain(&shared.pool)).await;
+        if pool.meter().owes_maintenance() {
+            timeout(&clock, LAST_MAINTENANCE, maintain(pool)).await;
         }
-        timeout(&clock, shared.pool.deadline(), shared.pool.close()).await;
+        timeout(&clock, pool.deadline(), pool.close()).await;
         drained
     }
 
     fn guarantee(&self) -> Guarantee {
-        Guarantee::new(Freshness::Linearizable, self.0.pool.durability())
+        self.0.committer.guarantee()
     }
 
     fn stats(&self) -> Stats {
@@ -341,55 +367,15 @@ impl CounterStore for SqlStore {
         stats
     }
 
-    async fn scan(&self, scan: &Scan) -> Result<Vec<Entry>> {
-        self.retry(|| sql::scan(&self.0.pool, scan)).await
+    fn scanner(&self) -> Result<&dyn Scanner> {
+        self.0.committer.scanner()
     }
 
-    async fn maintain(&self) -> Result<Maintenance> {
-        self.0.has_maintained.store(true, Relaxed);
-        self.note(upkeep::round(&self.0.pool, &self.0.config).await)
+    fn records(&self) -> Result<&dyn Records> {
+        self.0.committer.records()
     }
 
-    async fn store_id(&self) -> Result<StoreId> {
-        self.0.engine.store_id().await
-    }
-
-    async fn open_writer(&self) -> Result<WriterId> {
-        self.note(self.0.engine.open_writer().await)
-    }
-
-    async fn settle(&self, chunk: &Chunk) -> Result<Settlement> {
-        self.note(self.0.engine.settle(chunk).await)
-            .inspect(|_| self.note_write())
-    }
-
-    async fn retire_writer(&self, writer: WriterId, how: Retirement) -> Result<Vec<(Key, i64)>> {
-        self.note(self.0.engine.retire_writer(writer, how).await)
-    }
-
-    async fn standing(&self, writer: WriterId, keys: &[Key]) -> Result<Standing> {
-        self.retry(|| sql::standing(&self.0.pool, writer, keys))
-            .await
-    }
-
-    async fn ask_to_flush(&self, writer: WriterId) -> Result<u64> {
-        self.retry(|| sql::ask_to_flush(&self.0.pool, writer)).await
-    }
-
-    async fn wait_for_writers(&self) -> Result<Laggards> {
-        barrier::pass(self, &TokioClock::default(), None, self.0.pool.deadline()).await
-    }
-
-    async fn token_use(&self, token: &str) -> Result<Option<TokenUse>> {
-        self.note(self.0.engine.token_use(token).await)
-    }
-
-    async fn forget_tokens(&self, tokens: &[String]) -> Result<()> {
-        self.retry(|| sql::forget_tokens(&self.0.pool, tokens))
-            .await
-    }
-
-    async fn writers(&self) -> Result<Vec<Writer>> {
-        self.retry(|| sql::writers(&self.0.pool)).await
+    fn writers(&self) -> Result<&dyn Writers> {
+        self.0.committer.writers()
     }
 }

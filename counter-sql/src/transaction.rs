@@ -1,4 +1,4 @@
-use crate::sql::wire::Wire;
+use crate::wire::Wire;
 
 /// The caller's own open transaction, for [`SqlStore::apply_in`](crate::SqlStore::apply_in).
 ///

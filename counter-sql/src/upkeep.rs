@@ -1,46 +1,15 @@
 //! What an open store does by itself from time to time.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicBool, Ordering::Relaxed},
-};
+use std::{sync::Arc, time::Duration};
 
-use counter_core::{Maintenance, Result, Retirement, protocol::TokioClock};
+use counter_core::{CounterStore, commit::GroupCommit};
 use futures_util::future::join;
 use tokio::time::{Instant, sleep};
 
-use crate::{
-    SqlConfig,
-    protocol::{Retiring, retire, retrying},
-    sql::{self, Pool, pool::IDLE_LIFE},
-};
+use crate::pool::{IDLE_LIFE, Pool};
 
-/// The most silent writers that one round retires.
-const ROUND_WRITERS: usize = 100;
-
-#[tracing::instrument(name = "maintain", level = "debug", skip_all)]
-pub(crate) async fn round(pool: &Pool, config: &SqlConfig) -> Result<Maintenance> {
-    let (clock, deadline) = (TokioClock::default(), pool.deadline());
-    let mut cleared = retrying(&clock, deadline, || sql::maintain(pool)).await?;
-    let Some(longest_silence) = config.retire_after else {
-        return Ok(cleared);
-    };
-    let mut silent = retrying(&clock, deadline, || sql::writers(pool)).await?;
-    silent.retain(|writer| writer.silence() > longest_silence);
-    cleared.unfinished |= silent.len() > ROUND_WRITERS;
-    for writer in silent.iter().take(ROUND_WRITERS).map(|it| it.id()) {
-        let call = Retiring::new(writer, Retirement::Charge);
-        let charge = || async { retire(&mut pool.lease_in_background().await?, &call).await };
-        for (key, units) in retrying(&clock, deadline, charge).await? {
-            tracing::warn!(%writer, %key, units, "charged the hold of a silent writer");
-        }
-        cleared.writers += 1;
-    }
-    Ok(cleared)
-}
-
-/// Runs until it is aborted. `has_run` tells `close` that a round has been made.
-pub(crate) async fn run(pool: Pool, config: SqlConfig, may_write: bool, has_run: Arc<AtomicBool>) {
+/// Runs until it is aborted. A store that may not write has no interval of maintenance.
+pub(crate) async fn run(pool: Pool, store: Arc<GroupCommit>, interval: Option<Duration>) {
     let close_unused = async {
         loop {
             sleep(IDLE_LIFE / 2).await;
@@ -48,21 +17,20 @@ pub(crate) async fn run(pool: Pool, config: SqlConfig, may_write: bool, has_run:
         }
     };
     let maintain = async {
-        if !may_write {
+        let (Some(interval), Ok(records)) = (interval, store.records()) else {
             return;
-        }
-        let mut pause = config.maintenance_interval;
+        };
+        let mut pause = interval;
         loop {
             sleep(pause).await;
             let started = Instant::now();
-            has_run.store(true, Relaxed);
-            pause = match round(&pool, &config).await {
+            pause = match records.maintain().await {
                 // A backlog gets half of the time, and callers the rest.
                 Ok(round) if round.unfinished => started.elapsed(),
-                Ok(_) => config.maintenance_interval,
+                Ok(_) => interval,
                 Err(error) => {
                     tracing::warn!(%error, "maintenance of the counter tables failed");
-                    config.maintenance_interval
+                    interval
                 }
             };
         }

@@ -12,11 +12,11 @@ use std::{
     time::Duration,
 };
 
+use counter_core::commit::{Database, Failure, Wait, apply_in};
 use counter_core::{
     Batch, Counters, ErrorKind, Guarantee, Origin, Outcome, Receipt, Result, Retirement,
     protocol::Clock, settle::Chunk,
 };
-use counter_sql::protocol::{Database, Failure, Wait, apply_in};
 use futures_util::{FutureExt, future::BoxFuture};
 use parking_lot::Mutex;
 
@@ -142,7 +142,11 @@ impl Machine {
                 let origin = Origin::new("host".into(), 1, None, Duration::from_secs(2));
                 let beat = async {
                     let chunk = Chunk::new(*writer, 0, Vec::new(), Vec::new())?;
-                    counters.store().settle(&chunk.with_origin(origin)).await
+                    counters
+                        .store()
+                        .writers()?
+                        .settle(&chunk.with_origin(origin))
+                        .await
                 };
                 beat.await.map(drop).into()
             }

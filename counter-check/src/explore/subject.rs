@@ -10,7 +10,11 @@ use std::{
     time::Duration,
 };
 
-use counter_core::{CounterStore, Error, Origin, Result, StoreId, protocol::Clock};
+use counter_core::{
+    CounterStore, Error, Origin, Result,
+    commit::{GroupCommit, Transactions},
+    protocol::{AnyClock, Clock},
+};
 use counter_memory::{
     JournalMode, WriteBehindConfig,
     protocol::{JournalFile, Ports},
@@ -21,7 +25,7 @@ use super::{
     bug::Bug,
     process::Machine,
     scenario::NAME,
-    sim::{ports::Journal, redis::TTL, registry::WithRegistry},
+    sim::{ports::Journal, redis::TTL, witnessed::Witnessed},
 };
 use crate::recipes::{BlindRetry, Buffer, CountedCache, Flush};
 
@@ -33,7 +37,7 @@ const REDIS_TIMEOUT: Duration = Duration::from_millis(1500);
 const SQL_DEADLINE: Duration = Duration::from_secs(4);
 /// Less than the flush interval, so that it is a barrier which makes a writer flush.
 const HEARTBEAT: Duration = Duration::from_millis(370);
-pub(super) const BARRIER_DEADLINE: Duration = Duration::from_secs(2);
+const BARRIER_DEADLINE: Duration = Duration::from_secs(2);
 const LARGEST_HOLD: i64 = 8;
 
 /// A shipped store, or a recipe, that the explorer can run.
@@ -109,7 +113,7 @@ impl Subject {
         self.name
     }
 
-    /// Whether it is one of the [recipes](crate::recipes), which are meant to be caught.
+    /// Whether it is one of the recipes, which are meant to be caught.
     pub fn is_recipe(self) -> bool {
         use Stack::*;
         matches!(self.stack, CountedCache | Buffer(_) | BlindRetry)
@@ -160,11 +164,12 @@ impl Stack {
             let cache = CountedCache::new(database.clone(), database, mailbox.clone(), TTL);
             return Ok(Arc::new(cache));
         }
-        let (id, clock) = (StoreId::new(1), mailbox.clone());
-        let (engine, driver) = counter_sql::protocol::engine(database, id, clock, SQL_DEADLINE);
+        let transactions =
+            Transactions::new(database, AnyClock::new(mailbox.clone()), SQL_DEADLINE, None);
+        let (store, driver) = GroupCommit::with_driver(transactions);
         machine.spawn(driver);
-        let sql = Arc::new(WithRegistry {
-            engine,
+        let sql = Arc::new(Witnessed {
+            store,
             mailbox: mailbox.clone(),
         });
         match self {

@@ -63,7 +63,7 @@ fn database(name: &str) -> counter_core::Result<Database> {
 }
 
 fn duration(text: &str) -> Result<Duration, Failure> {
-    let duration = jiff::fmt::friendly::SpanParser::new().parse_unsigned_duration(text)?;
+    let duration = counter_core::protocol::duration::parse(text)?;
     let is_sane = DURATIONS.contains(&duration);
     Ok(is_sane
         .then_some(duration)

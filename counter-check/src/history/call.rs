@@ -265,6 +265,5 @@ fn describe(f: &mut fmt::Formatter<'_>, key: &Key, action: &Action) -> fmt::Resu
         Action::Leave { member } => write!(f, "{member:?} leaves {key}"),
         Action::Set { value } => write!(f, "set {key} to {value}"),
         Action::Remove => write!(f, "remove {key}"),
-        other => write!(f, "{other:?} on {key}"),
     }
 }

@@ -64,7 +64,10 @@ fn drop_doomed_joins(history: &History, writes: &mut Vec<Write>) {
             match operation.action() {
                 Action::Join { .. } if applied => joined.insert(entry),
                 Action::Leave { .. } | Action::Remove => undone.insert(entry),
-                _ => false,
+                Action::Join { .. }
+                | Action::Add { .. }
+                | Action::Require { .. }
+                | Action::Set { .. } => false,
             };
         }
     }
@@ -194,10 +197,7 @@ impl<'h> Splitter<'h> {
             let (index, mut op) = (this.track(key), op.clone());
             op.steps.start = this.tracks[index].steps.len();
             for &position in positions {
-                let Some(step) = this.step(index, operations[position].action()) else {
-                    fits = false;
-                    continue;
-                };
+                let step = this.step(index, operations[position].action());
                 this.tracks[index].steps.push(step);
                 this.tracks[index].positions.push(position);
                 if op.refusal.is_none() {
@@ -229,14 +229,14 @@ impl<'h> Splitter<'h> {
         }
     }
 
-    fn step(&mut self, track: usize, action: &'h Action) -> Option<Step> {
+    fn step(&mut self, track: usize, action: &'h Action) -> Step {
         let mut number = |name: &'h str| {
             *self.member_of.entry((track, name)).or_insert_with(|| {
                 self.tracks[track].members.push(name);
                 self.tracks[track].members.len() - 1
             })
         };
-        Some(match *action {
+        match *action {
             Action::Add { delta, floor, cap } => Step::Add { delta, floor, cap },
             Action::Require { min, max } => Step::Require { min, max },
             Action::Join { ref member, cap } => Step::Join {
@@ -248,8 +248,7 @@ impl<'h> Splitter<'h> {
             },
             Action::Set { value } => Step::Set(value),
             Action::Remove => Step::Remove,
-            _ => return None,
-        })
+        }
     }
 }
 

@@ -4,9 +4,9 @@ use async_trait::async_trait;
 use counter_core::{
     Action, Batch, CounterStore, Durability, Error, ErrorKind, Freshness, Guarantee, Key, Outcome,
     Reading, Result,
+    commit::{Database, Failure, Wait, apply_in},
     protocol::{Clock, timeout},
 };
-use counter_sql::protocol::{Database, Failure, Wait, apply_in};
 
 use super::reading;
 
@@ -114,7 +114,7 @@ fn delta(action: &Action) -> Result<i64> {
         Action::Add { delta, .. } => Ok(*delta),
         Action::Join { .. } => Ok(1),
         Action::Leave { .. } => Ok(-1),
-        _ => {
+        Action::Require { .. } | Action::Set { .. } | Action::Remove => {
             let message = "this recipe takes only adds, joins and leaves";
             Err(Error::new(ErrorKind::Unsupported, message))
         }

@@ -54,7 +54,10 @@ impl Mirror {
             Call::Refresh(keys) => {
                 self.compare(store, keys, &answered(backend.refresh(keys).await)?)
             }
-            Call::Scan(scan) => same(answered(backend.scan(scan).await)?, self.model.scan(scan)),
+            Call::Scan(scan) => same(
+                answered(answered(backend.scanner())?.scan(scan).await)?,
+                self.model.scan(scan),
+            ),
             Call::Purge(it) => same(answered(store.purge(it).await)?, self.model.purge(it)),
             Call::Maintain => answered(store.maintain().await).map(drop),
             Call::Flush => answered(store.flush().await),

@@ -16,7 +16,7 @@
 //!
 //! | macro | for | checks |
 //! |---|---|---|
-//! | [`suite!`](crate::suite!) | every store | every answer against the [`model`], and concurrent use |
+//! | [`suite!`](crate::suite!) | every store | every answer against a reference model, and concurrent use |
 //! | [`settle_suite!`](crate::settle_suite) | a store behind write-behind | writers, chunks, marks and holds |
 //! | [`recovery_suite!`](crate::recovery_suite) | a store that outlives a process | crashes and lost replies |
 //!
@@ -30,15 +30,19 @@ mod fixture;
 mod link;
 mod macros;
 mod mirror;
+#[doc(hidden)]
 pub mod model;
 mod random;
 mod recovery;
 mod search;
 mod subject;
 mod texts;
+mod wrapper;
 
 pub use link::share;
 pub use subject::{Process, Subject};
+#[doc(hidden)]
+pub use wrapper::{Wrapper, wrapped};
 
 /// What the macros expand to. Exempt from the compatibility promise.
 #[doc(hidden)]

@@ -153,7 +153,7 @@ impl Model {
         let mut rows = self.selected(scan.selection());
         match scan.order() {
             Order::Id { after } => rows.retain(|row| row.id().as_bytes() > after.as_bytes()),
-            _ => rows.sort_by_key(|row| -i128::from(row.value())),
+            Order::ValueDescending => rows.sort_by_key(|row| -i128::from(row.value())),
         }
         rows.truncate(scan.limit());
         rows
@@ -203,7 +203,11 @@ impl Model {
                     return refuse(Reason::NotMember);
                 }
                 Action::Remove => members.retain(|(key, _)| key != operation.key()),
-                _ => {}
+                Action::Join { .. }
+                | Action::Leave { .. }
+                | Action::Add { .. }
+                | Action::Require { .. }
+                | Action::Set { .. } => {}
             }
         }
         for (index, operation) in operations.iter().enumerate() {
@@ -234,7 +238,6 @@ fn step(before: Option<i64>, held: i64, action: &Action) -> Result<Option<i128>,
             return Err(Reason::OutOfRange);
         }
         Action::Require { .. } => return Ok(before.map(i128::from)),
-        ref other => unreachable!("the model is older than the action {other:?}"),
     };
     match (floor, cap) {
         (_, Some(cap)) if next > now && next > cap.into() => Err(Reason::Cap),

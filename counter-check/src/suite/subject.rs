@@ -3,7 +3,10 @@ use std::{any::Any, fmt, sync::Arc};
 use counter_core::{Counters, Result};
 use futures_util::{FutureExt, future::BoxFuture};
 
-use super::link::{Link, Wire};
+use super::{
+    link::{Link, Wire},
+    wrapper::wrapped,
+};
 
 type Open = dyn Fn(Process) -> BoxFuture<'static, Result<Counters>> + Send + Sync;
 
@@ -72,6 +75,6 @@ impl Process {
     /// The store as seen over a network, on which [`recovery_suite!`](crate::recovery_suite) loses
     /// messages and which dies with the process. Wrap the lowest store of a stack in it.
     pub fn link(&self, store: Counters) -> Counters {
-        Counters::new(Link::owning(store, self.wire.clone()))
+        wrapped(Link::owning(store, self.wire.clone()))
     }
 }

@@ -6,5 +6,3 @@ mod broken;
 mod proxy;
 #[cfg(feature = "servers")]
 mod servers;
-#[cfg(feature = "memory")]
-mod volatile;

@@ -16,7 +16,7 @@ use anyhow::{Context, Result, bail, ensure};
 use counter_store::{Key, limits::ID_BYTES};
 use tokio::{sync::mpsc, time::timeout};
 
-use crate::arguments::Count;
+use crate::{arguments::Count, text};
 
 const QUEUED_LINES: usize = 32_768;
 /// After a stop, a thread that is silent for this long is waiting for input, and nothing can wake it.
@@ -48,7 +48,7 @@ impl Lines {
         let stopped = Arc::<AtomicBool>::default();
         let is_stopped = Arc::clone(&stopped);
         thread::spawn(move || {
-            let (mut input, mut bytes) = (BufReader::new(input), Vec::new());
+            let (mut input, mut bytes) = (BufReader::new(text::decoded(input)), Vec::new());
             while !is_stopped.load(Ordering::Relaxed) || input.buffer().contains(&b'\n') {
                 bytes.clear();
                 let mut limited = input.by_ref().take(LINE_BYTES as u64 + 1);

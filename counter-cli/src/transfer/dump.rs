@@ -13,10 +13,17 @@ use crate::{
     output::{Output, Report},
     stderr,
     store::Store,
+    text,
 };
 
 pub async fn dump(store: &Store, output: &mut Output) -> Result<Report> {
-    for writer in store.sql()?.dump(output.raw()).await?.unflushed {
+    let (sql, writers) = (store.sql()?, store.counters.writers().await?);
+    for writer in writers.iter().filter(|it| !it.holds().is_empty()) {
+        stderr::say(format_args!(
+            "warning: {writer} holds units of caps, which the dump counts as spent"
+        ));
+    }
+    for writer in sql.dump(output.raw()).await?.unflushed {
         stderr::say(format_args!(
             "warning: {writer} did not flush, so the dump may lack its latest adds"
         ));
@@ -26,17 +33,20 @@ pub async fn dump(store: &Store, output: &mut Output) -> Result<Report> {
 
 pub async fn restore(config: &Config, path: &Path) -> Result<Report> {
     let restored = if path == Path::new("-") {
-        SqlStore::restore(config.sql(), BufReader::new(io::stdin())).await?
+        SqlStore::restore(config.sql(), BufReader::new(text::decoded(io::stdin()))).await?
     } else {
         let mut file =
             File::open(path).with_context(|| format!("cannot open {}", path.display()))?;
         // A file can be read twice, so a bad one need not leave a store half made.
         if file.metadata()?.is_file() {
-            SqlStore::check_dump(BufReader::new(&file))?;
+            SqlStore::check_dump(BufReader::new(text::decoded(&file)))?;
             file.rewind()?;
         }
-        SqlStore::restore(config.sql(), BufReader::new(file)).await?
+        SqlStore::restore(config.sql(), BufReader::new(text::decoded(file))).await?
     };
+    stderr::say(format_args!(
+        "the dump is now a new store, with an id of its own"
+    ));
     Ok(Report::of_fields([
         ("counters", restored.counters.into()),
         ("members", restored.members.into()),

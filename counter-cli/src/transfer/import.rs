@@ -19,6 +19,7 @@ use super::{
 use crate::{
     failure::{self, Partial},
     output::Report,
+    stderr,
 };
 
 /// Batches in flight together share a transaction.
@@ -32,6 +33,11 @@ pub async fn import(counters: &Counters, path: &Path, overwrite: bool) -> Result
     let nothing = || format!("nothing was imported from {}", path.display());
     let checked = Layout::of(&file).and_then(|layout| Ok((check(&layout, &file)?, layout)));
     let (count, layout) = checked.with_context(nothing)?;
+    if layout.may_be_cut(&file)? {
+        stderr::say(
+            "warning: the last row has no line end; if the file was cut short, its value is too low",
+        );
+    }
 
     if !overwrite {
         let compare = async |rows| Ok(load::compare(counters, rows).await?.conflicts);

@@ -8,13 +8,12 @@ use std::{
 use anyhow::{Context, Result, bail, ensure};
 use counter_store::Key;
 use csv::{ByteRecord, ReaderBuilder, Trim};
-use encoding_rs_io::DecodeReaderBytesBuilder;
 
 use super::{
     cell,
     quotes::{self, Dialect},
 };
-use crate::period;
+use crate::{period, text};
 
 pub const SEPARATORS: [u8; 4] = *b",\t;|";
 /// How the titles of columns start that plainly hold no periods.
@@ -45,8 +44,7 @@ pub struct Layout {
 /// UTF-8, or UTF-16 after a byte order mark.
 fn text(mut file: &File) -> Result<impl Read> {
     file.rewind()?;
-    let mut decoder = DecodeReaderBytesBuilder::new();
-    Ok(decoder.utf8_passthru(true).strip_bom(true).build(file))
+    Ok(text::decoded(file))
 }
 
 fn records<R: Read>(input: R, separator: u8, trim: Trim) -> csv::Reader<R> {
@@ -81,6 +79,22 @@ impl Layout {
             |title| column(title)?.with_context(|| format!("the header has no column {title}"));
         let (name, id, value) = (required("name")?, required("id")?, required("value")?);
         let period = column("period")?;
+        // What stands above the header is taken for a title, which a counter's row must not be.
+        let is_row = |row: &ByteRecord| {
+            let cell = |at| {
+                row.get(at)
+                    .and_then(|it| str::from_utf8(it).ok())
+                    .unwrap_or_default()
+            };
+            !cell(name).is_empty() && !cell(id).is_empty() && cell::to_value(cell(value)).is_ok()
+        };
+        let above = records(&head[..], separator, Trim::All)
+            .into_byte_records()
+            .take(at);
+        ensure!(
+            !above.map_while(Result::ok).any(|row| is_row(&row)),
+            "there are rows of counters above the header, as after sorting; move the header to the top"
+        );
         let mut ignored = Vec::new();
         // Periods under another title would be stored over the all-time counts.
         for (at, title) in header.iter().enumerate() {
@@ -119,6 +133,12 @@ impl Layout {
             value,
             ignored,
         })
+    }
+
+    /// Whether the file stops in a value, which would look just the same if it was cut short there.
+    pub fn may_be_cut(&self, file: &File) -> Result<bool> {
+        let last = BufReader::new(text(file)?).bytes().last().transpose()?;
+        Ok(self.value + 1 == self.dialect.width && last.is_some_and(|it| it.is_ascii_digit()))
     }
 
     /// The rows below the header, but for empty ones. An error names its line, and ends them.

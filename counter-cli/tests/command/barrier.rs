@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use counter_store::{Config, Key, Origin, WriteBehindConfig, settle::Chunk};
+use counter_core::settle::Chunk;
+use counter_store::{Config, Key, Origin, WriteBehindConfig};
 
 use crate::shell::Shell;
 
@@ -37,11 +38,19 @@ async fn a_process_that_does_not_flush_is_named_and_nothing_changes() {
     let shell = Shell::new();
     shell.ok("set views a 5");
     let counters = database(&shell).open().await.unwrap();
-    let writer = counters.store().open_writer().await.unwrap();
+    let writer = counters
+        .store()
+        .writers()
+        .unwrap()
+        .open_writer()
+        .await
+        .unwrap();
     let origin = Origin::new("web-1".into(), 7, None, Duration::from_secs(3_600));
     let heartbeat = Chunk::new(writer, 0, Vec::new(), Vec::new()).unwrap();
     counters
         .store()
+        .writers()
+        .unwrap()
         .settle(&heartbeat.with_origin(origin))
         .await
         .unwrap();

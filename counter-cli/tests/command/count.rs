@@ -144,3 +144,13 @@ fn any_command_recovers_the_journal_of_a_killed_count() {
     assert_eq!(shell.ok("list hits --journal j"), "needle\t1\n");
     assert_eq!(shell.ok("list hits --journal j"), "needle\t1\n");
 }
+
+#[test]
+fn utf_16_counts_the_same() {
+    let (shell, text) = (Shell::new(), "\u{feff}é\r\nb\r\né\r\n");
+    for bytes in [u16::to_le_bytes, u16::to_be_bytes] {
+        let input = Vec::from_iter(text.encode_utf16().flat_map(bytes));
+        assert_eq!(shell.pipe("count a --deadline 1d", input).ok(), "3\n");
+    }
+    assert_eq!(shell.ok("list a"), "b\t2\né\t4\n");
+}

@@ -37,8 +37,6 @@ fn a_mistyped_journal_is_neither_created_nor_drained() {
                 .fails(1, "not a journal");
         }
     }
-    assert!(!shell.path("counters.db").exists());
-    shell.ok("set a b 0");
     let shell = shell.with("COUNTER_JOURNAL", "typo");
     assert_eq!(shell.run("get a b").fails(0, "holds no journal"), "1\n");
     assert!(!shell.path("typo").exists());
@@ -67,8 +65,8 @@ fn leave_a_default_journal(shell: &Shell) -> String {
 }
 
 #[test]
-fn flush_and_drain_store_what_a_killed_process_left_in_the_default_folder() {
-    for line in ["flush", "drain"] {
+fn commands_store_what_a_killed_process_left_in_the_default_folder() {
+    for line in ["flush", "drain", "get hits needle", "export"] {
         let shell = Shell::new();
         let folder = leave_a_default_journal(&shell);
         assert!(folder.starts_with(shell.path("state").to_str().unwrap()));
@@ -180,5 +178,7 @@ fn a_journal_shows_its_counts_while_postgres_is_down() {
     shell.run("get hits b").fails(1, "cannot connect");
 
     let shell = shell.with("COUNTER_DB", shared_url(Kind::Postgres));
-    assert_eq!(shell.ok("list hits --journal j"), "a\t1\nb\t1\n");
+    // Without the proxy, the database is at another place.
+    shell.ok("drain --anyway --journal j");
+    assert_eq!(shell.ok("list hits"), "a\t1\nb\t1\n");
 }

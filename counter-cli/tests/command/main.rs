@@ -6,6 +6,7 @@ mod doctor;
 mod dump;
 mod escrow;
 mod journal;
+mod migrate;
 mod one;
 mod operate;
 mod outages;

@@ -115,6 +115,9 @@ fn no_error_shows_a_misplaced_password() {
         "get a b host=127.0.0.1;password=hunter2",
         "get a b --journal URL",
         "import URL",
+        "journal URL",
+        "restore password=hunter2",
+        "get a b --db postgres://db/x?password=a&hunter2=b",
     ] {
         let ran = shell.run(&line.replace("URL", url));
         assert!(ran.code != 0 && !ran.stderr.contains("hunter2"), "{ran:?}");
@@ -124,16 +127,16 @@ fn no_error_shows_a_misplaced_password() {
 }
 
 #[test]
-fn an_empty_setting_is_refused() {
-    for name in [
-        "DB",
-        "TABLE_PREFIX",
-        "CACHE",
-        "WRITE_BEHIND",
-        "JOURNAL",
-        "JOURNAL_MODE",
-        "ESCROW",
-    ] {
+fn an_empty_setting_that_says_where_counts_go_is_refused() {
+    for name in ["CACHE", "WRITE_BEHIND", "JOURNAL_MODE", "ESCROW"] {
+        assert_eq!(
+            Shell::new()
+                .with(&format!("COUNTER_{name}"), "")
+                .ok("add a b"),
+            "1\n"
+        );
+    }
+    for name in ["DB", "TABLE_PREFIX", "TABLE_SCHEMA", "JOURNAL"] {
         let name = format!("COUNTER_{name}");
         let shell = Shell::new().with(&name, "");
         shell.run("add a b").fails(2, &format!("{name} is empty"));

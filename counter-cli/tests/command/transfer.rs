@@ -245,3 +245,20 @@ fn an_export_of_format_1_still_imports() {
     assert_eq!(shell.ok("get views =1+1"), "-3\n");
     assert_eq!(shell.ok("export"), old);
 }
+
+#[test]
+fn rows_above_the_header_are_no_title() {
+    let sorted = "clicks,,a,1\nname,period,id,value\nviews,,a,2\n";
+    Shell::new()
+        .pipe("import -", sorted)
+        .fails(1, "above the header");
+}
+
+#[test]
+fn a_file_that_stops_in_a_value_is_imported_with_a_warning() {
+    let cut = "name,period,id,value\nviews,,a,123";
+    assert_eq!(
+        Shell::new().pipe("import -", cut).fails(0, "cut short"),
+        "1\n"
+    );
+}

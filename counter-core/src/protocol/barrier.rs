@@ -8,7 +8,7 @@ use std::{collections::BTreeMap, time::Duration};
 use futures_util::future::join_all;
 
 use super::{Clock, timeout};
-use crate::{CounterStore, Error, ErrorKind, Laggards, Liveness, Result, Writer, settle::WriterId};
+use crate::{Laggards, Liveness, Result, Writer, Writers, settle::WriterId};
 
 const POLL: Duration = Duration::from_millis(50);
 /// A writer that sends no heartbeats is taken for alive while it flushes at least this often.
@@ -19,24 +19,20 @@ const LONGEST_SILENCE: Duration = Duration::from_secs(6);
 /// # Errors
 /// If the store cannot list its writers.
 pub async fn pass(
-    store: &(impl CounterStore + ?Sized),
+    store: &dyn Writers,
     clock: &impl Clock,
     own: Option<WriterId>,
     deadline: Duration,
 ) -> Result<Laggards> {
-    let others = async || {
-        let writers = store.writers().await?.into_iter();
+    let others = async || -> Result<_> {
+        let writers = store.list_writers().await?.into_iter();
         Ok(BTreeMap::from_iter(
             writers
                 .filter(|it| Some(it.id()) != own)
                 .map(|it| (it.id(), it)),
         ))
     };
-    let mut known = match others().await {
-        // A store that cannot stand behind write-behind has nobody to wait for.
-        Err::<_, Error>(error) if error.kind() == ErrorKind::Unsupported => BTreeMap::new(),
-        listed => listed?,
-    };
+    let mut known = others().await?;
     let (late, dead) = known.values().cloned().partition(is_alive);
     let mut laggards = Laggards { late, dead };
     let mut requests = BTreeMap::new();
@@ -53,8 +49,7 @@ pub async fn pass(
             requests.extend(asked.into_iter().flatten());
             clock.sleep(POLL).await;
             if let Ok(present) = others().await {
-                laggards.update(&known, &present, &requests);
-                known.extend(present);
+                laggards.update(&mut known, &present, &requests);
             }
         }
     };
@@ -72,15 +67,15 @@ fn is_alive(writer: &Writer) -> bool {
 impl Laggards {
     fn update(
         &mut self,
-        known: &BTreeMap<WriterId, Writer>,
+        known: &mut BTreeMap<WriterId, Writer>,
         present: &BTreeMap<WriterId, Writer>,
         requests: &BTreeMap<WriterId, u64>,
     ) {
-        // One that has gone has closed, or was retired and goes on under a new id.
+        // One that has gone has closed, or goes on under a new id, which it may have opened earlier.
         let has_gone = |it: &Writer| !present.contains_key(&it.id());
-        if self.late.iter().any(has_gone) {
-            let newcomers = present.values().filter(|it| !known.contains_key(&it.id()));
-            self.late.extend(newcomers.cloned());
+        if self.late.iter().chain(&self.dead).any(has_gone) {
+            let is_new = |it: &&Writer| known.insert(it.id(), (*it).clone()).is_none();
+            self.late.extend(present.values().filter(is_new).cloned());
         }
         self.dead.retain(|it| !has_gone(it));
         self.late.retain(|it| {

@@ -84,3 +84,19 @@ fn a_selection_matches_whole_names_and_periods_and_starts_of_ids() {
         ["a", "a\u{1}", "a ", "ab"].map(|id| ("a", "a", id))
     );
 }
+
+#[test]
+fn keys_and_periods_pass_through_serde_and_are_checked_on_the_way_back() {
+    let period = Period::new("2026-12").unwrap();
+    for key in [crate::key("é \"x\""), crate::key(1).in_period(&period)] {
+        let text = serde_json::to_string(&key).unwrap();
+        assert_eq!(serde_json::from_str::<Key>(&text).unwrap(), key);
+        assert!(serde_json::from_str::<Key>(&text.replace("\"n\"", "\"\"")).is_err());
+    }
+    assert_eq!(serde_json::to_string(&period).unwrap(), "\"2026-12\"");
+    assert_eq!(
+        serde_json::from_str::<Period>("\"2026-12\"").unwrap(),
+        period
+    );
+    assert!(serde_json::from_str::<Period>("\"\"").is_err());
+}

@@ -1,6 +1,7 @@
 //! The model, with no store.
 
 mod calendar;
+mod durations;
 mod fingerprint;
 mod gather;
 mod keys;

@@ -20,11 +20,11 @@ use parking_lot::{Mutex, RwLock};
 use uuid::Uuid;
 
 use super::{
-    failure,
-    folder::{DAMAGED, Folder, JOURNAL, Slot, if_present, private_file, sync_directory},
+    folder::{DAMAGED, Folder, JOURNAL, Slot, if_present, keep_mode, private_file, sync_directory},
+    refusal::failure,
     reserve,
 };
-use crate::protocol::JournalFile;
+use crate::ports::JournalFile;
 
 const NEXT_JOURNAL: &str = "journal.new";
 
@@ -171,16 +171,6 @@ fn replace_with_new_file(directory: &Path, journal: &Path, bytes: &[u8]) -> io::
     }
     fs::rename(&next, journal)?;
     sync_directory(directory).map(|()| file)
-}
-
-/// Gives the file that is to replace the journal that one's permissions.
-pub(super) fn keep_mode(journal: &Path, next: &File) -> io::Result<()> {
-    let present = next.metadata()?.permissions();
-    match if_present(fs::metadata(journal))?.map(|it| it.permissions()) {
-        // Some file systems refuse to set even the mode that a file has.
-        Some(wanted) if wanted != present => next.set_permissions(wanted),
-        _ => Ok(()),
-    }
 }
 
 #[async_trait]

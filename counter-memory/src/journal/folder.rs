@@ -236,3 +236,13 @@ pub(super) fn sync_directory(path: &Path) -> io::Result<()> {
     }
     Ok(())
 }
+
+/// Gives the file that is to replace the journal that one's permissions.
+pub(super) fn keep_mode(journal: &Path, next: &File) -> io::Result<()> {
+    let present = next.metadata()?.permissions();
+    match if_present(fs::metadata(journal))?.map(|it| it.permissions()) {
+        // Some file systems refuse to set even the mode that a file has.
+        Some(wanted) if wanted != present => next.set_permissions(wanted),
+        _ => Ok(()),
+    }
+}

@@ -7,20 +7,22 @@ use std::{
     sync::Arc,
 };
 
-use counter_core::{Error, Key, Result, StoreId, protocol::TokioClock, settle::WriterId};
+use counter_core::{
+    Error, Key, Result, StoreId,
+    protocol::{AnyClock, TokioClock},
+    settle::WriterId,
+};
 
 use super::{
-    failure,
     folder::{self, Folder, JOURNAL, LOCK, if_present},
-    format::Contents,
-    refusal::unreadable,
+    refusal::{failure, unreadable},
     replay::replay,
 };
 use crate::{
     JournalMode, WriteBehindConfig,
     clean::MokaCache,
     ledger::{Ledger, Load},
-    waiting::AnyClock,
+    records::Contents,
 };
 
 /// What a journal held at one moment.

@@ -4,17 +4,19 @@ use std::{pin::pin, sync::Arc, time::Duration};
 
 use counter_core::{
     Error, ErrorKind, Result,
-    protocol::{Clock, timeout},
+    protocol::{AnyClock, Backoff, Clock, timeout},
 };
 use tokio::sync::Notify;
 
-use super::{Commit, Job, Tail, failure};
+use super::refusal::failure;
 use crate::{
     JournalMode,
     ledger::Ledger,
-    protocol::JournalFile,
+    ports::JournalFile,
+    records::{Commit, Job, Tail},
+    rounds::freeze_all,
     shared::Shared,
-    waiting::{AnyClock, Backoff, unless},
+    waiting::unless,
 };
 
 pub(crate) struct Journal {
@@ -32,7 +34,7 @@ impl Journal {
         loop {
             if shared.ledger.with_journal(|tail| tail.has_failed()) == Some(true) {
                 // A full disk may take only one rewrite, so that one prepares the whole flush.
-                shared.freeze_all().await;
+                freeze_all(shared).await;
             }
             let Some(job) = shared.ledger.next_journal_job() else {
                 self.rest(&shared.ledger, &mut backoff).await;
@@ -104,7 +106,8 @@ impl Journal {
             }
         }
         for commit in commits {
-            commit.set(written.clone());
+            // One that has stalled keeps its first answer.
+            let _ = commit.set(written.clone());
         }
         written
     }

@@ -3,23 +3,23 @@
 use std::sync::Arc;
 
 use counter_core::{
-    Error, Key, Result, Retirement, StoreId,
+    Error, Result, Retirement, StoreId,
     settle::{Chunk, Disposition, Settlement, Standing, WriterId},
 };
 use tokio::sync::Notify;
 
 use super::{
-    Journal, Tail, Withheld, failure,
-    format::{Contents, Notes},
-    refusal::{behind, copied, unreadable},
+    lane::Journal,
+    refusal::{Withheld, behind, copied, failure, unreadable},
     replay::{Replayed, replay},
-    tag,
 };
 use crate::{
     JournalMode, WriteBehindConfig,
     backing::{Backing, TakenBack, dropped},
-    ledger::{Deltas, Ledger},
-    protocol::JournalFile,
+    frozen::Deltas,
+    ledger::Ledger,
+    ports::JournalFile,
+    records::{Contents, Notes, Tail, tag},
 };
 
 /// What recovery has found that the user must be told.
@@ -40,7 +40,7 @@ pub(crate) async fn recover(
     config: &WriteBehindConfig,
     new_ledger: impl FnOnce(WriterId, u64) -> Ledger,
 ) -> Result<(Ledger, Journal, News)> {
-    let (name, store) = (file.place(), backing.store_id().await?);
+    let (name, store) = (file.place(), backing.store_id()?);
     let bytes = file.read().await;
     let bytes = bytes.map_err(|cause| failure(&name, "read", cause))?;
     let contents = bytes
@@ -202,14 +202,11 @@ impl Recovery<'_> {
         let (ledger, writer) = (&self.ledger, self.ledger.writer());
         ledger.fail_attempt(false);
         ledger.end_holds(answer.disposition() == Disposition::Charged && news.taken_back.is_none());
-        let (in_doubt, unsent) = ledger.unconfirmed();
-        let deltas = in_doubt
-            .into_iter()
-            .chain(unsent)
-            .filter(|(_, delta)| *delta != 0);
-        let keys: Vec<Key> = deltas.map(|(key, _)| key).collect();
-
-        let standing = self.backing.standing(writer, &keys).await?;
+        let keys = ledger.unconfirmed_keys();
+        let standing = self
+            .backing
+            .standing(writer, &keys, self.notes.since)
+            .await?;
         if standing
             .forgotten_until
             .is_some_and(|until| self.notes.since <= until)
@@ -223,7 +220,7 @@ impl Recovery<'_> {
         }
         if let Some(key) = standing.overwritten.first() {
             self.needs_operators_word(&format!(
-                "is that of the retired writer {writer}, and {key} has been set or recounted since"
+                "is that of writer {writer}, which is retired or unknown, and {key} has been set or recounted since, or may have been removed"
             ))?;
         }
         let next = match self.backing.succeed(writer, answer).await? {

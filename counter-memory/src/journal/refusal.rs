@@ -1,10 +1,10 @@
-//! Why a journal is not applied. Each of these leaves it whole.
+//! Why a journal cannot be used or is not applied. Each of these leaves it whole.
 
-use std::fmt;
+use std::{fmt, io};
 
-use counter_core::{Error, settle::WriterId};
+use counter_core::{Error, ErrorKind, settle::WriterId};
 
-use super::format::Unreadable;
+use crate::records::Unreadable;
 
 const START_AFRESH: &str = "to go on without the counts in it, move it away";
 
@@ -64,7 +64,29 @@ pub(super) fn unreadable(journal: &str, why: &Unreadable) -> Error {
         ),
         Unreadable::Damaged(offset) => format!(
             "the journal {journal} is damaged at or after byte {offset}; check its disk. \
-             `counter drain --anyway` applies what can be read and keeps a copy, or, {START_AFRESH}"
+             Unless its first records are lost, `counter drain --anyway` applies what can be read \
+             and keeps a copy; {START_AFRESH}"
         ),
     })
+}
+
+/// The error for a failed file operation.
+pub(crate) fn failure(place: &str, doing: &str, cause: io::Error) -> Error {
+    let (kind, advice) = match cause.kind() {
+        io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => (
+            ErrorKind::NotApplied,
+            "free some space on its disk, and do not delete the journal",
+        ),
+        io::ErrorKind::PermissionDenied
+        | io::ErrorKind::ReadOnlyFilesystem
+        | io::ErrorKind::NotADirectory
+        | io::ErrorKind::IsADirectory
+        | io::ErrorKind::AlreadyExists => (
+            ErrorKind::Invalid,
+            "it needs a directory that this process can write to",
+        ),
+        _ => (ErrorKind::NotApplied, "check its disk"),
+    };
+    let message = format!("cannot {doing} the journal {place}: {cause}; {advice}");
+    Error::new(kind, message).with_source(cause)
 }

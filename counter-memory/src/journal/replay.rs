@@ -1,10 +1,10 @@
 //! Rebuilds a ledger from a journal's records.
 
-use super::{
-    Record,
-    format::{Contents, HEADER_BYTES, Unreadable},
+use crate::{
+    frozen::Deltas,
+    ledger::{Ledger, Place},
+    records::{Contents, HEADER_BYTES, Record, Unreadable},
 };
-use crate::ledger::{Deltas, Ledger, Place};
 
 /// What the records told, besides the ledger's state.
 pub(super) struct Replayed {

@@ -8,10 +8,7 @@ use std::{
     path::Path,
 };
 
-use super::{
-    disk::keep_mode,
-    folder::{if_present, private_file, sync_directory},
-};
+use super::folder::{if_present, keep_mode, private_file, sync_directory};
 
 const RESERVE: &str = "reserve";
 const NEXT_RESERVE: &str = "reserve.new";

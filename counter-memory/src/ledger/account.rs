@@ -7,18 +7,12 @@ use std::{collections::VecDeque, mem};
 
 use counter_core::{Key, settle::HoldRequest};
 
+use crate::frozen::Hold;
+
 /// A first hold lasts for this many adds like the one that asked for it.
 const FIRST_ADDS: i64 = 16;
 /// A hold that runs low before its round is over grows by this factor.
 const GROWTH: i64 = 4;
-
-/// A request as it stands in a chunk.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Hold {
-    pub(crate) request: HoldRequest,
-    /// The part of the chunk's delta that was spent from the hold.
-    pub(crate) spent: i64,
-}
 
 #[derive(Default)]
 pub(super) struct Account {

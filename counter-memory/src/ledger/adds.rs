@@ -4,8 +4,17 @@ use std::collections::BTreeMap;
 
 use counter_core::{Action, Batch, Key, Outcome, Reason, rules};
 
-use super::{Book, Deltas, Guard, Ledger, Obstacle, Shard, Spend, Tolerance};
-use crate::journal::{Commit, Record};
+use super::{
+    escrow::Spend,
+    lock::Guard,
+    readings::Tolerance,
+    shard::Shard,
+    state::{Book, Ledger, Obstacle},
+};
+use crate::{
+    frozen::Deltas,
+    records::{Commit, Record},
+};
 
 /// A batch that memory has answered.
 pub(crate) struct Buffered {

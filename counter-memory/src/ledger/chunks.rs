@@ -7,8 +7,15 @@ use counter_core::{
     settle::{Chunk, Settlement, WriterId},
 };
 
-use super::{Book, Deltas, Frozen, Ledger, Pending, Shard, Ticket};
-use crate::journal::{Record, tag};
+use super::{
+    readings::Ticket,
+    shard::{Pending, Shard},
+    state::{Book, Ledger},
+};
+use crate::{
+    frozen::{Deltas, Frozen},
+    records::{Record, tag},
+};
 
 /// One sending of the first chunk.
 pub(crate) struct Attempt {

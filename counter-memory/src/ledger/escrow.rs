@@ -5,8 +5,10 @@ use std::mem;
 use counter_core::{Key, Peek, Reading};
 
 use super::{
-    Book, Known, Ledger, Obstacle, Pending, Shard, Tolerance, account::Account,
-    readings::with_value,
+    account::Account,
+    readings::{Known, Tolerance, with_value},
+    shard::{Pending, Shard},
+    state::{Book, Ledger, Obstacle},
 };
 
 /// A capped add on a name that has escrow.

@@ -5,9 +5,12 @@ use std::{
     time::Duration,
 };
 
-use counter_core::{Key, protocol::Clock};
+use counter_core::{
+    Key,
+    protocol::{AnyClock, Clock},
+};
 
-use crate::{WriteBehindConfig, waiting::AnyClock};
+use crate::WriteBehindConfig;
 
 /// A slot of 49 bytes in a table that has just doubled, and a place in a chunk or a round's list.
 const KEY_BYTES: usize = 112 + 32;

@@ -4,8 +4,11 @@ use std::{sync::Arc, time::Duration};
 
 use counter_core::{Key, Outcome, Reading};
 
-use super::{Ledger, Obstacle, Shard, shard::Watch};
-use crate::protocol::Loaded;
+use super::{
+    shard::{Shard, Watch},
+    state::{Ledger, Obstacle},
+};
+use crate::clean::Loaded;
 
 /// How old a loaded value a call accepts, as the earliest `as_of`.
 #[derive(Clone, Copy)]

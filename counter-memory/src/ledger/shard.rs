@@ -6,7 +6,7 @@ use counter_core::Key;
 use hashbrown::HashTable;
 
 use super::account::Account;
-use crate::protocol::Loaded;
+use crate::clean::Loaded;
 
 #[derive(Default)]
 pub(super) struct Shard {

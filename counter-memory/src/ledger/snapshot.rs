@@ -4,8 +4,13 @@ use std::borrow::Cow;
 
 use counter_core::{Key, settle::WriterId};
 
-use super::{Book, Deltas, Frozen, Ledger, account::Account, chunks::summed};
-use crate::journal::{Job, Record, Tail, put_add};
+use super::{
+    account::Account,
+    chunks::summed,
+    state::{Book, Ledger},
+};
+use crate::frozen::{Deltas, Frozen};
+use crate::records::{Job, Record, Tail, put_add};
 
 /// Where a replayed chunk belongs.
 #[derive(Clone, Copy, PartialEq)]
@@ -17,6 +22,16 @@ pub(crate) enum Place {
 }
 
 impl Ledger {
+    /// The keys with a delta that the store has not confirmed.
+    pub(crate) fn unconfirmed_keys(&self) -> Vec<Key> {
+        let (in_doubt, unsent) = self.unconfirmed();
+        let deltas = in_doubt.into_iter().chain(unsent);
+        deltas
+            .filter(|(_, delta)| *delta != 0)
+            .map(|(key, _)| key)
+            .collect()
+    }
+
     /// Starts journaling, with a rewrite that holds what was replayed.
     pub(crate) fn attach_journal(&mut self, tail: Tail) {
         self.journaled = true;

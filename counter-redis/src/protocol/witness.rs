@@ -8,12 +8,15 @@
 //! A client goes to the slots only a TTL after it has connected. Any witness that it finds there is
 //! thus younger than the client, and no copy or backup that it was started on can have inherited it.
 //! A witness is given up within two TTLs, which bounds the harm of a restore under running clients.
+//!
+//! A running client's database may also be replaced by a fresh copy of another, which has that one's
+//! current witness. The copy lacks the client's own last witness, and the client then starts anew.
 
 use std::{sync::Arc, time::Duration};
 
 use counter_core::{
     Batch, CounterStore, Error, ErrorKind, Result,
-    protocol::{Clock, timeout},
+    protocol::{Backoff, Clock, timeout},
 };
 use parking_lot::Mutex;
 use smallvec::SmallVec;
@@ -27,6 +30,8 @@ use super::{
 /// How many databases with one store id can use one prefix at a time.
 const SLOTS: usize = 16;
 const MOST_ADOPTED: usize = 4;
+/// For this long after its use, a witness's token shows that the database has not been replaced.
+const PROOF_LIFE: Duration = Duration::from_secs(60 * 60);
 
 /// Witnesses of this client's database, the newest first.
 pub(super) type Known = SmallVec<[Witness; MOST_ADOPTED]>;
@@ -50,8 +55,8 @@ struct State {
     /// The first call after this time starts a renewal, so an idle client writes nothing.
     due: Duration,
     renewing_since: Option<Duration>,
-    /// The wait before the next renewal, if the last one failed.
-    back_off: Option<Duration>,
+    /// The waits before the next renewals, if the last one failed.
+    back_off: Option<Backoff>,
 }
 
 struct Adopted {
@@ -134,9 +139,10 @@ impl<N: Connection, C: Clock> Witnesses<N, C> {
             state.renewing_since = None;
             let last_back_off = state.back_off.take();
             if let Err(error) = renewal {
-                let back_off = last_back_off.map_or(timing.retry, |it| timing.ttl.min(it * 2));
+                let mut back_off = last_back_off
+                    .unwrap_or(Backoff::new(timing.retry, timing.ttl.max(timing.retry)));
+                state.due = self.link.clock.now() + back_off.take();
                 state.back_off = Some(back_off);
-                state.due = self.link.clock.now() + back_off;
                 let cause = error.message();
                 let message =
                     format!("the cache's entries cannot be tied to the database: {cause}");
@@ -168,10 +174,15 @@ impl<N: Connection, C: Clock> Witnesses<N, C> {
             let posting = posting.ok_or_else(|| overloaded("Redis is full"))?;
             let vacant_from = link.clock.now() + posting.left;
             if posting.witness == candidate {
-                let write = Batch::new().token_for(token(candidate), link.timing.ttl * 2);
+                let write =
+                    Batch::new().token_for(token(candidate), link.timing.ttl * 2 + PROOF_LIFE);
                 drop(backing.apply(write).await?);
             } else if !self.is_ours(backing, posting).await? {
                 continue;
+            } else if self.is_replaced(backing, posting.witness).await? {
+                let mut state = self.state.lock();
+                (state.adopted, state.due) = (Vec::new(), link.clock.now() + link.timing.ttl);
+                return Ok(());
             }
             // An entry that is created as the slot falls vacant can still live out its TTL.
             let until = sent + posting.left + link.timing.ttl;
@@ -200,6 +211,24 @@ impl<N: Connection, C: Clock> Witnesses<N, C> {
         Ok(true)
     }
 
+    /// Asked after the database has shown the token of `found`, which a replacement may have brought.
+    async fn is_replaced(&self, backing: &dyn CounterStore, found: Witness) -> Result<bool> {
+        let last = self
+            .state
+            .lock()
+            .adopted
+            .first()
+            .map(|it| (it.witness, it.until));
+        match last {
+            Some((last, until))
+                if last != found && self.link.clock.now() < until + PROOF_LIFE / 2 =>
+            {
+                has_token(backing, last).await.map(|has_it| !has_it)
+            }
+            _ => Ok(false),
+        }
+    }
+
     fn adopt(&self, witness: Witness, until: Duration, due: Duration) {
         let mut state = self.state.lock();
         state.due = due;
@@ -219,7 +248,7 @@ impl<N: Connection, C: Clock> Witnesses<N, C> {
 
 /// Over a store that cannot look tokens up, each client knows only its own witnesses.
 async fn has_token(backing: &dyn CounterStore, witness: Witness) -> Result<bool> {
-    match backing.token_use(&token(witness)).await {
+    match async { backing.records()?.token_use(&token(witness)).await }.await {
         Err(error) if error.kind() == ErrorKind::Unsupported => Ok(false),
         found => found.map(|it| it.is_some()),
     }

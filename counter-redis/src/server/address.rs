@@ -4,7 +4,7 @@
 
 use std::{path::PathBuf, time::Duration};
 
-use jiff::fmt::friendly::SpanParser;
+use counter_core::protocol::duration;
 use redis::{
     ConnectionAddr, ConnectionInfo, IntoConnectionInfo, ProtocolVersion, RedisConnectionInfo,
     io::tcp::TcpSettings,
@@ -115,7 +115,7 @@ impl Address {
 }
 
 fn duration(name: &str, query: &mut Query) -> Result<Option<Duration>, String> {
-    let parse = |value: String| SpanParser::new().parse_unsigned_duration(value);
+    let parse = |value: String| duration::parse(&value);
     let parsed = query.take(name).map(parse).transpose();
     parsed.map_err(|_| format!("its {name} is not a duration such as 250ms or 5s"))
 }

@@ -1,6 +1,7 @@
 //! A report on a deployment: it connects as a cache does, and tells what that found.
 
 use counter_core::{Finding, StoreId};
+use futures_util::future::BoxFuture;
 use redis::ConnectionAddr;
 
 use super::{
@@ -13,7 +14,22 @@ use super::{
 };
 use crate::CacheConfig;
 
-pub(crate) async fn examine(config: &CacheConfig) -> Vec<Finding> {
+impl CacheConfig {
+    /// Connects as a cache would, and tells what it finds. If it cannot, the one finding says why.
+    ///
+    /// It takes at most six times the timeout, and deletes the few keys that it writes. It must be
+    /// called inside a Tokio runtime.
+    pub async fn examine(&self) -> Vec<Finding> {
+        examine_here(self).await
+    }
+}
+
+/// Boxed, so that it is compiled in this crate and not in the application's.
+fn examine_here(config: &CacheConfig) -> BoxFuture<'_, Vec<Finding>> {
+    Box::pin(examine(config))
+}
+
+async fn examine(config: &CacheConfig) -> Vec<Finding> {
     // The probe's keys are no counter's, so any id will do.
     let connector = match RedisConnector::new(config, StoreId::new(0)) {
         Ok(connector) => connector,

@@ -18,4 +18,3 @@ mod wire;
 pub(crate) use address::Address;
 pub use connection::RedisConnection;
 pub use connector::RedisConnector;
-pub(crate) use examination::examine;

@@ -2,7 +2,7 @@
 
 use std::{env, path::Path};
 
-use super::{PostgresOptions, options::Reader};
+use super::{parts::PostgresOptions, reader::Reader};
 use crate::tls::{Mode, Roots, TlsSettings};
 
 /// Fills in what the URL leaves out.

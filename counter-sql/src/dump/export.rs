@@ -2,12 +2,8 @@
 
 use counter_core::{Entry, Key, Period, Result, Selection};
 
-use super::Snapshot;
-use crate::{
-    SqlStore,
-    protocol::Failure,
-    sql::wire::{Record, Shape},
-};
+use super::snapshot::Snapshot;
+use crate::{SqlStore, tables::members::COUNTS};
 
 impl SqlStore {
     /// Visits every counter in key order, as they all were at one moment; only those of `name` and
@@ -24,16 +20,13 @@ impl SqlStore {
         let sql = format!(
             "SELECT t.name, t.period, t.id, t.value FROM {} t WHERE t.created_ms IS NOT NULL{} \
              ORDER BY t.name, t.period, t.id",
-            self.pool().statements().tables.values,
+            self.pool().layout().names.of("values"),
             self.narrowed_to(name, period)?
         );
-        let entry = |record: Record| {
-            let key: Key = record.key().map_err(Failure::into_error)?;
-            visit(Entry::new(key, record.ints[0]))
-        };
-        let mut snapshot = Snapshot::begin(self.pool()).await?;
-        snapshot
-            .for_each(&sql, Shape { texts: 3, ints: 1 }, entry)
+        let entry = |(key, value)| visit(Entry::new(key, value));
+        Snapshot::begin(self.pool())
+            .await?
+            .for_each(&sql, entry)
             .await
     }
 
@@ -44,22 +37,19 @@ impl SqlStore {
         name: Option<&str>,
         period: Option<&Period>,
     ) -> Result<Option<Key>> {
-        let tables = &self.pool().statements().tables;
+        let [members, values] = self.pool().layout().tables(["members", "values"]);
         let sql = format!(
-            "SELECT t.name, t.period, t.id FROM {} m JOIN {} t ON t.name = m.name AND t.period = m.period \
-             AND t.id = m.id AND t.generation = m.generation{} LIMIT 1",
-            tables.members,
-            tables.values,
+            "SELECT t.name, t.period, t.id FROM {members} m JOIN {values} t ON {COUNTS}{} LIMIT 1",
             self.narrowed_to(name, period)?
         );
         let mut found = None;
-        let note = |record: Record| {
-            found = Some(record.key().map_err(Failure::into_error)?);
+        let note = |key: Key| {
+            found = Some(key);
             Ok(())
         };
-        let mut snapshot = Snapshot::begin(self.pool()).await?;
-        snapshot
-            .for_each(&sql, Shape { texts: 3, ints: 0 }, note)
+        Snapshot::begin(self.pool())
+            .await?
+            .for_each(&sql, note)
             .await?;
         Ok(found)
     }
@@ -67,10 +57,10 @@ impl SqlStore {
     fn narrowed_to(&self, name: Option<&str>, period: Option<&Period>) -> Result<String> {
         name.iter()
             .try_for_each(|name| Selection::new(*name).validate())?;
-        let family = self.pool().statements().dialect.family();
+        let dialect = self.pool().layout().dialect;
         let parts = [("name", name), ("period", period.map(Period::as_str))];
         let equal = |(column, text): (_, Option<_>)| {
-            Some(format!(" AND t.{column} = {}", family.literal(text?)))
+            Some(format!(" AND t.{column} = {}", dialect.literal(text?)))
         };
         Ok(parts.into_iter().filter_map(equal).collect())
     }

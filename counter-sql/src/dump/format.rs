@@ -5,12 +5,25 @@ use std::io::{self, BufRead, Read, Write};
 use counter_core::{Batch, Error, Key, Result};
 use serde::{Deserialize, Serialize};
 
-use super::Dumped;
-use crate::sql::token_format;
+use crate::tables::tokens;
 
 const VERSION: u32 = 1;
 /// Far above the line of the longest key, or of the outcome of the largest batch.
 const LINE_BYTES: u64 = 1 << 20;
+
+/// What a dump holds.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Dumped {
+    /// How many counters.
+    pub counters: u64,
+    /// How many members.
+    pub members: u64,
+    /// How many tokens.
+    pub tokens: u64,
+    /// The write-behind writers that the dump could not wait for. It may lack their latest adds.
+    pub unflushed: Vec<counter_core::Writer>,
+}
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -76,7 +89,7 @@ impl Row {
                 .join(&Key::from_parts(name, period, id)?, member)
                 .validate(),
             Self::Token(token, fingerprint, outcome, _) => {
-                token_format::decode(fingerprint, outcome)
+                tokens::decode(fingerprint, outcome)
                     .map_err(|_| Error::invalid("the token's outcome is malformed"))?;
                 Batch::new().token(token).validate()
             }

@@ -4,29 +4,28 @@ use std::io::BufRead;
 
 use counter_core::{
     Error, ErrorKind, Result, StoreId,
-    limits::{MEMBER_BYTES, TOKEN_BYTES},
+    commit::{Failure, Step, retrying},
+    limits::MEMBER_BYTES,
     protocol::{TokioClock, timeout},
 };
 
-use super::{
-    Dumped,
-    format::{Item, Reader, Row, Totals},
-};
+use super::format::{Dumped, Item, Reader, Row, Totals};
 use crate::{
     SqlConfig, SqlStore,
-    protocol::{Failure, Step, retrying},
-    sql::{
-        CallersLink, Dialect,
-        builder::FROM_ROWS,
-        dial::Dialer,
-        opening::{self, Opened},
-        schema::{OLDEST_CLIENT, RESTORING, Tables},
-        statement::{
-            Input::{self, Int, LongText, Text},
-            KEY_INPUTS, Statement,
-        },
-        wire::{self, Cell, Wire},
+    dial::Dialer,
+    dialect::{
+        Dialect,
+        Input::{self, Int, Text},
     },
+    link::{Link, rows},
+    opening::{self, Opened},
+    statement::{Statement, keyed},
+    tables::{
+        Names, TABLES,
+        meta::{OLDEST_CLIENT, RESTORING},
+        tokens,
+    },
+    wire::Cell,
 };
 
 /// Few enough that the operator's timer for statements is unlikely to end one.
@@ -43,10 +42,9 @@ impl SqlStore {
     /// or the database fails, the store refuses to open until another restore has succeeded.
     pub async fn restore(config: SqlConfig, input: impl BufRead + Send) -> Result<Dumped> {
         let mut reader = Reader::start(input)?;
-        config.validate()?;
-        let (dialer, clock) = (Dialer::new(&config)?, TokioClock::default());
+        let (dialer, clock) = (Dialer::new(config.settings)?, TokioClock::default());
         let begin = || async {
-            let mut opened = opening::open(&dialer, &config, true).await?;
+            let mut opened = opening::open(&dialer, true).await?;
             bar(&mut opened).await.map(|()| opened)
         };
         let Opened {
@@ -55,13 +53,8 @@ impl SqlStore {
             id,
             ..
         } = retrying(&clock, dialer.patience(), begin).await?;
-        let loader = Loader::new(dialed.server.dialect, &located.tables);
-        let mut link = CallersLink::new(
-            dialed.wire.as_mut(),
-            dialed.server.is_pooled,
-            dialed.server.packet_bytes,
-        );
-        let (wire, mut rows) = (&mut link, Vec::new());
+        let loader = Loader::new(dialed.server.dialect, &located.names, id);
+        let (link, mut rows) = (&mut dialed.split().0, Vec::new());
         let loaded: Result<Totals> = async {
             loop {
                 match reader.next()? {
@@ -70,13 +63,13 @@ impl SqlStore {
                         totals,
                         version_floor,
                     } => {
-                        in_time(&dialer, loader.insert(wire, &rows)).await?;
-                        in_time(&dialer, release(wire, &located.tables, id, version_floor)).await?;
+                        in_time(&dialer, loader.insert(link, &rows)).await?;
+                        in_time(&dialer, release(link, &located.names, id, version_floor)).await?;
                         return Ok(totals);
                     }
                 }
                 if rows.len() == ROWS_AT_ONCE {
-                    in_time(&dialer, loader.insert(wire, &rows)).await?;
+                    in_time(&dialer, loader.insert(link, &rows)).await?;
                     rows.clear();
                 }
             }
@@ -85,7 +78,7 @@ impl SqlStore {
         timeout(&clock, dialer.patience(), dialed.wire.hang_up(false)).await;
         loaded.map(Dumped::from).map_err(|error| {
             let message = format!(
-                "{}; the store will not open until a restore has succeeded",
+                "{}; the store opens only once a restore has succeeded",
                 error.message()
             );
             Error::new(error.kind(), message).with_source(error)
@@ -101,20 +94,17 @@ async fn in_time(dialer: &Dialer, step: impl Future<Output = Step<()>>) -> Resul
 
 /// Gives an empty store, or one whose restore was cut short, a new id, and clears it.
 async fn bar(opened: &mut Opened) -> Step<()> {
-    let (wire, tables) = (opened.dialed.wire.as_mut(), &opened.located.tables);
-    let Tables {
-        meta,
-        values,
-        writers,
-        ..
-    } = tables;
+    let (link, names) = (&mut opened.dialed.split().0, &opened.located.names);
+    let [meta, values, tokens, writers] =
+        ["meta", "values", "tokens", "writers"].map(|it| names.of(it));
     let sql = format!(
         "SELECT 1 FROM {meta} WHERE oldest_client != {RESTORING} AND (EXISTS (SELECT 1 FROM {values} \
-         WHERE created_ms IS NOT NULL) OR EXISTS (SELECT 1 FROM {writers} WHERE retired = 0))"
+         WHERE created_ms IS NOT NULL) OR EXISTS (SELECT 1 FROM {tokens} WHERE LENGTH(outcome) > 0) \
+         OR EXISTS (SELECT 1 FROM {writers} WHERE retired = 0))"
     );
-    if !wire::rows(wire, &sql, 0, 0).await?.is_empty() {
+    if !rows::<i64>(link, &sql, &[]).await?.is_empty() {
         return Err(Failure::Rejected(Error::invalid(format!(
-            "the store of {values} has counters or write-behind writers, and a dump is restored only into an empty one"
+            "the store of {values} has counters, tokens or write-behind writers, and a dump is restored only into an empty one"
         ))));
     }
     opened.id = StoreId::new(uuid::Uuid::new_v4().as_u128());
@@ -122,24 +112,27 @@ async fn bar(opened: &mut Opened) -> Step<()> {
         "UPDATE {meta} SET oldest_client = {RESTORING}, store_id = '{}' WHERE id = 1",
         opened.id
     );
-    wire.execute(&sql.into()).await?;
-    for (_, table, _) in tables
-        .all()
+    link.execute(&sql.into()).await?;
+    for table in TABLES
+        .map(|it| names.of(it.suffix))
         .into_iter()
-        .filter(|(_, table, _)| *table != meta)
+        .filter(|it| *it != meta)
     {
-        wire.execute(&format!("DELETE FROM {table}").into()).await?;
+        link.execute(&format!("DELETE FROM {table}").into()).await?;
     }
     Ok(())
 }
 
 /// A second restore that has begun meanwhile has changed the id.
-async fn release(wire: &mut dyn Wire, tables: &Tables, id: StoreId, floor: i64) -> Step<()> {
-    let (meta, ours) = (&tables.meta, format!("WHERE id = 1 AND store_id = '{id}'"));
+async fn release(link: &mut dyn Link, names: &Names, id: StoreId, floor: i64) -> Step<()> {
+    let (meta, ours) = (
+        names.of("meta"),
+        format!("WHERE id = 1 AND store_id = '{id}'"),
+    );
     let sql = format!(
         "UPDATE {meta} SET oldest_client = {OLDEST_CLIENT}, version_floor = {floor} {ours}; SELECT 1 FROM {meta} {ours}"
     );
-    match wire.execute(&sql.into()).await? {
+    match link.execute(&sql.into()).await? {
         0 => Err(Failure::Rejected(Error::new(
             ErrorKind::NotApplied,
             "another restore has taken the store over",
@@ -152,37 +145,43 @@ async fn release(wire: &mut dyn Wire, tables: &Tables, id: StoreId, floor: i64) 
 struct Loader([Statement; 3]);
 
 impl Loader {
-    fn new(dialect: Dialect, tables: &Tables) -> Self {
+    fn new(dialect: &'static Dialect, names: &Names, id: StoreId) -> Self {
+        // A restore that another has taken over must not write into that one's store.
+        let (meta, lock) = (names.of("meta"), dialect.locks.for_share);
+        let is_ours =
+            format!("(SELECT 1 FROM {meta} WHERE id = 1 AND store_id = '{id}' {lock}) = 1");
         let insert = |table: &str, inputs: &[Input], columns: &str, constants: &str| {
-            let cells = Vec::from_iter((0..inputs.len()).map(|at| format!("<{at}>"))).join(", ");
-            let text =
-                format!("INSERT INTO {table} ({columns}) SELECT {cells}{constants} {FROM_ROWS}");
-            Statement::new(dialect, inputs, &text)
+            Statement::for_many(dialect, inputs, |given| {
+                let (table, cells) = (names.of(table), given.list(inputs.len()));
+                format!(
+                    "INSERT INTO {table} ({columns}) SELECT {cells}{constants} {} AND {is_ours}",
+                    given.from()
+                )
+            })
         };
-        let keyed = |more: &[Input]| [&KEY_INPUTS, more].concat();
         Self([
             insert(
-                &tables.values,
+                "values",
                 &keyed(&[Int; 4]),
                 "name, period, id, value, version, created_ms, updated_ms, generation",
                 ", 0",
             ),
             insert(
-                &tables.members,
+                "members",
                 &keyed(&[Text(MEMBER_BYTES), Int]),
                 "name, period, id, member_id, joined_ms, generation",
                 ", 0",
             ),
             insert(
-                &tables.tokens,
-                &[Text(TOKEN_BYTES), Text(32), LongText, Int],
+                "tokens",
+                &tokens::INPUTS,
                 "token, fingerprint, outcome, expires_ms",
                 "",
             ),
         ])
     }
 
-    async fn insert(&self, wire: &mut dyn Wire, rows: &[Row]) -> Step<()> {
+    async fn insert(&self, link: &mut dyn Link, rows: &[Row]) -> Step<()> {
         let mut cells = [Vec::new(), Vec::new(), Vec::new()];
         for row in rows {
             let (table, texts, numbers) = match row {
@@ -202,7 +201,7 @@ impl Loader {
             cells[table].extend(numbers.into_iter().map(|it| Cell::Int(*it)));
         }
         for (statement, cells) in self.0.iter().zip(&cells) {
-            statement.run(wire, cells).await?;
+            statement.run(link, cells).await?;
         }
         Ok(())
     }

@@ -3,7 +3,10 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use counter_core::{Error, ErrorKind};
+use counter_core::{
+    Error, ErrorKind, PasswordSource,
+    commit::{Failure, Step},
+};
 use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use sqlx::{ConnectOptions, postgres::PgConnectOptions};
 use tokio_postgres::{
@@ -13,16 +16,14 @@ use tokio_postgres::{
 };
 
 use super::{
-    classify,
     stream::{Route, Unreachable},
-    wire::{PostgresWire, describe},
+    wire::{PostgresWire, code, describe},
 };
 use crate::{
-    PasswordSource,
     address::{Address, Host},
-    protocol::{Failure, Step},
-    sql::wire::{Connector, OwnedWire, connection_name},
+    dialect::postgres::POSTGRES,
     tls::{self, Mode},
+    wire::{Connector, OwnedWire},
 };
 
 pub(crate) struct PostgresConnector {
@@ -70,7 +71,7 @@ impl PostgresConnector {
         if !address.postgres.start_up.is_empty() {
             config.options(address.postgres.start_up.join(" "));
         }
-        config.application_name(connection_name(address));
+        config.application_name(address.connection_name());
         config.channel_binding(match address.postgres.channel_binding {
             Some(true) => ChannelBinding::Require,
             Some(false) => ChannelBinding::Disable,
@@ -107,7 +108,7 @@ impl PostgresConnector {
                 || error.message().contains("no more connections allowed");
             let failure = match state {
                 _ if is_full => Failure::Blocked(error),
-                Some(state) => classify(state.code(), error),
+                Some(state) => (POSTGRES.classify)(&code(state), error),
                 None => Failure::Lost(error),
             };
             // This is how pg_hba.conf turns away a connection with TLS, or one without.
@@ -118,7 +119,8 @@ impl PostgresConnector {
         })?;
         let wire =
             PostgresWire::start(client, connection, opened.twin, route, self.address.clone());
-        wire.await.map_err(|failure| Refused(failure, false))
+        wire.await
+            .map_err(|fault| Refused(POSTGRES.failure(fault), false))
     }
 }
 

@@ -13,7 +13,7 @@ use std::{
 };
 
 use async_trait::async_trait;
-use counter_core::{Error, ErrorKind};
+use counter_core::{Error, ErrorKind, protocol::Scheme};
 use futures_util::{TryStreamExt, future::join3};
 use tokio::{io::AsyncReadExt, net::TcpStream, task::JoinHandle};
 use tokio_postgres::{
@@ -22,17 +22,10 @@ use tokio_postgres::{
     types::{FromSql, ToSql, Type},
 };
 
-use super::{
-    classify,
-    stream::{Bound, Io, Opened, Route},
-};
+use super::stream::{Bound, Io, Opened, Route};
 use crate::{
     address::Address,
-    protocol::{Failure, Step},
-    sql::{
-        Family,
-        wire::{Cell, Health, OwnedWire, Parameter, Record, Shape, Visit, Wire},
-    },
+    wire::{Cell, Code, Fault, Health, OwnedWire, Parameter, RawRow, Request, Visit, Wire},
 };
 
 /// More than the store has statements of its own.
@@ -67,7 +60,7 @@ impl PostgresWire {
         twin: Option<std::net::TcpStream>,
         route: Route,
         address: Arc<Address>,
-    ) -> Step<Self> {
+    ) -> Result<Self, Fault> {
         let unreplicated = Arc::new(AtomicBool::new(false));
         let flag = unreplicated.clone();
         let reader = Reader(tokio::spawn(async move {
@@ -91,9 +84,14 @@ impl PostgresWire {
             address,
         };
         // A pooler makes up the process id that it announces at the login.
-        let sql = "SELECT pg_catalog.pg_backend_pid()".into();
-        let serving = wire.query(&sql, &[], Shape { texts: 0, ints: 1 }).await?;
-        let serving = serving.first().map(|record| record.ints[0]);
+        let serving = wire
+            .client
+            .query_typed("SELECT pg_catalog.pg_backend_pid()", &[])
+            .await;
+        let serving = serving
+            .map_err(fault)?
+            .first()
+            .and_then(|row| row.int(0).ok()?);
         wire.is_pooled = wire.address.unprepared || serving != wire.announced_process().await;
         Ok(wire)
     }
@@ -110,23 +108,19 @@ impl PostgresWire {
         far.read_i32().await.ok().map(i64::from)
     }
 
-    fn check_replicated<T>(&self, value: T) -> Step<T> {
+    fn check_replicated<T>(&self, value: T) -> Result<T, Fault> {
         if !self.unreplicated.swap(false, SeqCst) {
             return Ok(value);
         }
         let message = "the wait for the synchronous standby was cancelled, so a failover could take the commit back";
-        Err(Failure::Lost(Error::new(ErrorKind::NotApplied, message)))
+        Err(Fault::Lost(Error::new(ErrorKind::NotApplied, message)))
     }
 
-    async fn prepare(&mut self, sql: &Arc<str>, types: &[Type]) -> Step<Statement> {
+    async fn prepare(&mut self, sql: &Arc<str>, types: &[Type]) -> Result<Statement, Fault> {
         if let Some(statement) = self.prepared.get(sql) {
             return Ok(statement.clone());
         }
-        let statement = self
-            .client
-            .prepare_typed(sql, types)
-            .await
-            .map_err(failed)?;
+        let statement = self.client.prepare_typed(sql, types).await.map_err(fault)?;
         if self.prepared.len() < MOST_PREPARED {
             self.prepared.insert(sql.clone(), statement.clone());
         }
@@ -145,74 +139,43 @@ fn typed<'a>(parameter: &'a Parameter<'_>) -> (&'a (dyn ToSql + Sync), Type) {
 
 #[async_trait]
 impl Wire for PostgresWire {
-    fn family(&self) -> Family {
-        Family::Postgres
+    fn scheme(&self) -> Scheme {
+        Scheme::Postgres
     }
 
-    async fn execute(&mut self, script: &Arc<str>) -> Step<usize> {
-        let messages = self.client.simple_query(script).await.map_err(failed)?;
+    async fn execute(&mut self, script: &Arc<str>) -> Result<usize, Fault> {
+        let messages = self.client.simple_query(script).await.map_err(fault)?;
         let is_row = |message: &&_| matches!(message, SimpleQueryMessage::Row(_));
         self.check_replicated(messages.iter().filter(is_row).count())
     }
 
-    async fn for_each(
-        &mut self,
-        sql: &Arc<str>,
-        parameters: &[Parameter<'_>],
-        shape: Shape,
-        visit: Visit<'_>,
-    ) -> Step<()> {
-        let parameters = Vec::from_iter(parameters.iter().map(typed));
-        stream(
-            self.client.query_typed_raw(sql, parameters).await,
-            shape,
-            visit,
-        )
-        .await
-    }
-
-    async fn query(
-        &mut self,
-        sql: &Arc<str>,
-        parameters: &[Parameter<'_>],
-        shape: Shape,
-    ) -> Step<Vec<Record>> {
-        let parameters = parameters.iter().map(typed);
-        let rows = if self.is_pooled {
+    async fn query(&mut self, request: Request<'_>, visit: Visit<'_>) -> Result<(), Fault> {
+        let parameters = request.parameters.iter().map(typed);
+        let rows = if self.is_pooled || !request.stays_prepared {
             self.client
-                .query_typed_raw(sql, Vec::from_iter(parameters))
+                .query_typed_raw(request.sql, Vec::from_iter(parameters))
                 .await
         } else {
             let (values, types): (Vec<_>, Vec<_>) = parameters.unzip();
-            let statement = self.prepare(sql, &types).await?;
+            let statement = self.prepare(request.sql, &types).await?;
             self.client.query_raw(&statement, values).await
         };
-        self.check_replicated(collect(rows, shape).await?)
+        self.check_replicated(stream(rows, visit).await?)
     }
 }
 
-type Rows = Result<RowStream, tokio_postgres::Error>;
-
-async fn collect(rows: Rows, shape: Shape) -> Step<Vec<Record>> {
-    let mut records = Vec::new();
-    let mut keep = |record| {
-        records.push(record);
-        Ok(())
-    };
-    stream(rows, shape, &mut keep).await.map(|()| records)
-}
-
-async fn stream(rows: Rows, shape: Shape, visit: Visit<'_>) -> Step<()> {
-    let mut rows = pin!(rows.map_err(failed)?);
+async fn stream(
+    rows: Result<RowStream, tokio_postgres::Error>,
+    visit: Visit<'_>,
+) -> Result<(), Fault> {
+    let mut rows = pin!(rows.map_err(fault)?);
     loop {
         match rows.try_next().await {
-            Ok(Some(row)) => visit(decode(&row, shape).map_err(failed)?)?,
-            Ok(None) => return Ok(()),
+            Ok(Some(row)) if visit(&row).is_continue() => {}
+            Ok(_) => return Ok(()),
             // Outside a transaction, the commit follows the statement's last word.
-            Err(cause) if rows.rows_affected().is_some() => {
-                return Err(failed(cause).during_commit());
-            }
-            Err(cause) => return Err(failed(cause)),
+            Err(cause) if rows.rows_affected().is_some() => return Err(fault_in_commit(cause)),
+            Err(cause) => return Err(fault(cause)),
         }
     }
 }
@@ -226,29 +189,34 @@ impl OwnedWire for PostgresWire {
     async fn query_in_transaction(
         &mut self,
         begin: &Arc<str>,
-        sql: &Arc<str>,
-        parameters: &[Parameter<'_>],
-        shape: Shape,
-    ) -> Step<Vec<Record>> {
-        let (client, parameters) = (&self.client, Vec::from_iter(parameters.iter().map(typed)));
-        let query = async { collect(client.query_typed_raw(sql, parameters).await, shape).await };
+        request: Request<'_>,
+        visit: Visit<'_>,
+    ) -> Result<(), Fault> {
+        let (client, parameters) = (
+            &self.client,
+            Vec::from_iter(request.parameters.iter().map(typed)),
+        );
+        let query =
+            async { stream(client.query_typed_raw(request.sql, parameters).await, visit).await };
         // Each is sent when it is first polled, so they go out together and in this order.
-        let (begun, records, committed) = join3(
+        let (begun, ran, committed) = join3(
             client.batch_execute(begin),
             query,
             client.batch_execute("COMMIT"),
         )
         .await;
-        match (begun, records, committed) {
-            (_, Ok(records), Ok(())) => self.check_replicated(records),
-            (_, Ok(_), Err(cause)) => Err(failed(cause).during_commit()),
+        match (begun, ran, committed) {
+            (_, Ok(()), Ok(())) => self.check_replicated(()),
+            (_, Ok(()), Err(cause)) => Err(fault_in_commit(cause)),
             // The statement was refused, as its transaction had failed already.
-            (Err(cause), Err(Failure::Lost(error)), Ok(())) if is_aborted(&error) => {
-                Err(failed(cause))
+            (Err(cause), Err(Fault::Reported(code, _)), Ok(()))
+                if code.state == SqlState::IN_FAILED_SQL_TRANSACTION.code() =>
+            {
+                Err(fault(cause))
             }
-            (_, Err(failure), Ok(())) => Err(failure),
+            (_, Err(fault), Ok(())) => Err(fault),
             // Only a commit that was answered shows that the transaction has ended.
-            (_, Err(failure), Err(_)) => Err(Failure::Lost(failure.into_error())),
+            (_, Err(fault), Err(_)) => Err(Fault::Lost(fault.into_error())),
         }
     }
 
@@ -314,9 +282,19 @@ impl FromSql<'_> for Integer {
     }
 }
 
-fn decode(row: &Row, shape: Shape) -> Result<Record, tokio_postgres::Error> {
-    let text = |at| row.try_get(at);
-    Record::decode(shape, text, |at| row.try_get(at).map(|Integer(it)| it))
+impl RawRow for Row {
+    fn width(&self) -> usize {
+        self.len()
+    }
+
+    fn int(&self, column: usize) -> Result<Option<i64>, String> {
+        let number: Option<Integer> = self.try_get(column).map_err(|it| describe(&it))?;
+        Ok(number.map(|it| it.0))
+    }
+
+    fn text(&self, column: usize) -> Result<Option<&str>, String> {
+        self.try_get(column).map_err(|it| describe(&it))
+    }
 }
 
 pub(super) fn describe(cause: &tokio_postgres::Error) -> String {
@@ -327,21 +305,28 @@ pub(super) fn describe(cause: &tokio_postgres::Error) -> String {
     }
 }
 
-fn is_aborted(error: &Error) -> bool {
-    let cause = error
-        .source()
-        .and_then(|it| it.downcast_ref::<tokio_postgres::Error>());
-    cause.and_then(|it| it.code()) == Some(&SqlState::IN_FAILED_SQL_TRANSACTION)
+pub(super) fn code(state: &SqlState) -> Code {
+    Code {
+        state: state.code().to_owned(),
+        ..Code::default()
+    }
 }
 
 /// Only a plain ERROR leaves the session alive and says that the statement was undone.
-fn failed(cause: tokio_postgres::Error) -> Failure {
+fn fault(cause: tokio_postgres::Error) -> Fault {
     let reported = cause.as_db_error();
     let reported = reported.filter(|it| it.parsed_severity() == Some(Severity::Error));
-    let state = reported.map(|it| it.code().clone());
+    let code = reported.map(|it| code(it.code()));
     let error = Error::new(ErrorKind::NotApplied, describe(&cause)).with_source(cause);
-    match state {
-        Some(state) => classify(state.code(), error),
-        None => Failure::Lost(error),
+    match code {
+        Some(code) => Fault::Reported(code, error),
+        None => Fault::Lost(error),
+    }
+}
+
+fn fault_in_commit(cause: tokio_postgres::Error) -> Fault {
+    match fault(cause) {
+        Fault::Reported(code, error) => Fault::ReportedInCommit(code, error),
+        other => other,
     }
 }

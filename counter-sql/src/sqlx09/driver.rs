@@ -3,30 +3,24 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use counter_core::{Error, ErrorKind, Result};
+use counter_core::{Error, ErrorKind, protocol::Scheme};
 use futures_util::TryStreamExt;
 use sqlx::{
     Arguments, AssertSqlSafe, ColumnIndex, Connection, Database, Decode, Encode, Executor,
     IntoArguments, Row, Type,
     error::{BoxDynError, DatabaseError},
-    query::Query,
 };
 
 use crate::{
-    protocol::{Failure, Step},
-    sql::{
-        Family,
-        wire::{Cell, Parameter, Record, Shape, Visit, Wire},
-    },
     transaction::{Sealed, Transaction},
+    wire::{Cell, Code, Fault, Parameter, RawRow, Request, Visit, Wire},
 };
 
 /// What differs between drivers.
 pub trait Driver: Database + sqlx::database::HasStatementCache {
-    const FAMILY: Family;
+    const SCHEME: Scheme;
 
-    /// Sorts an error that the database reported; `error` describes it.
-    fn classify(reported: &dyn DatabaseError, error: Error) -> Failure;
+    fn code(reported: &dyn DatabaseError) -> Code;
 
     fn bind_array(_: &mut Self::Arguments, _: &Parameter<'_>) -> Result<(), BoxDynError> {
         Err("this database has no arrays".into())
@@ -52,90 +46,65 @@ where
     DB::Arguments: IntoArguments<DB>,
     for<'c> &'c mut C: Executor<'c, Database = DB>,
     for<'a> i64: Type<DB> + Encode<'a, DB> + Decode<'a, DB>,
-    for<'a> &'a str: Type<DB> + Encode<'a, DB>,
-    for<'a> String: Decode<'a, DB>,
+    for<'a> &'a str: Type<DB> + Encode<'a, DB> + Decode<'a, DB>,
     usize: ColumnIndex<DB::Row>,
 {
-    fn family(&self) -> Family {
-        DB::FAMILY
+    fn scheme(&self) -> Scheme {
+        DB::SCHEME
     }
 
-    async fn execute(&mut self, script: &Arc<str>) -> Step<usize> {
+    async fn execute(&mut self, script: &Arc<str>) -> Result<usize, Fault> {
         let rows = Executor::fetch_all(self, AssertSqlSafe(script.clone())).await;
-        rows.map(|rows| rows.len()).map_err(failed::<DB>)
+        rows.map(|rows| rows.len()).map_err(fault::<DB>)
     }
 
-    async fn query(
-        &mut self,
-        sql: &Arc<str>,
-        parameters: &[Parameter<'_>],
-        shape: Shape,
-    ) -> Step<Vec<Record>> {
-        let rows = bind::<DB>(sql, parameters)?.fetch_all(self).await;
-        rows.map_err(failed::<DB>)?
-            .iter()
-            .map(|row| decode::<DB>(row, shape))
-            .collect()
-    }
-
-    async fn for_each(
-        &mut self,
-        sql: &Arc<str>,
-        parameters: &[Parameter<'_>],
-        shape: Shape,
-        visit: Visit<'_>,
-    ) -> Step<()> {
-        let mut rows = bind::<DB>(sql, parameters)?.persistent(false).fetch(self);
-        while let Some(row) = rows.try_next().await.map_err(failed::<DB>)? {
-            visit(decode::<DB>(&row, shape)?)?;
+    async fn query(&mut self, request: Request<'_>, visit: Visit<'_>) -> Result<(), Fault> {
+        let mut arguments = DB::Arguments::default();
+        for parameter in request.parameters {
+            let bound = match parameter {
+                Parameter::One(Cell::Int(number)) => arguments.add(*number),
+                Parameter::One(Cell::Text(text)) => arguments.add(*text),
+                array => DB::bind_array(&mut arguments, array),
+            };
+            bound.map_err(|cause| fault::<DB>(sqlx::Error::Encode(cause)))?;
         }
+        let query = sqlx::query_with(AssertSqlSafe(request.sql.clone()), arguments);
+        let mut rows = query.persistent(request.stays_prepared).fetch(self);
+        while let Some(row) = rows.try_next().await.map_err(fault::<DB>)?
+            && visit(&SqlxRow::<DB>(row)).is_continue()
+        {}
         Ok(())
     }
-
-    async fn query_once(
-        &mut self,
-        sql: &Arc<str>,
-        parameters: &[Parameter<'_>],
-        shape: Shape,
-    ) -> Step<Vec<Record>> {
-        let query = bind::<DB>(sql, parameters)?.persistent(false);
-        let rows = query.fetch_all(self).await.map_err(failed::<DB>)?;
-        rows.iter().map(|row| decode::<DB>(row, shape)).collect()
-    }
 }
 
-fn bind<DB>(sql: &Arc<str>, parameters: &[Parameter<'_>]) -> Step<Query<'static, DB, DB::Arguments>>
-where
-    DB: Driver<Arguments: IntoArguments<DB>>,
-    for<'a> i64: Type<DB> + Encode<'a, DB>,
-    for<'a> &'a str: Type<DB> + Encode<'a, DB>,
-{
-    let mut arguments = DB::Arguments::default();
-    for parameter in parameters {
-        let bound = match parameter {
-            Parameter::One(Cell::Int(number)) => arguments.add(*number),
-            Parameter::One(Cell::Text(text)) => arguments.add(*text),
-            array => DB::bind_array(&mut arguments, array),
-        };
-        bound.map_err(|cause| failed::<DB>(sqlx::Error::Encode(cause)))?;
-    }
-    Ok(sqlx::query_with(AssertSqlSafe(sql.clone()), arguments))
-}
+struct SqlxRow<DB: Database>(DB::Row);
 
-fn decode<DB: Driver>(row: &DB::Row, shape: Shape) -> Step<Record>
+/// It reads unchecked, because MySQL calls a VARBINARY no string.
+impl<DB: Database> RawRow for SqlxRow<DB>
 where
     for<'a> i64: Decode<'a, DB>,
-    for<'a> String: Decode<'a, DB>,
+    for<'a> &'a str: Decode<'a, DB>,
     usize: ColumnIndex<DB::Row>,
 {
-    // Unchecked, because MySQL calls a VARBINARY no string.
-    let text = |at: usize| row.try_get_unchecked::<String, _>(at);
-    let record = Record::decode(shape, text, |at| row.try_get_unchecked::<i64, _>(at));
-    record.map_err(failed::<DB>)
+    fn width(&self) -> usize {
+        self.0.len()
+    }
+
+    fn int(&self, column: usize) -> Result<Option<i64>, String> {
+        self.0
+            .try_get_unchecked(column)
+            .map_err(|it| it.to_string())
+    }
+
+    fn text(&self, column: usize) -> Result<Option<&str>, String> {
+        self.0
+            .try_get_unchecked(column)
+            .map_err(|it| it.to_string())
+    }
 }
 
 /// Whatever is not known to have changed nothing counts as lost.
-pub(super) fn failed<DB: Driver>(cause: sqlx::Error) -> Failure {
+pub(super) fn fault<DB: Driver>(cause: sqlx::Error) -> Fault {
     let message = match &cause {
         sqlx::Error::Database(reported) => reported.message().to_owned(),
         other => other.to_string(),
@@ -143,10 +112,8 @@ pub(super) fn failed<DB: Driver>(cause: sqlx::Error) -> Failure {
     let cause = Arc::new(cause);
     let error = Error::new(ErrorKind::NotApplied, message).with_source(cause.clone());
     match &*cause {
-        sqlx::Error::Database(reported) => DB::classify(reported.as_ref(), error),
-        sqlx::Error::Configuration(_)
-        | sqlx::Error::Encode(_)
-        | sqlx::Error::ColumnDecode { .. } => Failure::Rejected(error),
-        _ => Failure::Lost(error),
+        sqlx::Error::Database(reported) => Fault::Reported(DB::code(reported.as_ref()), error),
+        sqlx::Error::Configuration(_) | sqlx::Error::Encode(_) => Fault::Unsent(error),
+        _ => Fault::Lost(error),
     }
 }

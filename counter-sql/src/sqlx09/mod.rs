@@ -4,6 +4,8 @@
 mod driver;
 #[cfg(feature = "mysql")]
 pub(crate) mod mysql;
+#[cfg(all(feature = "mysql", any(feature = "tls-native", feature = "tls-rustls")))]
+mod mysql_authority;
 #[cfg(feature = "postgres")]
 mod postgres;
 #[cfg(feature = "sqlite")]

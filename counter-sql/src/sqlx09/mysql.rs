@@ -1,46 +1,33 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use counter_core::{Error, ErrorKind};
+use counter_core::{
+    Error, ErrorKind, PasswordSource,
+    commit::{Failure, Step},
+    protocol::Scheme,
+};
 use sqlx::{
     ConnectOptions, Connection, MySqlConnection,
     error::DatabaseError,
     mysql::{MySqlConnectOptions, MySqlDatabaseError, MySqlSslMode},
 };
 
-use super::driver::{Driver, failed};
+use super::driver::{Driver, fault};
 use crate::{
-    PasswordSource,
     address::{Address, Host},
-    protocol::{Failure, Step},
-    sql::{
-        Family, guard,
-        wire::{Connector, OwnedWire, Wire},
-    },
+    dialect::mysql::MYSQL,
     tls::{self, Mode},
+    wire::{Code, Connector, OwnedWire, Wire},
 };
 
 impl Driver for sqlx::MySql {
-    const FAMILY: Family = Family::Mysql;
+    const SCHEME: Scheme = Scheme::Mysql;
 
-    fn classify(reported: &dyn DatabaseError, error: Error) -> Failure {
-        let number = reported.try_downcast_ref::<MySqlDatabaseError>();
-        let state = reported.code().unwrap_or_default();
-        match (number.map_or(0, MySqlDatabaseError::number), state.get(..2)) {
-            (1690, _) => Failure::Overflow,
-            // Lock wait, the statement timers of MariaDB and MySQL, and NOWAIT.
-            (1205 | 1969 | 3024 | 3572, _) => Failure::Blocked(error),
-            // Too many connections: to the server, or by this account.
-            (1040 | 1203 | 1226, _) => Failure::Blocked(error),
-            // Deadlock, and a row that changed since the snapshot.
-            (1213 | 1020, _) => Failure::Conflict(error),
-            // A guard that does not hold leaves a column NULL.
-            (1048, _) => guard::failed(),
-            // A full table, read-only, a wrong number of columns; then the classes for cardinality,
-            // data, constraints, a read-only transaction, login, names and rights.
-            (1114 | 1290 | 1836 | 1353 | 4002, _)
-            | (_, Some("21" | "22" | "23" | "25" | "28" | "3D" | "42")) => Failure::Rejected(error),
-            _ => Failure::Lost(error),
+    fn code(reported: &dyn DatabaseError) -> Code {
+        let details = reported.try_downcast_ref::<MySqlDatabaseError>();
+        Code {
+            state: reported.code().unwrap_or_default().into(),
+            number: details.map_or(0, |it| it.number().into()),
         }
     }
 
@@ -63,7 +50,7 @@ pub(crate) struct MysqlConnector {
     address: Arc<Address>,
     password: Option<PasswordSource>,
     #[cfg(any(feature = "tls-native", feature = "tls-rustls"))]
-    authority: crate::tls::MysqlAuthority,
+    authority: super::mysql_authority::MysqlAuthority,
 }
 
 impl MysqlConnector {
@@ -143,7 +130,7 @@ impl Connector for MysqlConnector {
             }
             connected => connected,
         };
-        let connection = connection.map_err(failed::<sqlx::MySql>)?;
+        let connection = connection.map_err(|cause| MYSQL.failure(fault::<sqlx::MySql>(cause)))?;
         #[cfg(any(feature = "tls-native", feature = "tls-rustls"))]
         self.authority.note_login();
         Ok(Box::new(connection))

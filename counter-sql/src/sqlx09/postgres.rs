@@ -1,6 +1,6 @@
 //! The caller's transactions on PostgreSQL.
 
-use counter_core::Error;
+use counter_core::protocol::Scheme;
 use sqlx::{
     Arguments,
     error::{BoxDynError, DatabaseError},
@@ -8,19 +8,16 @@ use sqlx::{
 };
 
 use super::driver::Driver;
-use crate::{
-    protocol::Failure,
-    sql::{
-        Family,
-        wire::{Parameter, Wire},
-    },
-};
+use crate::wire::{Code, Parameter, Wire};
 
 impl Driver for sqlx::Postgres {
-    const FAMILY: Family = Family::Postgres;
+    const SCHEME: Scheme = Scheme::Postgres;
 
-    fn classify(reported: &dyn DatabaseError, error: Error) -> Failure {
-        crate::postgres::classify(&reported.code().unwrap_or_default(), error)
+    fn code(reported: &dyn DatabaseError) -> Code {
+        Code {
+            state: reported.code().unwrap_or_default().into(),
+            ..Code::default()
+        }
     }
 
     fn bind_array(arguments: &mut PgArguments, array: &Parameter<'_>) -> Result<(), BoxDynError> {

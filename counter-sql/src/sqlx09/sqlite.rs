@@ -10,7 +10,8 @@ use std::{
 use async_trait::async_trait;
 use counter_core::{
     Error, ErrorKind, Result,
-    protocol::{redact_url, sql_scheme},
+    commit::{Failure, Step},
+    protocol::{Scheme, redact_url},
 };
 use parking_lot::Mutex;
 use sqlx::{
@@ -20,31 +21,25 @@ use sqlx::{
 };
 
 use super::{
-    driver::{Driver, failed},
+    driver::{Driver, fault},
     sqlite_file::{self, WatchedFile},
 };
 use crate::{
-    protocol::{Failure, Step},
-    sql::{
-        Family,
-        wire::{self, Connector, Health, OwnedWire, Parameter, Record, Shape, Visit, Wire},
-    },
+    dialect::sqlite::SQLITE,
+    link::{Borrowed, row},
+    wire::{Code, Connector, Fault, Health, OwnedWire, Request, Visit, Wire},
 };
 
 impl Driver for sqlx::Sqlite {
-    const FAMILY: Family = Family::Sqlite;
+    const SCHEME: Scheme = Scheme::Sqlite;
 
-    fn classify(reported: &dyn DatabaseError, error: Error) -> Failure {
-        const CONSTRAINT_DATATYPE: i32 = 3091;
-        let code = reported.code().and_then(|code| code.parse().ok());
-        match code.map(|extended: i32| (extended, extended & 0xff)) {
-            // An overflowing sum is a REAL, which a STRICT table does not take.
-            Some((CONSTRAINT_DATATYPE, _)) => Failure::Overflow,
-            // Busy, locked, protocol.
-            Some((_, 5 | 6 | 15)) => Failure::Conflict(error),
-            // Error, permission, read-only, full, cannot open, constraint, not a database.
-            Some((_, 1 | 3 | 8 | 13 | 14 | 19 | 26)) => Failure::Rejected(error),
-            _ => Failure::Lost(error),
+    fn code(reported: &dyn DatabaseError) -> Code {
+        Code {
+            number: reported
+                .code()
+                .and_then(|it| it.parse().ok())
+                .unwrap_or_default(),
+            ..Code::default()
         }
     }
 
@@ -65,7 +60,7 @@ pub(crate) struct SqliteConnector {
 
 impl SqliteConnector {
     pub(crate) fn new(url: &str, may_create: bool) -> Result<Self> {
-        let rest = sql_scheme(url).map_or("", |(_, rest)| rest);
+        let rest = Scheme::split(url)?.1;
         // SQLAlchemy writes three slashes before a relative path, and four before an absolute one.
         let relative = rest
             .strip_prefix("///")
@@ -191,10 +186,13 @@ impl Connector for SqliteConnector {
 
 /// A connection that has read its database once, and the path of that database's file.
 async fn open(options: &SqliteConnectOptions) -> Step<(SqliteConnection, String)> {
-    let mut connection = options.connect().await.map_err(failed::<sqlx::Sqlite>)?;
+    let mut connection = options
+        .connect()
+        .await
+        .map_err(|cause| SQLITE.failure(fault::<sqlx::Sqlite>(cause)))?;
     let sql = "SELECT file FROM pragma_database_list, (SELECT COUNT(*) FROM sqlite_schema) \
                WHERE name = 'main'";
-    let path = wire::row(&mut connection, sql, 1, 0).await?.texts.remove(0);
+    let path = row(&mut Borrowed::new(&mut connection, &SQLITE), sql).await?;
     Ok((connection, path))
 }
 
@@ -208,7 +206,7 @@ struct SqliteWire {
 }
 
 impl SqliteWire {
-    fn check(&self) -> Step<()> {
+    fn check(&self) -> Result<(), Fault> {
         if let Some((path, since)) = &self.snapshot
             && sqlite_file::at_rest_since(path) != Some(*since)
         {
@@ -216,47 +214,29 @@ impl SqliteWire {
                 "{} was written while it was read as a snapshot",
                 path.display()
             );
-            return Err(Failure::Lost(Error::new(ErrorKind::NotApplied, message)));
+            return Err(Fault::Lost(Error::new(ErrorKind::NotApplied, message)));
         }
         self.file
             .iter()
             .try_for_each(|file| file.check())
-            .map_err(Failure::Lost)
+            .map_err(Fault::Lost)
     }
 }
 
 #[async_trait]
 impl Wire for SqliteWire {
-    fn family(&self) -> Family {
-        Family::Sqlite
+    fn scheme(&self) -> Scheme {
+        Scheme::Sqlite
     }
 
-    async fn execute(&mut self, script: &Arc<str>) -> Step<usize> {
+    async fn execute(&mut self, script: &Arc<str>) -> Result<usize, Fault> {
         let rows = Wire::execute(&mut self.connection, script).await?;
         self.check().map(|()| rows)
     }
 
-    async fn for_each(
-        &mut self,
-        sql: &Arc<str>,
-        parameters: &[Parameter<'_>],
-        shape: Shape,
-        visit: Visit<'_>,
-    ) -> Step<()> {
-        self.connection
-            .for_each(sql, parameters, shape, visit)
-            .await?;
+    async fn query(&mut self, request: Request<'_>, visit: Visit<'_>) -> Result<(), Fault> {
+        self.connection.query(request, visit).await?;
         self.check()
-    }
-
-    async fn query(
-        &mut self,
-        sql: &Arc<str>,
-        parameters: &[Parameter<'_>],
-        shape: Shape,
-    ) -> Step<Vec<Record>> {
-        let records = self.connection.query(sql, parameters, shape).await?;
-        self.check().map(|()| records)
     }
 }
 

@@ -6,7 +6,9 @@ use counter_check::history::{Check, Checker, History, Loss, Time, Verdict};
 use counter_core::Key;
 use serde_json::json;
 
-use crate::output::{duration, print, unless_pipe_closed};
+use counter_core::protocol::duration;
+
+use crate::output::{print, unless_pipe_closed};
 
 /// Judges a recorded history: ours, or Jepsen's or Maelstrom's as EDN or JSON.
 ///
@@ -21,7 +23,7 @@ pub struct Args {
     #[arg(long, value_enum, ignore_case = true, default_value = "linearizable")]
     check: Question,
     /// For `--check stale`: how long a write may take to show, such as 250ms.
-    #[arg(long, value_name = "TIME", value_parser = duration, required_if_eq("check", "stale"))]
+    #[arg(long, value_name = "TIME", value_parser = duration::parse, required_if_eq("check", "stale"))]
     within: Option<Duration>,
     /// Let a crashed process lose these adds if it had not flushed them.
     #[arg(long, value_enum, value_name = "ADDS")]

@@ -3,7 +3,6 @@
 use std::{
     fmt::Display,
     io::{self, Write},
-    time::Duration,
 };
 
 use indicatif::{ProgressBar, ProgressStyle};
@@ -25,8 +24,4 @@ pub fn progress_bar(unit: &'static str) -> ProgressBar {
     let style = ProgressStyle::with_template("{elapsed} {bar:30} {pos}/{len} {msg}");
     let bar = ProgressBar::no_length().with_message(unit);
     bar.with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()))
-}
-
-pub fn duration(text: &str) -> Result<Duration, jiff::Error> {
-    jiff::fmt::friendly::SpanParser::new().parse_unsigned_duration(text)
 }

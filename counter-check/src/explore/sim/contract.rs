@@ -3,18 +3,19 @@
 
 use std::{collections::BTreeMap, pin::pin, time::Duration};
 
-use counter_core::{Key, Origin, Reading, Retirement, StoreId, protocol::Clock, settle::WriterId};
+use counter_core::{
+    Key, Origin, Reading, Retirement, StoreId, TokenUse,
+    commit::{Database, Failure, Session, Step, Wait},
+    protocol::Clock,
+    rules::{Effects, Increment, Member, TokenRecord, Wanted, WriterChange, WriterRow},
+    settle::WriterId,
+};
 use counter_memory::protocol::{DiskJournal, JournalFile};
 use counter_redis::{
     CacheConfig,
     protocol::{Claim, Connection, Connector, Nonce, RedisConnector, Update, Witness},
 };
-use counter_sql::{
-    SqlConfig, SqlStore,
-    protocol::{
-        Database, Failure, Increment, Member, Session, Step, TokenRecord, Wait, WriterRow, Writes,
-    },
-};
+use counter_sql::{SqlConfig, SqlStore};
 use fastrand::Rng;
 use futures_util::FutureExt;
 
@@ -87,18 +88,26 @@ fn note<T: std::fmt::Debug>(log: &mut Vec<String>, step: Step<T>) -> Step<T> {
 async fn change(on: &mut dyn Session, random: &mut Rng, log: &mut Vec<String>) -> Step<()> {
     let (keys, writer) = (some_keys(random), WriterId::new(random.u64(1..4)));
     let token = format!("t{}", random.u8(..30));
-    if let Some(row) = note(log, on.lock_writer(writer).await)? {
-        note(log, on.holds(writer, None).await)?;
-        let holds = Vec::from_iter(keys.iter().map(|it| (it.clone(), random.i64(0..3))));
-        on.write_holds(writer, &holds).await?;
-        note(log, on.holds(writer, Some(&some_keys(random))).await)?;
+    if let Some((_, row)) = note(log, on.load(&Wanted::Writer(writer)).await)?.writer {
+        note(log, on.load(&Wanted::Holds(writer, None)).await)?;
+        let holds = Vec::from_iter(keys.iter().map(|it| (writer, it.clone(), random.i64(0..3))));
+        on.store(&Effects {
+            holds,
+            ..Effects::default()
+        })
+        .await?;
+        note(
+            log,
+            on.load(&Wanted::Holds(writer, Some(some_keys(random))))
+                .await,
+        )?;
         let row = WriterRow {
             mark: row.mark + 1,
             dropped: Vec::from_iter(0..random.usize(..3)),
             retired: random
                 .choice([None, Some(Retirement::Charge), Some(Retirement::Release)])
                 .flatten(),
-            flushes_asked: row.flushes_asked,
+            flushes_asked: random.u64(..3),
             flushes_done: random.u64(..3),
             tag: random.choice([None, Some(0), Some(u32::MAX)]).flatten(),
             origin: random
@@ -114,34 +123,56 @@ async fn change(on: &mut dyn Session, random: &mut Rng, log: &mut Vec<String>) -
                 })
                 .or(row.origin),
         };
-        on.write_writer(writer, &row).await?;
+        let writer = Some(WriterChange {
+            id: writer,
+            row,
+            is_seen: random.bool(),
+        });
+        on.store(&Effects {
+            writer,
+            ..Effects::default()
+        })
+        .await?;
     }
-    let is_used = note(log, on.lock_tokens(&[&token]).await)?[0].is_some();
-    let mut writes = Writes::default();
-    for (key, mut row) in keys.iter().zip(note(log, on.lock_rows(&keys).await)?) {
+    let is_used = !note(log, on.load(&Wanted::Tokens(vec![token.clone()])).await)?
+        .tokens
+        .is_empty();
+    let mut effects = Effects::default();
+    for (key, mut row) in keys
+        .iter()
+        .zip(note(log, on.load(&Wanted::Counters(keys.clone())).await)?.counters)
+    {
         let member = Member {
             key: key.clone(),
             generation: row.generation,
             member: format!("m{}", random.u8(..2)),
         };
-        let is_member = note(log, on.has_members(std::slice::from_ref(&member)).await)?[0];
-        writes.members.insert(member, !is_member);
+        let is_member = !note(log, on.load(&Wanted::Members(vec![member.clone()])).await)?
+            .members
+            .is_empty();
+        effects.members.insert(member, !is_member);
         let version = row.reading.version() + 1;
         row.reading = Reading::new(random.i64(-5..5), version).with_held(random.i64(0..3));
         if random.u8(..5) == 0 {
             (row.reading, row.generation) = (Reading::absent(version), version);
         }
-        writes.rows.push((key.clone(), row));
+        effects.counters.push((key.clone(), row));
     }
     if !is_used {
         let record = TokenRecord {
             fingerprint: [random.u8(..); 16],
-            refusal: None,
-            readings: writes.rows.iter().map(|(_, row)| row.reading).collect(),
+            outcome: TokenUse::new(
+                None,
+                effects
+                    .counters
+                    .iter()
+                    .map(|(_, row)| row.reading)
+                    .collect(),
+            ),
         };
-        writes.tokens.push((token, record));
+        effects.tokens.insert(token, (record, None));
     }
-    on.write(&writes).await?;
+    on.store(&effects).await?;
     let delta = if random.u8(..4) == 0 { i64::MAX } else { 2 };
     let deltas = Vec::from_iter(keys.iter().map(|key| (key.clone(), delta)));
     note(log, on.add_in_bulk(&deltas).await)?;
@@ -166,7 +197,7 @@ async fn sql_answers(database: &dyn Database, seed: u64, can_add: bool) -> Step<
         own.begin(Wait::Long).await?;
         if round < 2 {
             let wanted = WriterId::new(random.u64(1..4));
-            note(&mut log, own.insert_writer(Some(wanted)).await)?;
+            note(&mut log, own.load(&Wanted::NewWriter(Some(wanted))).await)?;
             own.commit().await?;
             continue;
         }
@@ -175,7 +206,7 @@ async fn sql_answers(database: &dyn Database, seed: u64, can_add: bool) -> Step<
         if changed.is_ok() && round % 4 == 0 {
             let rival = async {
                 other.begin(Wait::Never).await?;
-                other.lock_rows(&all).await
+                other.load(&Wanted::Counters(all.to_vec())).await
             };
             let _ = note(&mut log, rival.await);
             other.rollback().await?;
@@ -187,7 +218,7 @@ async fn sql_answers(database: &dyn Database, seed: u64, can_add: bool) -> Step<
         }
         // Waits, if need be, for the server to notice a dropped session.
         other.begin(Wait::Long).await?;
-        note(&mut log, other.lock_rows(&all).await)?;
+        note(&mut log, other.load(&Wanted::Counters(all.to_vec())).await)?;
         other.rollback().await?;
     }
     Ok(log)
@@ -215,7 +246,7 @@ async fn compare_with_database(url: &str) {
     assert_same(
         &real,
         &simulated.unwrap(),
-        &["locked", "overflow", "[true]"],
+        &["locked", "overflow", "members: {Member"],
     );
 }
 

@@ -6,14 +6,17 @@ pub mod disk;
 pub mod mailbox;
 pub mod ports;
 pub mod redis;
-pub mod registry;
 pub mod sql;
+pub mod witnessed;
 
 use std::time::Duration;
 
-use counter_core::{Key, Reading, settle::WriterId};
+use counter_core::{
+    Reading,
+    rules::{Loaded, WriterRow},
+    settle::WriterId,
+};
 use counter_redis::protocol::{Claim, Posting};
-use counter_sql::protocol::{Row, TokenRecord, WriterRow};
 
 /// One call on a port.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -35,14 +38,10 @@ pub enum Reply {
     Blocked,
     Overflow,
     Readings(Vec<Reading>),
-    Tokens(Vec<Option<TokenRecord>>),
-    Rows(Vec<Row>),
+    Loaded(Box<Loaded>),
     Flags(Vec<bool>),
-    Writer(WriterId),
-    WriterRow(Option<WriterRow>),
     /// Each with how long it has been silent.
     Writers(Vec<(WriterId, WriterRow, Duration)>),
-    Holds(Vec<(Key, i64)>),
     /// With the run of the server that the connection belongs to.
     Connected(u32),
     Found(Vec<Option<Reading>>),

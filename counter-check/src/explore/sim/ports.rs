@@ -3,12 +3,13 @@
 use std::{collections::BTreeMap, io, time::Duration};
 
 use async_trait::async_trait;
-use counter_core::{Error, ErrorKind, Key, Reading, Result, settle::WriterId};
+use counter_core::{
+    Durability, Error, ErrorKind, Key, Reading, Result, StoreId, Writer,
+    commit::{Database, Failure, Session, Step, Wait},
+    rules::{self, Effects, Increment, Wanted},
+};
 use counter_memory::protocol::{CleanCache, JournalFile, Loaded};
 use counter_redis::protocol::{Claim, Connection, Connector, Posting, Update, Witness};
-use counter_sql::protocol::{
-    Database, Failure, Increment, Member, Row, Session, Step, TokenRecord, Wait, WriterRow, Writes,
-};
 use parking_lot::Mutex;
 
 use super::{Reply, Request, disk::Access, mailbox::Mailbox, redis::Command, sql::Statement};
@@ -52,6 +53,23 @@ impl Database for Mailbox {
         let (mailbox, id) = (self.clone(), self.state().new_id());
         Ok(Box::new(SqlSession { mailbox, id }))
     }
+
+    fn durability(&self) -> Durability {
+        Durability::Durable
+    }
+
+    fn store_id(&self) -> Option<StoreId> {
+        Some(StoreId::new(1))
+    }
+
+    async fn list_writers(&self) -> Step<Vec<Writer>> {
+        let rows = expect!(self.ask(Request::Writers), Writers, failure)?;
+        let writers = rows.into_iter().map(|(id, row, silence)| {
+            let writer = Writer::new(id, silence, Vec::new()).with_origin(row.origin);
+            writer.with_flushes_done(row.flushes_done)
+        });
+        Ok(writers.collect())
+    }
 }
 
 struct SqlSession {
@@ -91,60 +109,26 @@ impl Session for SqlSession {
         expect!(self.run(begin), Done, failure)
     }
 
-    async fn set_wait(&mut self, wait: Wait) -> Step<()> {
-        let set = Statement::SetWait(wait != Wait::Never);
-        expect!(self.run(set), Done, failure)
+    async fn load(&mut self, wanted: &Wanted) -> Step<rules::Loaded> {
+        expect!(self.run(Statement::Load(wanted.clone())), Loaded, failure).map(|it| *it)
     }
 
-    async fn lock_tokens(&mut self, tokens: &[&str]) -> Step<Vec<Option<TokenRecord>>> {
-        let tokens = tokens.iter().map(|&token| token.to_owned()).collect();
-        expect!(self.run(Statement::LockTokens(tokens)), Tokens, failure)
+    async fn store(&mut self, effects: &Effects) -> Step<()> {
+        expect!(
+            self.run(Statement::Store(Box::new(effects.clone()))),
+            Done,
+            failure
+        )
     }
 
-    async fn lock_rows(&mut self, keys: &[Key]) -> Step<Vec<Row>> {
-        expect!(self.run(Statement::LockRows(keys.into())), Rows, failure)
-    }
-
-    async fn has_members(&mut self, members: &[Member]) -> Step<Vec<bool>> {
-        let find = Statement::HasMembers(members.into());
-        expect!(self.run(find), Flags, failure)
-    }
-
-    async fn write(&mut self, writes: &Writes) -> Step<()> {
-        expect!(self.run(Statement::Write(writes.clone())), Done, failure)
-    }
-
-    async fn add_in_bulk(&mut self, deltas: &[(Key, i64)]) -> Step<()> {
+    async fn add_in_bulk(&mut self, deltas: &[(Key, i64)]) -> Step<bool> {
         let increment = |(key, delta): &(Key, i64)| Increment {
             key: key.clone(),
             delta: *delta,
             versions: 1,
         };
         let add = Statement::AddInBulk(deltas.iter().map(increment).collect());
-        expect!(self.run(add), Done, failure)
-    }
-
-    async fn insert_writer(&mut self, wanted: Option<WriterId>) -> Step<WriterId> {
-        expect!(self.run(Statement::InsertWriter(wanted)), Writer, failure)
-    }
-
-    async fn lock_writer(&mut self, writer: WriterId) -> Step<Option<WriterRow>> {
-        expect!(self.run(Statement::LockWriter(writer)), WriterRow, failure)
-    }
-
-    async fn holds(&mut self, writer: WriterId, keys: Option<&[Key]>) -> Step<Vec<(Key, i64)>> {
-        let find = Statement::Holds(writer, keys.map(Vec::from));
-        expect!(self.run(find), Holds, failure)
-    }
-
-    async fn write_holds(&mut self, writer: WriterId, holds: &[(Key, i64)]) -> Step<()> {
-        let write = Statement::WriteHolds(writer, holds.into());
-        expect!(self.run(write), Done, failure)
-    }
-
-    async fn write_writer(&mut self, writer: WriterId, row: &WriterRow) -> Step<()> {
-        let write = Statement::WriteWriter(writer, row.clone());
-        expect!(self.run(write), Done, failure)
+        expect!(self.run(add), Done, failure).map(|()| true)
     }
 
     async fn commit(&mut self) -> Step<()> {

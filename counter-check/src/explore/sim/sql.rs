@@ -1,9 +1,16 @@
-//! A database with row locks at READ COMMITTED.
+//! A database with row locks at READ COMMITTED. Its clock stands still, and it clears nothing up.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
-use counter_core::{Key, Reading, Retirement, settle::WriterId};
-use counter_sql::protocol::{Increment, Member, Row, TokenRecord, WriterRow, Writes};
+use counter_core::{
+    Key, Reading, Retirement,
+    rules::{Effects, Increment, Row, Wanted},
+    settle::WriterId,
+};
+use counter_memory::protocol::Tables;
 
 use super::Reply;
 
@@ -14,19 +21,11 @@ pub type SessionId = (usize, u32, u32);
 pub enum Statement {
     Read(Vec<Key>),
     Add(Vec<Increment>),
-    /// Both tell whether later statements wait for a lock.
+    /// Tells whether later statements wait for a lock.
     Begin(bool),
-    SetWait(bool),
-    LockTokens(Vec<String>),
-    LockRows(Vec<Key>),
-    HasMembers(Vec<Member>),
-    Write(Writes),
+    Load(Wanted),
+    Store(Box<Effects>),
     AddInBulk(Vec<Increment>),
-    InsertWriter(Option<WriterId>),
-    LockWriter(WriterId),
-    Holds(WriterId, Option<Vec<Key>>),
-    WriteHolds(WriterId, Vec<(Key, i64)>),
-    WriteWriter(WriterId, WriterRow),
     Commit,
     Rollback,
 }
@@ -44,39 +43,31 @@ impl Statement {
             Self::Add(all) | Self::AddInBulk(all) => {
                 all.iter().map(|it| Lock::Row(it.key.clone())).collect()
             }
-            Self::LockRows(keys) => keys.iter().cloned().map(Lock::Row).collect(),
-            Self::LockTokens(tokens) => tokens.iter().cloned().map(Lock::Token).collect(),
-            Self::LockWriter(writer) | Self::InsertWriter(Some(writer)) => {
+            Self::Load(Wanted::Counters(keys)) => keys.iter().cloned().map(Lock::Row).collect(),
+            Self::Load(Wanted::Tokens(tokens)) => tokens.iter().cloned().map(Lock::Token).collect(),
+            Self::Load(Wanted::Writer(writer) | Wanted::NewWriter(Some(writer))) => {
                 vec![Lock::Writer(*writer)]
             }
-            _ => Vec::new(),
+            Self::Load(Wanted::NewWriter(None) | Wanted::Holds(..) | Wanted::Members(_))
+            | Self::Read(_)
+            | Self::Begin(_)
+            | Self::Store(_)
+            | Self::Commit
+            | Self::Rollback => Vec::new(),
         }
     }
 
     /// Whether it takes no lock, commits nothing and reads only what its transaction has locked.
     pub fn is_private(&self) -> bool {
-        use Statement::*;
-        !matches!(
+        !matches!(self, Self::Read(_) | Self::Commit) && self.locks().is_empty()
+    }
+
+    fn changes_rows(&self) -> bool {
+        matches!(
             self,
-            Read(_)
-                | Add(_)
-                | AddInBulk(_)
-                | LockRows(_)
-                | LockTokens(_)
-                | LockWriter(_)
-                | InsertWriter(Some(_))
-                | Commit
+            Self::Add(_) | Self::AddInBulk(_) | Self::Store(_) | Self::Load(Wanted::NewWriter(_))
         )
     }
-}
-
-#[derive(Clone, Default, Hash)]
-pub struct Tables {
-    rows: BTreeMap<Key, Row>,
-    members: BTreeSet<Member>,
-    tokens: BTreeMap<String, TokenRecord>,
-    pub writers: BTreeMap<WriterId, WriterRow>,
-    pub holds: BTreeMap<(WriterId, Key), i64>,
 }
 
 #[derive(Clone, Default, Hash)]
@@ -121,36 +112,29 @@ impl SqlServer {
             return Reply::Blocked;
         }
         match statement {
-            Statement::Begin(waits) | Statement::SetWait(waits) => {
-                self.transactions.entry(session).or_default().waits = *waits;
-            }
+            Statement::Begin(waits) => self.transactions.entry(session).or_default().waits = *waits,
             Statement::Rollback => self.close(session),
             Statement::Commit => {
                 let transaction = self.transactions.remove(&session).unwrap_or_default();
                 self.commit(&transaction.changes);
             }
-            Statement::InsertWriter(wanted) => {
-                self.writers_made += u64::from(wanted.is_none());
-                let writer = wanted.unwrap_or(WriterId::new(self.writers_made));
-                if self.execute(session, &Statement::LockWriter(writer)) == Reply::WriterRow(None) {
-                    self.execute(
-                        session,
-                        &Statement::WriteWriter(writer, WriterRow::default()),
-                    );
-                }
-                return Reply::Writer(writer);
+            // The count is outside the tables, so that no rollback or restore gives an id out again.
+            Statement::Load(Wanted::NewWriter(None)) => {
+                self.writers_made += 1;
+                let wanted = Wanted::NewWriter(Some(WriterId::new(self.writers_made)));
+                return self.execute(session, &Statement::Load(wanted));
             }
             _ => {
                 let Some(transaction) = self.transactions.get_mut(&session) else {
-                    return self.committed.run(statement);
+                    return run(&mut self.committed, statement);
                 };
                 let mut view = self.committed.clone();
                 for change in &transaction.changes {
-                    view.run(change);
+                    run(&mut view, change);
                 }
-                let reply = view.run(statement);
+                let reply = run(&mut view, statement);
                 transaction.locks.extend(statement.locks());
-                if reply == Reply::Done || matches!(statement, Statement::Add(_)) {
+                if statement.changes_rows() && reply != Reply::Overflow {
                     transaction.changes.push(statement.clone());
                 }
                 return reply;
@@ -159,112 +143,83 @@ impl SqlServer {
         Reply::Done
     }
 
-    pub fn end_hold(&mut self, writer: WriterId, key: &Key, how: Retirement) {
-        let units = self
-            .committed
-            .holds
-            .remove(&(writer, key.clone()))
-            .unwrap_or(0);
-        let mut row = self.committed.row(key);
-        row.reading = how.end_hold(units, row.reading);
-        self.committed.rows.insert(key.clone(), row);
-        self.charged.push((key.clone(), units));
+    /// Turns every hold into value, as retiring all the writers would.
+    pub fn charge_holds(&mut self) {
+        for (key, units) in std::mem::take(&mut self.committed.holds)
+            .into_values()
+            .flatten()
+        {
+            let reading = Retirement::Charge.end_hold(units, self.committed.row(&key).reading);
+            set_readings(&mut self.committed, [(&key, reading)]);
+            self.charged.push((key, units));
+        }
     }
 
     fn commit(&mut self, changes: &[Statement]) {
         for change in changes {
-            if let Statement::WriteWriter(writer, row) = change
-                && row.retired == Some(Retirement::Charge)
+            if let Statement::Store(effects) = change
+                && let Some(writer) = &effects.writer
+                && writer.row.retired == Some(Retirement::Charge)
             {
-                self.charged.extend(self.committed.holds_of(*writer));
+                self.charged.extend(
+                    self.committed
+                        .holds
+                        .get(&writer.id)
+                        .cloned()
+                        .unwrap_or_default(),
+                );
             }
-        }
-        for change in changes {
-            self.committed.run(change);
+            run(&mut self.committed, change);
         }
     }
 }
 
-impl Tables {
-    pub fn row(&self, key: &Key) -> Row {
-        let (reading, generation) = (Reading::absent(0), 0);
-        let placeholder = Row {
-            reading,
-            generation,
-        };
-        self.rows.get(key).copied().unwrap_or(placeholder)
+fn run(tables: &mut Tables, statement: &Statement) -> Reply {
+    match statement {
+        Statement::Read(keys) => Reply::Readings(tables.read(keys)),
+        Statement::Load(wanted) => Reply::Loaded(Box::new(tables.load(wanted, Duration::ZERO))),
+        Statement::Store(effects) => {
+            tables.store(effects, Duration::ZERO, Duration::ZERO);
+            Reply::Done
+        }
+        Statement::Add(all) => add(tables, all).map_or(Reply::Overflow, Reply::Readings),
+        Statement::AddInBulk(all) => add(tables, all).map_or(Reply::Overflow, |_| Reply::Done),
+        Statement::Begin(_) | Statement::Commit | Statement::Rollback => Reply::Failed,
     }
+}
 
-    fn holds_of(&self, writer: WriterId) -> Vec<(Key, i64)> {
-        let holds = self.holds.iter().filter(|((owner, _), _)| *owner == writer);
-        holds
-            .map(|((_, key), units)| (key.clone(), *units))
-            .collect()
-    }
+fn add(tables: &mut Tables, increments: &[Increment]) -> Option<Vec<Reading>> {
+    let sum = |increment: &Increment| {
+        let before = tables.row(&increment.key).reading;
+        let value = before.value().checked_add(increment.delta)?;
+        let version = before.version() + u64::from(increment.versions);
+        Some(Reading::new(value, version).with_held(before.held()))
+    };
+    let readings: Vec<Reading> = increments.iter().map(sum).collect::<Option<_>>()?;
+    set_readings(
+        tables,
+        increments.iter().map(|it| &it.key).zip(readings.clone()),
+    );
+    Some(readings)
+}
 
-    fn add(&mut self, increments: &[Increment]) -> Option<Vec<Reading>> {
-        let sum = |increment: &Increment| {
-            let before = self.row(&increment.key).reading;
-            let value = before.value().checked_add(increment.delta)?;
-            let version = before.version() + u64::from(increment.versions);
-            Some(Reading::new(value, version).with_held(before.held()))
-        };
-        let readings: Vec<Reading> = increments.iter().map(sum).collect::<Option<_>>()?;
-        for (Increment { key, .. }, &reading) in increments.iter().zip(&readings) {
-            let row = Row {
+fn set_readings<'a>(tables: &mut Tables, readings: impl IntoIterator<Item = (&'a Key, Reading)>) {
+    let row = |(key, reading): (&Key, _)| {
+        (
+            key.clone(),
+            Row {
                 reading,
-                ..self.row(key)
-            };
-            self.rows.insert(key.clone(), row);
-        }
-        Some(readings)
-    }
-
-    fn write(&mut self, writes: &Writes) {
-        self.rows.extend(writes.rows.iter().cloned());
-        self.tokens.extend(writes.tokens.iter().cloned());
-        for (member, is_member) in &writes.members {
-            match is_member {
-                true => self.members.insert(member.clone()),
-                false => self.members.remove(member),
-            };
-        }
-    }
-
-    fn run(&mut self, statement: &Statement) -> Reply {
-        use Statement::*;
-        match statement {
-            Read(keys) => Reply::Readings(keys.iter().map(|it| self.row(it).reading).collect()),
-            LockRows(keys) => Reply::Rows(keys.iter().map(|key| self.row(key)).collect()),
-            Add(all) => self.add(all).map_or(Reply::Overflow, Reply::Readings),
-            AddInBulk(all) => self.add(all).map_or(Reply::Overflow, |_| Reply::Done),
-            LockTokens(all) => {
-                Reply::Tokens(all.iter().map(|it| self.tokens.get(it).cloned()).collect())
-            }
-            HasMembers(all) => {
-                Reply::Flags(all.iter().map(|it| self.members.contains(it)).collect())
-            }
-            LockWriter(writer) => Reply::WriterRow(self.writers.get(writer).cloned()),
-            Holds(writer, keys) => {
-                let mut holds = self.holds_of(*writer);
-                holds.retain(|(key, _)| keys.as_ref().is_none_or(|keys| keys.contains(key)));
-                Reply::Holds(holds)
-            }
-            Write(writes) => {
-                self.write(writes);
-                Reply::Done
-            }
-            WriteHolds(writer, holds) => {
-                let owned = |(key, units): &(Key, i64)| ((*writer, key.clone()), *units);
-                self.holds.extend(holds.iter().map(owned));
-                self.holds.retain(|_, units| *units != 0);
-                Reply::Done
-            }
-            WriteWriter(writer, row) => {
-                self.writers.insert(*writer, row.clone());
-                Reply::Done
-            }
-            Begin(_) | SetWait(_) | InsertWriter(_) | Commit | Rollback => Reply::Failed,
-        }
-    }
+                ..tables.row(key)
+            },
+        )
+    };
+    let counters = readings.into_iter().map(row).collect();
+    tables.store(
+        &Effects {
+            counters,
+            ..Effects::default()
+        },
+        Duration::ZERO,
+        Duration::ZERO,
+    );
 }

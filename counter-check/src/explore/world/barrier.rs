@@ -16,7 +16,7 @@ impl World {
     /// A writer falls silent when its process stops, and not before.
     pub(super) fn list_writers(&self, stage: &Stage, process: usize) -> Reply {
         let mut writers = Vec::new();
-        for (id, row) in &self.database(process).committed.writers {
+        for (id, (row, _)) in &self.database(process).committed.writers {
             let has_stopped = row.origin.as_ref().is_some_and(|origin| {
                 let host = &self.hosts[origin.process() as usize & 0xff];
                 host.status == Status::Down || host.life != origin.process() >> 8
@@ -83,7 +83,11 @@ impl World {
                 match *operation.action() {
                     Action::Add { delta, .. } if is_earlier => earlier += i128::from(delta),
                     Action::Add { delta, .. } => others.push(delta.into()),
-                    _ => return None,
+                    Action::Require { .. }
+                    | Action::Join { .. }
+                    | Action::Leave { .. }
+                    | Action::Set { .. }
+                    | Action::Remove => return None,
                 }
             }
         }

@@ -2,8 +2,6 @@
 
 use std::{rc::Rc, time::Duration};
 
-use counter_core::Retirement;
-
 use super::{COPY, Choice, Cost, MOST_STEPS, PAUSE, Part, Record, Stage, Status, World};
 
 impl World {
@@ -69,10 +67,12 @@ impl World {
         if self.record.crashes() == 0 || stage.subject.stack.journal().is_some() {
             return;
         }
-        for ((writer, key), units) in self.sql.committed.holds.clone() {
-            stage.tell(|| format!("writer {writer} is retired, and charged {units} of {key}"));
-            Rc::make_mut(&mut self.sql).end_hold(writer, &key, Retirement::Charge);
+        for (writer, holds) in &self.sql.committed.holds {
+            for (key, units) in holds {
+                stage.tell(|| format!("writer {writer} is retired, and charged {units} of {key}"));
+            }
         }
+        Rc::make_mut(&mut self.sql).charge_holds();
     }
 
     fn make_calls(&mut self, stage: &mut Stage, part: Part) {

@@ -1,6 +1,6 @@
 //! Tells a schedule in plain words.
 
-use counter_core::{Key, Reading};
+use counter_core::{Key, Reading, rules::Wanted};
 use counter_redis::protocol::{Claim, Update};
 
 use super::{Choice, Message, Operation, PROCESSES, Reply, Request, Stage, World};
@@ -73,7 +73,11 @@ pub fn execution(message: &Message, reply: &Reply) -> Option<String> {
         Reply::Blocked => "locked".into(),
         Reply::Overflow => "overflow".into(),
         Reply::Readings(all) => list(all, value),
-        Reply::Rows(all) => list(all, |row| value(&row.reading)),
+        Reply::Loaded(loaded) => match &loaded.writer {
+            Some((_, row)) if row.retired.is_some() => "retired".into(),
+            Some((_, row)) => format!("its mark is {}", row.mark),
+            None => list(&loaded.counters, |row| value(&row.reading)),
+        },
         Reply::Found(all) => list(all, |found| found.as_ref().map_or_else(miss, value)),
         Reply::Number(number) => number.map_or_else(miss, |it| it.to_string()),
         Reply::Claims(all) => list(all, |claim| match claim {
@@ -81,8 +85,6 @@ pub fn execution(message: &Message, reply: &Reply) -> Option<String> {
             _ => "not filled".into(),
         }),
         Reply::Posting(posting) => format!("witness {:x}", posting.witness.0),
-        Reply::WriterRow(Some(row)) if row.retired.is_some() => "retired".into(),
-        Reply::WriterRow(Some(row)) => format!("its mark is {}", row.mark),
         _ => String::new(),
     };
     let colon = if answer.is_empty() { "" } else { ": " };
@@ -124,9 +126,11 @@ fn request(message: &Message) -> String {
                     list(all, |it| format!("{} {:+}", it.key, it.delta))
                 )
             }
-            Statement::LockRows(all) => format!("lock on {}", keys(all)),
-            Statement::LockTokens(_) => "lock on a token".into(),
-            Statement::LockWriter(writer) => format!("lock on writer {writer}"),
+            Statement::Load(Wanted::Counters(all)) => format!("lock on {}", keys(all)),
+            Statement::Load(Wanted::Tokens(_)) => "lock on a token".into(),
+            Statement::Load(Wanted::Writer(writer) | Wanted::NewWriter(Some(writer))) => {
+                format!("lock on writer {writer}")
+            }
             Statement::Begin(_) => "BEGIN".into(),
             Statement::Commit => "COMMIT".into(),
             Statement::Rollback => "ROLLBACK".into(),

@@ -133,18 +133,14 @@ fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
 
-fn unwritable(what: impl std::fmt::Debug) -> io::Error {
-    io::Error::other(format!("this version of the format cannot hold {what:?}"))
-}
-
 impl Asked {
     pub fn new(request: &Request) -> io::Result<Self> {
         let parts = |keys: &[Key]| keys.iter().cloned().map(Parts).collect();
         Ok(match request {
             Request::Apply(batch) => Self::Apply {
                 operations: (batch.operations().iter())
-                    .map(|op| Ok((Parts(op.key().clone()), Step::new(op.action())?)))
-                    .collect::<io::Result<_>>()?,
+                    .map(|op| (Parts(op.key().clone()), Step::new(op.action())))
+                    .collect(),
                 token: batch.token_text().map(str::to_owned),
             },
             Request::Read(keys) => Self::Read(parts(keys)),
@@ -170,16 +166,15 @@ impl Asked {
 }
 
 impl Step {
-    fn new(action: &Action) -> io::Result<Self> {
-        Ok(match action.clone() {
+    fn new(action: &Action) -> Self {
+        match action.clone() {
             Action::Add { delta, floor, cap } => Self::Add { delta, floor, cap },
             Action::Require { min, max } => Self::Require { min, max },
             Action::Join { member, cap } => Self::Join { member, cap },
             Action::Leave { member } => Self::Leave { member },
             Action::Set { value } => Self::Set { value },
             Action::Remove => Self::Remove,
-            other => return Err(unwritable(other)),
-        })
+        }
     }
 }
 

@@ -154,7 +154,11 @@ pub async fn a_tokens_first_outcome_is_told(fixture: &Fixture) -> Result<()> {
             .expect_err("another cap");
         assert_eq!(raised.first_use(), Some(&first));
     }
-    store.store().forget_tokens(&["lost".into()]).await?;
+    store
+        .store()
+        .records()?
+        .forget_tokens(&["lost".into()])
+        .await?;
     assert!(store.apply(take(3, "won")).await?.is_replay());
     assert_eq!(store.get(&k).await?, 2);
     Ok(())

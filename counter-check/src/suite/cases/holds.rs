@@ -57,7 +57,7 @@ pub async fn random_holds_match_the_model(fixture: &Fixture) -> Result<()> {
 }
 
 async fn open(store: &Counters) -> Result<WriterId> {
-    store.store().open_writer().await
+    store.store().writers()?.open_writer().await
 }
 
 async fn renew(
@@ -74,8 +74,8 @@ async fn renew(
     let deltas = Vec::from_iter((spent > 0).then(|| (key.clone(), spent)));
     let request = HoldRequest::keeping(key.clone(), keep).asking(need, target, cap);
     let chunk = Chunk::new(writer, number, deltas, Vec::new())?.with_holds(vec![request])?;
-    let answer = store.store().settle(&chunk).await?;
-    let resent = store.store().settle(&chunk).await?;
+    let answer = store.store().writers()?.settle(&chunk).await?;
+    let resent = store.store().writers()?.settle(&chunk).await?;
     assert_eq!(answer.holds(), resent.holds(), "a resend states the hold");
 
     if spent > 0 {
@@ -110,7 +110,8 @@ async fn retire(
     assert_eq!(store.retire_writer(writer, Retirement::Charge).await?, []);
     assert!(store.writers().await?.iter().all(|it| it.id() != writer));
     let late = Chunk::new(writer, number + 1, Vec::new(), Vec::new())?;
-    let is_charged = store.store().settle(&late).await?.disposition() == Disposition::Charged;
+    let is_charged =
+        store.store().writers()?.settle(&late).await?.disposition() == Disposition::Charged;
     assert_eq!(is_charged, how == Retirement::Charge);
     Ok(())
 }
@@ -128,7 +129,7 @@ pub async fn racing_holders_share_exactly_the_cap(fixture: &Fixture) -> Result<(
         let ask = |id| HoldRequest::keeping(key(id), 0).asking(1, 1, 10);
         let chunk = Chunk::new(open(&store).await?, 1, vec![(key(changed), 0)], Vec::new())?;
         let chunk = chunk.with_holds(vec![ask(held), ask(changed)])?;
-        Ok(store.store().settle(&chunk).await?.holds()[0])
+        Ok(store.store().writers()?.settle(&chunk).await?.holds()[0])
     });
     assert_eq!(taken.await?.iter().sum::<i64>(), 10);
     let reading = processes[0].read(&key("a")).await?;

@@ -27,7 +27,7 @@ async fn send(
 ) -> Result<Settlement> {
     let reads = deltas.iter().map(|(key, _)| key.clone()).collect();
     let chunk = Chunk::new(writer, number, deltas.to_vec(), reads)?;
-    store.store().settle(&chunk).await
+    store.store().writers()?.settle(&chunk).await
 }
 
 fn told(settlement: &Settlement) -> (Disposition, u64, Vec<i64>) {
@@ -42,7 +42,10 @@ fn told(settlement: &Settlement) -> (Disposition, u64, Vec<i64>) {
 /// Even when they create the data together.
 pub async fn processes_agree_on_the_store_id(fixture: &Fixture) -> Result<()> {
     let processes = fixture.open_many::<4>().await?;
-    let ids = race(&processes, 8, async |it, _| it.store().store_id().await).await?;
+    let ids = race(&processes, 8, async |it, _| {
+        it.store().records()?.store_id()
+    })
+    .await?;
     assert_eq!(ids, [ids[0]; 8]);
     Ok(())
 }
@@ -51,7 +54,7 @@ pub async fn processes_agree_on_the_store_id(fixture: &Fixture) -> Result<()> {
 pub async fn a_writer_id_is_never_given_twice(fixture: &Fixture) -> Result<()> {
     let processes = fixture.open_many::<2>().await?;
     let open_and_close = async |it: Counters, _| {
-        let writer = it.store().open_writer().await?;
+        let writer = it.store().writers()?.open_writer().await?;
         it.retire_writer(writer, Release).await?;
         Ok(writer)
     };
@@ -65,7 +68,7 @@ pub async fn a_writer_id_is_never_given_twice(fixture: &Fixture) -> Result<()> {
 /// Any other is skipped, and still gets fresh readings. Each writer has its own mark.
 pub async fn only_the_next_chunk_applies(fixture: &Fixture) -> Result<()> {
     let [store, other] = fixture.open_many().await?;
-    let writer = store.store().open_writer().await?;
+    let writer = store.store().writers()?.open_writer().await?;
     let five = [(key("k"), 5)];
     for (number, disposition, mark, value) in [
         (0, Skipped, 0, 0),
@@ -85,7 +88,7 @@ pub async fn only_the_next_chunk_applies(fixture: &Fixture) -> Result<()> {
             "chunk {number}"
         );
     }
-    let second = other.store().open_writer().await?;
+    let second = other.store().writers()?.open_writer().await?;
     assert_eq!(
         told(&send(&other, second, 1, &five).await?),
         (Applied, 1, vec![15])
@@ -117,9 +120,9 @@ pub async fn a_chunk_adds_like_any_other_write(fixture: &Fixture) -> Result<()> 
     let before = store.store().read(&keys).await?;
     let deltas = [(zero, 0), (live, -3), (removed, 4), (cleared, 5)];
     let deltas = deltas.map(|(key, delta)| (key.clone(), delta)).to_vec();
-    let writer = store.store().open_writer().await?;
+    let writer = store.store().writers()?.open_writer().await?;
     let chunk = Chunk::new(writer, 1, deltas, keys.to_vec())?;
-    let answer = store.store().settle(&chunk).await?;
+    let answer = store.store().writers()?.settle(&chunk).await?;
     assert_eq!(told(&answer), (Applied, 1, vec![0, -2, 4, 5, 0, -2]));
     let after = answer.readings();
     for index in 0..4 {
@@ -149,7 +152,7 @@ pub async fn an_overflowing_delta_is_dropped_and_told(fixture: &Fixture) -> Resu
     // Enough for a store to take its bulk path.
     deltas.extend((0..100).map(|id| (key(format!("z{id}")), 1)));
     values.resize(deltas.len(), 1);
-    let writer = store.store().open_writer().await?;
+    let writer = store.store().writers()?.open_writer().await?;
     let first = send(&store, writer, 1, &deltas).await?;
     assert_eq!(
         (told(&first), first.dropped()),
@@ -176,7 +179,7 @@ pub async fn an_overflowing_delta_is_dropped_and_told(fixture: &Fixture) -> Resu
 /// A retired writer's mark is kept, so that it can tell which of its chunks applied.
 pub async fn retired_and_unknown_writers_are_fenced(fixture: &Fixture) -> Result<()> {
     let [store, other] = fixture.open_many().await?;
-    let writer = store.store().open_writer().await?;
+    let writer = store.store().writers()?.open_writer().await?;
     let five = [(key("k"), 5)];
     assert_eq!(send(&store, writer, 1, &five).await?.disposition(), Applied);
     for _safe_to_repeat in 0..2 {
@@ -203,11 +206,11 @@ pub async fn retired_and_unknown_writers_are_fenced(fixture: &Fixture) -> Result
 pub async fn a_chunk_can_open_its_writer_once(fixture: &Fixture) -> Result<()> {
     let processes = fixture.open_many::<2>().await?;
     let store = &processes[0];
-    let writer = store.store().open_writer().await?.successor();
+    let writer = store.store().writers()?.open_writer().await?.successor();
     assert!(writer.get() < 1 << 53);
     let open = move |it: Counters, _| async move {
         let chunk = Chunk::new(writer, 1, vec![(key("k"), 5)], vec![key("k")])?;
-        it.store().settle(&chunk.opening_writer()).await
+        it.store().writers()?.settle(&chunk.opening_writer()).await
     };
     let answers = race(&processes, 4, open).await?;
     let first = answers.iter().filter(|it| it.disposition() == Applied);
@@ -220,10 +223,15 @@ pub async fn a_chunk_can_open_its_writer_once(fixture: &Fixture) -> Result<()> {
 /// A chunk that does not apply leaves it, and so does a retirement.
 pub async fn the_last_chunks_tag_is_kept(fixture: &Fixture) -> Result<()> {
     let store = fixture.open().await?;
-    let writer = store.store().open_writer().await?;
+    let writer = store.store().writers()?.open_writer().await?;
     let send = async |number, tag| {
         let chunk = Chunk::new(writer, number, Vec::new(), Vec::new())?.with_tag(tag);
-        store.store().settle(&chunk).await.map(|it| it.tag())
+        store
+            .store()
+            .writers()?
+            .settle(&chunk)
+            .await
+            .map(|it| it.tag())
     };
     assert_eq!(send(0, 7).await?, None);
     assert_eq!(send(1, 0).await?, Some(0));
@@ -237,7 +245,7 @@ pub async fn the_last_chunks_tag_is_kept(fixture: &Fixture) -> Result<()> {
 /// As when a flush that timed out is still running while it is resent.
 pub async fn racing_resends_apply_once(fixture: &Fixture) -> Result<()> {
     let processes = fixture.open_many::<2>().await?;
-    let writer = processes[0].store().open_writer().await?;
+    let writer = processes[0].store().writers()?.open_writer().await?;
     for number in 1..=5 {
         let resend = |it, _| async move { send(&it, writer, number, &[(key("k"), 10)]).await };
         let answers = race(&processes, 6, resend).await?;
@@ -254,7 +262,7 @@ pub async fn racing_resends_apply_once(fixture: &Fixture) -> Result<()> {
 pub async fn racing_writers_are_conserved(fixture: &Fixture) -> Result<()> {
     let processes = fixture.open_many::<2>().await?;
     race(&processes, 4, async |store, _| {
-        let writer = store.store().open_writer().await?;
+        let writer = store.store().writers()?.open_writer().await?;
         for number in 1..=8 {
             let deltas = [(key(number), 1), (key("hot"), 1)];
             assert_eq!(
@@ -282,7 +290,7 @@ pub async fn a_large_chunk_of_awkward_keys_applies(fixture: &Fixture) -> Result<
     let mut deltas: Vec<(Key, i64)> = keys.into_iter().zip(1..).collect();
     // No float holds these.
     deltas.extend([(key("high"), i64::MAX / 2), (key("low"), -(i64::MAX / 2))]);
-    let writer = store.store().open_writer().await?;
+    let writer = store.store().writers()?.open_writer().await?;
     for number in 1..=2 {
         let values = deltas.iter().map(|(_, delta)| delta * number as i64);
         let answer = send(&store, writer, number, &deltas).await?;

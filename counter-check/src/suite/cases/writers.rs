@@ -19,7 +19,7 @@ use crate::suite::{
 /// Whether or not its chunk applies, and until the writer is retired. A heartbeat changes no count.
 pub async fn a_writers_last_origin_is_kept(fixture: &Fixture) -> Result<()> {
     let ([store, other], mut model) = (fixture.open_many().await?, Model::new());
-    let (backend, hour) = (store.store(), Duration::from_secs(3_600));
+    let (backend, hour) = (store.store().writers()?, Duration::from_secs(3_600));
     let (writer, mute) = (backend.open_writer().await?, backend.open_writer().await?);
     model.open_writer(writer);
     model.open_writer(mute);
@@ -64,21 +64,21 @@ pub async fn a_writers_last_origin_is_kept(fixture: &Fixture) -> Result<()> {
 pub async fn requests_to_flush_match_the_model(fixture: &Fixture) -> Result<()> {
     let ([store, other], mut model) = (fixture.open_many().await?, Model::new());
     let writers = [
-        store.store().open_writer().await?,
-        store.store().open_writer().await?,
+        store.store().writers()?.open_writer().await?,
+        store.store().writers()?.open_writer().await?,
     ];
     let mut random = fastrand::Rng::with_seed(1);
     for step in 0..60 {
         let writer = writers[random.usize(..2)];
         let (asked, _) = model.flushes(writer);
         if random.bool() {
-            let request = other.store().ask_to_flush(writer).await?;
+            let request = other.store().writers()?.ask_to_flush(writer).await?;
             assert!(request > asked, "step {step}: {request} after {asked}");
             model.ask_to_flush(writer, request);
         }
         let met = random.u64(..=asked + 2);
         let heartbeat = Chunk::new(writer, 0, Vec::new(), Vec::new())?.with_flush_done(met);
-        let answer = store.store().settle(&heartbeat).await?;
+        let answer = store.store().writers()?.settle(&heartbeat).await?;
         model.hear_flushed(writer, met);
         let (asked, done) = model.flushes(writer);
         let open = (asked > done).then_some(asked);
@@ -94,14 +94,14 @@ pub async fn requests_to_flush_match_the_model(fixture: &Fixture) -> Result<()> 
 /// A chunk with zero patience applies where nothing is locked, and a probe creates no counter.
 pub async fn free_keys_are_never_called_locked(fixture: &Fixture) -> Result<()> {
     let store = fixture.open().await?;
-    let writer = store.store().open_writer().await?;
+    let writer = store.store().writers()?.open_writer().await?;
     let keys = [key("written"), key("absent")];
     for (number, disposition) in [(0, Skipped), (1, Applied), (1, Skipped), (2, Applied)] {
         let chunk = Chunk::new(writer, number, vec![(keys[0].clone(), 1)], Vec::new())?;
         let chunk = chunk
             .with_patience(Duration::ZERO)
             .with_probes(keys.to_vec())?;
-        let answer = store.store().settle(&chunk).await?;
+        let answer = store.store().writers()?.settle(&chunk).await?;
         assert_eq!(
             (answer.disposition(), answer.locked()),
             (disposition, &[][..])

@@ -232,3 +232,23 @@ impl Names {
         }
     }
 }
+
+/// Its `match` stops compiling when there is a new action, which the generator must then learn.
+#[test]
+fn every_action_is_generated() {
+    use proptest::{strategy::ValueTree, test_runner::TestRunner};
+
+    let (acts, mut runner) = (act(|| (0..9_i64).boxed()), TestRunner::deterministic());
+    let mut seen = [false; 6];
+    for _ in 0..500 {
+        seen[match acts.new_tree(&mut runner).unwrap().current() {
+            Act::Plain(Action::Add { .. }) => 0,
+            Act::Plain(Action::Require { .. }) => 1,
+            Act::Join(..) | Act::Plain(Action::Join { .. }) => 2,
+            Act::Leave(_) | Act::Plain(Action::Leave { .. }) => 3,
+            Act::Plain(Action::Set { .. }) => 4,
+            Act::Plain(Action::Remove) => 5,
+        }] = true;
+    }
+    assert_eq!(seen, [true; 6]);
+}

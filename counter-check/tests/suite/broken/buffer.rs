@@ -1,11 +1,11 @@
 //! The simplest write-behind, with at most one flaw: it buffers `record`, and flushes before any
 //! other write.
 
-use std::{mem, sync::Arc, time::Duration};
+use std::{mem, time::Duration};
 
-use counter_check::suite::{Subject, share};
+use counter_check::suite::{Subject, Wrapper, share, wrapped};
 use counter_core::{
-    Batch, CounterStore, Counters, Durability, ErrorKind, Freshness, Guarantee, Key, Outcome,
+    Batch, Counters, Durability, Error, ErrorKind, Freshness, Guarantee, Key, Laggards, Outcome,
     Reading, Result, async_trait,
     settle::{Chunk, WriterId},
 };
@@ -34,21 +34,21 @@ pub async fn subject(flaw: Flaw) -> Subject {
     Subject::new(move |process| {
         let database = process.link(share(&shared));
         async move {
-            let buffer = Arc::new(Buffer {
+            let buffer = wrapped(Buffer {
                 flaw,
-                writer: database.store().open_writer().await?,
+                writer: database.store().writers()?.open_writer().await?,
                 database,
                 state: Mutex::default(),
             });
             if !matches!(flaw, HasNoTimer | WaitsForNobody) {
                 tokio::spawn(flush_on_time(buffer.clone()));
             }
-            Ok(Counters::from(buffer as Arc<dyn CounterStore>))
+            Ok(buffer)
         }
     })
 }
 
-async fn flush_on_time(buffer: Arc<Buffer>) -> Result<()> {
+async fn flush_on_time(buffer: Counters) -> Result<()> {
     loop {
         sleep(INTERVAL).await;
         buffer.flush().await?;
@@ -70,7 +70,7 @@ struct State {
 
 impl Buffer {
     async fn send(&self, mark: &mut u64, delta: (Key, i64)) -> Result<()> {
-        let store = self.database.store();
+        let store = self.database.store().writers()?;
         let chunk = |number| Chunk::new(self.writer, number, vec![delta.clone()], Vec::new());
         loop {
             match store.settle(&chunk(*mark + 1)?).await {
@@ -88,7 +88,15 @@ impl Buffer {
 }
 
 #[async_trait]
-impl CounterStore for Buffer {
+impl Wrapper for Buffer {
+    fn inner(&self) -> &Counters {
+        &self.database
+    }
+
+    fn is_buffer(&self) -> bool {
+        true
+    }
+
     async fn apply(&self, batch: Batch) -> Result<Outcome> {
         self.flush().await?;
         self.database.apply(batch).await
@@ -127,13 +135,10 @@ impl CounterStore for Buffer {
         Ok(())
     }
 
-    async fn writers(&self) -> Result<Vec<counter_core::Writer>> {
+    async fn wait_for_other_writers(&self) -> Result<Laggards> {
         match self.flaw {
-            WaitsForNobody => Ok(Vec::new()),
-            _ => Err(counter_core::Error::new(
-                counter_core::ErrorKind::Unsupported,
-                "no list",
-            )),
+            WaitsForNobody => Ok(Laggards::default()),
+            _ => Err(Error::unsupported("wait for other writers")),
         }
     }
 

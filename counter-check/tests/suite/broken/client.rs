@@ -6,10 +6,10 @@ use std::{
     time::Duration,
 };
 
-use counter_check::suite::{Subject, share};
+use counter_check::suite::{Subject, Wrapper, share, wrapped};
 use counter_core::{
-    Action, Batch, CounterStore, Counters, Durability, Entry, ErrorKind, Freshness, Guarantee, Key,
-    Outcome, Reading, Reason, Refusal, Result, Retirement, Scan, Selection, StoreId, async_trait,
+    Action, Batch, Counters, Durability, Entry, ErrorKind, Freshness, Guarantee, Key, Outcome,
+    Reading, Reason, Refusal, Result, Retirement, Scan, Selection, async_trait,
     settle::{Chunk, Disposition, Settlement, WriterId},
 };
 use counter_memory::VolatileStore;
@@ -56,7 +56,7 @@ pub enum Flaw {
 pub async fn subject(flaw: Flaw) -> Subject {
     let database = Counters::new(VolatileStore::new());
     Subject::new(move |process| {
-        std::future::ready(Ok(Counters::new(Client {
+        std::future::ready(Ok(wrapped(Client {
             flaw,
             number: process.number(),
             database: process.link(share(&database)),
@@ -191,7 +191,15 @@ fn with_readings(outcome: &Outcome, readings: Vec<(Key, Reading)>) -> Outcome {
 }
 
 #[async_trait]
-impl CounterStore for Client {
+impl Wrapper for Client {
+    fn inner(&self) -> &Counters {
+        &self.database
+    }
+
+    fn is_buffer(&self) -> bool {
+        matches!(self.flaw, DropsAnAdd | DoublesAnAdd | HidesOverflow)
+    }
+
     async fn apply(&self, batch: Batch) -> Result<Outcome> {
         let outcome = self.write(self.stored_batch(&batch)).await?;
         // The caller gets its own keys back, so that only the values can give a flaw away.
@@ -227,10 +235,6 @@ impl CounterStore for Client {
         Ok(pairs.map(|(key, it)| self.shown(key, it)).collect())
     }
 
-    async fn flush(&self) -> Result<()> {
-        self.database.flush().await
-    }
-
     async fn close(&self) -> Result<()> {
         if self.flaw == IgnoresClose {
             return Ok(());
@@ -249,19 +253,11 @@ impl CounterStore for Client {
             _ => scan.selection().clone(),
         };
         let scan = Scan::new(&selection, scan.order().clone(), scan.limit())?;
-        self.database.store().scan(&scan).await
-    }
-
-    async fn store_id(&self) -> Result<StoreId> {
-        self.database.store().store_id().await
-    }
-
-    async fn open_writer(&self) -> Result<WriterId> {
-        self.database.store().open_writer().await
+        self.database.store().scanner()?.scan(&scan).await
     }
 
     async fn settle(&self, chunk: &Chunk) -> Result<Settlement> {
-        let answer = self.database.store().settle(chunk).await?;
+        let answer = self.database.store().writers()?.settle(chunk).await?;
         let (disposition, mark) = (answer.disposition(), answer.mark());
         if self.flaw == AppliesResends
             && (disposition, mark) == (Disposition::Skipped, chunk.number())
@@ -282,18 +278,14 @@ impl CounterStore for Client {
         Ok(first.filter(|_| self.flaw != FindsNoToken))
     }
 
-    async fn ask_to_flush(&self, writer: WriterId) -> Result<u64> {
-        self.database.store().ask_to_flush(writer).await
-    }
-
-    async fn writers(&self) -> Result<Vec<counter_core::Writer>> {
-        self.database.writers().await
-    }
-
     async fn retire_writer(&self, writer: WriterId, how: Retirement) -> Result<Vec<(Key, i64)>> {
         if self.flaw == NeverFences {
             return Ok(Vec::new());
         }
-        self.database.store().retire_writer(writer, how).await
+        self.database
+            .store()
+            .writers()?
+            .retire_writer(writer, how)
+            .await
     }
 }

@@ -1,0 +1,70 @@
+//! Spares most searches the look-up of the cache's witness, which has scenarios of its own.
+
+use async_trait::async_trait;
+use counter_core::{
+    Batch, CounterStore, Guarantee, Key, Maintenance, Outcome, Reading, Records, Result, StoreId,
+    TokenUse, Writers, commit::GroupCommit,
+};
+
+use super::mailbox::Mailbox;
+
+/// The SQL store, which knows every token while the mailbox says that a witness lasts.
+pub struct Witnessed {
+    pub store: GroupCommit,
+    pub mailbox: Mailbox,
+}
+
+#[async_trait]
+impl CounterStore for Witnessed {
+    async fn apply(&self, batch: Batch) -> Result<Outcome> {
+        self.store.apply(batch).await
+    }
+
+    async fn read(&self, keys: &[Key]) -> Result<Vec<Reading>> {
+        self.store.read(keys).await
+    }
+
+    async fn flush(&self) -> Result<()> {
+        self.store.flush().await
+    }
+
+    async fn close(&self) -> Result<()> {
+        self.store.close().await
+    }
+
+    fn guarantee(&self) -> Guarantee {
+        self.store.guarantee()
+    }
+
+    fn records(&self) -> Result<&dyn Records> {
+        Ok(self)
+    }
+
+    fn writers(&self) -> Result<&dyn Writers> {
+        self.store.writers()
+    }
+}
+
+#[async_trait]
+impl Records for Witnessed {
+    fn store_id(&self) -> Result<StoreId> {
+        self.store.records()?.store_id()
+    }
+
+    /// Only a cache looks tokens up.
+    async fn token_use(&self, token: &str) -> Result<Option<TokenUse>> {
+        if self.mailbox.state().has_lasting_witness {
+            return Ok(Some(TokenUse::new(None, Vec::new())));
+        }
+        self.store.records()?.token_use(token).await
+    }
+
+    /// Deleting a token that nobody will use again would only multiply the states.
+    async fn forget_tokens(&self, _tokens: &[String]) -> Result<()> {
+        Ok(())
+    }
+
+    async fn maintain(&self) -> Result<Maintenance> {
+        self.store.records()?.maintain().await
+    }
+}

@@ -1,0 +1,31 @@
+//! Group commit, deadlines, retries and doubt, written once for every backend that has transactions.
+//!
+//! A backend implements [`Database`] and its [`Session`], which only load rows and store the
+//! [rules'](crate::rules) effects. [`GroupCommit`] makes a whole store of that.
+
+mod attempt;
+mod blockers;
+mod callers;
+mod database;
+mod doubt;
+mod failure;
+mod group_commit;
+mod job;
+mod lanes;
+mod loading;
+mod locked;
+mod retry;
+mod session;
+mod settle;
+mod transactions;
+mod writers;
+
+pub use callers::{apply_in, read_in};
+pub use database::Database;
+pub use failure::{Failure, Step};
+pub use group_commit::GroupCommit;
+#[doc(hidden)]
+pub use retry::retrying;
+pub use session::{Session, Wait};
+#[doc(hidden)]
+pub use transactions::Transactions;

@@ -1,0 +1,65 @@
+//! The steps of a transaction. A new action adds a table to load and store, and no step.
+
+use async_trait::async_trait;
+
+use super::{Failure, Step};
+use crate::{
+    Key, Reading,
+    rules::{Effects, Increment, Loaded, Wanted},
+};
+
+/// How long a step waits for a lock.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Wait {
+    /// Not at all.
+    Never,
+    /// Long enough for another store's group commit: 50 ms.
+    Brief,
+    /// A second.
+    Long,
+    /// As the caller's own transaction is set up to.
+    Callers,
+}
+
+/// One connection. Dropping it rolls back any transaction that it has open.
+///
+/// Lists of keys come sorted, each key once, and answers keep their order.
+#[async_trait]
+pub trait Session: Send {
+    /// Committed readings, taking no lock.
+    async fn read(&mut self, keys: &[Key]) -> Step<Vec<Reading>>;
+
+    /// Starts a transaction in which each load sees all that has been committed. In a transaction
+    /// that is open, it only changes how long later steps wait.
+    async fn begin(&mut self, wait: Wait) -> Step<()>;
+
+    /// Locks and reads rows, which stay locked until the transaction ends.
+    async fn load(&mut self, wanted: &Wanted) -> Step<Loaded>;
+
+    /// Stores changes in the transaction.
+    async fn store(&mut self, effects: &Effects) -> Step<()>;
+
+    /// Commits.
+    async fn commit(&mut self) -> Step<()>;
+
+    /// Rolls back the transaction, if one is open.
+    async fn rollback(&mut self) -> Step<()>;
+
+    /// Whether it has the shortcut [`add`](Self::add).
+    fn can_add(&self) -> bool {
+        false
+    }
+
+    /// Applies the increments in one request, all or nothing, and returns the new readings. Outside a
+    /// transaction it commits, and waits for locks briefly at most. In the caller's own transaction it
+    /// gets one increment.
+    async fn add(&mut self, _increments: &[Increment]) -> Step<Vec<Reading>> {
+        Err(Failure::unsupported("add in one request"))
+    }
+
+    /// A shortcut for write-behind's chunks: locks any number of counters in the transaction, and adds
+    /// its delta and one version to each. `false` means that the session lacks it, and did nothing.
+    async fn add_in_bulk(&mut self, _deltas: &[(Key, i64)]) -> Step<bool> {
+        Ok(false)
+    }
+}

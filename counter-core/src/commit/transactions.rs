@@ -1,0 +1,200 @@
+//! The calls that are a transaction or a query of their own, and share none with other callers.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
+
+use async_trait::async_trait;
+use futures_util::FutureExt;
+
+use super::{
+    Database, Session, Step, Wait,
+    doubt::{Doubt, commit_on},
+    loading::load,
+    retry::{Context, retrying},
+    settle::{Delivery, settle},
+    writers::{self, Retiring},
+};
+use crate::{
+    Batch, Entry, Error, Key, Laggards, Maintenance, Records, Result, Retirement, Scan, Scanner,
+    StoreId, TokenUse, Writer, Writers,
+    protocol::{AnyClock, barrier},
+    rules::{Effects, Wanted},
+    settle::{Chunk, Settlement, Standing, WriterId},
+};
+
+const TIME_FOR_A_KEY: Duration = Duration::from_millis(1);
+/// The most silent writers that one round of maintenance retires.
+const ROUND_WRITERS: usize = 100;
+
+/// All of a store but its batches and reads. Exempt from the compatibility promise.
+pub struct Transactions {
+    pub(super) context: Context,
+    retire_after: Option<Duration>,
+    closed: AtomicBool,
+}
+
+impl Transactions {
+    /// Maintenance retires the writers that have been silent for `retire_after`.
+    pub fn new(
+        database: Arc<dyn Database>,
+        clock: AnyClock,
+        deadline: Duration,
+        retire_after: Option<Duration>,
+    ) -> Self {
+        Self {
+            context: Context {
+                database,
+                clock,
+                deadline,
+            },
+            retire_after,
+            closed: AtomicBool::new(false),
+        }
+    }
+
+    /// Refuses every later call.
+    pub fn close(&self) {
+        self.closed.store(true, Ordering::Release);
+    }
+
+    /// Fails once it is closed.
+    pub fn check_open(&self) -> Result<()> {
+        match self.closed.load(Ordering::Acquire) {
+            true => Err(Error::closed()),
+            false => Ok(()),
+        }
+    }
+
+    pub(super) async fn call<T>(&self, call: impl Future<Output = Result<T>>) -> Result<T> {
+        let answer = match self.check_open() {
+            Ok(()) => call.await,
+            Err(closed) => Err(closed),
+        };
+        answer.map_err(|error| self.context.database.explain(error))
+    }
+
+    async fn query<T, F: Future<Output = Step<T>>>(&self, query: impl FnMut() -> F) -> Result<T> {
+        let Context {
+            clock, deadline, ..
+        } = &self.context;
+        self.call(retrying(clock, *deadline, query)).await
+    }
+}
+
+#[async_trait]
+impl Scanner for Transactions {
+    async fn scan(&self, scan: &Scan) -> Result<Vec<Entry>> {
+        self.query(|| self.context.database.scan(scan)).await
+    }
+}
+
+#[async_trait]
+impl Records for Transactions {
+    fn store_id(&self) -> Result<StoreId> {
+        let id = self.context.database.store_id();
+        id.ok_or_else(|| Error::unsupported("stand behind a cache or a journal"))
+    }
+
+    async fn token_use(&self, token: &str) -> Result<Option<TokenUse>> {
+        Batch::new().token(token).validate()?;
+        self.call(self.context.repeat(token, |on, it| look_up(on, it).boxed()))
+            .await
+    }
+
+    async fn forget_tokens(&self, tokens: &[String]) -> Result<()> {
+        self.call(self.context.repeat(tokens, |on, it| forget(on, it).boxed()))
+            .await
+    }
+
+    #[tracing::instrument(level = "debug", skip_all)]
+    async fn maintain(&self) -> Result<Maintenance> {
+        let mut cleared = self.query(|| self.context.database.maintain()).await?;
+        let Some(longest_silence) = self.retire_after else {
+            return Ok(cleared);
+        };
+        let mut silent = self.list_writers().await?;
+        silent.retain(|writer| writer.silence() > longest_silence);
+        cleared.unfinished |= silent.len() > ROUND_WRITERS;
+        for writer in silent.iter().take(ROUND_WRITERS).map(Writer::id) {
+            for (key, units) in self.retire_writer(writer, Retirement::Charge).await? {
+                tracing::warn!(%writer, %key, units, "charged the hold of a silent writer");
+            }
+            cleared.writers += 1;
+        }
+        Ok(cleared)
+    }
+}
+
+#[async_trait]
+impl Writers for Transactions {
+    async fn open_writer(&self) -> Result<WriterId> {
+        self.call(self.context.repeat(&(), |on, ()| writers::open(on).boxed()))
+            .await
+    }
+
+    async fn settle(&self, chunk: &Chunk) -> Result<Settlement> {
+        let doubt = Doubt::default();
+        let delivery = Delivery { chunk, doubt };
+        // A chunk cannot be cut smaller once it is sent, so a large one gets the time that it needs.
+        let mut context = self.context.clone();
+        context.deadline += TIME_FOR_A_KEY * chunk.deltas().len() as u32;
+        let settled = context.repeat(&delivery, |on, it| settle(on, it).boxed());
+        self.call(async { settled.await.map_err(|it| delivery.doubt.explain(it)) })
+            .await
+    }
+
+    async fn retire_writer(&self, writer: WriterId, how: Retirement) -> Result<Vec<(Key, i64)>> {
+        let call = Retiring::new(writer, how);
+        let retired = (self.context).repeat(&call, |on, it| writers::retire(on, it).boxed());
+        self.call(async { retired.await.map_err(|it| call.doubt.explain(it)) })
+            .await
+    }
+
+    async fn standing(&self, writer: WriterId, keys: &[Key], opened: Duration) -> Result<Standing> {
+        self.query(|| self.context.database.standing(writer, keys, opened))
+            .await
+    }
+
+    async fn list_writers(&self) -> Result<Vec<Writer>> {
+        self.query(|| self.context.database.list_writers()).await
+    }
+
+    async fn ask_to_flush(&self, writer: WriterId) -> Result<u64> {
+        let asked = (self.context).repeat(&writer, |on, it| writers::ask_to_flush(on, *it).boxed());
+        self.call(asked).await
+    }
+
+    async fn wait_for_writers(&self) -> Result<Laggards> {
+        barrier::pass(self, &self.context.clock, None, self.context.deadline).await
+    }
+}
+
+/// Under the token's lock, so that a batch which is committing is waited for.
+async fn look_up(session: &mut dyn Session, token: &str) -> Step<Option<TokenUse>> {
+    session.begin(Wait::Long).await?;
+    let mut loaded = load(session, &Wanted::Tokens(vec![token.to_owned()])).await?;
+    let Some(record) = loaded.tokens.remove(token) else {
+        return session.rollback().await.map(|()| None);
+    };
+    let effects = Effects {
+        confirms: true,
+        ..Effects::default()
+    };
+    session.store(&effects).await?;
+    commit_on(session).await.map(|()| Some(record.outcome))
+}
+
+async fn forget(session: &mut dyn Session, tokens: &[String]) -> Step<()> {
+    let effects = Effects {
+        spent_tokens: tokens.to_vec(),
+        ..Effects::default()
+    };
+    session.begin(Wait::Brief).await?;
+    session.store(&effects).await?;
+    commit_on(session).await
+}

@@ -1,0 +1,82 @@
+//! Purges, made of scans and ordinary batches, so that they run on every store that can list.
+
+use futures_util::future;
+
+use crate::{
+    Batch, Counters, Entry, Error, ErrorKind, Result, Selection, limits::BATCH_OPERATIONS,
+};
+
+const PAGE_ROWS: usize = BATCH_OPERATIONS;
+const MOST_TRIES: usize = 100;
+
+impl Counters {
+    /// Removes the selected counters and tells how many there were. It is not atomic; after an
+    /// error, call it again. An empty prefix is refused. It waits as [`set`](Self::set) does.
+    pub async fn purge(&self, selection: &Selection) -> Result<u64> {
+        selection.validate_for_change()?;
+        self.let_earlier_adds_land().await?;
+        let (mut page, mut count) = (Vec::new(), 0);
+        loop {
+            let unfinished = |error| unfinished_purge(error, count > 0);
+            let after = page.last().map(Entry::id);
+            page = self
+                .list_page(selection, after, PAGE_ROWS)
+                .await
+                .map_err(unfinished)?;
+            if page.is_empty() {
+                return Ok(count);
+            }
+            let removal = page
+                .iter()
+                .map(Entry::key)
+                .fold(Batch::new(), Batch::remove);
+            drop(self.apply(removal).await.map_err(unfinished)?);
+            count += page.len() as u64;
+        }
+    }
+
+    /// Forgets the members of the selected counters and keeps their values, for periods that are
+    /// over. Tells how many counters there were. It is not atomic; after an error, call it again.
+    pub async fn purge_members(&self, selection: &Selection) -> Result<u64> {
+        selection.validate_for_change()?;
+        let (mut page, mut count) = (Vec::new(), 0);
+        loop {
+            let after = page.last().map(Entry::id);
+            let listed = self.list_page(selection, after, PAGE_ROWS).await;
+            page = listed.map_err(|error| unfinished_purge(error, count > 0))?;
+            let all = future::try_join_all(page.iter().map(|entry| self.forget_members(entry)));
+            all.await
+                .map_err(|error| unfinished_purge(error, count > 0 || page.len() > 1))?;
+            count += page.len() as u64;
+            if page.len() < PAGE_ROWS {
+                return Ok(count);
+            }
+        }
+    }
+
+    async fn forget_members(&self, entry: &Entry) -> Result<()> {
+        let (key, mut value) = (entry.key(), entry.value());
+        for _ in 0..MOST_TRIES {
+            let unchanged = Batch::new().require(key, value..=value);
+            let outcome = self.apply(unchanged.remove(key).set(key, value)).await?;
+            if outcome.is_applied() {
+                return Ok(());
+            }
+            value = outcome.value();
+        }
+        let message = format!("{key} keeps changing, so its members were not forgotten");
+        Err(Error::new(ErrorKind::NotApplied, message))
+    }
+}
+
+/// The error of one step would say that nothing has changed, though earlier steps have applied.
+fn unfinished_purge(error: Error, has_begun: bool) -> Error {
+    if !has_begun {
+        return error;
+    }
+    let message = format!(
+        "the purge is unfinished, and safe to repeat: {}",
+        error.message()
+    );
+    Error::new(ErrorKind::OutcomeUnknown, message).with_source(error)
+}

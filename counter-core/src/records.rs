@@ -1,0 +1,61 @@
+//! What a store keeps beside its counters.
+
+use std::fmt;
+
+use async_trait::async_trait;
+
+use crate::{Result, TokenUse};
+
+/// A store's identity, its memory of tokens, and its clearing up.
+#[async_trait]
+pub trait Records: Send + Sync {
+    /// The identity of the stored data, which caches and journals are tied to.
+    fn store_id(&self) -> Result<StoreId>;
+
+    /// The outcome of the batch that first used this token, if the store remembers it.
+    async fn token_use(&self, token: &str) -> Result<Option<TokenUse>>;
+
+    /// Says that these tokens will never be used again, so the store may forget them early.
+    async fn forget_tokens(&self, tokens: &[String]) -> Result<()>;
+
+    /// Does a bounded amount of clearing up: expired tokens, and what removed counters left behind.
+    async fn maintain(&self) -> Result<Maintenance>;
+}
+
+/// What one round of maintenance cleared.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Maintenance {
+    /// Tokens past their retention time.
+    pub tokens: u64,
+    /// Members of removed counters.
+    pub members: u64,
+    /// Rows of removed counters.
+    pub tombstones: u64,
+    /// Silent writers that were retired.
+    pub writers: u64,
+    /// Whether the round stopped at its bound, so that another would clear more.
+    pub unfinished: bool,
+}
+
+/// The random identity that a store gets when it is created. Displays as 32 hexadecimal digits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct StoreId(u128);
+
+impl StoreId {
+    /// The id with this number.
+    pub const fn new(number: u128) -> Self {
+        Self(number)
+    }
+
+    /// Its number.
+    pub const fn get(self) -> u128 {
+        self.0
+    }
+}
+
+impl fmt::Display for StoreId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:032x}", self.0)
+    }
+}

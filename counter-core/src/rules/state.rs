@@ -1,0 +1,163 @@
+//! The tables of a store, as the rules see them.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
+
+use crate::{Key, Origin, Reading, Retirement, TokenUse, settle::WriterId};
+
+/// A counter's row. Its reading is absent if the counter was removed, or was only locked.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Row {
+    /// Value, held units and version.
+    pub reading: Reading,
+    /// Only members of this generation count. It is the version of the last `remove`, or the
+    /// version at which the row was made.
+    pub generation: u64,
+}
+
+impl Row {
+    /// The row of a key that has none. `version_floor` is at least the version of every row that the
+    /// store has deleted, so it is 0 in a store that deletes none.
+    pub const fn absent(version_floor: u64) -> Self {
+        Self {
+            reading: Reading::absent(version_floor),
+            generation: version_floor,
+        }
+    }
+}
+
+/// A member's row.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Member {
+    /// The counter.
+    pub key: Key,
+    /// See [`Row::generation`].
+    pub generation: u64,
+    /// Who is counted.
+    pub member: String,
+}
+
+/// A token's row.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
+pub struct TokenRecord {
+    /// Identifies the operations of the batch that first used the token.
+    pub fingerprint: [u8; 16],
+    /// What became of that batch.
+    pub outcome: TokenUse,
+}
+
+/// A write-behind writer's row.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct WriterRow {
+    /// The number of the last applied chunk.
+    pub mark: u64,
+    /// The indexes of the deltas that this chunk dropped.
+    pub dropped: Vec<usize>,
+    /// The tag of this chunk.
+    pub tag: Option<u32>,
+    /// How the writer was retired, if it was.
+    pub retired: Option<Retirement>,
+    /// Where it runs, if it has said.
+    pub origin: Option<Origin>,
+    /// The number of the latest request that it flush.
+    pub flushes_asked: u64,
+    /// The latest such request that it has met.
+    pub flushes_done: u64,
+}
+
+/// Rows of one table that a write needs. Each list is sorted, and has each item once.
+///
+/// A transaction asks for them in the order of these variants, which is the order of locks.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Wanted {
+    /// Lock this writer's row, and first make a blank one if there is none. Without an id, make one
+    /// under an id that nobody has had.
+    NewWriter(Option<WriterId>),
+    /// Lock this writer's row, if there is one.
+    Writer(WriterId),
+    /// Read the holds of a writer whose row is locked: all of them, or those on these keys.
+    Holds(WriterId, Option<Vec<Key>>),
+    /// Lock these tokens, whether or not they have been used.
+    Tokens(Vec<String>),
+    /// Lock these counters, whether or not they have rows.
+    Counters(Vec<Key>),
+    /// Find out which of these members are stored. Their counters are locked.
+    Members(Vec<Member>),
+}
+
+impl Wanted {
+    pub(crate) fn is_nothing(&self) -> bool {
+        match self {
+            Self::NewWriter(_) | Self::Writer(_) | Self::Holds(_, None) => false,
+            Self::Holds(_, Some(keys)) | Self::Counters(keys) => keys.is_empty(),
+            Self::Tokens(tokens) => tokens.is_empty(),
+            Self::Members(members) => members.is_empty(),
+        }
+    }
+}
+
+/// What a store has of the rows that are [`Wanted`]. The other tables' parts stay empty.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct Loaded {
+    /// The writer.
+    pub writer: Option<(WriterId, WriterRow)>,
+    /// The units that it holds.
+    pub holds: BTreeMap<Key, i64>,
+    /// The tokens that have been used.
+    pub tokens: BTreeMap<String, TokenRecord>,
+    /// One row for each key, in order. A key without one gets [`Row::absent`].
+    pub counters: Vec<Row>,
+    /// The members that are stored.
+    pub members: BTreeSet<Member>,
+}
+
+/// Changes to rows that the transaction has locked.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Effects {
+    /// The new rows of counters, in key order.
+    pub counters: Vec<(Key, Row)>,
+    /// The keys among those whose values were replaced. A recount from before that no longer holds.
+    pub overwritten: BTreeSet<Key>,
+    /// Counters that may have left rows which no call can see: removed ones, and absent ones that
+    /// were only locked. The store may clear those up, now or later.
+    pub sweep: Vec<Key>,
+    /// Who is (`true`) or is no longer a member.
+    pub members: BTreeMap<Member, bool>,
+    /// Tokens that are used for the first time. Each is to be kept for at least the time given, or
+    /// else for the store's retention time.
+    pub tokens: BTreeMap<String, (TokenRecord, Option<Duration>)>,
+    /// Tokens that nobody will use again, which the store may delete. They are not locked.
+    pub spent_tokens: Vec<String>,
+    /// The new row of a writer.
+    pub writer: Option<WriterChange>,
+    /// The new units of holds; 0 ends one.
+    pub holds: Vec<(WriterId, Key, i64)>,
+    /// An answer will confirm an earlier write. A database may show a commit before that is durable,
+    /// so this transaction's commit must wait for the disk even if it changes nothing.
+    pub confirms: bool,
+}
+
+/// The new row of a writer.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct WriterChange {
+    /// Which writer.
+    pub id: WriterId,
+    /// Its row.
+    pub row: WriterRow,
+    /// Whether the store is to note the present time as the one at which it last saw the writer.
+    pub is_seen: bool,
+}
+
+/// Plain adds to one key, summed.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Increment {
+    /// The counter.
+    pub key: Key,
+    /// Added to the value.
+    pub delta: i64,
+    /// Added to the version.
+    pub versions: u32,
+}

@@ -1,0 +1,206 @@
+use std::{fmt, sync::Arc, time::Duration};
+
+use async_trait::async_trait;
+use counter_core::{
+    Batch, CounterStore, Durability, Entry, Freshness, Guarantee, Key, Maintenance, Outcome,
+    Reading, Records, Result, Scan, Scanner, StoreId, Writer, Writers,
+    commit::{Database, Failure, Session, Step, Transactions, Wait, apply_in},
+    limits::TOKEN_RETENTION,
+    protocol::{AnyClock, Clock, TokioClock},
+    rules::{Effects, Loaded, Wanted},
+    settle::{Standing, WriterId},
+};
+use futures_util::lock::{Mutex, OwnedMutexGuard};
+
+use super::tables::Tables;
+
+/// How long a barrier waits for write-behind writers.
+const DEADLINE: Duration = Duration::from_secs(10);
+
+/// A linearizable store that lives and dies with the process: `memory://`, for unit tests.
+///
+/// It follows the same rules and limits as the others, and by default remembers a token for seven days.
+pub struct VolatileStore {
+    memory: Arc<Memory>,
+    transactions: Transactions,
+}
+
+struct Memory {
+    id: StoreId,
+    clock: TokioClock,
+    token_retention: Duration,
+    tables: Arc<Mutex<Tables>>,
+}
+
+/// Has the tables to itself. None of its steps waits or fails, so it never has anything to roll back.
+struct Turn {
+    tables: OwnedMutexGuard<Tables>,
+    now: Duration,
+    token_retention: Duration,
+}
+
+impl VolatileStore {
+    /// An empty store.
+    pub fn new() -> Self {
+        Self::with_token_retention(TOKEN_RETENTION)
+    }
+
+    /// An empty store that remembers a token for this long.
+    pub fn with_token_retention(token_retention: Duration) -> Self {
+        let (id, clock) = (
+            StoreId::new(uuid::Uuid::new_v4().as_u128()),
+            TokioClock::default(),
+        );
+        let memory = Arc::new(Memory {
+            id,
+            clock,
+            token_retention,
+            tables: Arc::default(),
+        });
+        Self {
+            transactions: Transactions::new(memory.clone(), AnyClock::new(clock), DEADLINE, None),
+            memory,
+        }
+    }
+
+    async fn turn(&self) -> Result<Turn> {
+        let turn = self.memory.turn().await;
+        self.transactions.check_open().map(|()| turn)
+    }
+}
+
+impl Default for VolatileStore {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl fmt::Debug for VolatileStore {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("VolatileStore")
+            .field(&self.memory.id)
+            .finish()
+    }
+}
+
+#[async_trait]
+impl CounterStore for VolatileStore {
+    async fn apply(&self, batch: Batch) -> Result<Outcome> {
+        apply_in(&mut self.turn().await?, &batch).await
+    }
+
+    async fn read(&self, keys: &[Key]) -> Result<Vec<Reading>> {
+        Ok(self.turn().await?.tables.read(keys))
+    }
+
+    async fn flush(&self) -> Result<()> {
+        self.transactions.check_open()
+    }
+
+    async fn close(&self) -> Result<()> {
+        self.transactions.close();
+        Ok(())
+    }
+
+    fn guarantee(&self) -> Guarantee {
+        Guarantee::new(Freshness::Linearizable, Durability::Volatile)
+    }
+
+    fn scanner(&self) -> Result<&dyn Scanner> {
+        Ok(&self.transactions)
+    }
+
+    fn records(&self) -> Result<&dyn Records> {
+        Ok(&self.transactions)
+    }
+
+    fn writers(&self) -> Result<&dyn Writers> {
+        Ok(&self.transactions)
+    }
+}
+
+impl Memory {
+    async fn turn(&self) -> Turn {
+        Turn {
+            tables: self.tables.clone().lock_owned().await,
+            now: self.clock.now(),
+            token_retention: self.token_retention,
+        }
+    }
+}
+
+#[async_trait]
+impl Database for Memory {
+    async fn session(&self) -> Step<Box<dyn Session>> {
+        Ok(Box::new(self.turn().await))
+    }
+
+    fn durability(&self) -> Durability {
+        Durability::Volatile
+    }
+
+    fn store_id(&self) -> Option<StoreId> {
+        Some(self.id)
+    }
+
+    async fn scan(&self, scan: &Scan) -> Step<Vec<Entry>> {
+        self.tables
+            .lock()
+            .await
+            .scan(scan)
+            .map_err(Failure::Rejected)
+    }
+
+    async fn list_writers(&self) -> Step<Vec<Writer>> {
+        Ok(self.tables.lock().await.list_writers(self.clock.now()))
+    }
+
+    async fn standing(
+        &self,
+        _writer: WriterId,
+        _keys: &[Key],
+        _opened: Duration,
+    ) -> Step<Standing> {
+        let mut standing = Standing::default();
+        standing.token_retention = Some(self.token_retention);
+        Ok(standing)
+    }
+
+    async fn maintain(&self) -> Step<Maintenance> {
+        let mut cleared = Maintenance::default();
+        cleared.tokens = self.tables.lock().await.expire_tokens(self.clock.now());
+        Ok(cleared)
+    }
+}
+
+#[async_trait]
+impl Session for Turn {
+    async fn read(&mut self, keys: &[Key]) -> Step<Vec<Reading>> {
+        Ok(self.tables.read(keys))
+    }
+
+    async fn begin(&mut self, _wait: Wait) -> Step<()> {
+        Ok(())
+    }
+
+    async fn load(&mut self, wanted: &Wanted) -> Step<Loaded> {
+        if let Wanted::Tokens(_) = wanted {
+            self.tables.expire_tokens(self.now);
+        }
+        Ok(self.tables.load(wanted, self.now))
+    }
+
+    async fn store(&mut self, effects: &Effects) -> Step<()> {
+        self.tables.store(effects, self.now, self.token_retention);
+        effects.sweep.iter().for_each(|key| self.tables.sweep(key));
+        Ok(())
+    }
+
+    async fn commit(&mut self) -> Step<()> {
+        Ok(())
+    }
+
+    async fn rollback(&mut self) -> Step<()> {
+        Ok(())
+    }
+}

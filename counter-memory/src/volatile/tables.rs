@@ -1,0 +1,184 @@
+//! A store's tables as plain data. Times are an input, counted from any fixed moment.
+
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
+
+use counter_core::{
+    Entry, Key, Order, Reading, Result, Scan, Writer,
+    rules::{Effects, Loaded, Member, Row, TokenRecord, Wanted, WriterRow},
+    settle::WriterId,
+};
+
+/// The tables of the volatile store, and of the model checker's simulated database.
+#[derive(Clone, Default, Hash)]
+pub struct Tables {
+    counters: BTreeMap<Key, Row>,
+    /// The version of every key without a row: at least that of any row ever deleted.
+    version_floor: u64,
+    members: BTreeSet<Member>,
+    /// Each with its expiry.
+    tokens: BTreeMap<String, (TokenRecord, Duration)>,
+    tokens_by_expiry: BTreeSet<(Duration, String)>,
+    /// Each with the time at which it was last seen.
+    pub writers: BTreeMap<WriterId, (WriterRow, Duration)>,
+    /// The units that each writer holds.
+    pub holds: BTreeMap<WriterId, BTreeMap<Key, i64>>,
+}
+
+impl Tables {
+    /// The key's row, which is absent if it has none.
+    pub fn row(&self, key: &Key) -> Row {
+        let absent = Row::absent(self.version_floor);
+        self.counters.get(key).copied().unwrap_or(absent)
+    }
+
+    /// One reading for each key.
+    pub fn read(&self, keys: &[Key]) -> Vec<Reading> {
+        keys.iter().map(|key| self.row(key).reading).collect()
+    }
+
+    /// The rows that are wanted. Only a new writer changes anything.
+    pub fn load(&mut self, wanted: &Wanted, now: Duration) -> Loaded {
+        let mut loaded = Loaded::default();
+        match wanted {
+            Wanted::NewWriter(id) => {
+                // No writer is ever deleted, so counting up gives no id twice.
+                let mut ids = (self.writers.len() as u64 + 1..).map(WriterId::new);
+                let id = id.or_else(|| ids.find(|id| !self.writers.contains_key(id)));
+                let blank = (WriterRow::default(), now);
+                loaded.writer =
+                    id.map(|id| (id, self.writers.entry(id).or_insert(blank).0.clone()));
+            }
+            Wanted::Writer(id) => {
+                loaded.writer = self.writers.get(id).map(|it| (*id, it.0.clone()))
+            }
+            Wanted::Holds(id, None) => {
+                loaded.holds = self.holds.get(id).cloned().unwrap_or_default()
+            }
+            Wanted::Holds(id, Some(keys)) => {
+                let hold = |key: &Key| Some((key.clone(), *self.holds.get(id)?.get(key)?));
+                loaded.holds = keys.iter().filter_map(hold).collect();
+            }
+            Wanted::Tokens(tokens) => {
+                let record =
+                    |token: &String| Some((token.clone(), self.tokens.get(token)?.0.clone()));
+                loaded.tokens = tokens.iter().filter_map(record).collect();
+            }
+            Wanted::Counters(keys) => {
+                loaded.counters = keys.iter().map(|key| self.row(key)).collect()
+            }
+            Wanted::Members(members) => {
+                loaded.members = members
+                    .iter()
+                    .filter(|it| self.members.contains(it))
+                    .cloned()
+                    .collect();
+            }
+        }
+        loaded
+    }
+
+    /// Stores the effects, and leaves their [`sweep`](Self::sweep) to the caller.
+    pub fn store(&mut self, effects: &Effects, now: Duration, token_retention: Duration) {
+        self.counters.extend(effects.counters.iter().cloned());
+        for (member, is_member) in &effects.members {
+            match is_member {
+                true => self.members.insert(member.clone()),
+                false => self.members.remove(member),
+            };
+        }
+        for (token, (record, life)) in &effects.tokens {
+            let expiry = now.saturating_add(life.unwrap_or(token_retention));
+            self.tokens.insert(token.clone(), (record.clone(), expiry));
+            self.tokens_by_expiry.insert((expiry, token.clone()));
+        }
+        for token in &effects.spent_tokens {
+            if let Some((token, (_, expiry))) = self.tokens.remove_entry(token) {
+                self.tokens_by_expiry.remove(&(expiry, token));
+            }
+        }
+        for (writer, key, units) in &effects.holds {
+            let holds = self.holds.entry(*writer).or_default();
+            match units {
+                0 => holds.remove(key),
+                _ => holds.insert(key.clone(), *units),
+            };
+            if holds.is_empty() {
+                self.holds.remove(writer);
+            }
+        }
+        if let Some(change) = &effects.writer {
+            let (row, seen) = self.writers.entry(change.id).or_default();
+            (*row, *seen) = (change.row.clone(), if change.is_seen { now } else { *seen });
+        }
+    }
+
+    /// Deletes the key's members of earlier generations, and its row if no call can see that.
+    pub(super) fn sweep(&mut self, key: &Key) {
+        let Row {
+            reading,
+            generation,
+        } = self.row(key);
+        let first_of = |generation| Member {
+            key: key.clone(),
+            generation,
+            member: String::new(),
+        };
+        self.members
+            .extract_if(first_of(0)..first_of(generation), |_| true)
+            .for_each(drop);
+        if !reading.exists() && reading.held() == 0 {
+            self.counters.remove(key);
+            self.version_floor = self.version_floor.max(reading.version());
+        }
+    }
+
+    /// Deletes the tokens that have expired, and tells how many.
+    pub(super) fn expire_tokens(&mut self, now: Duration) -> u64 {
+        let expired = self
+            .tokens_by_expiry
+            .extract_if(..(now, String::new()), |_| true);
+        expired
+            .filter_map(|(_, token)| self.tokens.remove(&token))
+            .count() as u64
+    }
+
+    pub(super) fn scan(&self, scan: &Scan) -> Result<Vec<Entry>> {
+        let (name, period, prefix) = scan.selection().parts();
+        let after = match scan.order() {
+            Order::Id { after } => after,
+            Order::ValueDescending => "",
+        };
+        // No id is empty or holds NUL, so none sorts below "\u{1}".
+        let first = Key::from_parts(name, period, prefix.max(after).max("\u{1}"))?;
+        let selected = (self.counters.range(first..))
+            .take_while(|(key, _)| scan.selection().contains(key))
+            .filter(|(key, row)| key.id() != after && row.reading.exists())
+            .map(|(key, row)| Entry::new(key.clone(), row.reading.value()));
+        if *scan.order() != Order::ValueDescending {
+            return Ok(selected.take(scan.limit()).collect());
+        }
+        let mut entries: Vec<Entry> = selected.collect();
+        entries.sort_by_key(|entry| Reverse(entry.value()));
+        entries.truncate(scan.limit());
+        Ok(entries)
+    }
+
+    /// The writers that are not retired, by id.
+    pub(super) fn list_writers(&self, now: Duration) -> Vec<Writer> {
+        let describe = |(id, (row, seen)): (&WriterId, &(WriterRow, Duration))| {
+            let holds = Vec::from_iter(self.holds.get(id).cloned().unwrap_or_default());
+            Writer::new(*id, now.saturating_sub(*seen), holds)
+                .with_origin(row.origin.clone())
+                .with_flushes_done(row.flushes_done)
+        };
+        self.writers
+            .iter()
+            .filter(|(_, (row, _))| row.retired.is_none())
+            .map(describe)
+            .collect()
+    }
+}

@@ -1,0 +1,14 @@
+//! Sets counters right from the application's own rows.
+//!
+//! A *look* reads the rows and the counters in one snapshot, and notes each difference. Writes made
+//! with `apply_in` change both at once, so they leave a difference as it is. Any other write may be
+//! on its way to a row or a counter. So a difference is added only if a second look, some seconds
+//! later, finds it again, and the counter has had no such write since the first.
+
+mod correct;
+mod differences;
+mod look;
+mod lookalikes;
+mod run;
+
+pub(crate) use run::reconcile;

@@ -1,0 +1,157 @@
+//! The steps of a transaction, as statements on one connection.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use counter_core::{
+    Key, Reading,
+    commit::{Failure, Session, Step, Wait},
+    rules::{Effects, Increment, Loaded, Wanted},
+};
+
+use crate::{
+    failures::{astray, is_astray, transaction_ended},
+    link::Link,
+    statements::Statements,
+};
+
+pub(crate) struct SqlSession<L> {
+    pub(crate) link: L,
+    statements: Arc<Statements>,
+    /// `None` outside a transaction.
+    wait: Option<Wait>,
+}
+
+impl<L: Link> SqlSession<L> {
+    /// `wait` is that of the transaction which is open on the link, if one is.
+    pub(crate) fn new(link: L, statements: Arc<Statements>, wait: Option<Wait>) -> Self {
+        Self {
+            link,
+            statements,
+            wait,
+        }
+    }
+
+    pub(crate) async fn begin_snapshot(&mut self) -> Step<()> {
+        let script = self.statements.begin_snapshot.clone();
+        self.start_transaction(&script, Wait::Long).await
+    }
+
+    async fn start_transaction(&mut self, script: &Arc<str>, wait: Wait) -> Step<()> {
+        let dialect = self.link.dialect();
+        self.set_transaction(Some(wait));
+        match self.link.execute(script).await {
+            Ok(0) if dialect.is_primary.is_some() => Err(self.note(astray())),
+            Err(Failure::Conflict(error)) if dialect.transactions.begins_at_once => {
+                self.set_transaction(None);
+                Err(Failure::Conflict(error))
+            }
+            begun => begun.map(drop),
+        }
+    }
+
+    async fn end_transaction(&mut self, script: Arc<str>) -> Step<()> {
+        self.link.execute(&script).await?;
+        self.set_transaction(None);
+        Ok(())
+    }
+
+    fn set_transaction(&mut self, wait: Option<Wait>) {
+        self.wait = wait;
+        self.link.set_in_transaction(wait.is_some());
+    }
+
+    fn note(&mut self, failure: Failure) -> Failure {
+        if is_astray(&failure) {
+            self.link.give_up();
+        }
+        failure
+    }
+}
+
+#[async_trait]
+impl<L: Link> Session for SqlSession<L> {
+    async fn read(&mut self, keys: &[Key]) -> Step<Vec<Reading>> {
+        let readings = self
+            .statements
+            .tables
+            .values
+            .read(&mut self.link, keys)
+            .await;
+        readings.map_err(|failure| self.note(failure))
+    }
+
+    async fn begin(&mut self, wait: Wait) -> Step<()> {
+        if self.wait.replace(wait).is_none() {
+            let script = self.statements.begin.get(wait).clone();
+            return self.start_transaction(&script, wait).await;
+        }
+        match self.statements.set_wait.get(wait) {
+            Some(script) => self.link.execute(script).await.map(drop),
+            None => Ok(()),
+        }
+    }
+
+    async fn load(&mut self, wanted: &Wanted) -> Step<Loaded> {
+        let wait = self.wait.unwrap_or(Wait::Brief);
+        if wait == Wait::Callers {
+            self.link.before_writing().await?;
+        }
+        self.statements
+            .tables
+            .load(&mut self.link, wait, wanted)
+            .await
+    }
+
+    async fn store(&mut self, effects: &Effects) -> Step<()> {
+        let wait = self.wait.unwrap_or(Wait::Brief);
+        self.statements
+            .tables
+            .store(&mut self.link, wait, effects)
+            .await
+    }
+
+    async fn commit(&mut self) -> Step<()> {
+        self.link.note_commit();
+        let committed = self.end_transaction(self.statements.commit.clone()).await;
+        committed.map_err(Failure::during_commit)
+    }
+
+    async fn rollback(&mut self) -> Step<()> {
+        match self.wait {
+            Some(_) => self.end_transaction(self.statements.rollback.clone()).await,
+            None => Ok(()),
+        }
+    }
+
+    fn can_add(&self) -> bool {
+        self.link.dialect().inserts.can_return
+    }
+
+    async fn add(&mut self, increments: &[Increment]) -> Step<Vec<Reading>> {
+        let is_in_callers = self.wait.is_some();
+        if !is_in_callers || self.link.dialect().adds.is_in_transaction.is_none() {
+            self.link.before_writing().await?;
+        }
+        match self
+            .statements
+            .tables
+            .adds
+            .add(&mut self.link, increments, is_in_callers)
+            .await
+        {
+            Err(failure) if is_in_callers && is_astray(&failure) => Err(transaction_ended()),
+            added => added.map_err(|failure| self.note(failure)),
+        }
+    }
+
+    async fn add_in_bulk(&mut self, deltas: &[(Key, i64)]) -> Step<bool> {
+        let added = self
+            .statements
+            .tables
+            .adds
+            .add_in_bulk(&mut self.link, deltas)
+            .await;
+        added.map(|()| true)
+    }
+}

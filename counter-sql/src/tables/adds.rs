@@ -1,0 +1,214 @@
+//! Adds to the table of counters that are one upsert, with no lock taken first.
+
+use std::collections::BTreeMap;
+
+use counter_core::{
+    Error, ErrorKind, Key, Reading,
+    commit::{Failure, Step},
+    rules::Increment,
+};
+
+use super::{
+    layout::Layout,
+    values::{NEW_COLUMNS, Upsert, joint_write},
+};
+use crate::{
+    dialect::Input::{Int, LongText},
+    failures::{astray, malformed},
+    link::Link,
+    statement::{Given, KEY, KEY_INPUTS, Statement, in_order, key_with, keyed},
+    wire::Cell,
+};
+
+/// Fewer keys of one name and period do not pay for a statement of their own.
+const SHORTEST_RUN: usize = 64;
+
+/// A counter's value, held units and version.
+type Added = (i64, i64, u64);
+
+/// An add that returns readings.
+struct Adder {
+    /// Does not return the key, which would cost MariaDB a tenth of its time.
+    one: Statement<Added>,
+    many: Statement<(Key, Added)>,
+}
+
+pub(crate) struct Adds {
+    committing: Adder,
+    in_callers: Adder,
+    in_bulk: Statement,
+    /// Takes a name, a period and a JSON object of ids and deltas.
+    in_run: Option<Statement>,
+}
+
+impl Adds {
+    pub(super) fn new(layout: &Layout) -> Self {
+        let (dialect, old) = (layout.dialect, layout.names.of("values"));
+        let [value, version, generation, created, updated] =
+            dialect.inserted(["value", "version", "generation", "created_ms", "updated_ms"]);
+        let assignments = &format!(
+            "value = {old}.value + {value}, version = {old}.version + {version} - {generation}, \
+             created_ms = COALESCE({old}.created_ms, {created}), updated_ms = {updated}"
+        );
+        let may_commit = match dialect.pooler {
+            Some(_) => format!("({}) IS NOT NULL", layout.select_if_guard_holds()),
+            None => format!("true{}", layout.and_guard()),
+        };
+        let unless_overflow = dialect
+            .adds
+            .unless_overflow
+            .map(|it| it(&old))
+            .unwrap_or_default();
+        let in_bulk = |given: &Given| {
+            let ([.., value], created) = (given.cells::<4>(), dialect.now);
+            let (versions, expects_rows, condition) = ("1", false, "true");
+            Upsert {
+                value,
+                versions,
+                created,
+                expects_rows,
+                condition,
+                assignments,
+            }
+            .text(layout, given)
+        };
+        let in_run = |pairs: fn(&str) -> String, given: &Given| {
+            let ([name, period, object], floor, now) =
+                (given.cells(), layout.select_floor(), dialect.now);
+            let rows = format!(
+                "SELECT {name}, {period}, r.key, r.value, ({floor}) + 1, ({floor}), {now}, {now} FROM {} WHERE true",
+                pairs(object)
+            );
+            dialect.upsert(&old, &KEY, NEW_COLUMNS, &rows, assignments)
+        };
+        let [name, period, _] = KEY_INPUTS;
+        Self {
+            committing: Adder::new(
+                layout,
+                dialect.adds.without_waiting,
+                &may_commit,
+                assignments,
+            ),
+            in_callers: Adder::new(
+                layout,
+                "",
+                dialect.adds.is_in_transaction.unwrap_or("true"),
+                &format!("{}{assignments} {unless_overflow}", joint_write(&old)),
+            ),
+            in_bulk: Statement::for_any(dialect, &keyed(&[Int]), in_bulk),
+            in_run: dialect.adds.pairs_of_object.map(|pairs| {
+                Statement::for_one(dialect, &[name, period, LongText], |it| in_run(pairs, it))
+            }),
+        }
+    }
+
+    pub(crate) async fn add(
+        &self,
+        link: &mut dyn Link,
+        increments: &[Increment],
+        is_in_callers: bool,
+    ) -> Step<Vec<Reading>> {
+        let Adder { one, many } = if is_in_callers {
+            &self.in_callers
+        } else {
+            &self.committing
+        };
+        let cells = increments
+            .iter()
+            .flat_map(|it| key_with(&it.key, [it.delta, it.versions.into()]));
+        let cells = Vec::from_iter(cells);
+        if many.fitting(link, &cells) < cells.len() {
+            let message = "the adds do not fit into one request";
+            return Err(Failure::Conflict(Error::new(
+                ErrorKind::NotApplied,
+                message,
+            )));
+        }
+        let added: Step<Vec<Added>> = match increments {
+            [_] => one.send(link, &cells).await?.into_iter().collect(),
+            _ => match many
+                .send(link, &cells)
+                .await?
+                .into_iter()
+                .collect::<Step<Vec<_>>>()
+            {
+                Ok(rows) if rows.is_empty() => Ok(Vec::new()),
+                rows => rows.and_then(|rows| in_order(rows, increments.len())),
+            },
+        };
+        let reading = |(value, held, version)| Reading::new(value, version).with_held(held);
+        match added {
+            Ok(rows) if rows.is_empty() && is_in_callers => Err(Failure::Overflow),
+            Ok(rows) if rows.is_empty() => Err(astray()),
+            Ok(rows) => Ok(rows.into_iter().map(reading).collect()),
+            // The statement has committed, so a strange answer leaves the outcome open.
+            Err(failure) => Err(Failure::Lost(failure.into_error())),
+        }
+    }
+
+    /// `deltas` has each key once, in order.
+    pub(crate) async fn add_in_bulk(&self, link: &mut dyn Link, deltas: &[(Key, i64)]) -> Step<()> {
+        let mut scattered = Vec::new();
+        for run in deltas.chunk_by(|a, b| name_and_period(&a.0) == name_and_period(&b.0)) {
+            let Some(in_run) = self.in_run.as_ref().filter(|_| run.len() >= SHORTEST_RUN) else {
+                scattered.extend(run.iter().flat_map(|(key, delta)| key_with(key, [*delta])));
+                continue;
+            };
+            let by_id = BTreeMap::from_iter(run.iter().map(|(key, delta)| (key.id(), delta)));
+            let by_id = serde_json::to_string(&by_id).map_err(malformed)?;
+            let (name, period) = name_and_period(&run[0].0);
+            in_run
+                .run_once(link, &[name, period, &by_id].map(Cell::Text))
+                .await?;
+        }
+        self.in_bulk.run(link, &scattered).await.map(drop)
+    }
+}
+
+impl Adder {
+    fn new(layout: &Layout, before: &str, condition: &str, assignments: &str) -> Self {
+        let (dialect, inputs) = (layout.dialect, keyed(&[Int, Int]));
+        let usual = |given: &Given| {
+            let ([.., value, versions], created) = (given.cells::<5>(), dialect.now);
+            Upsert {
+                value,
+                versions,
+                created,
+                expects_rows: true,
+                condition,
+                assignments,
+            }
+            .text(layout, given)
+        };
+        // This locks the floor once, and reads the clock once.
+        let from_earlier_columns = |given: &Given| {
+            let ([.., versions], lock) = (given.cells::<5>(), dialect.locks.for_share);
+            let (first, floor, now) = (given.list(4), layout.select_floor(), dialect.now);
+            let row = format!(
+                "VALUES ({first}, ({floor} AND {condition} {lock}), generation + {versions}, {now}, updated_ms)"
+            );
+            let columns = "value, generation, version, updated_ms, created_ms";
+            dialect.upsert(&layout.names.of("values"), &KEY, columns, &row, assignments)
+        };
+        let one = |given: &Given| match dialect.adds.names_earlier_columns {
+            true => from_earlier_columns(given),
+            false => usual(given),
+        };
+        Self {
+            one: Statement::for_one(dialect, &inputs, |given| {
+                format!("{before} {} RETURNING value, held, version", one(given))
+            }),
+            many: Statement::for_many(dialect, &inputs, |given| {
+                format!(
+                    "{before} {} RETURNING name, period, id, value, held, version",
+                    usual(given)
+                )
+            }),
+        }
+    }
+}
+
+fn name_and_period(key: &Key) -> (&str, &str) {
+    let (name, period, _) = key.parts();
+    (name, period)
+}

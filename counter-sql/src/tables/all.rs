@@ -1,0 +1,107 @@
+//! The list of tables. A new one is added here, and nowhere else outside its own file.
+
+use counter_core::{
+    commit::{Step, Wait},
+    rules::{Effects, Loaded, Wanted},
+};
+
+use super::{
+    adds::Adds,
+    holds::{self, Holds},
+    layout::{Layout, Table},
+    members::{self, Members},
+    meta,
+    names::Names,
+    sweep::{self, Sweep},
+    tokens::{self, Tokens},
+    values::{self, Values},
+    writers::{self, Writers},
+};
+use crate::{dialect::Dialect, link::Link};
+
+/// The meta table comes last, so that a store which has its row is whole.
+pub(crate) const TABLES: [Table; 7] = [
+    values::TABLE,
+    members::TABLE,
+    tokens::TABLE,
+    writers::TABLE,
+    holds::TABLE,
+    sweep::TABLE,
+    meta::TABLE,
+];
+
+/// The script that makes the tables, and their schema too if it `lacks_schema`. It can be run again.
+pub(crate) fn definition(dialect: &Dialect, names: &Names, lacks_schema: bool) -> String {
+    let schema = names
+        .quoted_schema()
+        .filter(|_| lacks_schema && dialect.definitions.can_create_schema);
+    let schema = schema.map(|it| format!("CREATE SCHEMA IF NOT EXISTS {it};\n"));
+    schema
+        .into_iter()
+        .chain(TABLES.map(|it| (it.definition)(dialect, names)))
+        .collect()
+}
+
+/// The statements that load and store, built once.
+pub(crate) struct Tables {
+    pub(crate) values: Values,
+    pub(crate) adds: Adds,
+    pub(crate) members: Members,
+    pub(crate) tokens: Tokens,
+    pub(crate) writers: Writers,
+    holds: Holds,
+    sweep: Sweep,
+}
+
+impl Tables {
+    pub(crate) fn new(layout: &Layout) -> Self {
+        Self {
+            values: Values::new(layout),
+            adds: Adds::new(layout),
+            members: Members::new(layout),
+            tokens: Tokens::new(layout),
+            writers: Writers::new(layout),
+            holds: Holds::new(layout),
+            sweep: Sweep::new(layout),
+        }
+    }
+
+    pub(crate) async fn load(
+        &self,
+        link: &mut dyn Link,
+        wait: Wait,
+        wanted: &Wanted,
+    ) -> Step<Loaded> {
+        let mut loaded = Loaded::default();
+        match wanted {
+            Wanted::NewWriter(id) => {
+                let id = self.writers.insert(link, *id).await?;
+                loaded.writer = self.writers.load(link, id).await?;
+            }
+            Wanted::Writer(id) => loaded.writer = self.writers.load(link, *id).await?,
+            Wanted::Holds(id, keys) => {
+                loaded.holds = self.holds.load(link, *id, keys.as_deref()).await?
+            }
+            Wanted::Tokens(tokens) => loaded.tokens = self.tokens.load(link, wait, tokens).await?,
+            Wanted::Counters(keys) => loaded.counters = self.values.load(link, wait, keys).await?,
+            Wanted::Members(members) => {
+                loaded.members = self.members.load(link, wait, members).await?
+            }
+        }
+        Ok(loaded)
+    }
+
+    pub(crate) async fn store(
+        &self,
+        link: &mut dyn Link,
+        wait: Wait,
+        effects: &Effects,
+    ) -> Step<()> {
+        self.values.store(link, wait, effects).await?;
+        self.members.store(link, &effects.members).await?;
+        self.tokens.store(link, effects).await?;
+        self.sweep.store(link, &effects.sweep).await?;
+        self.holds.store(link, &effects.holds).await?;
+        self.writers.store(link, effects.writer.as_ref()).await
+    }
+}

@@ -1,0 +1,62 @@
+//! What the statements of every table are made from.
+
+use std::time::Duration;
+
+use counter_core::{
+    StoreId,
+    limits::{ID_BYTES, NAME_BYTES, PERIOD_BYTES},
+};
+
+use super::names::Names;
+use crate::dialect::Dialect;
+
+pub(crate) struct Table {
+    /// What follows the prefix in its name.
+    pub(crate) suffix: &'static str,
+    /// Any integer column, for a statement that only tries the account's rights.
+    pub(crate) int_column: &'static str,
+    /// The script that makes it. It can be run again.
+    pub(super) definition: fn(&Dialect, &Names) -> String,
+}
+
+/// The definition of a counter's key.
+pub(super) fn key_columns(dialect: &Dialect) -> String {
+    let [name, period, id] = [NAME_BYTES, PERIOD_BYTES, ID_BYTES].map(dialect.definitions.text);
+    format!("name {name},\n    period {period},\n    id {id}")
+}
+
+pub(crate) struct Layout {
+    pub(crate) dialect: &'static Dialect,
+    pub(crate) names: Names,
+    pub(crate) id: StoreId,
+    pub(crate) token_retention: Duration,
+}
+
+impl Layout {
+    /// The names of these tables, as they go into SQL.
+    pub(crate) fn tables<const N: usize>(&self, suffixes: [&str; N]) -> [String; N] {
+        suffixes.map(|suffix| self.names.of(suffix))
+    }
+
+    /// The *guard* is a condition on the meta row, which shows inside a request that it has reached
+    /// the right database. This is empty where a connection cannot go astray.
+    pub(crate) fn and_guard(&self) -> String {
+        let guard = |role| format!(" AND store_id = '{}' AND {role}", self.id);
+        self.dialect.is_primary.map(guard).unwrap_or_default()
+    }
+
+    /// Gives one row if the guard holds.
+    pub(crate) fn select_if_guard_holds(&self) -> String {
+        let result = (self.dialect.pooler.as_ref()).map_or("1", |it| it.restore_durability);
+        let (meta, guard) = (self.names.of("meta"), self.and_guard());
+        format!("SELECT {result} FROM {meta} WHERE id = 1{guard}")
+    }
+
+    /// Selects the version at which a new counter starts.
+    pub(crate) fn select_floor(&self) -> String {
+        format!(
+            "SELECT version_floor FROM {} WHERE id = 1",
+            self.names.of("meta")
+        )
+    }
+}

@@ -1,0 +1,19 @@
+//! One file for each table: its definition, and how its rows are loaded and stored.
+
+mod adds;
+mod all;
+mod holds;
+mod layout;
+mod locker;
+pub(crate) mod members;
+pub(crate) mod meta;
+mod names;
+mod sweep;
+pub(crate) mod tokens;
+pub(crate) mod values;
+mod writers;
+
+pub(crate) use all::{TABLES, Tables, definition};
+pub(crate) use layout::Layout;
+pub(crate) use locker::ByWait;
+pub(crate) use names::Names;
