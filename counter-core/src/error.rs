@@ -20,7 +20,8 @@ pub enum ErrorKind {
     Overloaded,
     /// This store, or this build, cannot do what was asked. Nothing changed.
     Unsupported,
-    /// The store has retired this write-behind writer.
+    /// This write-behind writer was retired, is unknown since a restore, or shares its id with another
+    /// process.
     Fenced,
     /// The store is closed. Nothing changed.
     Closed,

@@ -46,7 +46,7 @@ impl Check {
         Self::Progress,
     ];
 
-    /// The rungs, strongest first.
+    /// The rungs, in the order in which reports try them.
     pub const fn rungs(staleness: Time) -> [Self; 5] {
         [
             Self::Linearizable,
