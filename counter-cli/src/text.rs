@@ -1,13 +1,22 @@
 //! Text as users save it.
 
-use std::io::Read;
+use std::io::{self, BufRead, BufReader, Read};
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
+/// No byte order mark starts with a lower byte.
+const LEAST_OF_MARKS: u8 = 0xEF;
+
 /// UTF-8, or UTF-16 with a byte order mark, as UTF-8 without one. Other bytes pass as they are.
-pub fn decoded(input: impl Read) -> impl Read {
-    DecodeReaderBytesBuilder::new()
-        .utf8_passthru(true)
-        .strip_bom(true)
-        .build(input)
+pub fn decoded<'a>(
+    input: impl Read + Send + 'a,
+) -> io::Result<BufReader<Box<dyn Read + Send + 'a>>> {
+    let mut input = BufReader::new(input);
+    // The decoder waits for a fourth byte, and would hold back a pipe's short first line.
+    if input.fill_buf()?.first() < Some(&LEAST_OF_MARKS) {
+        return Ok(BufReader::new(Box::new(input)));
+    }
+    let mut decoder = DecodeReaderBytesBuilder::new();
+    let decoder = decoder.utf8_passthru(true).strip_bom(true).build(input);
+    Ok(BufReader::new(Box::new(decoder)))
 }

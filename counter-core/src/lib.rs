@@ -36,6 +36,7 @@ mod stats;
 mod store;
 mod token;
 mod writer;
+mod writer_id;
 
 pub use async_trait::async_trait;
 pub use batch::{Action, Batch, Operation};

@@ -2,7 +2,7 @@
 
 use std::{
     fs::File,
-    io::{self, BufRead, BufReader, Read},
+    io::{self, BufRead, Read},
     path::Path,
     sync::{
         Arc,
@@ -48,7 +48,10 @@ impl Lines {
         let stopped = Arc::<AtomicBool>::default();
         let is_stopped = Arc::clone(&stopped);
         thread::spawn(move || {
-            let (mut input, mut bytes) = (BufReader::new(text::decoded(input)), Vec::new());
+            let (mut input, mut bytes) = match text::decoded(input) {
+                Ok(input) => (input, Vec::new()),
+                Err(error) => return drop(sender.blocking_send(Err(error.into()))),
+            };
             while !is_stopped.load(Ordering::Relaxed) || input.buffer().contains(&b'\n') {
                 bytes.clear();
                 let mut limited = input.by_ref().take(LINE_BYTES as u64 + 1);

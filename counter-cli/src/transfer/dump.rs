@@ -2,7 +2,7 @@
 
 use std::{
     fs::File,
-    io::{self, BufReader, Seek},
+    io::{self, Seek},
     path::Path,
 };
 
@@ -33,16 +33,16 @@ pub async fn dump(store: &Store, output: &mut Output) -> Result<Report> {
 
 pub async fn restore(config: &Config, path: &Path) -> Result<Report> {
     let restored = if path == Path::new("-") {
-        SqlStore::restore(config.sql(), BufReader::new(text::decoded(io::stdin()))).await?
+        SqlStore::restore(config.sql(), text::decoded(io::stdin())?).await?
     } else {
         let mut file =
             File::open(path).with_context(|| format!("cannot open {}", path.display()))?;
         // A file can be read twice, so a bad one need not leave a store half made.
         if file.metadata()?.is_file() {
-            SqlStore::check_dump(BufReader::new(text::decoded(&file)))?;
+            SqlStore::check_dump(text::decoded(&file)?)?;
             file.rewind()?;
         }
-        SqlStore::restore(config.sql(), BufReader::new(text::decoded(file))).await?
+        SqlStore::restore(config.sql(), text::decoded(file)?).await?
     };
     stderr::say(format_args!(
         "the dump is now a new store, with an id of its own"

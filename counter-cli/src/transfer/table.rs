@@ -44,7 +44,7 @@ pub struct Layout {
 /// UTF-8, or UTF-16 after a byte order mark.
 fn text(mut file: &File) -> Result<impl Read> {
     file.rewind()?;
-    Ok(text::decoded(file))
+    Ok(text::decoded(file)?)
 }
 
 fn records<R: Read>(input: R, separator: u8, trim: Trim) -> csv::Reader<R> {

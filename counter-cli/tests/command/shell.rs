@@ -157,7 +157,7 @@ impl Ran {
     #[track_caller]
     pub fn ok(self) -> String {
         let mut warnings = self.stderr.lines();
-        let is_quiet = warnings.all(|it| it.contains("created a new store"));
+        let is_quiet = warnings.all(|it| it.contains("a new store"));
         assert!(self.code == 0 && is_quiet, "{self:?}");
         self.stdout
     }

@@ -34,13 +34,14 @@ async fn a_barrier_a_set_and_a_remove_wait_for_other_writers(stack: Stack) -> Re
     a.close().await.and(b.close().await)
 }
 
-/// The volatile store goes by the real clock, so to it no writer falls silent in simulated time.
 #[tokio::test(start_paused = true)]
 async fn a_late_writer_is_named_and_a_batch_does_not_wait_for_it() -> Result<()> {
     let (stack, k) = (Stack::volatile(NO_JOURNAL), key("k"));
     let config = manual().heartbeat_interval(Duration::from_secs(20));
     let (late, link) = stack.open(0, config).await?;
-    let (database, (store, remote)) = (stack.database().await?, stack.open(1, manual()).await?);
+    // Three such deadlines pass before the late writer has missed enough heartbeats to look dead.
+    let impatient = manual().deadline(Duration::from_secs(5));
+    let (database, (store, remote)) = (stack.database().await?, stack.open(1, impatient).await?);
     let writer = database.writers().await?[0].id();
     database.set(&k, 7).await?;
     late.record(&k, 100).await?;
@@ -70,7 +71,7 @@ async fn a_late_writer_is_named_and_a_batch_does_not_wait_for_it() -> Result<()>
     assert!(store.apply(Batch::new().set(&k, 0)).await?.is_applied());
     assert_eq!(remote.link().barrier_calls, 0);
     link.link().down = false;
-    store.barrier().await?;
+    stack.open(2, manual()).await?.0.barrier().await?;
     assert_eq!(database.get(&k).await?, 100);
     Ok(())
 }

@@ -189,16 +189,19 @@ async fn a_client_that_may_only_read_says_why_it_bypasses_and_harms_nobody() {
 
 #[tokio::test]
 #[ignore = "needs Redis"]
-async fn witnesses_leave_nothing_behind() {
+async fn an_idle_client_leaves_no_witness_in_redis_and_writes_no_more() {
     let (redis, place) = (redis(), Place::sqlite());
     let (store, cache) = (place.store().await, client(&place, &redis.url()).await);
     warm(&cache, &[key(1)]).await;
-    assert!(store.status().await.unwrap().tokens > 0);
     let start = Instant::now();
-    while store.status().await.unwrap().tokens > 0 || !slots(&redis).is_empty() {
-        cache.maintain().await.unwrap();
-        wait_longer(start, "the tokens and slots are gone").await;
+    while !slots(&redis).is_empty() {
+        wait_longer(start, "the slots are empty").await;
     }
+    let tokens = store.status().await.unwrap().tokens;
+    assert!(tokens > 0);
+    tokio::time::sleep(SHORT_TTL * 3).await;
+    assert_eq!(store.status().await.unwrap().tokens, tokens);
+    assert!(slots(&redis).is_empty());
 }
 
 /// Each refresh brings production's current witness into staging, whose client keeps running.

@@ -121,9 +121,11 @@ impl Lease {
         result
     }
 
-    /// Closes the connection after this use.
+    /// Closes the connection after this use. A busy one is closed anyway, once its request has ended.
     pub(super) fn spoil(&mut self) {
-        self.state = State::Spoilt;
+        if self.state == State::Ready {
+            self.state = State::Spoilt;
+        }
     }
 }
 

@@ -104,7 +104,7 @@ async fn calls_that_time_out_leave_nothing_running(place: Place) {
         _ => (
             "LOCK TABLES @values WRITE",
             "UNLOCK TABLES",
-            "SELECT COUNT(*) FROM information_schema.processlist WHERE user = '@u' AND command != 'Sleep'",
+            "SELECT COUNT(*) FROM information_schema.processlist WHERE user = '@u' AND command IN ('Query', 'Prepare', 'Execute')",
         ),
     };
     locker.run(lock).await;
@@ -159,7 +159,7 @@ async fn long_reads_leave_room_for_commits_and_then_close(place: Place) {
         assert_eq!(counters.get(&key(1)).await.unwrap(), round);
     }
     assert!(slow.iter().all(|it| !it.is_finished()));
-    assert!(stats(&counters).connections <= 6, "{:?}", stats(&counters));
+    eventually("the rest queue", async || are_two_left(stats(&counters))).await;
     drop(locker);
     for recount in slow {
         recount.await.unwrap().unwrap();

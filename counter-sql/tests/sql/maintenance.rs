@@ -1,6 +1,6 @@
 //! Clearing tokens, members and tombstones.
 
-use std::time::Duration;
+use std::{cell::Cell, time::Duration};
 
 use counter_core::{Batch, Counters, Selection};
 use tokio::time::sleep;
@@ -79,10 +79,11 @@ async fn an_open_store_clears_up_by_itself(place: Place) {
 
 async fn versions_never_fall_while_tombstones_are_deleted(place: Place) {
     let (_, janitor) = place.open().await;
+    let deleted = Cell::new(0);
     let churn = async |id: u8| {
         let (_, counters) = place.open().await;
         let mut last = 0;
-        for round in 0..60 {
+        for round in (0..6000).take_while(|round| *round < 60 || deleted.get() == 0) {
             let batch = match round % 3 {
                 0 => Batch::new().add(&key(id), 1),
                 1 => Batch::new().remove(&key(id)),
@@ -99,10 +100,10 @@ async fn versions_never_fall_while_tombstones_are_deleted(place: Place) {
             last = read;
         }
     };
-    let mut deleted = 0;
     let sweep = async {
         loop {
-            deleted += janitor.maintain().await.unwrap().tombstones;
+            let tombstones = janitor.maintain().await.unwrap().tombstones;
+            deleted.set(deleted.get() + tombstones);
             sleep(Duration::from_millis(2)).await;
         }
     };
@@ -110,5 +111,5 @@ async fn versions_never_fall_while_tombstones_are_deleted(place: Place) {
         _ = async { tokio::join!(churn(1), churn(2), churn(3)) } => {}
         _ = sweep => {}
     }
-    assert!(deleted > 0, "no tombstone was deleted during the run");
+    assert!(deleted.get() > 0, "no tombstone was deleted during the run");
 }

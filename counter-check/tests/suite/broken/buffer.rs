@@ -6,7 +6,7 @@ use std::{mem, time::Duration};
 use counter_check::suite::{Subject, Wrapper, share, wrapped};
 use counter_core::{
     Batch, Counters, Durability, Error, ErrorKind, Freshness, Guarantee, Key, Laggards, Outcome,
-    Reading, Result, async_trait,
+    Reading, Result, Writer, async_trait,
     settle::{Chunk, WriterId},
 };
 use counter_memory::VolatileStore;
@@ -135,11 +135,15 @@ impl Wrapper for Buffer {
         Ok(())
     }
 
-    async fn wait_for_other_writers(&self) -> Result<Laggards> {
+    async fn list_writers(&self) -> Result<Vec<Writer>> {
         match self.flaw {
-            WaitsForNobody => Ok(Laggards::default()),
-            _ => Err(Error::unsupported("wait for other writers")),
+            WaitsForNobody => self.database.writers().await,
+            _ => Err(Error::unsupported("list its writers")),
         }
+    }
+
+    async fn wait_for_other_writers(&self) -> Result<Laggards> {
+        self.list_writers().await.map(|_| Laggards::default())
     }
 
     async fn close(&self) -> Result<()> {

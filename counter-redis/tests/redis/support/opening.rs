@@ -4,7 +4,7 @@ use counter_redis::RedisCache;
 
 use super::{Place, SHORT_TTL, config, key, open, stats, tell, warm};
 
-/// The rules that docs/backends.md gives, and what each set-up needs besides.
+/// The rules that docs/deployments.md gives, and what each set-up needs besides.
 pub const LEAST_RIGHTS: &str = "~app:* +mget +set +del +pttl +time +eval +evalsha";
 pub const DATABASE_RIGHTS: &str = "+select";
 pub const PROXY_RIGHTS: &str = "+info";
