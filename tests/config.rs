@@ -69,7 +69,7 @@ async fn a_wrong_url_is_named_without_its_password() {
     for (url, cause) in [
         ("redis://u:hunter2@host", "Redis is a cache"),
         ("oracle://u:hunter2@host", "does not start with"),
-        ("counters.db", "does not start with"),
+        ("counters.db", "write sqlite://PATH"),
         ("memory://shared", "nothing may follow"),
     ] {
         let error = connect(url).await.unwrap_err();

@@ -18,12 +18,28 @@ const SHAPES: [&str; 5] = [
 /// The label that an argument stands for.
 pub fn from_argument(text: &str) -> Result<String> {
     check(text)?;
-    let is_marked = |rest: &&str| advice(rest.trim_start_matches('\'')).is_some();
+    if is_relative(text) {
+        bail!(
+            "the period {text:?} would never move on; write the date, as 2026-12-25 or 2026-12, or \
+             put an apostrophe in front to keep it as it is"
+        );
+    }
+    let needs_mark = |label: &str| advice(label).is_some() || is_relative(label);
+    let is_marked = |rest: &&str| needs_mark(rest.trim_start_matches('\''));
     Ok(text
         .strip_prefix('\'')
         .filter(is_marked)
         .unwrap_or(text)
         .to_owned())
+}
+
+fn is_relative(label: &str) -> bool {
+    matches!(
+        words(&label.to_lowercase()).as_deref(),
+        Some(
+            ["today" | "yesterday" | "now"] | ["this" | "last", "hour" | "day" | "week" | "month"]
+        )
+    )
 }
 
 pub fn check(label: &str) -> Result<()> {
@@ -166,6 +182,14 @@ mod tests {
         ] {
             let advice = advice(label).unwrap_or_default();
             assert!(advice.ends_with(right), "{label}: {advice}");
+            assert!(from_argument(label).is_err());
+            assert_eq!(from_argument(&format!("'{label}")).unwrap(), label);
+        }
+    }
+
+    #[test]
+    fn a_word_for_the_present_is_no_label() {
+        for label in ["today", "This-Month"] {
             assert!(from_argument(label).is_err());
             assert_eq!(from_argument(&format!("'{label}")).unwrap(), label);
         }

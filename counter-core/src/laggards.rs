@@ -29,7 +29,7 @@ impl Laggards {
         let late = name(&self.late, "did not flush in time");
         let dead = name(
             &self.dead,
-            "may have died with adds not yet stored; recover each one's journal, or retire it",
+            "may have died with adds not yet stored; recover each one's journal with `counter drain`, or retire it",
         );
         let message = Vec::from_iter(late.into_iter().chain(dead)).join("; ");
         match message.is_empty() {

@@ -35,6 +35,11 @@ impl Scheme {
             "postgres" | "postgresql" | "postgis" | "pgsql" => Self::Postgres,
             "mysql" | "mysql2" | "mariadb" | "trilogy" => Self::Mysql,
             "redis" | "rediss" => return unknown("; Redis is a cache in front of one of those"),
+            "" => {
+                let message =
+                    "the database is not given as a URL; for a SQLite file, write sqlite://PATH";
+                return Err(Error::invalid(message));
+            }
             _ => return unknown(""),
         };
         Ok((scheme, rest))
