@@ -64,6 +64,16 @@ impl Pool {
         Ok(on_pool!(self, pool => sqlx::query_scalar(sql).fetch_one(pool).await?))
     }
 
+    /// The sum of a table's column `value`.
+    pub async fn sum_of_values(&self, table: &str) -> Result<i64> {
+        let integer = match self {
+            Self::Mariadb(_) => "SIGNED",
+            _ => "BIGINT",
+        };
+        let sum = format!("CAST(COALESCE(SUM(value), 0) AS {integer})");
+        self.number(format!("SELECT {sum} FROM {table}")).await
+    }
+
     /// The text of the parameter at this position, from 1.
     pub fn parameter(&self, position: usize) -> String {
         match self {
@@ -132,14 +142,6 @@ impl HandWritten {
 
     /// The sum of all values.
     pub async fn total(&self) -> Result<i64> {
-        let integer = match self.pool {
-            Pool::Mariadb(_) => "SIGNED",
-            _ => "BIGINT",
-        };
-        let sum = format!("CAST(COALESCE(SUM(value), 0) AS {integer})");
-        (self
-            .pool
-            .number(format!("SELECT {sum} FROM {}", self.table)))
-        .await
+        self.pool.sum_of_values(&self.table).await
     }
 }

@@ -7,5 +7,6 @@ pub mod cases;
 pub mod chart;
 pub mod comparison;
 pub mod hand_written;
+mod hand_written_calls;
 pub mod load;
 pub mod measure;

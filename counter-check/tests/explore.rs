@@ -128,6 +128,24 @@ fn escrow_keeps_the_cap_where_recipe_c_overspends() {
 }
 
 #[test]
+fn a_guard_with_a_gap_breaks_a_promise() {
+    for (bug, scenario) in [
+        (
+            "bug-bounds-ignored",
+            "A: add x 1 cap 1; direct: add x 1 cap 1",
+        ),
+        (
+            "bug-token-ignored",
+            "A: add x 1 token t; direct: add x 1 token t",
+        ),
+    ] {
+        let failed = |subject| failed(&search(subject, scenario).faults(1).pauses(0).exhaustive());
+        assert!(failed(bug).contains(&("linearizable", true)), "{bug}");
+        assert_eq!(failed("sql"), []);
+    }
+}
+
+#[test]
 fn a_random_find_repeats_with_its_seed_and_is_minimised() {
     let search = search(
         "recipe-f",

@@ -10,6 +10,7 @@ use futures_util::future::BoxFuture;
 use crate::{
     SqlConfig,
     dial::Dialer,
+    guarded::function,
     link::Link,
     migrate,
     opening::{self, find_meta, locate},
@@ -155,6 +156,13 @@ async fn examine_store(
         ),
         false => Finding::fine("store", store),
     }];
+    if function::is_missing(link, &located.names).await? {
+        findings.push(Finding::warning(
+            "function",
+            "the store lacks its function, so a cap, a member or a token takes several round trips",
+            "have the tables' owner run `counter migrate`, or the SQL that `counter migrate --dry-run` prints",
+        ));
+    }
     let mut denied = Vec::new();
     if product.is_read_only_file(link).await? {
         let remedy = "to count, open it without mode=ro or immutable, as a user who may write the file and its folder";

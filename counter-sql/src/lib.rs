@@ -23,6 +23,7 @@ mod dialect;
 mod doctor;
 mod dump;
 mod failures;
+mod guarded;
 mod link;
 mod maintain;
 mod meter;

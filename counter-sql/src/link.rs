@@ -42,17 +42,17 @@ pub(crate) trait Link: Send {
     fn give_up(&mut self) {}
 }
 
-/// All the rows of a request. It runs to its end even if one of them is malformed.
+/// Takes all the rows of a request. It runs to its end even if one of them is malformed.
 pub(crate) async fn collect<R: Columns>(
     link: &mut dyn Link,
     request: Request<'_>,
-) -> Step<Vec<Step<R>>> {
-    let mut rows = Vec::new();
+    rows: &mut Vec<Step<R>>,
+) -> Step<()> {
     let mut keep = |row: &dyn RawRow| {
         rows.push(decode(row));
         ControlFlow::Continue(())
     };
-    link.query(request, &mut keep).await.map(|()| rows)
+    link.query(request, &mut keep).await
 }
 
 /// Visits more rows than memory should hold. After a failure the connection is to be closed.
@@ -82,7 +82,8 @@ pub(crate) async fn rows<R: Columns>(
     sql: &str,
     parameters: &[Parameter<'_>],
 ) -> Step<Vec<R>> {
-    let rows = collect(link, once(&sql.into(), parameters)).await?;
+    let mut rows = Vec::new();
+    collect(link, once(&sql.into(), parameters), &mut rows).await?;
     rows.into_iter().collect()
 }
 

@@ -10,6 +10,7 @@ use counter_core::{
 
 use crate::{
     dialect::Dialect,
+    guarded::{function, function_text},
     link::{Link, rows},
     tables::{Names, meta::FORMAT},
 };
@@ -82,7 +83,10 @@ pub(crate) async fn script(link: &mut dyn Link, names: &Names, format: i64) -> S
         .into_iter()
         .map(|it| it.statement);
     let statements = statements.chain((format < FORMAT).then(|| record_format(names)));
-    Ok(statements.map(|it| it + ";\n").collect())
+    let function = function::is_missing(link, names)
+        .await?
+        .then(|| function_text::definition(names));
+    Ok(statements.map(|it| it + ";\n").chain(function).collect())
 }
 
 pub(crate) async fn run(

@@ -7,7 +7,9 @@ use counter_core::{
 
 use crate::{
     dial::{Dialed, Dialer},
+    dialect::Program,
     failures::malformed,
+    guarded::function,
     link::{Link, rows},
     migrate,
     server::{Located, Server, accept},
@@ -23,6 +25,7 @@ pub(crate) struct Opened {
     pub(crate) dialed: Dialed,
     pub(crate) located: Located,
     pub(crate) id: StoreId,
+    pub(crate) program: Option<Program>,
     pub(crate) was_created: bool,
 }
 
@@ -83,7 +86,15 @@ pub(crate) async fn open(dialer: &Dialer, is_restore: bool) -> Step<Opened> {
         )
         .await?;
     }
+    let may_change = settings.migrate != Some(false) && !server.is_read_only;
+    let program = match server.dialect.program {
+        Some(Program::Function) if !function::provide(link, &located.names, may_change).await? => {
+            None
+        }
+        program => program,
+    };
     Ok(Opened {
+        program,
         dialed,
         located,
         id: meta.id,

@@ -6,13 +6,14 @@ use async_trait::async_trait;
 use counter_core::{
     Key, Reading,
     commit::{Failure, Session, Step, Wait},
-    rules::{Effects, Increment, Loaded, Wanted},
+    rules::{Effects, Increment, Loaded, Plan, Question, Seen, Wanted},
 };
 
 use crate::{
     failures::{astray, is_astray, transaction_ended},
     link::Link,
     statements::Statements,
+    tables::adds::Adds,
 };
 
 pub(crate) struct SqlSession<L> {
@@ -59,6 +60,49 @@ impl<L: Link> SqlSession<L> {
     fn set_transaction(&mut self, wait: Option<Wait>) {
         self.wait = wait;
         self.link.set_in_transaction(wait.is_some());
+    }
+
+    fn is_one_upsert(&self, plan: &Plan) -> bool {
+        Adds::suffice(self.link.dialect(), plan, self.wait.is_some())
+    }
+
+    fn has_program_for(&self, plan: &Plan) -> bool {
+        let programs = self.statements.programs.as_ref();
+        programs.is_some_and(|it| it.can_apply(&self.link, plan, self.wait.is_some()))
+    }
+
+    async fn add(&mut self, increments: &[Increment]) -> Step<Vec<Reading>> {
+        let is_in_callers = self.wait.is_some();
+        if !is_in_callers || self.link.dialect().adds.is_in_transaction.is_none() {
+            self.link.before_writing().await?;
+        }
+        let adds = &self.statements.tables.adds;
+        match adds.add(&mut self.link, increments, is_in_callers).await {
+            Err(failure) if is_in_callers && is_astray(&failure) => Err(transaction_ended()),
+            added => added.map_err(|failure| self.note(failure)),
+        }
+    }
+
+    async fn run_program(&mut self, plan: &Plan) -> Step<Vec<Reading>> {
+        let (statements, is_in_callers) = (self.statements.clone(), self.wait.is_some());
+        let programs = statements.programs.as_ref().ok_or(Failure::Missed)?;
+        if !is_in_callers {
+            self.link.before_writing().await?;
+            self.link.note_commit();
+        }
+        let layout = &statements.layout;
+        match programs
+            .apply(&mut self.link, layout, plan, is_in_callers)
+            .await
+        {
+            Err(failure) if !is_in_callers && !matches!(failure, Failure::Missed) => {
+                if programs.needs_rollback() {
+                    self.set_transaction(Some(Wait::Brief));
+                }
+                Err(self.note(failure))
+            }
+            applied => applied,
+        }
     }
 
     fn note(&mut self, failure: Failure) -> Failure {
@@ -124,25 +168,29 @@ impl<L: Link> Session for SqlSession<L> {
         }
     }
 
-    fn can_add(&self) -> bool {
-        self.link.dialect().inserts.can_return
+    fn can_apply(&self, plan: &Plan) -> bool {
+        self.is_one_upsert(plan) || self.has_program_for(plan)
     }
 
-    async fn add(&mut self, increments: &[Increment]) -> Step<Vec<Reading>> {
-        let is_in_callers = self.wait.is_some();
-        if !is_in_callers || self.link.dialect().adds.is_in_transaction.is_none() {
-            self.link.before_writing().await?;
+    async fn apply(&mut self, plan: &Plan) -> Step<Vec<Reading>> {
+        if !self.is_one_upsert(plan) {
+            return self.run_program(plan).await;
         }
-        match self
-            .statements
-            .tables
-            .adds
-            .add(&mut self.link, increments, is_in_callers)
-            .await
-        {
-            Err(failure) if is_in_callers && is_astray(&failure) => Err(transaction_ended()),
-            added => added.map_err(|failure| self.note(failure)),
+        let did_not_wait =
+            self.wait.is_none() && !self.link.dialect().adds.without_waiting.is_empty();
+        match self.add(&plan.increments).await {
+            // The program waits. The locked path would too, but would then keep the row from other
+            // processes for several round trips, and so send them down that path as well.
+            Err(Failure::Blocked(_)) if did_not_wait && self.has_program_for(plan) => {
+                self.run_program(plan).await
+            }
+            added => added,
         }
+    }
+
+    async fn look(&mut self, questions: &[Question]) -> Step<Option<Vec<Seen>>> {
+        let seen = self.statements.tables.look.run(&mut self.link, questions);
+        seen.await.map_err(|failure| self.note(failure))
     }
 
     async fn add_in_bulk(&mut self, deltas: &[(Key, i64)]) -> Step<bool> {

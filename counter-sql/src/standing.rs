@@ -57,7 +57,7 @@ pub(crate) async fn standing(
         let set_since = Statement::for_many(dialect, &KEY_INPUTS, |given| {
             let (rows, join) = (
                 given.rows().unwrap_or_default(),
-                (dialect.joins.left)(&values, &given.matches(&KEY)),
+                (dialect.joins.left)(&values, "t", &given.matches(&KEY)),
             );
             format!(
                 "SELECT {} FROM {rows} {join} WHERE t.set_ms >= {since} {or_swept}",

@@ -52,6 +52,19 @@ pub(crate) struct Given {
 }
 
 impl Given {
+    /// The input of one step of a program, whose cells are these expressions.
+    pub(crate) fn new(dialect: &'static Dialect, cells: Vec<String>, rows: Option<String>) -> Self {
+        Self {
+            dialect,
+            cells,
+            rows,
+        }
+    }
+
+    pub(crate) fn all(&self) -> &[String] {
+        &self.cells
+    }
+
     /// The first cells of a row.
     pub(crate) fn cells<const N: usize>(&self) -> [&str; N] {
         std::array::from_fn(|index| &*self.cells[index])
@@ -216,6 +229,17 @@ impl<R: Columns> Statement<R> {
 
     /// The same, and tells a statement that failed from one that ran and gave a malformed row.
     pub(crate) async fn send(&self, link: &mut dyn Link, cells: &[Cell<'_>]) -> Step<Vec<Step<R>>> {
+        let mut rows = Vec::new();
+        self.send_into(link, cells, &mut rows).await.map(|()| rows)
+    }
+
+    /// The same, and keeps the rows that came before a failure.
+    pub(crate) async fn send_into(
+        &self,
+        link: &mut dyn Link,
+        cells: &[Cell<'_>],
+        rows: &mut Vec<Step<R>>,
+    ) -> Step<()> {
         let (width, json) = (self.inputs.len(), &mut String::new());
         let (sql, parameters): (_, Vec<_>) = match (&self.for_one, &self.for_many) {
             (Some((sql, order)), _) if cells.len() == width => (
@@ -238,7 +262,7 @@ impl<R: Columns> Statement<R> {
             parameters: &parameters,
             stays_prepared: true,
         };
-        collect(link, request).await
+        collect(link, request, rows).await
     }
 
     fn array<'a>(&self, cells: &[Cell<'a>], index: usize) -> Parameter<'a> {

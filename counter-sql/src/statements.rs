@@ -2,11 +2,15 @@
 
 use std::{sync::Arc, time::Duration};
 
-use crate::tables::{ByWait, Layout, Tables};
+use crate::{
+    guarded::Programs,
+    tables::{ByWait, Layout, Tables},
+};
 
 pub(crate) struct Statements {
     pub(crate) layout: Layout,
     pub(crate) tables: Tables,
+    pub(crate) programs: Option<Programs>,
     /// Where there is a guard, this script and the next give one row if that holds.
     pub(crate) begin: ByWait<Arc<str>>,
     pub(crate) begin_snapshot: Arc<str>,
@@ -35,6 +39,7 @@ impl Statements {
         };
         Self {
             tables: Tables::new(&layout),
+            programs: Programs::new(&layout),
             begin: ByWait::new(|wait| guarded((scripts.begin)(wait, deadline))),
             begin_snapshot: guarded((scripts.begin_snapshot)()),
             begin_alone: (dialect.pooler.as_ref())

@@ -85,6 +85,7 @@ impl SqlStore {
             dialed,
             located,
             id,
+            program,
             was_created,
         } = opened;
         let (server, setup) = (&dialed.server, &dialer.setup);
@@ -95,6 +96,7 @@ impl SqlStore {
             names: located.names,
             id,
             token_retention: setup.token_retention,
+            program,
         };
         let pool = Pool::new(dialer, server, layout, located.search_path);
         let mut in_memory = None;

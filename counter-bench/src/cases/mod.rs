@@ -1,6 +1,7 @@
 //! The cases of `counter-bench compare`.
 
 mod flush;
+mod guarded;
 #[cfg(feature = "peers")]
 mod peers;
 mod record;
@@ -12,6 +13,7 @@ use crate::comparison::Case;
 pub fn all() -> Vec<Case> {
     let mut cases = Vec::new();
     cases.extend(sql::cases());
+    cases.extend(guarded::cases());
     cases.extend(redis::cases());
     cases.extend(record::cases());
     #[cfg(feature = "peers")]

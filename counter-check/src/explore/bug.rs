@@ -11,4 +11,8 @@ pub enum Bug {
     WitnessKept,
     /// A writer counts as having flushed as soon as it has been asked to.
     RequestTakenAsMet,
+    /// A guarded commit does not check its counters' bounds.
+    BoundsIgnored,
+    /// A guarded commit does not check that its tokens are unused.
+    UsedTokenIgnored,
 }

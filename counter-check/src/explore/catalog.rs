@@ -75,7 +75,8 @@ const LOCKED_ROW: &str = "first A: record x 1, record y 2; A: flush; direct: com
 /// The first of each list is also the quick run's.
 pub fn cases(stack: Stack) -> Vec<Case> {
     match stack {
-        Stack::Sql => sql(),
+        Stack::Sql => guarded().into_iter().chain(sql()).collect(),
+        Stack::LockedSql => sql(),
         Stack::Cache => cache(),
         Stack::WriteBehind(None) => write_behind(),
         Stack::WriteBehind(Some(_)) => journaled(),
@@ -120,6 +121,24 @@ pub fn cases(stack: Stack) -> Vec<Case> {
             "A: add x 1; B: read x",
         )],
     }
+}
+
+/// `direct` takes the locked path. After a refusal, a process looks at the key before it writes.
+fn guarded() -> Vec<Case> {
+    let refused = |scenario: &str| format!("first A: join x ann, join x ann; {scenario}");
+    vec![
+        any_fault("A: add x 1 cap 1; A: read x; direct: add x 1 cap 1"),
+        any_fault("A: add x 1 cap 1; A: add x 1 cap 1; B: add x 1 cap 2"),
+        any_fault("A: add x 1 token t, read x; direct: add x 1 token t"),
+        any_fault("A: join x ann + add y 1 token t; direct: join x ann, leave x ann"),
+        any_fault("A: commit join x ann token t; direct: join x ann token t"),
+        any_fault(&refused("A: join x ann; direct: leave x ann, read x")),
+        any_fault(&refused("A: join x bo cap 2; direct: join x cy cap 2")),
+        any_fault(&refused("A: join x ann; A: leave x ann; direct: remove x")),
+        any_fault(&refused(
+            "A: add x 1 cap 1 token t; direct: add x 1 cap 1 token t",
+        )),
+    ]
 }
 
 fn sql() -> Vec<Case> {

@@ -9,7 +9,7 @@ use super::{
 /// What generated scenarios are made of.
 fn alphabet(stack: Stack) -> &'static [&'static str] {
     match stack {
-        Stack::Sql | Stack::Cache => &[
+        Stack::Sql | Stack::LockedSql | Stack::Cache => &[
             "read x",
             "add x 1",
             "add x 1 cap 1 token t",
@@ -52,7 +52,7 @@ fn alphabet(stack: Stack) -> &'static [&'static str] {
 pub fn all_of_three(stack: Stack, letters: usize) -> Vec<Case> {
     let (letters, mut cases) = (&alphabet(stack)[..letters], Vec::new());
     let (size_in_turn, size_at_once) = match stack {
-        Stack::Sql => (Size::Small, Size::Large),
+        Stack::Sql | Stack::LockedSql => (Size::Small, Size::Large),
         Stack::Escrow(_) => (Size::Huge, Size::Huge),
         Stack::WriteBehind(None) => (Size::Large, Size::Large),
         _ => (Size::Large, Size::Huge),

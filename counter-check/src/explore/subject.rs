@@ -51,6 +51,8 @@ pub struct Subject {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Stack {
     Sql,
+    /// The SQL store on a database that has no guarded commit.
+    LockedSql,
     Cache,
     WriteBehind(Option<JournalMode>),
     WriteBehindOverCache,
@@ -66,6 +68,7 @@ impl Subject {
         let (written, synced) = (Some(JournalMode::Written), Some(JournalMode::Synced));
         let all = [
             ("sql", Stack::Sql),
+            ("sql-locked", Stack::LockedSql),
             ("cache", Stack::Cache),
             ("write-behind", Stack::WriteBehind(None)),
             ("write-behind-written", Stack::WriteBehind(written)),
@@ -90,8 +93,10 @@ impl Subject {
     }
 
     /// Stores with a deliberate bug, which are explored only by name.
-    fn sabotaged() -> [Self; 4] {
+    fn sabotaged() -> [Self; 6] {
         let all = [
+            ("bug-bounds-ignored", Stack::Sql, Bug::BoundsIgnored),
+            ("bug-token-ignored", Stack::Sql, Bug::UsedTokenIgnored),
             ("bug-witness-ignored", Stack::Cache, Bug::WitnessIgnored),
             ("bug-publish-unvouched", Stack::Cache, Bug::PublishUnvouched),
             ("bug-witness-kept", Stack::Cache, Bug::WitnessKept),
@@ -143,7 +148,7 @@ impl Stack {
 
     /// Whether it keeps values that grow old, so that time matters even if no timer fires.
     pub fn has_ages(self) -> bool {
-        !matches!(self, Self::Sql | Self::BlindRetry)
+        !matches!(self, Self::Sql | Self::LockedSql | Self::BlindRetry)
     }
 
     pub fn journal(self) -> Option<JournalMode> {
@@ -159,6 +164,7 @@ impl Stack {
 
     pub async fn open(self, machine: &Machine) -> Result<Arc<dyn CounterStore>> {
         let mailbox = &machine.mailbox;
+        mailbox.state().always_locks = self == Self::LockedSql;
         let database = Arc::new(mailbox.clone());
         if self == Self::CountedCache {
             let cache = CountedCache::new(database.clone(), database, mailbox.clone(), TTL);
@@ -173,7 +179,7 @@ impl Stack {
             mailbox: mailbox.clone(),
         });
         match self {
-            Self::Sql | Self::CountedCache => Ok(sql),
+            Self::Sql | Self::LockedSql | Self::CountedCache => Ok(sql),
             Self::BlindRetry => Ok(Arc::new(BlindRetry::new(sql))),
             Self::Cache => cache(sql, machine),
             Self::WriteBehindOverCache => self.write_behind(cache(sql, machine)?, machine).await,

@@ -128,10 +128,10 @@ fn cases(subject: Subject, depth: Depth) -> Vec<Case> {
             cases.truncate(1);
             0
         }
-        (Depth::Standard, Stack::Sql) => 4,
+        (Depth::Standard, Stack::Sql | Stack::LockedSql) => 4,
         (Depth::Standard, Stack::Escrow(Some(_))) => 0,
         (Depth::Standard, _) => 2,
-        (Depth::Deep, Stack::Sql | Stack::Cache) => 6,
+        (Depth::Deep, Stack::Sql | Stack::LockedSql | Stack::Cache) => 6,
         (Depth::Deep, _) => 4,
     };
     cases.extend(generate::all_of_three(subject.stack, letters));

@@ -4,11 +4,12 @@ use super::{
     Failure, Session, Step, Wait,
     blockers::{self, Lock},
     doubt::{commit_on, risk},
+    guarded,
     job::{Job, batches, doubts},
     loading::workspace,
     retry::{Context, MOST_DISCONNECTIONS, back_off},
 };
-use crate::{Outcome, Result, protocol::Clock, rules::plain};
+use crate::{Outcome, Result, protocol::Clock};
 
 /// After this many near misses a group waits longer, as it would otherwise never get its turn.
 const MOST_NEAR_MISSES: u32 = 2;
@@ -54,12 +55,12 @@ pub(super) async fn commit(context: &Context, jobs: Vec<Job>, start: Start) -> L
         },
         took_shortcut: false,
     };
+    let shared = attempt.jobs.len() > 1;
     match context.in_time(attempt.run(context)).await {
         Ok(outcomes) => {
             drop(attempt.session);
-            let shared = attempt.jobs.len() > 1;
             for (job, outcome) in attempt.jobs.into_iter().zip(outcomes) {
-                job.answer(outcome);
+                job.conclude(outcome, &context.refusing);
             }
             if shared {
                 // Those just answered often write again at once; let them into the next group.
@@ -81,15 +82,13 @@ impl Attempt {
         // callers free to withdraw while it waits.
         let first_try =
             !self.is_holding && !self.is_patient && self.jobs.iter().all(|job| job.setbacks == 0);
-        if first_try && session.can_add() {
-            self.jobs.retain(|job| job.doubt.claim());
-            let batches = batches(&self.jobs);
-            if let Some(increments) = plain::increments(&batches).filter(|all| !all.is_empty()) {
-                self.took_shortcut = true;
-                let readings = risk(doubts(&self.jobs), session.add(&increments)).await?;
-                return Ok(plain::outcomes(&batches, &increments, readings));
+        if first_try {
+            self.took_shortcut = true;
+            let jobs = &mut self.jobs;
+            if let Some(outcomes) = guarded::commit(session, jobs, &context.refusing).await? {
+                return Ok(outcomes);
             }
-            self.jobs.iter().for_each(|job| job.doubt.unclaim());
+            self.took_shortcut = false;
         }
 
         if !self.is_holding {

@@ -4,21 +4,21 @@
 use super::{Failure, Session, Step, loading::workspace};
 use crate::{
     Batch, Error, ErrorKind, Key, Outcome, Reading, Result,
-    rules::{self, Effects, plain},
+    rules::{Effects, Plan},
 };
 
 /// Applies a batch in the session's open transaction.
 pub async fn apply_in(session: &mut dyn Session, batch: &Batch) -> Result<Outcome> {
     batch.validate()?;
-    let increments = plain::increments(&[batch]).filter(|all| all.len() == 1 && session.can_add());
-    let Some(increments) = increments else {
-        return lock_and_write(session, batch).await.map_err(aborted)?;
-    };
-    match session.add(&increments).await {
-        Ok(readings) => plain::outcomes(&[batch], &increments, readings).remove(0),
-        Err(Failure::Overflow) => Err(rules::overflow(&increments[0].key)),
-        Err(failure) => Err(aborted(failure)),
+    if let Some(plan) = Plan::of(&[batch]).filter(|it| session.can_apply(it)) {
+        match session.apply(&plan).await {
+            Ok(readings) => return plan.outcomes(&[batch], readings).remove(0),
+            // The locked path tells why, and keeps that true until the transaction ends.
+            Err(Failure::Missed | Failure::Overflow) => {}
+            Err(failure) => return Err(aborted(failure)),
+        }
     }
+    lock_and_write(session, batch).await.map_err(aborted)?
 }
 
 /// Reads a key in the session's open transaction, and keeps it locked.

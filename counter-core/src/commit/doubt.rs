@@ -111,10 +111,10 @@ mod tests {
         doubt.unclaim();
     }
 
-    fn refusals() -> [Option<Step<()>>; 4] {
+    fn refusals() -> [Option<Step<()>>; 5] {
         let failures = [Failure::Blocked, Failure::Conflict, Failure::Rejected];
         let [a, b, c] = failures.map(|failure| failure(cause()));
-        [a, b, c, Failure::Overflow].map(|it| Some(Err(it)))
+        [a, b, c, Failure::Overflow, Failure::Missed].map(|it| Some(Err(it)))
     }
 
     #[test]

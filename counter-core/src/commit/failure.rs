@@ -1,6 +1,6 @@
 //! How a step on a database fails.
 
-use crate::Error;
+use crate::{Error, ErrorKind};
 
 /// The result of one step on a database.
 pub type Step<T> = Result<T, Failure>;
@@ -14,6 +14,8 @@ pub enum Failure {
     Conflict(Error),
     /// An add left the range of an `i64`. The statement did nothing.
     Overflow,
+    /// A plan's guard did not hold. Nothing was changed, and an open transaction can go on.
+    Missed,
     /// The database said no, and would again. Nothing was applied.
     Rejected(Error),
     /// No answer can be trusted: the step may have run, or may yet.
@@ -42,7 +44,7 @@ impl Failure {
         match self {
             Self::Blocked(error) => Self::Blocked(change(error)),
             Self::Conflict(error) => Self::Conflict(change(error)),
-            Self::Overflow => Self::Overflow,
+            Self::Overflow | Self::Missed => self,
             Self::Rejected(error) => Self::Rejected(change(error)),
             Self::Lost(error) => Self::Lost(change(error)),
         }
@@ -52,6 +54,7 @@ impl Failure {
     pub fn into_error(self) -> Error {
         match self {
             Self::Overflow => Error::invalid("a value would overflow a 64-bit integer"),
+            Self::Missed => Error::new(ErrorKind::NotApplied, "a counter changed meanwhile"),
             Self::Blocked(error)
             | Self::Conflict(error)
             | Self::Rejected(error)

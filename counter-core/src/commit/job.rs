@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tokio::sync::oneshot;
 
-use super::doubt::Doubt;
+use super::{doubt::Doubt, refusing::Refusing};
 use crate::{Batch, Error, Outcome, Result};
 
 pub(super) struct Job {
@@ -36,7 +36,15 @@ impl Job {
         !self.reply.is_closed()
     }
 
-    pub(super) fn answer(self, result: Result<Outcome>) {
+    /// Gives the answer that the rules have decided.
+    pub(super) fn conclude(self, answer: Result<Outcome>, refusing: &Refusing) {
+        if let Ok(outcome) = &answer {
+            refusing.learn(&self.batch, outcome);
+        }
+        self.answer(answer);
+    }
+
+    fn answer(self, result: Result<Outcome>) {
         // A caller that has gone needs no answer.
         let _ = self.reply.send(result);
     }

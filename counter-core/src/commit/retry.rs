@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use futures_util::future::BoxFuture;
 
-use super::{Database, Failure, Session, Step};
+use super::{Database, Failure, Session, Step, refusing::Refusing};
 use crate::{
     Error, ErrorKind, Result,
     protocol::{AnyClock, Backoff, Clock, timeout},
@@ -19,6 +19,7 @@ pub(super) struct Context {
     pub(super) database: Arc<dyn Database>,
     pub(super) clock: AnyClock,
     pub(super) deadline: Duration,
+    pub(super) refusing: Arc<Refusing>,
 }
 
 impl Context {

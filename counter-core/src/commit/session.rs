@@ -5,7 +5,7 @@ use async_trait::async_trait;
 use super::{Failure, Step};
 use crate::{
     Key, Reading,
-    rules::{Effects, Increment, Loaded, Wanted},
+    rules::{Effects, Loaded, Plan, Question, Seen, Wanted},
 };
 
 /// How long a step waits for a lock.
@@ -45,16 +45,23 @@ pub trait Session: Send {
     /// Rolls back the transaction, if one is open.
     async fn rollback(&mut self) -> Step<()>;
 
-    /// Whether it has the shortcut [`add`](Self::add).
-    fn can_add(&self) -> bool {
+    /// Whether it has the shortcut [`apply`](Self::apply) for this plan.
+    fn can_apply(&self, _plan: &Plan) -> bool {
         false
     }
 
-    /// Applies the increments in one request, all or nothing, and returns the new readings. Outside a
-    /// transaction it commits, and waits for locks briefly at most. In the caller's own transaction it
-    /// gets one increment.
-    async fn add(&mut self, _increments: &[Increment]) -> Step<Vec<Reading>> {
-        Err(Failure::unsupported("add in one request"))
+    /// Locks, checks the plan's guard, and stores all of the plan or none, in one request. It returns
+    /// the new reading of each counter, or fails as [`Missed`](Failure::Missed). Outside a transaction
+    /// it commits, and waits for locks briefly at most.
+    async fn apply(&mut self, _plan: &Plan) -> Step<Vec<Reading>> {
+        Err(Failure::Missed)
+    }
+
+    /// A shortcut for refusals: answers each question from what was committed at one moment, taking
+    /// no lock. `None` means that it cannot. A session that can must also take a `store` outside a
+    /// transaction, of effects that only [confirm](Effects::confirms).
+    async fn look(&mut self, _questions: &[Question]) -> Step<Option<Vec<Seen>>> {
+        Ok(None)
     }
 
     /// A shortcut for write-behind's chunks: locks any number of counters in the transaction, and adds

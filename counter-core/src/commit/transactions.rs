@@ -51,6 +51,7 @@ impl Transactions {
                 database,
                 clock,
                 deadline,
+                refusing: Arc::default(),
             },
             retire_after,
             closed: AtomicBool::new(false),

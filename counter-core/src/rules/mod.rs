@@ -6,14 +6,15 @@
 
 mod batches;
 pub(crate) mod holds;
-pub(crate) mod plain;
+pub(crate) mod look;
+mod plan;
 mod state;
-mod tokens;
+pub(crate) mod tokens;
 pub(crate) mod workspace;
 pub(crate) mod writers;
 
 pub use batches::{Change, Decision, decide, overflow};
-pub use state::{
-    Effects, Increment, Loaded, Member, Row, TokenRecord, Wanted, WriterChange, WriterRow,
-};
+pub use look::{Question, Seen};
+pub use plan::{Bounds, EarlierReading, Increment, NewToken, Plan};
+pub use state::{Effects, Loaded, Member, Row, TokenRecord, Wanted, WriterChange, WriterRow};
 pub use tokens::token_reused;

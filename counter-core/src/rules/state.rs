@@ -150,14 +150,3 @@ pub struct WriterChange {
     /// Whether the store is to note the present time as the one at which it last saw the writer.
     pub is_seen: bool,
 }
-
-/// Plain adds to one key, summed.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Increment {
-    /// The counter.
-    pub key: Key,
-    /// Added to the value.
-    pub delta: i64,
-    /// Added to the version.
-    pub versions: u32,
-}

@@ -36,7 +36,7 @@ pub(super) fn replay(batch: &Batch, token: &str, record: &TokenRecord) -> Result
 }
 
 /// Whoever repeats a write of unknown outcome takes these answers to mean that it is stored.
-pub(super) fn confirms_a_write(answer: &Result<Outcome>) -> bool {
+pub(crate) fn confirms_a_write(answer: &Result<Outcome>) -> bool {
     match answer {
         Ok(outcome) => {
             let reason = outcome.reason();

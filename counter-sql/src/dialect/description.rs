@@ -38,10 +38,20 @@ pub(crate) struct Dialect {
     pub(crate) joins: Joins,
     pub(crate) inserts: Inserts,
     pub(crate) adds: Adds,
+    pub(crate) program: Option<Program>,
     pub(crate) locks: Locks,
     pub(crate) transactions: Transactions,
     pub(crate) definitions: Definitions,
     pub(crate) recounts: Recounts,
+}
+
+/// How a server runs the several statements of a guarded commit in one request.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Program {
+    /// A function in PL/pgSQL, which is stored beside the tables.
+    Function,
+    /// A compound statement, which is prepared like any other.
+    Compound,
 }
 
 /// Behind a pooler nothing can be kept in the session, so each transaction brings its settings.
@@ -74,11 +84,12 @@ pub(crate) struct Inputs {
     pub(crate) are_arrays: bool,
 }
 
-/// Joins that look each input row up in a table, which they call `t`.
+/// Joins that look each input row up in a table.
 pub(crate) struct Joins {
-    /// Takes the table and the condition.
+    /// Takes the table, which it calls `t`, and the condition.
     pub(crate) inner: fn(&str, &str) -> String,
-    pub(crate) left: fn(&str, &str) -> String,
+    /// Takes the table, the name to call it by, and the condition.
+    pub(crate) left: fn(&str, &str, &str) -> String,
     /// Whether rows are deleted through the inner join, and not by `IN`.
     pub(crate) deletes: bool,
 }
@@ -105,6 +116,9 @@ pub(crate) struct Adds {
     pub(crate) is_in_transaction: Option<&'static str>,
     /// Makes an overflow in this table give no row, where an error would abort the transaction.
     pub(crate) unless_overflow: Option<fn(&str) -> String>,
+    /// Makes an upsert's assignments take effect only within bounds. Otherwise the statement gives
+    /// no row, or fails as an overflow.
+    pub(crate) within: Option<fn(&Bounded<'_>) -> String>,
     /// Whether `VALUES` can name an earlier column of its row.
     pub(crate) names_earlier_columns: bool,
     /// Where picking input rows apart costs as much as storing them: the table, called `r`, of the
@@ -113,6 +127,13 @@ pub(crate) struct Adds {
     /// Where a shared lock is costly: a `FROM` clause that takes the one on the version floor only
     /// for a row that is missing, and gives the floor as `f.start`.
     pub(crate) floor_if_missing: Option<fn(&FloorOfNewRows<'_>) -> String>,
+}
+
+pub(crate) struct Bounded<'a> {
+    pub(crate) table: &'a str,
+    pub(crate) assignments: &'a str,
+    /// The least and the most for the new value, and the most for its sum with the held units.
+    pub(crate) bounds: [&'a str; 3],
 }
 
 pub(crate) struct FloorOfNewRows<'a> {

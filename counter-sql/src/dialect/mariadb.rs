@@ -4,7 +4,8 @@ use counter_core::commit::Wait;
 
 use super::{
     description::{
-        Adds, BRIEF_MS, Dialect, Input, Inputs, Inserts, Locks, Transactions, WaitLimit,
+        Adds, BRIEF_MS, Bounded, Dialect, Input, Inputs, Inserts, Locks, Program, Transactions,
+        WaitLimit,
     },
     mysql::MYSQL,
 };
@@ -27,8 +28,10 @@ pub(crate) const MARIADB: Dialect = Dialect {
         // rows are stored.
         without_waiting: "SET STATEMENT innodb_lock_wait_timeout = 0, lock_wait_timeout = 0, max_statement_time = 0 FOR",
         is_in_transaction: Some("@@in_transaction"),
+        within: Some(within),
         ..MYSQL.adds
     },
+    program: Some(Program::Compound),
     locks: Locks {
         for_update_of_table: "LIMIT 1000000000 FOR UPDATE",
         limit_wait,
@@ -43,6 +46,18 @@ pub(crate) const MARIADB: Dialect = Dialect {
     },
     ..MYSQL
 };
+
+/// An upsert has no `WHERE`, and an overflow is the one error that no SQL mode turns into a warning.
+/// This assignment comes first, so that it sees the old value.
+fn within(parts: &Bounded<'_>) -> String {
+    let (table, assignments, [least, most, most_with_held]) =
+        (parts.table, parts.assignments, parts.bounds);
+    let (value, largest) = (format!("{table}.value + VALUES(value)"), i64::MAX);
+    let fits = format!(
+        "{value} BETWEEN {least} AND {most} AND {value} + {table}.held <= {most_with_held}"
+    );
+    format!("held = {table}.held + 0 * (IF({fits}, 0, 1) + {largest}), {assignments}")
+}
 
 /// The setting of the server's own timer for statements.
 pub(crate) fn statement_timer(milliseconds: u128) -> String {

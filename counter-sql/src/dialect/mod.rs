@@ -6,4 +6,4 @@ pub(crate) mod mysql;
 pub(crate) mod postgres;
 pub(crate) mod sqlite;
 
-pub(crate) use description::{BRIEF_MS, Dialect, FloorOfNewRows, Input, hex};
+pub(crate) use description::{BRIEF_MS, Bounded, Dialect, FloorOfNewRows, Input, Program, hex};

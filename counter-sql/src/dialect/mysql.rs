@@ -1,7 +1,7 @@
 //! Oracle's MySQL.
 
 use counter_core::{
-    Error, Result,
+    Error, ErrorKind, Result,
     commit::{Failure, Wait},
     limits::ID_BYTES,
     protocol::Scheme,
@@ -33,19 +33,14 @@ pub(crate) const MYSQL: Dialect = Dialect {
     file: "NULL",
     inputs: Inputs {
         parameter: |_, _| "?".into(),
-        table: |inputs| {
-            format!(
-                "JSON_TABLE(?, '$[*]' COLUMNS ({})) r",
-                each(inputs, json_column)
-            )
-        },
+        table: |inputs| json_table("?", inputs),
         column: |index| format!("r.c{index}"),
         are_arrays: false,
     },
     joins: Joins {
         // Left to itself MySQL may scan the table, and then wait for rows that are not ours.
         inner: |table, on| format!("STRAIGHT_JOIN {table} t FORCE INDEX (PRIMARY) ON {on}"),
-        left: |table, on| format!("LEFT JOIN {table} t ON {on}"),
+        left: |table, t, on| format!("LEFT JOIN {table} {t} ON {on}"),
         deletes: true,
     },
     inserts: Inserts {
@@ -67,10 +62,12 @@ pub(crate) const MYSQL: Dialect = Dialect {
         without_waiting: "",
         is_in_transaction: None,
         unless_overflow: None,
+        within: None,
         names_earlier_columns: true,
         pairs_of_object: None,
         floor_if_missing: None,
     },
+    program: None,
     locks: Locks {
         for_share: "LOCK IN SHARE MODE",
         for_update: "FOR UPDATE",
@@ -140,6 +137,8 @@ fn classify(code: &Code, error: Error) -> Failure {
         (1213 | 1020, _) => Failure::Conflict(error),
         // A guard that does not hold leaves a column NULL.
         (1048, _) => astray(),
+        // The statement could not be parsed, so none of it has run.
+        (1064, _) => Failure::Rejected(error.with_kind(ErrorKind::Unsupported)),
         // A full table, read-only, a wrong number of columns; then the classes for cardinality,
         // data, constraints, a read-only transaction, login, names and rights.
         (1114 | 1290 | 1836 | 1353 | 4002, _)
@@ -162,6 +161,12 @@ fn limit_wait(wait: Wait) -> WaitLimit {
         Wait::Long | Wait::Callers => {}
     }
     limit
+}
+
+/// The rows of a JSON document, as the table `r`.
+pub(crate) fn json_table(document: &str, inputs: &[Input]) -> String {
+    let columns = each(inputs, json_column);
+    format!("JSON_TABLE({document}, '$[*]' COLUMNS ({columns})) r")
 }
 
 fn json_column(index: usize, input: Input) -> String {

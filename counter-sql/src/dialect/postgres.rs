@@ -9,8 +9,8 @@ use counter_core::{
 };
 
 use super::description::{
-    Adds, BRIEF_MS, Definitions, Dialect, FloorOfNewRows, Inputs, Inserts, Joins, Locks, Pooler,
-    Recounts, Transactions, WaitLimit, bad_schema, each, hex,
+    Adds, BRIEF_MS, Bounded, Definitions, Dialect, FloorOfNewRows, Inputs, Inserts, Joins, Locks,
+    Pooler, Program, Recounts, Transactions, WaitLimit, bad_schema, each, hex,
 };
 use crate::wire::Code;
 
@@ -41,8 +41,8 @@ pub(crate) const POSTGRES: Dialect = Dialect {
     joins: Joins {
         inner: |table, on| format!("JOIN {table} t ON {on}"),
         // A plain join may be planned as a scan of the whole table.
-        left: |table, on| {
-            format!("LEFT JOIN LATERAL (SELECT * FROM {table} t WHERE {on} LIMIT 1) t ON true")
+        left: |table, t, on| {
+            format!("LEFT JOIN LATERAL (SELECT * FROM {table} {t} WHERE {on} LIMIT 1) {t} ON true")
         },
         deletes: false,
     },
@@ -61,10 +61,12 @@ pub(crate) const POSTGRES: Dialect = Dialect {
             let (least, most) = (i64::MIN, i64::MAX);
             format!("WHERE {table}.value::numeric + excluded.value BETWEEN {least} AND {most}")
         }),
+        within: Some(within),
         names_earlier_columns: false,
         pairs_of_object: None,
         floor_if_missing: Some(floor_if_missing),
     },
+    program: Some(Program::Function),
     locks: Locks {
         for_share: "FOR SHARE",
         for_update: "FOR UPDATE",
@@ -180,6 +182,15 @@ fn allow_long_reads(milliseconds: u128, schemas: &[String]) -> String {
     let path = text(&Vec::from_iter(schemas.iter().map(|it| identifier(it))).join(", "));
     format!(
         "SET LOCAL statement_timeout = {milliseconds}; SELECT set_config('search_path', {path}, true)"
+    )
+}
+
+fn within(parts: &Bounded<'_>) -> String {
+    let (table, assignments, [least, most, most_with_held]) =
+        (parts.table, parts.assignments, parts.bounds);
+    let value = format!("{table}.value::numeric + excluded.value");
+    format!(
+        "{assignments} WHERE {value} BETWEEN {least} AND {most} AND {value} + {table}.held <= {most_with_held}"
     )
 }
 

@@ -29,7 +29,7 @@ pub(crate) const SQLITE: Dialect = Dialect {
     },
     joins: Joins {
         inner: |table, on| format!("CROSS JOIN {table} t ON {on}"),
-        left: |table, on| format!("LEFT JOIN {table} t ON {on}"),
+        left: |table, t, on| format!("LEFT JOIN {table} {t} ON {on}"),
         deletes: false,
     },
     inserts: Inserts {
@@ -44,10 +44,12 @@ pub(crate) const SQLITE: Dialect = Dialect {
         without_waiting: "",
         is_in_transaction: None,
         unless_overflow: None,
+        within: None,
         names_earlier_columns: false,
         pairs_of_object: Some(|object| format!("json_each({object}) r")),
         floor_if_missing: None,
     },
+    program: None,
     locks: Locks {
         for_share: "",
         for_update: "",

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use counter_core::{
     Error, ErrorKind, Key, Reading,
     commit::{Failure, Step},
-    rules::Increment,
+    rules::{Bounds, Increment, Plan},
 };
 
 use super::{
@@ -13,7 +13,10 @@ use super::{
     values::{NEW_COLUMNS, Upsert, joint_write},
 };
 use crate::{
-    dialect::Input::{Int, LongText},
+    dialect::{
+        Bounded, Dialect,
+        Input::{Int, LongText},
+    },
     failures::{astray, malformed},
     link::Link,
     statement::{Given, KEY, KEY_INPUTS, Statement, in_order, key_with, keyed},
@@ -31,6 +34,8 @@ struct Adder {
     /// Does not return the key, which would cost MariaDB a tenth of its time.
     one: Statement<Added>,
     many: Statement<(Key, Added)>,
+    /// Also takes bounds, which it checks unless the row is new.
+    bounded: Option<Statement<Added>>,
 }
 
 pub(crate) struct Adds {
@@ -44,16 +49,7 @@ pub(crate) struct Adds {
 impl Adds {
     pub(super) fn new(layout: &Layout) -> Self {
         let (dialect, old) = (layout.dialect, layout.names.of("values"));
-        let [value, version, generation, created, updated] =
-            dialect.inserted(["value", "version", "generation", "created_ms", "updated_ms"]);
-        let assignments = &format!(
-            "value = {old}.value + {value}, version = {old}.version + {version} - {generation}, \
-             created_ms = COALESCE({old}.created_ms, {created}), updated_ms = {updated}"
-        );
-        let may_commit = match dialect.pooler {
-            Some(_) => format!("({}) IS NOT NULL", layout.select_if_guard_holds()),
-            None => format!("true{}", layout.and_guard()),
-        };
+        let (assignments, may_commit) = (&assignments(layout), layout.may_commit());
         let unless_overflow = dialect
             .adds
             .unless_overflow
@@ -88,12 +84,14 @@ impl Adds {
                 dialect.adds.without_waiting,
                 &may_commit,
                 assignments,
+                "",
             ),
             in_callers: Adder::new(
                 layout,
                 "",
                 dialect.adds.is_in_transaction.unwrap_or("true"),
-                &format!("{}{assignments} {unless_overflow}", joint_write(&old)),
+                &format!("{}{assignments}", joint_write(&old)),
+                &unless_overflow,
             ),
             in_bulk: Statement::for_any(dialect, &keyed(&[Int]), in_bulk),
             in_run: dialect.adds.pairs_of_object.map(|pairs| {
@@ -102,13 +100,31 @@ impl Adds {
         }
     }
 
+    /// Whether one upsert can stand for the plan.
+    pub(crate) fn suffice(dialect: &Dialect, plan: &Plan, is_in_callers: bool) -> bool {
+        let fits_a_new_row = |it: &Increment| {
+            let fits = |bounds: Bounds| {
+                (bounds.least..=bounds.most.min(bounds.most_with_held)).contains(&it.delta)
+            };
+            it.bounds
+                .is_none_or(|bounds| dialect.adds.within.is_some() && fits(bounds))
+        };
+        dialect.inserts.can_return
+            && match &*plan.increments {
+                [one] => plan.only_adds() && fits_a_new_row(one),
+                // In a caller's transaction, an overflow of one row must not leave another changed.
+                _ => plan.is_plain() && !is_in_callers,
+            }
+    }
+
+    /// Takes the increments of such a plan.
     pub(crate) async fn add(
         &self,
         link: &mut dyn Link,
         increments: &[Increment],
         is_in_callers: bool,
     ) -> Step<Vec<Reading>> {
-        let Adder { one, many } = if is_in_callers {
+        let Adder { one, many, bounded } = if is_in_callers {
             &self.in_callers
         } else {
             &self.committing
@@ -116,7 +132,7 @@ impl Adds {
         let cells = increments
             .iter()
             .flat_map(|it| key_with(&it.key, [it.delta, it.versions.into()]));
-        let cells = Vec::from_iter(cells);
+        let mut cells = Vec::from_iter(cells);
         if many.fitting(link, &cells) < cells.len() {
             let message = "the adds do not fit into one request";
             return Err(Failure::Conflict(Error::new(
@@ -125,6 +141,23 @@ impl Adds {
             )));
         }
         let added: Step<Vec<Added>> = match increments {
+            [
+                Increment {
+                    bounds: Some(it), ..
+                },
+            ] => {
+                cells.extend([it.least, it.most, it.most_with_held].map(Cell::Int));
+                match bounded
+                    .as_ref()
+                    .ok_or(Failure::Missed)?
+                    .send(link, &cells)
+                    .await
+                {
+                    Ok(rows) if rows.is_empty() => return Err(Failure::Missed),
+                    Err(Failure::Overflow) => return Err(Failure::Missed),
+                    rows => rows?.into_iter().collect(),
+                }
+            }
             [_] => one.send(link, &cells).await?.into_iter().collect(),
             _ => match many
                 .send(link, &cells)
@@ -166,46 +199,66 @@ impl Adds {
 }
 
 impl Adder {
-    fn new(layout: &Layout, before: &str, condition: &str, assignments: &str) -> Self {
+    /// `after` follows the assignments of an add that has no bounds.
+    fn new(layout: &Layout, before: &str, condition: &str, assignments: &str, after: &str) -> Self {
         let (dialect, inputs) = (layout.dialect, keyed(&[Int, Int]));
-        let usual = |given: &Given| {
-            let ([.., value, versions], created) = (given.cells::<5>(), dialect.now);
-            Upsert {
-                value,
-                versions,
-                created,
-                expects_rows: true,
-                condition,
-                assignments,
-            }
-            .text(layout, given)
+        let text = |given: &Given, assignments: &str, key: &str| {
+            let upsert = upsert(layout, given, condition, assignments);
+            format!("{before} {upsert} RETURNING {key} value, held, version")
         };
-        // This locks the floor once, and reads the clock once.
-        let from_earlier_columns = |given: &Given| {
-            let ([.., versions], lock) = (given.cells::<5>(), dialect.locks.for_share);
-            let (first, floor, now) = (given.list(4), layout.select_floor(), dialect.now);
-            let row = format!(
-                "VALUES ({first}, ({floor} AND {condition} {lock}), generation + {versions}, {now}, updated_ms)"
-            );
-            let columns = "value, generation, version, updated_ms, created_ms";
-            dialect.upsert(&layout.names.of("values"), &KEY, columns, &row, assignments)
+        let bounded = |within: fn(&Bounded<'_>) -> String| {
+            Statement::for_one(dialect, &keyed(&[Int; 5]), |given| {
+                let [.., least, most, most_with_held] = given.cells::<8>();
+                let parts = Bounded {
+                    table: &layout.names.of("values"),
+                    assignments,
+                    bounds: [least, most, most_with_held],
+                };
+                text(given, &within(&parts), "")
+            })
         };
-        let one = |given: &Given| match dialect.adds.names_earlier_columns {
-            true => from_earlier_columns(given),
-            false => usual(given),
-        };
+        let plain = &format!("{assignments} {after}");
         Self {
-            one: Statement::for_one(dialect, &inputs, |given| {
-                format!("{before} {} RETURNING value, held, version", one(given))
-            }),
-            many: Statement::for_many(dialect, &inputs, |given| {
-                format!(
-                    "{before} {} RETURNING name, period, id, value, held, version",
-                    usual(given)
-                )
-            }),
+            one: Statement::for_one(dialect, &inputs, |it| text(it, plain, "")),
+            many: Statement::for_many(dialect, &inputs, |it| text(it, plain, "name, period, id,")),
+            bounded: dialect.adds.within.map(bounded),
         }
     }
+}
+
+/// What an add does to a row that exists.
+pub(crate) fn assignments(layout: &Layout) -> String {
+    let old = layout.names.of("values");
+    let columns = ["value", "version", "generation", "created_ms", "updated_ms"];
+    let [value, version, generation, created, updated] = layout.dialect.inserted(columns);
+    format!(
+        "value = {old}.value + {value}, version = {old}.version + {version} - {generation}, \
+         created_ms = COALESCE({old}.created_ms, {created}), updated_ms = {updated}"
+    )
+}
+
+/// Applies increments, each given as a key, a delta and a number of versions.
+pub(crate) fn upsert(layout: &Layout, given: &Given, condition: &str, assignments: &str) -> String {
+    let (dialect, [.., value, versions]) = (layout.dialect, given.cells::<5>());
+    if given.rows().is_none() && dialect.adds.names_earlier_columns {
+        // This locks the floor once, and reads the clock once.
+        let (first, floor, now) = (given.list(4), layout.select_floor(), dialect.now);
+        let lock = dialect.locks.for_share;
+        let row = format!(
+            "VALUES ({first}, ({floor} AND {condition} {lock}), generation + {versions}, {now}, updated_ms)"
+        );
+        let columns = "value, generation, version, updated_ms, created_ms";
+        return dialect.upsert(&layout.names.of("values"), &KEY, columns, &row, assignments);
+    }
+    let upsert = Upsert {
+        value,
+        versions,
+        created: dialect.now,
+        expects_rows: true,
+        condition,
+        assignments,
+    };
+    upsert.text(layout, given)
 }
 
 fn name_and_period(key: &Key) -> (&str, &str) {

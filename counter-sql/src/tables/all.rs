@@ -9,6 +9,7 @@ use super::{
     adds::Adds,
     holds::{self, Holds},
     layout::{Layout, Table},
+    look::Look,
     members::{self, Members},
     meta,
     names::Names,
@@ -46,6 +47,7 @@ pub(crate) fn definition(dialect: &Dialect, names: &Names, lacks_schema: bool) -
 pub(crate) struct Tables {
     pub(crate) values: Values,
     pub(crate) adds: Adds,
+    pub(crate) look: Look,
     pub(crate) members: Members,
     pub(crate) tokens: Tokens,
     pub(crate) writers: Writers,
@@ -58,6 +60,7 @@ impl Tables {
         Self {
             values: Values::new(layout),
             adds: Adds::new(layout),
+            look: Look::new(layout),
             members: Members::new(layout),
             tokens: Tokens::new(layout),
             writers: Writers::new(layout),

@@ -8,7 +8,7 @@ use counter_core::{
 };
 
 use super::names::Names;
-use crate::dialect::Dialect;
+use crate::dialect::{Dialect, Program};
 
 pub(crate) struct Table {
     /// What follows the prefix in its name.
@@ -30,6 +30,8 @@ pub(crate) struct Layout {
     pub(crate) names: Names,
     pub(crate) id: StoreId,
     pub(crate) token_retention: Duration,
+    /// The dialect's, unless it is a function that the store lacks.
+    pub(crate) program: Option<Program>,
 }
 
 impl Layout {
@@ -50,6 +52,14 @@ impl Layout {
         let result = (self.dialect.pooler.as_ref()).map_or("1", |it| it.restore_durability);
         let (meta, guard) = (self.names.of("meta"), self.and_guard());
         format!("SELECT {result} FROM {meta} WHERE id = 1{guard}")
+    }
+
+    /// A condition for a request that commits by itself.
+    pub(crate) fn may_commit(&self) -> String {
+        match self.dialect.pooler {
+            Some(_) => format!("({}) IS NOT NULL", self.select_if_guard_holds()),
+            None => format!("true{}", self.and_guard()),
+        }
     }
 
     /// Selects the version at which a new counter starts.

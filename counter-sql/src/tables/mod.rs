@@ -1,10 +1,11 @@
 //! One file for each table: its definition, and how its rows are loaded and stored.
 
-mod adds;
+pub(crate) mod adds;
 mod all;
 mod holds;
 mod layout;
 mod locker;
+mod look;
 pub(crate) mod members;
 pub(crate) mod meta;
 mod names;

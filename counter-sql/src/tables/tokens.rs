@@ -140,10 +140,21 @@ fn cells_of(tokens: &[String]) -> Vec<Cell<'_>> {
 /// A record's two columns: hexadecimal digits, and JSON.
 fn encode(record: &TokenRecord) -> Step<[String; 2]> {
     let outcome = serde_json::to_string(&record.outcome).map_err(malformed)?;
-    Ok([
-        format!("{:032x}", u128::from_be_bytes(record.fingerprint)),
-        outcome,
-    ])
+    Ok([digits(record.fingerprint), outcome])
+}
+
+pub(crate) fn digits(fingerprint: [u8; 16]) -> String {
+    format!("{:032x}", u128::from_be_bytes(fingerprint))
+}
+
+/// The JSON of a batch that applied has each reading's value, held units and version, with commas
+/// between. This is the text before and after the numbers of one of its `count` readings.
+pub(crate) fn around_reading(index: usize, count: usize) -> [&'static str; 2] {
+    let before = match index {
+        0 => r#"{"refused":null,"readings":[["#,
+        _ => ",[",
+    };
+    [before, if index + 1 == count { "]]}" } else { "]" }]
 }
 
 pub(crate) fn decode(digits: &str, outcome: &str) -> Step<TokenRecord> {

@@ -67,7 +67,7 @@ impl Columns for Row {
 }
 
 /// Counts a write that commits together with the application's own rows. A recount trusts only those.
-pub(super) fn joint_write(values: &str) -> String {
+pub(crate) fn joint_write(values: &str) -> String {
     format!("joint_writes = COALESCE({values}.joint_writes, 0) + 1, ")
 }
 
@@ -143,7 +143,7 @@ impl Values {
                     .rows()
                     .map(|rows| format!("CROSS JOIN {rows}"))
                     .unwrap_or_default(),
-                (dialect.joins.left)(&values, &given.matches(&KEY)),
+                (dialect.joins.left)(&values, "t", &given.matches(&KEY)),
                 layout.and_guard()
             )
         };

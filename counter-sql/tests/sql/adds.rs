@@ -107,6 +107,8 @@ async fn lone_writes_ignore_the_callers_sql_mode(place: Place) {
         }
         let overflow = transaction.apply(&store, Batch::new().add(&key("max"), 1));
         assert_eq!(overflow.await.unwrap_err().kind(), ErrorKind::Invalid);
+        let too_much = transaction.apply(&store, Batch::new().add_capped(&new, 5, 14));
+        assert!(!too_much.await.unwrap().is_applied(), "{mode}");
         let once = (Batch::new().join_capped(&removed, "ann", 6)).token(format!("token {mode}"));
         for is_replay in [false, true] {
             let outcome = transaction.apply(&store, once.clone()).await.unwrap();

@@ -51,24 +51,32 @@ async fn a_lost_commit_is_never_resent_without_a_token(place: Place) {
     let (proxy, counters) = proxied(&place).await;
     counters.set(&key(1), 1).await.unwrap();
 
+    // A counter that is only required sends a batch down the locked path.
+    let locked = Batch::new().add_capped(&key(1), 1, 9).require(&key(2), ..);
     lose_next_commit_reply(&place, &proxy);
-    let outcome = counters
-        .apply(Batch::new().add(&key(1), 1).token("t"))
-        .await
-        .unwrap();
-    assert_eq!((outcome.value(), outcome.is_replay()), (2, true));
-
-    lose_next_commit_reply(&place, &proxy);
-    let error = counters.add_capped(&key(1), 1, 9).await.unwrap_err();
+    let error = counters.apply(locked.clone()).await.unwrap_err();
     assert_eq!(error.kind(), ErrorKind::OutcomeUnknown, "{error}");
+
+    // The trap is for a commit of the batch, so the store must have its next connection already.
+    assert_eq!(counters.get(&key(1)).await.unwrap(), 2);
+    lose_next_commit_reply(&place, &proxy);
+    let outcome = counters.apply(locked.token("t")).await.unwrap();
+    assert_eq!((outcome.value(), outcome.is_replay()), (3, true));
     assert_eq!(counters.get(&key(1)).await.unwrap(), 3);
 
-    // Where a plain add is one statement, its reply is the commit's.
+    // Where a write is one request, its reply is the commit's.
     proxy.drop_reply_to("needle");
     let added = counters.add(&key("needle"), 1).await;
     assert!(added.is_ok() || added.unwrap_err().kind() == ErrorKind::OutcomeUnknown);
     assert_eq!(counters.get(&key("needle")).await.unwrap(), 1);
-    assert_eq!(proxy.fired().dropped_replies, 3);
+    proxy.drop_reply_to("needle");
+    let capped = counters.add_capped(&key("needle"), 1, 9).await;
+    assert!(capped.is_ok() || capped.unwrap_err().kind() == ErrorKind::OutcomeUnknown);
+    proxy.drop_reply_to("needle");
+    let once = Batch::new().add(&key("needle"), 1).token("u");
+    assert_eq!(counters.apply(once).await.unwrap().value(), 3);
+    assert_eq!(counters.get(&key("needle")).await.unwrap(), 3);
+    assert_eq!(proxy.fired().dropped_replies, 5);
 }
 
 async fn a_lost_settle_is_told_and_applies_once(place: Place) {

@@ -7,6 +7,7 @@ mod databases;
 mod doctor;
 mod dump;
 mod faults;
+mod guarded;
 mod locks;
 mod maintenance;
 mod migration;

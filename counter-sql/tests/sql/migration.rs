@@ -79,7 +79,8 @@ async fn an_upgrade_that_was_cut_short_is_finished(mut place: Place) {
         place.prefix = counter_check::servers::unique_prefix();
         format_1(&place).await;
         let script = place.config().migration().await.unwrap();
-        let script = Vec::from_iter(script.split_inclusive(";\n"));
+        let (of_tables, _) = script.split_once("CREATE OR").unwrap_or((&script, ""));
+        let script = Vec::from_iter(of_tables.split_inclusive(";\n"));
         if statements == script.len() {
             return assert!(statements > 1);
         }

@@ -201,17 +201,24 @@ async fn an_operators_cancels_double_no_count() {
     let cancel = async {
         loop {
             let sql = "SELECT pg_cancel_backend(pid) FROM pg_stat_activity \
-                       WHERE application_name = 'counter-store' AND query = 'COMMIT'";
+                       WHERE application_name = 'counter-store' AND state = 'active' AND query NOT LIKE 'BEGIN%'";
             operator.run(sql).await;
         }
     };
     let count = async {
-        let (mut id, mut unknown) = (0, 0);
-        while unknown < 5 {
+        let (mut id, mut unknown) = (0, [0; 3]);
+        while let Some(path) = unknown.iter().position(|it| *it < 3) {
             id += 1;
-            assert!(id < 50_000, "no cancel landed in a commit");
-            let added = counters.add_capped(&key(id), 5, 100).await;
-            unknown += usize::from(
+            assert!(id < 50_000, "no cancel landed in a commit: {unknown:?}");
+            // One upsert, the function, and the locked path.
+            let add = Batch::new().add_capped(&key(id), 5, 100);
+            let batch = match path {
+                0 => add,
+                1 => add.add(&key(format!("{id} too")), 5),
+                _ => add.require(&key("other"), ..),
+            };
+            let added = counters.apply(batch).await;
+            unknown[path] += usize::from(
                 added
                     .as_ref()
                     .is_err_and(|it| it.kind() == ErrorKind::OutcomeUnknown),

@@ -1,13 +1,17 @@
 //! Holds each simulated port and its real one to the same behaviour: both get the same seeded
 //! calls, and must give the same answers. `COUNTER_TEST_SEED` picks other calls.
 
-use std::{collections::BTreeMap, pin::pin, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    pin::pin,
+    time::Duration,
+};
 
 use counter_core::{
     Key, Origin, Reading, Retirement, StoreId, TokenUse,
     commit::{Database, Failure, Session, Step, Wait},
     protocol::Clock,
-    rules::{Effects, Increment, Member, TokenRecord, Wanted, WriterChange, WriterRow},
+    rules::{Effects, Member, Plan, Question, TokenRecord, Wanted, WriterChange, WriterRow},
     settle::WriterId,
 };
 use counter_memory::protocol::{DiskJournal, JournalFile};
@@ -23,6 +27,7 @@ use super::{
     Request,
     disk::Disk,
     mailbox::Mailbox,
+    plan_tests::{seed, some_batch},
     ports::Journal,
     redis::{RedisServer, TTL},
     sql::SqlServer,
@@ -61,12 +66,6 @@ impl Simulation {
     }
 }
 
-fn seed() -> u64 {
-    let seed = std::env::var("COUNTER_TEST_SEED").map_or(1, |it| it.parse().unwrap());
-    println!("replay with COUNTER_TEST_SEED={seed}");
-    seed
-}
-
 fn some_keys(random: &mut Rng) -> Vec<Key> {
     let chosen = random.u8(1..8);
     let ids = (0..3).filter(|id| chosen >> id & 1 == 1);
@@ -80,6 +79,7 @@ fn note<T: std::fmt::Debug>(log: &mut Vec<String>, step: Step<T>) -> Step<T> {
         // SQLite has one lock, and so is busy where the others name a row.
         Err(Failure::Blocked(_) | Failure::Conflict(_)) => "locked".into(),
         Err(Failure::Overflow) => "overflow".into(),
+        Err(Failure::Missed) => "missed".into(),
         Err(other) => panic!("{other:?}"),
     });
     step
@@ -180,20 +180,41 @@ async fn change(on: &mut dyn Session, random: &mut Rng, log: &mut Vec<String>) -
     Ok(())
 }
 
-async fn sql_answers(database: &dyn Database, seed: u64, can_add: bool) -> Step<Vec<String>> {
+/// Applies those of some plans that the `real` database can, and looks at what they left.
+async fn apply_plans(
+    on: &mut dyn Session,
+    real: &dyn Session,
+    random: &mut Rng,
+    log: &mut Vec<String>,
+) -> Step<()> {
+    for _ in 0..12 {
+        let batches = Vec::from_iter((0..random.u8(1..4)).map(|_| some_batch(random, 400)));
+        if let Some(plan) = Plan::of(&Vec::from_iter(&batches)).filter(|it| real.can_apply(it)) {
+            let _ = note(log, on.apply(&plan).await);
+            on.rollback().await?;
+        }
+        let operations = batches.iter().flat_map(|batch| {
+            batch.operations().iter().map(|it| Question {
+                key: it.key().clone(),
+                member: it.action().member().map(str::to_owned),
+                token: batch.token_text().map(str::to_owned),
+            })
+        });
+        note(
+            log,
+            on.look(&Vec::from_iter(BTreeSet::from_iter(operations)))
+                .await,
+        )?;
+    }
+    Ok(())
+}
+
+async fn sql_answers(database: &dyn Database, seed: u64, real: &dyn Session) -> Step<Vec<String>> {
     let (random, mut log) = (&mut Rng::with_seed(seed), Vec::new());
     let all = [0, 1, 2].map(|id| Key::new("n", id).unwrap());
     for round in 0..60 {
         let (mut own, mut other) = (database.session().await?, database.session().await?);
-        if can_add {
-            let increment = |key| Increment {
-                key,
-                delta: random.i64(0..3),
-                versions: random.u32(1..3),
-            };
-            let increments = Vec::from_iter(all.clone().into_iter().skip(round % 3).map(increment));
-            let _ = note(&mut log, own.add(&increments).await);
-        }
+        apply_plans(own.as_mut(), real, random, &mut log).await?;
         own.begin(Wait::Long).await?;
         if round < 2 {
             let wanted = WriterId::new(random.u64(1..4));
@@ -234,38 +255,42 @@ fn assert_same(real: &[String], simulated: &[String], kinds: &[&str]) {
     }
 }
 
-async fn compare_with_database(url: &str) {
+async fn compare_with_database(url: &str, more: &[&str]) {
     let config = SqlConfig::new(url).table_prefix(unique_prefix());
     let store = SqlStore::open(config).await.unwrap();
     let (database, seed) = (store.protocol_database(), seed());
-    let can_add = database.session().await.unwrap().can_add();
-    let real = sql_answers(&*database, seed, can_add).await.unwrap();
+    let session = database.session().await.unwrap();
+    let real = sql_answers(&*database, seed, &*session).await.unwrap();
     let mut simulation = Simulation::default();
     let mailbox = simulation.mailbox.clone();
-    let simulated = simulation.run(sql_answers(&mailbox, seed, can_add));
+    let simulated = simulation.run(sql_answers(&mailbox, seed, &*session));
     assert_same(
         &real,
         &simulated.unwrap(),
-        &["locked", "overflow", "members: {Member"],
+        &[
+            &["locked", "overflow", "members: {Member", "is_member: true"],
+            more,
+        ]
+        .concat(),
     );
 }
 
 #[tokio::test]
 async fn the_database_is_like_sqlite() {
     let folder = tempfile::tempdir().unwrap();
-    compare_with_database(&format!("sqlite://{}/db", folder.path().display())).await;
+    compare_with_database(&format!("sqlite://{}/db", folder.path().display()), &[]).await;
 }
 
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
 async fn the_database_is_like_postgres() {
-    compare_with_database(&shared_url(Kind::Postgres)).await;
+    compare_with_database(&shared_url(Kind::Postgres), &["missed"]).await;
 }
 
 #[tokio::test]
 #[ignore = "needs MariaDB or MySQL"]
 async fn the_database_is_like_mysql() {
-    compare_with_database(&shared_url(Kind::Mysql)).await;
+    compare_with_database(&shared_url(Kind::Mysql), &[]).await;
 }
 
 /// Nonces differ between the two, so each is told by when it was first seen.

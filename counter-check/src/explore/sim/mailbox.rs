@@ -30,6 +30,8 @@ pub struct State {
     pub closed_sessions: Vec<u32>,
     /// Whether its cache gets a witness without asking any server, and never has to renew it.
     pub has_lasting_witness: bool,
+    /// Whether its sessions take the locked path for all but plain adds.
+    pub always_locks: bool,
     waiting: BTreeMap<u32, (Option<Reply>, Option<Waker>)>,
     last_id: u32,
 }

@@ -4,6 +4,9 @@
 mod contract;
 pub mod disk;
 pub mod mailbox;
+mod plan;
+#[cfg(test)]
+mod plan_tests;
 pub mod ports;
 pub mod redis;
 pub mod sql;
@@ -13,7 +16,7 @@ use std::time::Duration;
 
 use counter_core::{
     Reading,
-    rules::{Loaded, WriterRow},
+    rules::{Loaded, Seen, WriterRow},
     settle::WriterId,
 };
 use counter_redis::protocol::{Claim, Posting};
@@ -37,6 +40,8 @@ pub enum Reply {
     Failed,
     Blocked,
     Overflow,
+    Missed,
+    Seen(Vec<Seen>),
     Readings(Vec<Reading>),
     Loaded(Box<Loaded>),
     Flags(Vec<bool>),
@@ -60,7 +65,7 @@ impl Request {
     pub fn outlives_sender(&self) -> bool {
         use {redis::Command, sql::Statement};
         match self {
-            Self::Sql(_, it) => matches!(it, Statement::Commit | Statement::Add(_)),
+            Self::Sql(_, it) => matches!(it, Statement::Commit | Statement::Apply(_)),
             Self::Writers => false,
             Self::Redis(it) => {
                 !matches!(it, Command::Connect | Command::Lookup(..) | Command::Get(_))
@@ -72,10 +77,10 @@ impl Request {
     /// Whether another process can overtake its reply. Locked rows and a process's own disk cannot
     /// change meanwhile, so for those a slow reply is the same as a slow request.
     pub fn reply_can_age(&self) -> bool {
-        use sql::Statement::{Add, Commit, Read};
+        use sql::Statement::{Apply, Commit, Look, Read};
         matches!(
             self,
-            Self::Redis(_) | Self::Writers | Self::Sql(_, Read(_) | Add(_) | Commit)
+            Self::Redis(_) | Self::Writers | Self::Sql(_, Read(_) | Look(_) | Apply(_) | Commit)
         )
     }
 }

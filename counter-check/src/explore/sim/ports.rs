@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use counter_core::{
     Durability, Error, ErrorKind, Key, Reading, Result, StoreId, Writer,
     commit::{Database, Failure, Session, Step, Wait},
-    rules::{self, Effects, Increment, Wanted},
+    rules::{self, Effects, Increment, Plan, Question, Seen, Wanted},
 };
 use counter_memory::protocol::{CleanCache, JournalFile, Loaded};
 use counter_redis::protocol::{Claim, Connection, Connector, Posting, Update, Witness};
@@ -39,6 +39,7 @@ fn failure(reply: Reply) -> Failure {
     match reply {
         Reply::Blocked => Failure::Blocked(Error::new(ErrorKind::NotApplied, "a row is locked")),
         Reply::Overflow => Failure::Overflow,
+        Reply::Missed => Failure::Missed,
         other => Failure::Lost(broken(other)),
     }
 }
@@ -95,13 +96,20 @@ impl Session for SqlSession {
         expect!(self.run(Statement::Read(keys.into())), Readings, failure)
     }
 
-    fn can_add(&self) -> bool {
-        true
+    fn can_apply(&self, plan: &Plan) -> bool {
+        plan.is_plain() || !self.mailbox.state().always_locks
     }
 
-    async fn add(&mut self, increments: &[Increment]) -> Step<Vec<Reading>> {
-        let add = Statement::Add(increments.into());
-        expect!(self.run(add), Readings, failure)
+    async fn apply(&mut self, plan: &Plan) -> Step<Vec<Reading>> {
+        let apply = Statement::Apply(Box::new(plan.clone()));
+        expect!(self.run(apply), Readings, failure)
+    }
+
+    async fn look(&mut self, questions: &[Question]) -> Step<Option<Vec<Seen>>> {
+        if self.mailbox.state().always_locks {
+            return Ok(None);
+        }
+        expect!(self.run(Statement::Look(questions.into())), Seen, failure).map(Some)
     }
 
     async fn begin(&mut self, wait: Wait) -> Step<()> {
@@ -126,8 +134,12 @@ impl Session for SqlSession {
             key: key.clone(),
             delta: *delta,
             versions: 1,
+            bounds: None,
         };
-        let add = Statement::AddInBulk(deltas.iter().map(increment).collect());
+        let add = Statement::AddInBulk(Box::new(Plan {
+            increments: deltas.iter().map(increment).collect(),
+            ..Plan::default()
+        }));
         expect!(self.run(add), Done, failure).map(|()| true)
     }
 

@@ -7,12 +7,13 @@ use std::{
 
 use counter_core::{
     Key, Reading, Retirement,
-    rules::{Effects, Increment, Row, Wanted},
+    rules::{Effects, Plan, Question, Row, Wanted},
     settle::WriterId,
 };
 use counter_memory::protocol::Tables;
 
-use super::Reply;
+use super::{Reply, plan};
+use crate::explore::bug::Bug;
 
 /// The process, its life, and its own number for the session.
 pub type SessionId = (usize, u32, u32);
@@ -20,12 +21,13 @@ pub type SessionId = (usize, u32, u32);
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Statement {
     Read(Vec<Key>),
-    Add(Vec<Increment>),
+    Look(Vec<Question>),
+    Apply(Box<Plan>),
     /// Tells whether later statements wait for a lock.
     Begin(bool),
     Load(Wanted),
     Store(Box<Effects>),
-    AddInBulk(Vec<Increment>),
+    AddInBulk(Box<Plan>),
     Commit,
     Rollback,
 }
@@ -40,8 +42,10 @@ enum Lock {
 impl Statement {
     fn locks(&self) -> Vec<Lock> {
         match self {
-            Self::Add(all) | Self::AddInBulk(all) => {
-                all.iter().map(|it| Lock::Row(it.key.clone())).collect()
+            Self::Apply(plan) | Self::AddInBulk(plan) => {
+                let tokens = plan.tokens.iter().map(|it| Lock::Token(it.token.clone()));
+                let rows = plan.increments.iter().map(|it| Lock::Row(it.key.clone()));
+                tokens.chain(rows).collect()
             }
             Self::Load(Wanted::Counters(keys)) => keys.iter().cloned().map(Lock::Row).collect(),
             Self::Load(Wanted::Tokens(tokens)) => tokens.iter().cloned().map(Lock::Token).collect(),
@@ -50,6 +54,7 @@ impl Statement {
             }
             Self::Load(Wanted::NewWriter(None) | Wanted::Holds(..) | Wanted::Members(_))
             | Self::Read(_)
+            | Self::Look(_)
             | Self::Begin(_)
             | Self::Store(_)
             | Self::Commit
@@ -59,13 +64,13 @@ impl Statement {
 
     /// Whether it takes no lock, commits nothing and reads only what its transaction has locked.
     pub fn is_private(&self) -> bool {
-        !matches!(self, Self::Read(_) | Self::Commit) && self.locks().is_empty()
+        !matches!(self, Self::Read(_) | Self::Look(_) | Self::Commit) && self.locks().is_empty()
     }
 
     fn changes_rows(&self) -> bool {
         matches!(
             self,
-            Self::Add(_) | Self::AddInBulk(_) | Self::Store(_) | Self::Load(Wanted::NewWriter(_))
+            Self::Apply(_) | Self::AddInBulk(_) | Self::Store(_) | Self::Load(Wanted::NewWriter(_))
         )
     }
 }
@@ -83,6 +88,7 @@ pub struct SqlServer {
     pub committed: Tables,
     transactions: BTreeMap<SessionId, Transaction>,
     writers_made: u64,
+    pub bug: Option<Bug>,
     /// The holds that retirements have turned into value.
     pub charged: Vec<(Key, i64)>,
 }
@@ -126,15 +132,18 @@ impl SqlServer {
             }
             _ => {
                 let Some(transaction) = self.transactions.get_mut(&session) else {
-                    return run(&mut self.committed, statement);
+                    return run(&mut self.committed, statement, self.bug);
                 };
                 let mut view = self.committed.clone();
                 for change in &transaction.changes {
-                    run(&mut view, change);
+                    run(&mut view, change, self.bug);
                 }
-                let reply = run(&mut view, statement);
-                transaction.locks.extend(statement.locks());
-                if statement.changes_rows() && reply != Reply::Overflow {
+                let reply = run(&mut view, statement, self.bug);
+                // PostgreSQL gives up the locks of a plan that misses.
+                if reply != Reply::Missed {
+                    transaction.locks.extend(statement.locks());
+                }
+                if statement.changes_rows() && !matches!(reply, Reply::Overflow | Reply::Missed) {
                     transaction.changes.push(statement.clone());
                 }
                 return reply;
@@ -169,12 +178,12 @@ impl SqlServer {
                         .unwrap_or_default(),
                 );
             }
-            run(&mut self.committed, change);
+            run(&mut self.committed, change, self.bug);
         }
     }
 }
 
-fn run(tables: &mut Tables, statement: &Statement) -> Reply {
+fn run(tables: &mut Tables, statement: &Statement, bug: Option<Bug>) -> Reply {
     match statement {
         Statement::Read(keys) => Reply::Readings(tables.read(keys)),
         Statement::Load(wanted) => Reply::Loaded(Box::new(tables.load(wanted, Duration::ZERO))),
@@ -182,25 +191,14 @@ fn run(tables: &mut Tables, statement: &Statement) -> Reply {
             tables.store(effects, Duration::ZERO, Duration::ZERO);
             Reply::Done
         }
-        Statement::Add(all) => add(tables, all).map_or(Reply::Overflow, Reply::Readings),
-        Statement::AddInBulk(all) => add(tables, all).map_or(Reply::Overflow, |_| Reply::Done),
+        Statement::Look(questions) => Reply::Seen(plan::look(tables, questions)),
+        Statement::Apply(it) => plan::apply(tables, it, bug),
+        Statement::AddInBulk(it) => match plan::apply(tables, it, bug) {
+            Reply::Readings(_) => Reply::Done,
+            overflow => overflow,
+        },
         Statement::Begin(_) | Statement::Commit | Statement::Rollback => Reply::Failed,
     }
-}
-
-fn add(tables: &mut Tables, increments: &[Increment]) -> Option<Vec<Reading>> {
-    let sum = |increment: &Increment| {
-        let before = tables.row(&increment.key).reading;
-        let value = before.value().checked_add(increment.delta)?;
-        let version = before.version() + u64::from(increment.versions);
-        Some(Reading::new(value, version).with_held(before.held()))
-    };
-    let readings: Vec<Reading> = increments.iter().map(sum).collect::<Option<_>>()?;
-    set_readings(
-        tables,
-        increments.iter().map(|it| &it.key).zip(readings.clone()),
-    );
-    Some(readings)
 }
 
 fn set_readings<'a>(tables: &mut Tables, readings: impl IntoIterator<Item = (&'a Key, Reading)>) {

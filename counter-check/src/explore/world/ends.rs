@@ -22,6 +22,7 @@ impl World {
         };
         let story = stage.story.take();
         Rc::make_mut(&mut world.redis).bug = stage.subject.bug;
+        Rc::make_mut(&mut world.sql).bug = stage.subject.bug;
         for process in stage.scenario.process_numbers() {
             match process {
                 COPY => world.hosts[COPY].status = Status::Down,

@@ -112,7 +112,7 @@ impl Stage {
 
     fn stack(&self, process: usize) -> Stack {
         match process {
-            DIRECT => Stack::Sql,
+            DIRECT => Stack::LockedSql,
             _ => self.subject.stack,
         }
     }

@@ -72,6 +72,8 @@ pub fn execution(message: &Message, reply: &Reply) -> Option<String> {
         Reply::Failed => return Some(format!("{} fails", request(message))),
         Reply::Blocked => "locked".into(),
         Reply::Overflow => "overflow".into(),
+        Reply::Missed => "its guard does not hold".into(),
+        Reply::Seen(all) => list(all, |it| value(&it.reading)),
         Reply::Readings(all) => list(all, value),
         Reply::Loaded(loaded) => match &loaded.writer {
             Some((_, row)) if row.retired.is_some() => "retired".into(),
@@ -120,12 +122,16 @@ fn request(message: &Message) -> String {
         Request::Sql(_, statement) => match statement {
             Statement::Read(all) if all.is_empty() => "own statement".into(),
             Statement::Read(all) => format!("SELECT of {}", keys(all)),
-            Statement::Add(all) | Statement::AddInBulk(all) => {
-                format!(
-                    "upsert of {}",
-                    list(all, |it| format!("{} {:+}", it.key, it.delta))
-                )
-            }
+            Statement::Look(all) => format!("look at {}", list(all, |it| it.key.to_string())),
+            Statement::Apply(plan) | Statement::AddInBulk(plan) => format!(
+                "{} of {}",
+                if plan.is_plain() {
+                    "upsert"
+                } else {
+                    "guarded commit"
+                },
+                list(&plan.increments, |it| format!("{} {:+}", it.key, it.delta))
+            ),
             Statement::Load(Wanted::Counters(all)) => format!("lock on {}", keys(all)),
             Statement::Load(Wanted::Tokens(_)) => "lock on a token".into(),
             Statement::Load(Wanted::Writer(writer) | Wanted::NewWriter(Some(writer))) => {

@@ -27,6 +27,14 @@ const OVERLAP_BYTES: usize = 4096;
 /// With pipelining, the first reply may answer an earlier request than the trapped one.
 const QUIET: Duration = Duration::from_millis(20);
 
+/// What one direction of a connection tells the other.
+#[derive(Default)]
+struct Turn {
+    lose_reply: AtomicBool,
+    /// The client has spoken since the last reply began.
+    is_asked: AtomicBool,
+}
+
 pub(super) async fn accept(
     listener: std::net::TcpListener,
     upstream: String,
@@ -63,10 +71,10 @@ async fn relay(mut client: TcpStream, upstream: String, shared: Arc<Shared>) -> 
     server.set_nodelay(true)?;
     let (from_client, to_client) = client.split();
     let (from_server, to_server) = server.split();
-    let lose_reply = AtomicBool::new(false);
+    let turn = Turn::default();
     tokio::try_join!(
-        requests(from_client, to_server, &shared, &lose_reply),
-        replies(from_server, to_client, &shared, &lose_reply),
+        requests(from_client, to_server, &shared, &turn),
+        replies(from_server, to_client, &shared, &turn),
     )
     .map(drop)
 }
@@ -75,7 +83,10 @@ async fn requests(
     mut client: ReadHalf<'_>,
     mut server: WriteHalf<'_>,
     shared: &Shared,
-    lose_reply: &AtomicBool,
+    Turn {
+        lose_reply,
+        is_asked,
+    }: &Turn,
 ) -> io::Result<()> {
     let mut seen = Vec::with_capacity(OVERLAP_BYTES + PIECE_BYTES);
     loop {
@@ -97,6 +108,7 @@ async fn requests(
                 }
             }
         }
+        is_asked.store(true, SeqCst);
         server.write_all(&seen[old..]).await?;
     }
 }
@@ -105,7 +117,10 @@ async fn replies(
     mut server: ReadHalf<'_>,
     mut client: WriteHalf<'_>,
     shared: &Shared,
-    lose_reply: &AtomicBool,
+    Turn {
+        lose_reply,
+        is_asked,
+    }: &Turn,
 ) -> io::Result<()> {
     let mut piece = vec![0; PIECE_BYTES];
     loop {
@@ -121,11 +136,23 @@ async fn replies(
         if length == 0 {
             return client.shutdown().await;
         }
+        if is_asked.load(SeqCst) {
+            shared.begin_reply().await;
+            is_asked.store(false, SeqCst);
+        }
         client.write_all(&piece[..length]).await?;
     }
 }
 
 impl Shared {
+    async fn begin_reply(&self) {
+        self.state.lock().round_trips += 1;
+        let delay = self.state.lock().reply_delay;
+        if !delay.is_zero() {
+            sleep(delay).await;
+        }
+    }
+
     /// Waits out any delay and partition. The end of a stream waits too, but counts as no data.
     async fn hinder(&self, length: usize) {
         let pieces = u64::from(length > 0);

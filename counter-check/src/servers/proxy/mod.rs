@@ -52,6 +52,8 @@ struct Shared {
 #[derive(Default)]
 struct State {
     delay: Duration,
+    reply_delay: Duration,
+    round_trips: u64,
     refusing: bool,
     traps: Vec<(Vec<u8>, Loss)>,
     /// One for each open connection, which ends when its sender is dropped.
@@ -108,6 +110,17 @@ impl Proxy {
         self.shared.state.lock().delay = by;
     }
 
+    /// Delays each reply once, however many pieces it has, as a distant server would.
+    pub fn delay_replies(&self, by: Duration) {
+        self.shared.state.lock().reply_delay = by;
+    }
+
+    /// How often the server has begun to answer after a client had spoken. With a
+    /// [delay of replies](Self::delay_replies), requests that are sent together count as one.
+    pub fn round_trips(&self) -> u64 {
+        self.shared.state.lock().round_trips
+    }
+
     /// Lets nothing through and closes nothing. As with TCP, what was held up arrives after
     /// [`heal`](Self::heal), unless a [`cut`](Self::cut) comes first.
     pub fn partition(&self) {
@@ -144,7 +157,7 @@ impl Proxy {
     /// Ends every fault, those that have not fired yet too.
     pub fn heal(&self) {
         let mut state = self.shared.state.lock();
-        state.delay = Duration::ZERO;
+        (state.delay, state.reply_delay) = (Duration::ZERO, Duration::ZERO);
         state.refusing = false;
         state.traps.clear();
         self.shared.partitioned.send_replace(false);

@@ -1,0 +1,43 @@
+//! Predicts which batches will be refused, so that they cost a read and not a commit.
+
+use std::collections::BTreeSet;
+
+use parking_lot::Mutex;
+
+use crate::{Batch, Key, Outcome};
+
+const MOST_KEYS: usize = 4096;
+
+/// The keys on which the latest batch that could be refused was refused, or was a replay. A wrong
+/// guess costs a round trip, and never changes an outcome.
+#[derive(Default)]
+pub(super) struct Refusing(Mutex<BTreeSet<Key>>);
+
+impl Refusing {
+    pub(super) fn suspects(&self, batch: &Batch) -> bool {
+        let keys = self.0.lock();
+        let is_known = |key| keys.contains(key);
+        !batch.is_plain() && batch.operations().iter().map(|it| it.key()).any(is_known)
+    }
+
+    pub(super) fn learn(&self, batch: &Batch, outcome: &Outcome) {
+        if batch.is_plain() {
+            return;
+        }
+        let (mut keys, operations) = (self.0.lock(), batch.operations());
+        let refused = outcome.refusal().map(|it| it.operation());
+        match refused.or(outcome.is_replay().then_some(0)) {
+            Some(index) => {
+                if keys.len() == MOST_KEYS {
+                    keys.clear();
+                }
+                keys.extend(operations.get(index).map(|it| it.key().clone()));
+            }
+            None => {
+                for operation in operations {
+                    keys.remove(operation.key());
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,156 @@
+//! The text of PostgreSQL's program.
+//!
+//! One statement could not stand in for this function. That would read members from before its wait
+//! for a lock, and could undo its writes only by an error, which ends a caller's transaction.
+
+use std::time::Duration;
+
+use counter_core::StoreId;
+
+use crate::{
+    dialect::{Dialect, postgres::POSTGRES},
+    statement::Given,
+    tables::{Layout, Names, adds},
+};
+
+/// Two releases may share a store, so a change to the text needs a new number here.
+pub(super) const SUFFIX: &str = "apply_1";
+
+/// Arrays with one prefix are the columns of one list. A counter or a token is named by its index.
+pub(super) const PARAMETERS: &str = "schema_name text, is_joint bigint,
+    c_name text[], c_period text[], c_id text[], c_delta bigint[], c_versions bigint[],
+    c_least bigint[], c_most bigint[], c_most_with_held bigint[],
+    j_counter bigint[], j_member text[], l_counter bigint[], l_member text[],
+    t_token text[], t_print text[], t_life bigint[],
+    k_token bigint[], k_counter bigint[], k_units bigint[], k_versions bigint[],
+    k_before text[], k_after text[]";
+
+/// Each mention of the clock would be a subquery to start, so the function reads it once.
+const IN_FUNCTION: Dialect = Dialect {
+    now: "now_ms",
+    ..POSTGRES
+};
+
+/// The script that makes the function, which has only its caller's rights. It can be run again.
+pub(crate) fn definition(names: &Names) -> String {
+    let (function, body) = (names.of(SUFFIX), body(names));
+    // A schema's name could hold any one tag.
+    let mut tags = (0..).map(|number| format!("$body{number}$"));
+    let tag = tags.find(|it| !body.contains(it)).unwrap_or_default();
+    format!(
+        "CREATE OR REPLACE FUNCTION {function}({PARAMETERS})
+RETURNS TABLE (counter bigint, new_value bigint, new_held bigint, new_version bigint)
+LANGUAGE plpgsql AS {tag}{body}{tag};
+GRANT EXECUTE ON FUNCTION {function} TO PUBLIC;\n"
+    )
+}
+
+/// Inserts a row for each index `n` of an array, and misses unless each counts as inserted.
+///
+/// One row is faster without a series. The subquery hides the length of the series from the planner,
+/// which would otherwise plan again for each call.
+fn insert_each(array: &str, insert: &str, on_conflict: &str) -> String {
+    format!(
+        "IF cardinality({array}) > 0 THEN
+            IF cardinality({array}) = 1 THEN
+                {insert} FROM (SELECT 1) one (n) {on_conflict};
+            ELSE
+                {insert} FROM generate_series(1, (SELECT cardinality({array}))) n {on_conflict};
+            END IF;
+            GET DIAGNOSTICS inserted = ROW_COUNT;
+            IF inserted < cardinality({array}) THEN RAISE no_data_found; END IF;
+        END IF;"
+    )
+}
+
+/// It names its tables' schema, so it does nothing when it is called in a renamed or copied one.
+pub(super) fn body(names: &Names) -> String {
+    let layout = Layout {
+        dialect: &IN_FUNCTION,
+        names: names.clone(),
+        id: StoreId::new(0),
+        token_retention: Duration::ZERO,
+        program: None,
+    };
+    let [values, members, tokens] = layout.tables(["values", "members", "tokens"]);
+    let schema = POSTGRES.literal(names.schema().unwrap_or_default());
+    let joint = format!(
+        "joint_writes = CASE WHEN is_joint = 1 THEN COALESCE({values}.joint_writes, 0) + 1 \
+         ELSE {values}.joint_writes END"
+    );
+    let cells = ["name", "period", "id", "delta", "versions"].map(|it| format!("c_{it}[i]"));
+    let upsert = adds::upsert(
+        &layout,
+        &Given::new(layout.dialect, cells.into(), None),
+        "true",
+        &format!("{joint}, {}", adds::assignments(&layout)),
+    );
+    let returning = "RETURNING value, held, version, generation \
+         INTO new_value, new_held, new_version, new_generation";
+    let into_tokens = format!("INSERT INTO {tokens} (token, fingerprint, outcome, expires_ms)");
+    let lock_tokens = insert_each(
+        "t_token",
+        &format!("{into_tokens} SELECT t_token[n], t_print[n], '', now_ms + t_life[n]"),
+        "ON CONFLICT DO NOTHING",
+    );
+    let join = insert_each(
+        "j_member",
+        &format!(
+            "INSERT INTO {members} (name, period, id, generation, member_id, joined_ms) \
+             SELECT c_name[j_counter[n]], c_period[j_counter[n]], c_id[j_counter[n]], \
+             generations[j_counter[n]], j_member[n], now_ms"
+        ),
+        "ON CONFLICT DO NOTHING",
+    );
+    let keep_outcomes = insert_each(
+        "t_token",
+        &format!("{into_tokens} SELECT t_token[n], '', outcomes[n], 0"),
+        "ON CONFLICT (token) DO UPDATE SET outcome = excluded.outcome",
+    );
+    format!(
+        "
+DECLARE
+    amounts bigint[]; helds bigint[]; versions bigint[]; generations bigint[]; outcomes text[];
+    new_generation bigint; inserted bigint;
+    now_ms bigint := date_part('epoch', statement_timestamp()) * 1000;
+BEGIN
+    IF schema_name <> {schema} THEN RETURN; END IF;
+    BEGIN
+        {lock_tokens}
+        FOR i IN 1..cardinality(c_id) LOOP
+            UPDATE {values} SET {joint}, value = value + c_delta[i], version = version + c_versions[i],
+                created_ms = COALESCE(created_ms, now_ms), updated_ms = now_ms
+            WHERE name = c_name[i] AND period = c_period[i] AND id = c_id[i] {returning};
+            IF NOT FOUND THEN
+                {upsert} {returning};
+            END IF;
+            IF NOT FOUND OR new_value NOT BETWEEN c_least[i] AND c_most[i]
+                OR new_value + new_held > c_most_with_held[i] THEN
+                RAISE no_data_found;
+            END IF;
+            amounts[i] := new_value; helds[i] := new_held;
+            versions[i] := new_version; generations[i] := new_generation;
+        END LOOP;
+        {join}
+        FOR i IN 1..cardinality(l_member) LOOP
+            counter := l_counter[i];
+            DELETE FROM {members} WHERE name = c_name[counter] AND period = c_period[counter]
+                AND id = c_id[counter] AND generation = generations[counter] AND member_id = l_member[i];
+            IF NOT FOUND THEN RAISE no_data_found; END IF;
+        END LOOP;
+        FOR i IN 1..cardinality(k_token) LOOP
+            counter := k_counter[i];
+            outcomes[k_token[i]] := concat(outcomes[k_token[i]], k_before[i], amounts[counter] - k_units[i],
+                ',', helds[counter], ',', versions[counter] - k_versions[i], k_after[i]);
+        END LOOP;
+        {keep_outcomes}
+    EXCEPTION WHEN no_data_found OR numeric_value_out_of_range THEN
+        RETURN;
+    END;
+    FOR i IN 1..cardinality(c_id) LOOP
+        counter := i; new_value := amounts[i]; new_held := helds[i]; new_version := versions[i];
+        RETURN NEXT;
+    END LOOP;
+END "
+    )
+}

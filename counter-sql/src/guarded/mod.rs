@@ -1,0 +1,13 @@
+//! The guarded commit on a server: a *program* that stores a whole plan in one request.
+//!
+//! Both programs write first, in the order of locks, and check each write as they go. At the first
+//! condition that fails they undo everything and give no rows. Each statement starts after the locks
+//! before it are held, so it sees what their last holders committed.
+
+mod compound;
+pub(crate) mod function;
+pub(crate) mod function_text;
+mod programs;
+mod rows;
+
+pub(crate) use programs::Programs;

@@ -1,0 +1,76 @@
+//! What both programs take and give.
+
+use std::time::Duration;
+
+use counter_core::{
+    Reading,
+    commit::{Failure, Step},
+    rules::{Bounds, EarlierReading, Increment, NewToken, Plan},
+};
+
+use crate::{statement::in_order, tables::tokens::around_reading};
+
+/// A counter's index in the plan, and then its new value, held units and version.
+pub(super) type Applied = (i64, (i64, i64, u64));
+
+/// The delta, the versions and the three bounds.
+pub(super) fn numbers(increment: &Increment) -> [i64; 5] {
+    let bounds = increment.bounds.unwrap_or(Bounds::WIDEST);
+    let (delta, versions) = (increment.delta, increment.versions.into());
+    [
+        delta,
+        versions,
+        bounds.least,
+        bounds.most,
+        bounds.most_with_held,
+    ]
+}
+
+pub(super) fn life_ms(token: &NewToken, retention: Duration) -> i64 {
+    token.life.unwrap_or(retention).as_millis() as i64
+}
+
+/// Each reading that a token keeps, with that token's index and the JSON around its numbers.
+pub(super) fn kept_readings(
+    plan: &Plan,
+) -> impl Iterator<Item = (usize, EarlierReading, [&'static str; 2])> {
+    plan.tokens.iter().enumerate().flat_map(|(token, it)| {
+        let readings = it.readings.iter().enumerate();
+        readings.map(move |(index, one)| (token, *one, around_reading(index, it.readings.len())))
+    })
+}
+
+/// At least the size of the plan in a request, as JSON may spell a byte with six.
+pub(super) fn most_bytes(plan: &Plan) -> usize {
+    let text = |text: &str| {
+        text.len()
+            + 5 * text
+                .bytes()
+                .filter(|it| !it.is_ascii_alphanumeric())
+                .count()
+    };
+    let row = |counter: usize| {
+        let parts = <[&str; 3]>::from(plan.increments[counter].key.parts());
+        200 + parts.map(text).iter().sum::<usize>()
+    };
+    // The document of the counters is sent once for each of its three uses.
+    let counters = (0..plan.increments.len()).map(|it| 3 * row(it));
+    let members = plan.joins.iter().chain(&plan.leaves);
+    let members = members.map(|(counter, member)| row(*counter) + text(member));
+    let token = |it: usize| 2 * text(&plan.tokens[it].token);
+    let readings = kept_readings(plan).map(|(it, reading, _)| row(reading.counter) + token(it));
+    counters.chain(members).chain(readings).sum::<usize>() + 1024
+}
+
+/// The new readings, from the rows of a program that ran to its end.
+pub(super) fn readings(rows: Vec<Step<Applied>>, plan: &Plan) -> Step<Vec<Reading>> {
+    if rows.is_empty() {
+        return Err(Failure::Missed);
+    }
+    let rows: Step<Vec<_>> = rows.into_iter().collect();
+    let rows = rows.and_then(|rows| in_order(rows, plan.increments.len()));
+    // The plan is stored, so a strange answer leaves the outcome open.
+    let rows = rows.map_err(|failure| Failure::Lost(failure.into_error()))?;
+    let reading = |(value, held, version)| Reading::new(value, version).with_held(held);
+    Ok(rows.into_iter().map(reading).collect())
+}
