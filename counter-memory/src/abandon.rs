@@ -53,8 +53,8 @@ pub(crate) fn report_leftovers(parts: &Parts) {
         None => shared.report_loss(Error::new(
             ErrorKind::Closed,
             format!(
-                "a write-behind store without a journal has stopped without close: the unflushed \
-             counts of {keys} keys are lost, and {} units stay held by writer {}",
+                "a write-behind store has stopped without close, and has no journal: the unflushed \
+                 counts of {keys} keys are lost, and {} units stay held by writer {}",
                 shared.ledger.held_units(),
                 shared.ledger.writer()
             ),

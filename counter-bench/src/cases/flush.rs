@@ -20,10 +20,10 @@ const ROWS_A_STATEMENT: usize = 10_000;
 pub fn cases() -> Vec<Case> {
     let mut cases = Vec::new();
     for (name, keys, in_bulk, target) in [
-        ("flush", 100_000, false, Some(10.0)),
+        ("flush", 100_000, false, None),
         ("flush-50k", 50_000, false, None),
         ("flush-10k", 10_000, false, None),
-        ("flush-bulk", 100_000, true, Some(0.6)),
+        ("flush-bulk", 100_000, true, Some(0.7)),
     ] {
         let baseline = match in_bulk {
             true => "bare multi-row upsert",

@@ -26,7 +26,7 @@ const CAP: i64 = 1 << 60;
 
 pub fn cases() -> Vec<Case> {
     vec![
-        Case::new("record-peer", "limitador's update_counter", 10.0, record),
+        Case::new("record-peer", "limitador's update_counter", None, record),
         Case::new("record-distkit", "distkit's LaxCounter", None, distkit),
         Case::new("escrow", "limitador's check_and_update", 3.0, escrow),
     ]

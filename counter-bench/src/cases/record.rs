@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::Result;
-use counter_check::servers::{Kind, unique_prefix};
+use counter_check::servers::{Kind, ServerConfig, unique_prefix};
 use counter_store::{Counters, JournalMode, Key};
 use dashmap::DashMap;
 use redis::{AsyncCommands, aio::MultiplexedConnection};
@@ -25,6 +25,13 @@ pub fn cases() -> Vec<Case> {
     vec![
         map("record-hot", 1),
         map("record-spread", 100_000),
+        Case::new("record-new-key", "default DashMap", 0.7, with_new_keys),
+        Case::new(
+            "journal-default",
+            "pipelined INCR, synced",
+            5.0,
+            against_synced_redis,
+        ),
         Case::new("journal-written", "pipelined INCR", 1.5, against_redis),
         Case::new("journal-synced", "SQLite upsert", 70.0, against_sqlite),
     ]
@@ -65,6 +72,43 @@ async fn against_a_map(bench: &Bench, key_count: usize) -> Result<Rounds> {
     rounds.check_totals(total(&counters).await?, their_total)
 }
 
+/// Builds the key of one of 100,000 counters for each call, as a request handler does.
+struct WithNewKey<S>(S);
+
+const NEW_KEYS: usize = 100_000;
+
+impl Operation for Arc<WithNewKey<Counters>> {
+    #[inline]
+    async fn run(&self, choice: usize) -> Result<()> {
+        Ok(self
+            .0
+            .record(&Key::new("views", choice % NEW_KEYS)?, 1)
+            .await?)
+    }
+}
+
+impl Operation for Arc<WithNewKey<DashMap<String, i64>>> {
+    #[inline]
+    async fn run(&self, choice: usize) -> Result<()> {
+        *self
+            .0
+            .entry(format!("views:{}", choice % NEW_KEYS))
+            .or_default() += 1;
+        Ok(())
+    }
+}
+
+async fn with_new_keys(bench: &Bench) -> Result<Rounds> {
+    let counters = Backend::WriteBehind(None).open(bench).await?;
+    let (ours, theirs) = (
+        Arc::new(WithNewKey(counters.clone())),
+        Arc::new(WithNewKey(DashMap::new())),
+    );
+    let rounds = worse_of_one_and_two_threads(bench, &counters, &ours, &theirs).await?;
+    let their_total = theirs.0.iter().map(|entry| *entry).sum();
+    rounds.check_totals(total(&counters).await?, their_total)
+}
+
 #[derive(Clone)]
 struct Increment(MultiplexedConnection, Arc<str>);
 
@@ -91,11 +135,25 @@ async fn journaled(
 }
 
 async fn against_redis(bench: &Bench) -> Result<Rounds> {
-    let mut theirs = Increment(
-        connect(&bench.url(Kind::Redis)?).await?,
-        unique_prefix().into(),
-    );
-    let (rounds, total) = journaled(bench, JournalMode::Written, &theirs).await?;
+    against_increments(bench, JournalMode::Written, &bench.url(Kind::Redis)?).await
+}
+
+async fn against_synced_redis(bench: &Bench) -> Result<Rounds> {
+    let synced = [
+        "--save",
+        "",
+        "--appendonly",
+        "yes",
+        "--appendfsync",
+        "always",
+    ];
+    let server = ServerConfig::new(Kind::Redis).args(synced).start()?;
+    against_increments(bench, JournalMode::Synced, &server.url()).await
+}
+
+async fn against_increments(bench: &Bench, mode: JournalMode, url: &str) -> Result<Rounds> {
+    let mut theirs = Increment(connect(url).await?, unique_prefix().into());
+    let (rounds, total) = journaled(bench, mode, &theirs).await?;
     rounds.check_totals(total, theirs.0.get_del(&*theirs.1).await?)
 }
 

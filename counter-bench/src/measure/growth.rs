@@ -114,6 +114,7 @@ pub async fn one_size(bench: &Bench, database: Database, keys: usize) -> Result<
         recovered.get(&Key::new("views", keys - 1)?).await? == 1,
         "a lost add"
     );
+    recovered.close().await?;
     Ok(Row {
         keys,
         bytes_a_key,

@@ -21,7 +21,7 @@ pub enum Fault {
     Delay,
     /// One client is cut off from the database.
     Partition,
-    /// The reply to a COMMIT is dropped after the database has sent it.
+    /// The reply to a COMMIT, or if none comes to any request, is dropped after the database has sent it.
     DropReply,
     /// The tables are backed up, and soon put back under the running clients.
     RestoreBackup,

@@ -130,7 +130,16 @@ impl Nemesis<'_> {
                     Database::Postgres => "COMMIT\0",
                     _ => "COMMIT",
                 };
-                let trap = |proxy: &Proxy| proxy.drop_reply_to(commit);
+                // A guarded commit is one prepared request, which no text gives away.
+                let trap = |proxy: &Proxy| {
+                    let before = proxy.fired();
+                    proxy.drop_reply_to(commit);
+                    sleep(2 * FLUSH_INTERVAL);
+                    if proxy.fired() == before {
+                        proxy.heal();
+                        proxy.drop_reply_to("");
+                    }
+                };
                 through(database, trap, Duration::ZERO, |it| it.dropped_replies)
             }
             Fault::RestoreBackup => self.restore_backup(hold),

@@ -9,7 +9,10 @@ use counter_core::{
 };
 use parking_lot::Mutex;
 
-use super::rows::{Applied, kept_readings, life_ms, numbers};
+use super::{
+    compound_text::{Form, Lists, Shape, steps, transaction},
+    rows::{Applied, kept_readings, life_ms, numbers},
+};
 use crate::{
     dialect::{
         Input::{self, Int, LongText, Text},
@@ -17,36 +20,13 @@ use crate::{
     },
     failures::malformed,
     link::Link,
-    statement::{Given, KEY, Statement, key_with, keyed},
-    tables::{Layout, adds, tokens::digits, values::joint_write},
+    statement::{Given, Statement, key_with, keyed},
+    tables::{Layout, tokens::digits},
     wire::Cell,
 };
 
 /// A token's outcome is written again for each of its readings.
 const MOST_READINGS: usize = 32;
-/// InnoDB waits for a lock either not at all or for whole seconds. So we try again after pauses that
-/// double, and that come to about 25 ms.
-const FIRST_PAUSE_SECONDS: &str = "0.0001";
-const PAUSES: u32 = 8;
-const MISS: &str = "SIGNAL SQLSTATE '45000'";
-
-/// A plan's tokens, counters, joins, leaves and kept readings.
-type Lists<T> = [T; 5];
-
-/// How a list reaches the server. Plain parameters are much faster than a JSON document.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Form {
-    Absent,
-    OneRow,
-    Document,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-struct Shape {
-    forms: Lists<Form>,
-    is_in_callers: bool,
-    has_token_of_many_keys: bool,
-}
 
 #[derive(Default)]
 pub(super) struct Compounds(Mutex<HashMap<Shape, Arc<Statement<Applied>>>>);
@@ -58,16 +38,20 @@ fn inputs() -> Lists<Vec<Input>> {
         keyed(&[Int; 6]),
         member.clone(),
         member,
-        keyed(&[Int, Int, Int, token, Text(32), Text(32)]),
+        keyed(&[Int, Int, Int, Text(32), Text(32), token, Text(32), Int]),
     ]
 }
 
 fn rows<'a>(plan: &'a Plan, prints: &'a [String], layout: &Layout) -> Lists<Vec<Vec<Cell<'a>>>> {
     let key = |counter: usize| &plan.increments[counter].key;
-    let tokens = plan.tokens.iter().zip(prints).map(|(it, print)| {
-        let life = Cell::Int(life_ms(it, layout.token_retention));
-        vec![Cell::Text(&it.token), Cell::Text(print), life]
-    });
+    let token = |at: usize| {
+        let life = Cell::Int(life_ms(&plan.tokens[at], layout.token_retention));
+        vec![
+            Cell::Text(&plan.tokens[at].token),
+            Cell::Text(&prints[at]),
+            life,
+        ]
+    };
     let counters = (0..).zip(&plan.increments);
     let counters = counters.map(|(at, it)| {
         key_with(&it.key, numbers(it))
@@ -82,14 +66,14 @@ fn rows<'a>(plan: &'a Plan, prints: &'a [String], layout: &Layout) -> Lists<Vec<
     };
     let kept = (0..)
         .zip(kept_readings(plan))
-        .map(|(at, (token, it, [before, after]))| {
-            let texts = [&*plan.tokens[token].token, before, after].map(Cell::Text);
+        .map(|(at, (index, it, around))| {
             key_with(key(it.counter), [it.units, it.versions.into(), at])
-                .chain(texts)
+                .chain(around.map(Cell::Text))
+                .chain(token(index))
                 .collect()
         });
     [
-        tokens.collect(),
+        (0..plan.tokens.len()).map(token).collect(),
         counters.collect(),
         members(&plan.joins),
         members(&plan.leaves),
@@ -113,7 +97,13 @@ impl Compounds {
         applied: &mut Vec<Step<Applied>>,
     ) -> Step<()> {
         let prints = Vec::from_iter(plan.tokens.iter().map(|it| digits(it.fingerprint)));
-        let lists = rows(plan, &prints, layout);
+        let mut lists = rows(plan, &prints, layout);
+        let has_token_of_many_keys = plan.tokens.iter().any(|it| it.readings.len() > 1);
+        // Our own transaction never waits for a lock, so it need not take those of tokens first. Each
+        // is then written once, with its outcome.
+        if !is_in_callers && !has_token_of_many_keys {
+            lists[0].clear();
+        }
         let shape = Shape {
             forms: lists
                 .each_ref()
@@ -123,7 +113,7 @@ impl Compounds {
                     _ => Form::Document,
                 }),
             is_in_callers,
-            has_token_of_many_keys: plan.tokens.iter().any(|it| it.readings.len() > 1),
+            has_token_of_many_keys,
         };
         let (mut documents, mut cells) = (Lists::<String>::default(), Vec::new());
         for ((rows, form), document) in lists.iter().zip(shape.forms).zip(&mut documents) {
@@ -175,140 +165,4 @@ fn statement(layout: &Layout, shape: Shape) -> Statement<Applied> {
         let counts = Given::new(dialect, cells.collect(), None);
         transaction(layout, shape, &steps(layout, shape, &lists, counts.cells()))
     })
-}
-
-/// Runs the steps all or nothing. `START TRANSACTION` would commit a caller's work.
-fn transaction(layout: &Layout, shape: Shape, steps: &str) -> String {
-    let start = "BEGIN NOT ATOMIC \
-        DECLARE new_value, new_held, new_version, new_generation BIGINT; DECLARE pauses INT DEFAULT 0;";
-    // A duplicate member, an overflow, or another condition that has failed.
-    let on_miss = "DECLARE EXIT HANDLER FOR 1062, 1690, SQLSTATE '45000'";
-    match shape.is_in_callers {
-        true => format!(
-            "{start} IF @@in_transaction THEN SAVEPOINT counter_store; BEGIN \
-             {on_miss} ROLLBACK TO counter_store; \
-             DECLARE EXIT HANDLER FOR SQLEXCEPTION BEGIN \
-             IF @@in_transaction THEN ROLLBACK TO counter_store; END IF; RESIGNAL; END; \
-             {steps} END; END IF; END"
-        ),
-        false => format!(
-            "{} {start} tries: LOOP BEGIN \
-             {on_miss} BEGIN ROLLBACK; SET pauses = -1; END; \
-             DECLARE EXIT HANDLER FOR 1205 BEGIN ROLLBACK; IF pauses = {PAUSES} THEN RESIGNAL; END IF; \
-             DO SLEEP({FIRST_PAUSE_SECONDS} * (1 << pauses)); SET pauses = pauses + 1; END; \
-             START TRANSACTION; {steps} LEAVE tries; END; \
-             IF pauses < 0 THEN LEAVE tries; END IF; END LOOP; COMMIT; END",
-            layout.dialect.adds.without_waiting
-        ),
-    }
-}
-
-/// The statements of a plan. The last gives the new readings.
-fn steps(
-    layout: &Layout,
-    shape: Shape,
-    [new_tokens, counters, joins, leaves, kept]: &Lists<Option<Given>>,
-    [token_count, leave_count]: [&str; 2],
-) -> String {
-    let (dialect, now) = (layout.dialect, layout.dialect.now);
-    let [values, members, tokens] = layout.tables(["values", "members", "tokens"]);
-    // A locking read sees our own change at any isolation, and starts no snapshot for a caller.
-    let lock = dialect.locks.for_update_of_table;
-    let is_one_counter = shape.forms[1] == Form::OneRow;
-    // A lone counter's new row is in variables, and others are looked up again.
-    let [value, held, version, generation] = ["value", "held", "version", "generation"]
-        .map(|it| format!("{}{it}", if is_one_counter { "new_" } else { "t." }));
-    let with_counter = |given: &Given| match is_one_counter {
-        true => String::from_iter(given.rows().map(|rows| format!("FROM {rows}"))),
-        false => format!("FROM {}", given.looked_up_in(&values, &given.matches(&KEY))),
-    };
-    let insert_tokens = format!("INSERT INTO {tokens} (token, fingerprint, outcome, expires_ms)");
-    let (empty, mut steps, mut result) = (dialect.empty_text, Vec::new(), None);
-    if let Some(given) = new_tokens {
-        // A row that exists counts twice. The update takes its lock outright, where a plain insert
-        // would share it, and could then deadlock.
-        let ([token, print, life], from) = (given.cells(), given.from());
-        steps.push(format!(
-            "{insert_tokens} SELECT {token}, {print}, {empty}, {now} + {life} {from} \
-             ON DUPLICATE KEY UPDATE expires_ms = expires_ms + 1; \
-             IF ROW_COUNT() <> {token_count} THEN {MISS}; END IF"
-        ));
-    }
-    if let Some(given) = counters {
-        let (condition, joint) = match shape.is_in_callers {
-            true => ("true".to_owned(), joint_write(&values)),
-            false => (layout.may_commit(), String::new()),
-        };
-        steps.push(adds::upsert(
-            layout,
-            given,
-            &condition,
-            &(joint + &adds::assignments(layout)),
-        ));
-        let [.., least, most, most_with_held, position] = given.cells::<9>();
-        let (mut is_outside, from) = (
-            format!("{value} < {least} OR {value} > {most} OR {value} + {held} > {most_with_held}"),
-            with_counter(given),
-        );
-        let mut select = format!("SELECT {position}, {value}, {held}, {version}");
-        if is_one_counter {
-            steps.push(format!(
-                "SELECT value, held, version, generation INTO {value}, {held}, {version}, {generation} \
-                 FROM {values} t WHERE {} {lock}",
-                given.matches(&KEY)
-            ));
-            select += " LIMIT 1";
-        } else {
-            steps.push(format!(
-                "SELECT COUNT(*) INTO new_value {from} WHERE {is_outside} {lock}"
-            ));
-            (is_outside, select) = ("new_value > 0".into(), format!("{select} {from} {lock}"));
-        }
-        steps.push(format!("IF {is_outside} THEN {MISS}; END IF"));
-        result = Some(select);
-    }
-    if let Some(given) = joins {
-        let ([.., member], key) = (given.cells::<4>(), given.list(3));
-        steps.push(format!(
-            "INSERT INTO {members} (name, period, id, generation, member_id, joined_ms) \
-             SELECT {key}, {generation}, {member}, {now} {} {lock}",
-            with_counter(given)
-        ));
-    }
-    if let Some(given) = leaves {
-        let [name, period, id, member] = given.cells();
-        let is_it = format!(
-            "m.name = {name} AND m.period = {period} AND m.id = {id} \
-             AND m.generation = {generation} AND m.member_id = {member}"
-        );
-        let from = match given.rows() {
-            Some(_) => format!(
-                "{} STRAIGHT_JOIN {members} m FORCE INDEX (PRIMARY) ON",
-                with_counter(given)
-            ),
-            None => format!("FROM {members} m FORCE INDEX (PRIMARY) WHERE"),
-        };
-        steps.push(format!(
-            "DELETE m {from} {is_it}; IF ROW_COUNT() <> {leave_count} THEN {MISS}; END IF"
-        ));
-    }
-    if let Some(given) = kept {
-        let [.., units, versions, position, token, before, after] = given.cells::<9>();
-        let order = String::from_iter(
-            shape
-                .has_token_of_many_keys
-                .then(|| format!("ORDER BY {position}")),
-        );
-        steps.push(format!(
-            "{insert_tokens} SELECT {token}, {empty}, \
-             CONCAT({before}, {value} - {units}, ',', {held}, ',', {version} - {versions}, {after}), 0 {} {order} {lock} \
-             ON DUPLICATE KEY UPDATE outcome = CONCAT({tokens}.outcome, VALUES(outcome))",
-            with_counter(given)
-        ));
-    }
-    steps
-        .into_iter()
-        .chain(result)
-        .map(|it| it + "; ")
-        .collect()
 }

@@ -1,10 +1,11 @@
 //! The guarded commit on a server: a *program* that stores a whole plan in one request.
 //!
-//! Both programs write first, in the order of locks, and check each write as they go. At the first
+//! Both programs write first, and check each write as they go. At the first
 //! condition that fails they undo everything and give no rows. Each statement starts after the locks
 //! before it are held, so it sees what their last holders committed.
 
 mod compound;
+mod compound_text;
 pub(crate) mod function;
 pub(crate) mod function_text;
 mod programs;

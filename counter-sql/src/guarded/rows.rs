@@ -51,7 +51,7 @@ pub(super) fn most_bytes(plan: &Plan) -> usize {
     };
     let row = |counter: usize| {
         let parts = <[&str; 3]>::from(plan.increments[counter].key.parts());
-        200 + parts.map(text).iter().sum::<usize>()
+        250 + parts.map(text).iter().sum::<usize>()
     };
     // The document of the counters is sent once for each of its three uses.
     let counters = (0..plan.increments.len()).map(|it| 3 * row(it));

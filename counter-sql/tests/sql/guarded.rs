@@ -128,7 +128,8 @@ async fn it_races_the_locked_path_exactly(place: Place) {
                 *count += match counters.apply(batch).await {
                     Ok(outcome) => i64::from(outcome.is_applied() && !outcome.is_replay()),
                     // The other path's batch has other operations.
-                    Err(error) => error.first_use().map(|_| 0).expect(error.message()),
+                    Err(error) if error.first_use().is_some() => 0,
+                    Err(error) => panic!("{error}"),
                 };
             }
         }
