@@ -5,12 +5,12 @@ use std::{collections::HashMap, sync::Arc};
 use counter_core::{
     commit::Step,
     limits::{MEMBER_BYTES, TOKEN_BYTES},
-    rules::Plan,
+    rules::{NewToken, Plan},
 };
 use parking_lot::Mutex;
 
 use super::{
-    compound_text::{Form, Lists, Shape, steps, transaction},
+    compound_text::{Form, Lists, Shape, program},
     rows::{Applied, kept_readings, life_ms, numbers},
 };
 use crate::{
@@ -82,10 +82,10 @@ fn rows<'a>(plan: &'a Plan, prints: &'a [String], layout: &Layout) -> Lists<Vec<
 }
 
 impl Compounds {
-    pub(super) fn can_apply(plan: &Plan) -> bool {
-        plan.tokens
-            .iter()
-            .all(|it| it.readings.len() <= MOST_READINGS)
+    pub(super) fn can_apply(plan: &Plan, is_in_callers: bool) -> bool {
+        let is_short = |token: &NewToken| token.readings.len() <= MOST_READINGS;
+        // At a caller's isolation, deleting a stranger would lock the gap where other members go.
+        plan.tokens.iter().all(is_short) && (!is_in_callers || plan.leaves.is_empty())
     }
 
     pub(super) async fn run(
@@ -126,8 +126,8 @@ impl Compounds {
                 }
             }
         }
-        cells.push(Cell::Int(plan.tokens.len() as i64));
-        cells.push(Cell::Int(plan.leaves.len() as i64));
+        let counts = [plan.tokens.len(), plan.joins.len(), plan.leaves.len()];
+        cells.extend(counts.map(|it| Cell::Int(it as i64)));
         let make = || Arc::new(statement(layout, shape));
         let statement = self.0.lock().entry(shape).or_insert_with(make).clone();
         statement.send_into(link, &cells, applied).await
@@ -144,7 +144,7 @@ fn statement(layout: &Layout, shape: Shape) -> Statement<Applied> {
             Form::OneRow => inputs,
             Form::Document => vec![LongText],
         });
-    Statement::for_one(dialect, &Vec::from_iter(all.chain([Int; 2])), |given| {
+    Statement::for_one(dialect, &Vec::from_iter(all.chain([Int; 3])), |given| {
         let (mut cells, mut forms) = (given.all().iter().cloned(), shape.forms.into_iter());
         let lists = inputs().map(|inputs| match forms.next()? {
             Form::Absent => None,
@@ -163,6 +163,6 @@ fn statement(layout: &Layout, shape: Shape) -> Statement<Applied> {
             }
         });
         let counts = Given::new(dialect, cells.collect(), None);
-        transaction(layout, shape, &steps(layout, shape, &lists, counts.cells()))
+        program(layout, shape, &lists, counts.cells())
     })
 }

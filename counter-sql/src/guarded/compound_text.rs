@@ -29,38 +29,73 @@ pub(super) struct Shape {
     pub(super) has_token_of_many_keys: bool,
 }
 
-/// Runs the steps all or nothing. `START TRANSACTION` would commit a caller's work.
-pub(super) fn transaction(layout: &Layout, shape: Shape, steps: &str) -> String {
+/// Ends an insert, so that each row which exists already counts twice in `ROW_COUNT()`.
+/// The update takes its lock outright, where a plain insert would share it, and could then deadlock.
+fn counting_duplicates(table: &str, time: &str) -> String {
+    format!("ON DUPLICATE KEY UPDATE {time} = {table}.{time} + 1")
+}
+
+fn insert_tokens(layout: &Layout) -> String {
+    let tokens = layout.names.of("tokens");
+    format!("INSERT INTO {tokens} (token, fingerprint, outcome, expires_ms)")
+}
+
+/// Runs the steps all or nothing. `counts` are those of the tokens, the joins and the leaves.
+pub(super) fn program(
+    layout: &Layout,
+    shape: Shape,
+    lists: &Lists<Option<Given>>,
+    counts: [&str; 3],
+) -> String {
+    let (dialect, steps) = (layout.dialect, steps(layout, shape, lists, counts));
+    let (lock_tokens, are_unused) = match &lists[0] {
+        Some(given) => {
+            let ([token, print, life], empty, now) =
+                (given.cells(), dialect.empty_text, dialect.now);
+            let insert = format!(
+                "{} SELECT {token}, {print}, {empty}, {now} + {life} {} {};",
+                insert_tokens(layout),
+                given.from(),
+                counting_duplicates(&layout.names.of("tokens"), "expires_ms")
+            );
+            (insert, format!("ROW_COUNT() = {}", counts[0]))
+        }
+        None => (String::new(), "true".to_owned()),
+    };
     let start = "BEGIN NOT ATOMIC \
         DECLARE new_value, new_held, new_version, new_generation BIGINT; DECLARE pauses INT DEFAULT 0;";
-    // A duplicate member, an overflow, or another condition that has failed.
-    let on_miss = "DECLARE EXIT HANDLER FOR 1062, 1690, SQLSTATE '45000'";
+    // An overflow, or a condition that has failed.
+    let on_miss = "DECLARE EXIT HANDLER FOR 1690, SQLSTATE '45000'";
     match shape.is_in_callers {
+        // `START TRANSACTION` would commit the caller's work. A miss keeps the counters' locks, so
+        // it must keep the tokens' too, or the locked path would take them in the wrong order.
         true => format!(
-            "{start} IF @@in_transaction THEN SAVEPOINT counter_store; BEGIN \
-             {on_miss} ROLLBACK TO counter_store; \
+            "{start} IF @@in_transaction THEN {lock_tokens} IF {are_unused} THEN \
+             SAVEPOINT counter_store; BEGIN {on_miss} ROLLBACK TO counter_store; \
              DECLARE EXIT HANDLER FOR SQLEXCEPTION BEGIN \
              IF @@in_transaction THEN ROLLBACK TO counter_store; END IF; RESIGNAL; END; \
-             {steps} END; END IF; END"
+             {steps} END; END IF; END IF; END"
         ),
+        // A backup holds commits up for a moment, and a commit that fails is in doubt.
         false => format!(
             "{} {start} tries: LOOP BEGIN \
              {on_miss} BEGIN ROLLBACK; SET pauses = -1; END; \
              DECLARE EXIT HANDLER FOR 1205 BEGIN ROLLBACK; IF pauses = {PAUSES} THEN RESIGNAL; END IF; \
              DO SLEEP({FIRST_PAUSE_SECONDS} * (1 << pauses)); SET pauses = pauses + 1; END; \
-             START TRANSACTION; {steps} LEAVE tries; END; \
-             IF pauses < 0 THEN LEAVE tries; END IF; END LOOP; COMMIT; END",
-            layout.dialect.adds.without_waiting
+             START TRANSACTION; {lock_tokens} IF NOT ({are_unused}) THEN {MISS}; END IF; \
+             {steps} LEAVE tries; END; IF pauses < 0 THEN LEAVE tries; END IF; END LOOP; \
+             SET STATEMENT lock_wait_timeout = 1 FOR COMMIT; END",
+            dialect.adds.without_waiting
         ),
     }
 }
 
-/// The statements of a plan. The last gives the new readings.
-pub(super) fn steps(
+/// The statements that follow the locks on tokens. The last gives the new readings.
+fn steps(
     layout: &Layout,
     shape: Shape,
     [new_tokens, counters, joins, leaves, kept]: &Lists<Option<Given>>,
-    [token_count, leave_count]: [&str; 2],
+    [token_count, join_count, leave_count]: [&str; 3],
 ) -> String {
     let (dialect, now) = (layout.dialect, layout.dialect.now);
     let [values, members, tokens] = layout.tables(["values", "members", "tokens"]);
@@ -74,20 +109,8 @@ pub(super) fn steps(
         true => String::from_iter(given.rows().map(|rows| format!("FROM {rows}"))),
         false => format!("FROM {}", given.looked_up_in(&values, &given.matches(&KEY))),
     };
-    let insert_tokens = format!("INSERT INTO {tokens} (token, fingerprint, outcome, expires_ms)");
-    let (empty, mut steps, mut result) = (dialect.empty_text, Vec::new(), None);
-    // A row that exists counts twice. The update takes its lock outright, where a plain insert
-    // would share it, and could then deadlock.
-    let unless_used = format!(
-        "ON DUPLICATE KEY UPDATE expires_ms = {tokens}.expires_ms + 1; \
-         IF ROW_COUNT() <> {token_count} THEN {MISS}; END IF"
-    );
-    if let Some(given) = new_tokens {
-        let ([token, print, life], from) = (given.cells(), given.from());
-        steps.push(format!(
-            "{insert_tokens} SELECT {token}, {print}, {empty}, {now} + {life} {from} {unless_used}"
-        ));
-    }
+    let counted = |count: &str| format!("; IF ROW_COUNT() <> {count} THEN {MISS}; END IF");
+    let (insert_tokens, mut steps, mut result) = (insert_tokens(layout), Vec::new(), None);
     if let Some(given) = counters {
         let (condition, joint) = match shape.is_in_callers {
             true => ("true".to_owned(), joint_write(&values)),
@@ -125,8 +148,10 @@ pub(super) fn steps(
         let ([.., member], key) = (given.cells::<4>(), given.list(3));
         steps.push(format!(
             "INSERT INTO {members} (name, period, id, generation, member_id, joined_ms) \
-             SELECT {key}, {generation}, {member}, {now} {} {lock}",
-            with_counter(given)
+             SELECT {key}, {generation}, {member}, {now} {} {lock} {}{}",
+            with_counter(given),
+            counting_duplicates(&members, "joined_ms"),
+            counted(join_count)
         ));
     }
     if let Some(given) = leaves {
@@ -142,9 +167,7 @@ pub(super) fn steps(
             ),
             None => format!("FROM {members} m FORCE INDEX (PRIMARY) WHERE"),
         };
-        steps.push(format!(
-            "DELETE m {from} {is_it}; IF ROW_COUNT() <> {leave_count} THEN {MISS}; END IF"
-        ));
+        steps.push(format!("DELETE m {from} {is_it}{}", counted(leave_count)));
     }
     if let Some(given) = kept {
         let [
@@ -162,7 +185,7 @@ pub(super) fn steps(
             Some(_) => format!(
                 "ON DUPLICATE KEY UPDATE outcome = CONCAT({tokens}.outcome, VALUES(outcome))"
             ),
-            None => unless_used,
+            None => counting_duplicates(&tokens, "expires_ms") + &counted(token_count),
         };
         let order = String::from_iter(
             shape

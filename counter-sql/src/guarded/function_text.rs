@@ -25,6 +25,10 @@ pub(super) const PARAMETERS: &str = "schema_name text, is_joint bigint,
     k_token bigint[], k_counter bigint[], k_units bigint[], k_versions bigint[],
     k_before text[], k_after text[]";
 
+/// Each call is a subtransaction, and more than 64 in one transaction slow the whole server's reads.
+/// So past this many in a caller's transaction, the function misses and the locked path takes over.
+const MOST_CALLS: usize = 40;
+
 /// Each mention of the clock would be a subquery to start, so the function reads it once.
 const IN_FUNCTION: Dialect = Dialect {
     now: "now_ms",
@@ -51,14 +55,14 @@ GRANT EXECUTE ON FUNCTION {function} TO PUBLIC;\n"
 /// which would otherwise plan again for each call.
 fn insert_each(array: &str, insert: &str, on_conflict: &str) -> String {
     format!(
-        "IF cardinality({array}) > 0 THEN
-            IF cardinality({array}) = 1 THEN
+        "IF pg_catalog.cardinality({array}) > 0 THEN
+            IF pg_catalog.cardinality({array}) = 1 THEN
                 {insert} FROM (SELECT 1) one (n) {on_conflict};
             ELSE
-                {insert} FROM generate_series(1, (SELECT cardinality({array}))) n {on_conflict};
+                {insert} FROM generate_series(1, (SELECT pg_catalog.cardinality({array}))) n {on_conflict};
             END IF;
             GET DIAGNOSTICS inserted = ROW_COUNT;
-            IF inserted < cardinality({array}) THEN RAISE no_data_found; END IF;
+            IF inserted < pg_catalog.cardinality({array}) THEN RAISE no_data_found; END IF;
         END IF;"
     )
 }
@@ -115,9 +119,13 @@ DECLARE
     now_ms bigint := date_part('epoch', statement_timestamp()) * 1000;
 BEGIN
     IF schema_name <> {schema} THEN RETURN; END IF;
+    IF is_joint = 1 THEN
+        IF length(set_config('counter_store.calls', left('x' || COALESCE(current_setting('counter_store.calls', true), ''),
+            {MOST_CALLS} + 1), true)) > {MOST_CALLS} THEN RETURN; END IF;
+    END IF;
     BEGIN
         {lock_tokens}
-        FOR i IN 1..cardinality(c_id) LOOP
+        FOR i IN 1..pg_catalog.cardinality(c_id) LOOP
             UPDATE {values} SET {joint}, value = value + c_delta[i], version = version + c_versions[i],
                 created_ms = COALESCE(created_ms, now_ms), updated_ms = now_ms
             WHERE name = c_name[i] AND period = c_period[i] AND id = c_id[i] {returning};
@@ -132,22 +140,22 @@ BEGIN
             versions[i] := new_version; generations[i] := new_generation;
         END LOOP;
         {join}
-        FOR i IN 1..cardinality(l_member) LOOP
+        FOR i IN 1..pg_catalog.cardinality(l_member) LOOP
             counter := l_counter[i];
             DELETE FROM {members} WHERE name = c_name[counter] AND period = c_period[counter]
                 AND id = c_id[counter] AND generation = generations[counter] AND member_id = l_member[i];
             IF NOT FOUND THEN RAISE no_data_found; END IF;
         END LOOP;
-        FOR i IN 1..cardinality(k_token) LOOP
+        FOR i IN 1..pg_catalog.cardinality(k_token) LOOP
             counter := k_counter[i];
-            outcomes[k_token[i]] := concat(outcomes[k_token[i]], k_before[i], amounts[counter] - k_units[i],
+            outcomes[k_token[i]] := pg_catalog.concat(outcomes[k_token[i]], k_before[i], amounts[counter] - k_units[i],
                 ',', helds[counter], ',', versions[counter] - k_versions[i], k_after[i]);
         END LOOP;
         {keep_outcomes}
     EXCEPTION WHEN no_data_found OR numeric_value_out_of_range THEN
         RETURN;
     END;
-    FOR i IN 1..cardinality(c_id) LOOP
+    FOR i IN 1..pg_catalog.cardinality(c_id) LOOP
         counter := i; new_value := amounts[i]; new_held := helds[i]; new_version := versions[i];
         RETURN NEXT;
     END LOOP;

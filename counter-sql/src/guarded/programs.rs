@@ -16,8 +16,16 @@ use super::{
 };
 use crate::{dialect::Program, link::Link, tables::Layout};
 
-/// For this long after the server has rejected a program, the locked path takes its place.
+/// For at least this long after the server has rejected a program, the locked path takes its place.
 const PAUSE: Duration = Duration::from_secs(60);
+
+/// When the server last rejected a program.
+#[derive(Default)]
+struct Rejections {
+    own: Option<Instant>,
+    /// A failure ends a caller's transaction, so this stands until a program of our own has run.
+    any: Option<Instant>,
+}
 
 enum Kind {
     Function(Function),
@@ -26,8 +34,7 @@ enum Kind {
 
 pub(crate) struct Programs {
     kind: Kind,
-    /// When one was last rejected: in a transaction of ours, and in a caller's.
-    rejected: [Mutex<Option<Instant>>; 2],
+    rejections: Mutex<Rejections>,
 }
 
 impl Programs {
@@ -36,15 +43,22 @@ impl Programs {
             Program::Function => Kind::Function(Function::new(layout)),
             Program::Compound => Kind::Compound(Compounds::default()),
         };
-        let rejected = Default::default();
-        Some(Self { kind, rejected })
+        let rejections = Mutex::default();
+        Some(Self { kind, rejections })
     }
 
     pub(crate) fn can_apply(&self, link: &dyn Link, plan: &Plan, is_in_callers: bool) -> bool {
-        let rejected = *self.rejected[usize::from(is_in_callers)].lock();
-        rejected.is_none_or(|at| at.elapsed() > PAUSE)
+        let is_trusted = match is_in_callers {
+            true => self.rejections.lock().any.is_none(),
+            false => self
+                .rejections
+                .lock()
+                .own
+                .is_none_or(|at| at.elapsed() > PAUSE),
+        };
+        is_trusted
             && most_bytes(plan) <= link.packet_bytes()
-            && (matches!(self.kind, Kind::Function(_)) || Compounds::can_apply(plan))
+            && (matches!(self.kind, Kind::Function(_)) || Compounds::can_apply(plan, is_in_callers))
     }
 
     /// Whether a program that fails may leave its own transaction open.
@@ -65,12 +79,22 @@ impl Programs {
             Kind::Compound(it) => it.run(link, layout, plan, is_in_callers, &mut rows).await,
         };
         match ran {
-            Ok(()) => readings(rows, plan),
+            Ok(()) => {
+                self.rejections
+                    .lock()
+                    .any
+                    .take_if(|at| at.elapsed() > PAUSE);
+                readings(rows, plan)
+            }
             // A program gives its rows just before it commits.
             Err(failure) if !rows.is_empty() => Err(failure.during_commit()),
             Err(Failure::Rejected(error)) => {
-                tracing::warn!(%error, "the server rejected a guarded commit, so writes take more round trips for a minute");
-                *self.rejected[usize::from(is_in_callers)].lock() = Some(Instant::now());
+                tracing::warn!(%error, "the server rejected a guarded commit, so writes take more round trips for a while");
+                let mut rejections = self.rejections.lock();
+                rejections.any = Some(Instant::now());
+                if !is_in_callers {
+                    rejections.own = rejections.any;
+                }
                 Err(match error.kind() {
                     // The locked path finds out whether the cause bars it too.
                     _ if !is_in_callers => Failure::Conflict(error),

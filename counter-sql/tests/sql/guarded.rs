@@ -2,16 +2,25 @@
 
 use std::time::Duration;
 
-use counter_check::servers::{Kind, Proxy};
+use counter_check::servers::{Kind, Proxy, Server};
 use counter_core::{Batch, Counters, Key, Outcome, Reason, Severity};
 use futures_util::future::join_all;
 
-use crate::databases::{Database, Place, as_user, key, on_databases, open};
+use crate::databases::{Database, Place, Transaction, as_user, key, on_databases, open};
 
 on_databases!([
     it_races_the_locked_path_exactly,
     a_group_keeps_each_tokens_own_readings,
 ] on sqlite, postgres, mysql);
+
+mod in_callers {
+    use super::*;
+    on_databases!([
+        a_miss_holds_up_no_other_counter,
+        two_refusals_under_one_token_do_not_deadlock,
+        a_long_transaction_counts_every_join,
+    ] on postgres, mysql);
+}
 
 /// The fewest round trips of several calls, as the first must prepare its statement.
 async fn trips(proxy: &Proxy, mut call: impl AsyncFnMut(u8)) -> u64 {
@@ -75,7 +84,8 @@ async fn a_batch_takes_one_round_trip(kind: Kind) {
     proxy.delay_replies(Duration::from_millis(2));
     place.direct = proxy.url();
     let mut transaction = place.begin().await;
-    for index in 0..6 {
+    let is_served = |index: &usize| *index != 3 || place.database == Database::Postgres;
+    for index in (0..6).filter(is_served) {
         let in_callers = async |round| {
             let outcome = transaction
                 .apply(&store, kinds("in", round)[index].clone())
@@ -178,10 +188,16 @@ async fn lacks_function(place: &Place) -> bool {
 #[ignore = "needs PostgreSQL"]
 async fn a_store_counts_without_its_function_and_is_told_how_to_get_it() {
     let place = Place::shared(Kind::Postgres);
-    let ((_, running), mut owner) = (place.open().await, place.application().await);
+    let ((store, running), mut owner) = (place.open().await, place.application().await);
     assert_eq!(running.join(&key(1), "a").await.unwrap().value(), 1);
     owner.run("DROP FUNCTION @apply_1").await;
     assert_eq!(running.join(&key(1), "b").await.unwrap().value(), 2);
+    let mut transaction = place.begin().await;
+    let joined = transaction
+        .apply(&store, Batch::new().join(&key(1), "x"))
+        .await;
+    assert_eq!(joined.unwrap().value(), 3);
+    transaction.rollback().await;
 
     owner
         .run("CREATE ROLE @u LOGIN; GRANT ALL ON @meta, @values, @members, @tokens, @sweep TO @u")
@@ -228,4 +244,92 @@ async fn a_renamed_schemas_function_never_writes_to_the_old_name() {
     for name in ["old", "next$body0$'"] {
         assert_eq!(in_schema(name).migration().await.unwrap(), "");
     }
+}
+
+async fn a_miss_holds_up_no_other_counter(place: Place) {
+    let (store, counters) = open(place.config().deadline(Duration::from_secs(10))).await;
+    let mut transaction = place.begin().await;
+    if place.database == Database::Mysql {
+        // With these, InnoDB would lock an empty table for a plain insert.
+        transaction
+            .run("SET unique_checks = 0, foreign_key_checks = 0")
+            .await;
+    }
+    let joined = transaction.apply(&store, Batch::new().join(&key("a"), "ann"));
+    assert!(joined.await.unwrap().is_applied());
+    let left = transaction.apply(&store, Batch::new().leave(&key("b"), "stranger"));
+    assert_eq!(left.await.unwrap().reason(), Some(Reason::NotMember));
+    assert!(counters.join(&key("c"), "cy").await.unwrap().is_applied());
+    transaction.commit().await;
+}
+
+async fn two_refusals_under_one_token_do_not_deadlock(place: Place) {
+    let (store, counters) = place.open().await;
+    counters.set(&key(1), 1).await.unwrap();
+    place
+        .application()
+        .await
+        .run("CREATE TABLE @clicks (id INT)")
+        .await;
+    for round in 0..20 {
+        let begin = async || {
+            let mut transaction = place.begin().await;
+            transaction.run("INSERT INTO @clicks VALUES (1)").await;
+            transaction
+        };
+        let click = async |mut transaction: Transaction| {
+            let batch = Batch::new()
+                .add_capped(&key(1), 1, 1)
+                .token(format!("t{round}"));
+            let outcome = transaction.apply(&store, batch).await.unwrap();
+            transaction.commit().await;
+            assert_eq!(outcome.reason(), Some(Reason::Cap));
+            outcome.is_replay()
+        };
+        let (first, second) = (begin().await, begin().await);
+        let (first, second) = tokio::join!(click(first), click(second));
+        assert_ne!(first, second);
+    }
+}
+
+async fn a_long_transaction_counts_every_join(place: Place) {
+    let (store, counters) = place.open().await;
+    let mut transaction = place.begin().await;
+    for member in 1..=100 {
+        let joined = transaction.apply(&store, Batch::new().join(&key(1), member.to_string()));
+        assert_eq!(joined.await.unwrap().value(), member);
+    }
+    transaction.commit().await;
+    assert_eq!(counters.get(&key(1)).await.unwrap(), 100);
+    if place.database == Database::Postgres {
+        let subtransactions = "SELECT COUNT(DISTINCT xmin::text) FROM @members";
+        assert!(place.application().await.number(subtransactions).await < 64);
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs MariaDB"]
+async fn a_backup_that_holds_commits_up_fails_no_write() {
+    let server = Server::start(Kind::Mysql).unwrap();
+    let place = Place::at(&server.url());
+    let ((_, counters), mut backup) = (place.open().await, place.application().await);
+    for batch in [
+        Batch::new().add(&key(1), 1),
+        Batch::new().join(&key(1), "a"),
+    ] {
+        backup
+            .run("BACKUP STAGE START; BACKUP STAGE BLOCK_COMMIT")
+            .await;
+        let end = async {
+            tokio::time::sleep(Duration::from_millis(100)).await;
+            backup.run("BACKUP STAGE END").await;
+        };
+        assert!(
+            tokio::join!(counters.apply(batch), end)
+                .0
+                .unwrap()
+                .is_applied()
+        );
+    }
+    assert_eq!(counters.get(&key(1)).await.unwrap(), 2);
 }
