@@ -13,7 +13,7 @@ const LIST_PAGE_ROWS: usize = 10_000;
 /// A call that is answered from memory never waits, so a task that loops on such calls would keep
 /// its thread from the flusher for ever. Each call therefore spends Tokio's budget, before it acts.
 /// The fastest spend it only once in this many, as a yield costs more than dozens of them.
-const FAST_CALLS_A_UNIT: u8 = 16;
+const FAST_CALLS_A_UNIT: u8 = 64;
 
 #[inline]
 fn is_time_to_spend_budget() -> bool {
@@ -57,32 +57,61 @@ impl Counters {
     /// Adds `delta` without asking for the value. Write-behind then needs nothing of its database.
     #[inline]
     pub async fn record(&self, key: &Key, delta: i64) -> Result<()> {
-        if is_time_to_spend_budget() {
-            consume_budget().await;
+        if self
+            .buffer_at_once()
+            .is_some_and(|it| it.try_record(key, delta))
+        {
+            return Ok(());
         }
-        match &self.buffer {
-            Some(buffer) if buffer.try_record(key, delta) => Ok(()),
-            Some(buffer) => buffer.record(key, delta).await,
-            None => self
-                .store
-                .apply(Batch::new().add(key, delta))
-                .await
-                .map(drop),
+        self.record_in_turn(key, delta).await
+    }
+
+    /// Apart, because saving the arguments for an `await` would cost the fast path a third of its speed.
+    async fn record_in_turn(&self, key: &Key, delta: i64) -> Result<()> {
+        let Some(buffer) = &self.buffer else {
+            return self.apply(Batch::new().add(key, delta)).await.map(drop);
+        };
+        consume_budget().await;
+        match buffer.try_record(key, delta) {
+            true => Ok(()),
+            false => buffer.record(key, delta).await,
         }
+    }
+
+    /// The buffer, unless there is none or this call has to spend Tokio's budget first.
+    #[inline]
+    fn buffer_at_once(&self) -> Option<&dyn Buffer> {
+        self.buffer
+            .as_deref()
+            .filter(|_| !is_time_to_spend_budget())
     }
 
     /// Adds `delta` unless that raises the value above `cap`.
     #[inline]
     pub async fn add_capped(&self, key: &Key, delta: i64, cap: i64) -> Result<Outcome> {
-        if is_time_to_spend_budget() {
-            consume_budget().await;
-        }
-        if let Some(buffer) = &self.buffer
-            && let Some(reading) = buffer.try_add_capped(key, delta, cap)
+        if let Some(reading) = self
+            .buffer_at_once()
+            .and_then(|it| it.try_add_capped(key, delta, cap))
         {
             return Ok(Outcome::applied_to(key.clone(), reading));
         }
-        self.apply(Batch::new().add_capped(key, delta, cap)).await
+        self.add_capped_in_turn(key, delta, cap).await
+    }
+
+    async fn add_capped_in_turn(&self, key: &Key, delta: i64, cap: i64) -> Result<Outcome> {
+        consume_budget().await;
+        match self
+            .buffer
+            .as_ref()
+            .and_then(|it| it.try_add_capped(key, delta, cap))
+        {
+            Some(reading) => Ok(Outcome::applied_to(key.clone(), reading)),
+            None => {
+                self.store
+                    .apply(Batch::new().add_capped(key, delta, cap))
+                    .await
+            }
+        }
     }
 
     /// What [`add_capped`](Self::add_capped) would answer, as far as this process knows without
