@@ -68,6 +68,9 @@ impl Ledger {
 
     /// With a journal, live deltas change only under the book's lock, so this sees one moment.
     fn snapshot(&self, book: &Book, bytes: &mut Vec<u8>) {
+        // A key's record is at most half of its weight. Growing step by step would leave holes
+        // in the heap, which take the process past its bound.
+        bytes.reserve(self.load.bytes() / 2);
         if book.usurped {
             Record::Usurped.put(bytes);
         }
