@@ -222,6 +222,10 @@ fn what_a_scenario_itself_invites_breaks_no_promise() {
         ("write-behind", "A: add x 1; direct: remove x"),
         (
             "write-behind",
+            "first B: record x 4; direct: barrier; direct: retire 1",
+        ),
+        (
+            "write-behind",
             "A: add x 1 token t; B: add x 4, add x 1 token t",
         ),
     ] {

@@ -68,11 +68,15 @@ impl World {
     }
 
     /// The sum of the adds that live processes had acknowledged before `call`, and the deltas of all
-    /// other adds. `None` if the key is written in any other way.
+    /// other adds. `None` if the key is written in any other way, or if a writer is being retired:
+    /// that is how an operator tells barriers to stop waiting for it.
     fn adds_around(&self, stage: &Stage, call: usize, key: &Key) -> Option<(i128, Vec<i128>)> {
         let (record, mut earlier, mut others) = (&self.record, 0, Vec::new());
         let begun = |(index, _): &(usize, _)| *index != call && record.has_started(*index);
         for (index, other) in stage.calls.iter().enumerate().filter(begun) {
+            if matches!(*other.operation, Operation::Retire(_)) {
+                return None;
+            }
             let Some(Request::Apply(batch)) = other.operation.request() else {
                 continue;
             };
