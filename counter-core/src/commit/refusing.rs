@@ -15,9 +15,11 @@ pub(super) struct Refusing(Mutex<BTreeSet<Key>>);
 
 impl Refusing {
     pub(super) fn suspects(&self, batch: &Batch) -> bool {
+        if batch.is_plain() {
+            return false;
+        }
         let keys = self.0.lock();
-        let is_known = |key| keys.contains(key);
-        !batch.is_plain() && batch.operations().iter().map(|it| it.key()).any(is_known)
+        batch.operations().iter().any(|it| keys.contains(it.key()))
     }
 
     pub(super) fn learn(&self, batch: &Batch, outcome: &Outcome) {
