@@ -91,7 +91,8 @@ impl<'a> Closing<'a> {
         }
     }
 
-    /// An abandoned journal is given up at the first failure, so that another store can take it.
+    /// An abandoned journal is given up at the first failure, and waits for no locked row, as a store
+    /// that is being opened may be waiting to take it.
     async fn flush_last(&self, ending: Ending) -> Result<()> {
         let has_journal = || {
             self.parts
@@ -105,7 +106,7 @@ impl<'a> Closing<'a> {
         let failure = self
             .shared
             .until(|| self.shared.health.lock().failing_since.is_some());
-        let flushed = unless(failure, self.parts.flusher.flush_all()).await;
+        let flushed = unless(failure, self.parts.flusher.flush_unlocked()).await;
         flushed.unwrap_or_else(|| {
             Err(self
                 .shared

@@ -74,6 +74,18 @@ impl Flusher {
         }
     }
 
+    /// As [`flush_all`](Self::flush_all), but it fails at once if keys are left that wait for a lock.
+    pub(crate) async fn flush_unlocked(&self) -> Result<()> {
+        loop {
+            let releases = self.shared.ledger.releases();
+            self.await_round().await?;
+            if self.shared.ledger.is_past_locks(None, releases) {
+                return Ok(());
+            }
+            self.shared.locked_error().map_or(Ok(()), Err)?;
+        }
+    }
+
     async fn await_round(&self) -> Result<()> {
         if self.shared.ledger.is_empty() {
             return Ok(());

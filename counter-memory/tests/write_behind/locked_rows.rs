@@ -3,12 +3,13 @@
 use std::time::Duration;
 
 use counter_core::{Batch, Counters, Key, Result};
+use counter_memory::WriteBehindConfig;
 use counter_sql::{SqlConfig, SqlStore};
 use futures_util::future::{FutureExt, LocalBoxFuture};
 use sqlx::{MySqlPool, PgPool};
 
 use crate::stack::{
-    Database, NO_JOURNAL, Stack, WRITTEN, assert_says, eventually, key, keys, manual, record_each,
+    Database, NEVER, NO_JOURNAL, PATIENCE, Stack, WRITTEN, assert_says, eventually, key, keys, manual, record_each,
     restless, stats,
 };
 
@@ -41,9 +42,16 @@ async fn comes_to(database: &Counters, keys: &[Key], values: &[i64]) {
     eventually("the free keys are stored", is_so).await;
 }
 
+async fn reopen(stack: &Stack, config: &WriteBehindConfig) -> Result<Counters> {
+    let opened = tokio::time::timeout(PATIENCE, stack.open(0, config.clone())).await;
+    Ok(opened.expect("the dropped store keeps its journal")?.0)
+}
+
 async fn locked_rows_stop_no_other_key(database: Database) -> Result<()> {
     let (stack, keys) = (Stack::new(database, WRITTEN), keys(2_000));
+    // A dropped store that waited out its deadline for the locks would keep the next from opening.
     let config = restless().chunk_keys(10_000).escrow("n", 8);
+    let config = config.deadline(NEVER);
     let database = stack.database().await?;
     // One locked row is stored, and the other an insert that is not committed. The rest exist, as
     // InnoDB also locks the gap in front of a row.
@@ -56,7 +64,7 @@ async fn locked_rows_stop_no_other_key(database: Database) -> Result<()> {
     let mut expected = vec![0; keys.len()];
     for round in 1..=2 {
         // The second round's process recovers what the first left aside.
-        let (store, _) = stack.open(0, config.clone()).await?;
+        let store = reopen(&stack, &config).await?;
         let pair = Batch::new().add(&key(7), 1).add(&key("tied"), 1);
         assert!(store.apply(pair).await?.is_applied());
         futures_util::future::try_join_all(keys.iter().map(|key| store.record(key, 1))).await?;
@@ -70,7 +78,7 @@ async fn locked_rows_stop_no_other_key(database: Database) -> Result<()> {
         })
         .await;
     }
-    let (store, _) = stack.open(0, config).await?;
+    let store = reopen(&stack, &config).await?;
     eventually("a lock is found", async || stats(&store).locked_keys > 0).await;
     commit.await;
     store.close().await?;
