@@ -146,6 +146,37 @@ fn a_guard_with_a_gap_breaks_a_promise() {
 }
 
 #[test]
+fn a_chunk_that_arrives_after_it_was_declined_must_not_apply() {
+    let failed = |subject| {
+        let search = search(
+            subject,
+            "first A: record x 1; A: flush; direct: commit add x 4",
+        );
+        let search = search.only(&[Fault::LockTimeout, Fault::LateExecution]);
+        failed(&search.faults(4).pauses(0).exhaustive())
+    };
+    assert!(
+        failed("bug-decline-ignored")
+            .iter()
+            .any(|(_, promised)| *promised)
+    );
+    assert!(failed("write-behind").iter().all(|(_, promised)| !promised));
+}
+
+#[test]
+fn a_draw_that_no_lent_hold_covers_breaks_a_promise() {
+    let scenario =
+        "first A: add x 1 cap 8 + join y ann; A: add x 1 cap 8 token t; direct: retire 1";
+    let failed = |subject| failed(&search(subject, scenario).faults(0).pauses(0).exhaustive());
+    assert!(
+        failed("bug-loan-ignored")
+            .iter()
+            .any(|(_, promised)| *promised)
+    );
+    assert!(failed("escrow").iter().all(|(_, promised)| !promised));
+}
+
+#[test]
 fn a_random_find_repeats_with_its_seed_and_is_minimised() {
     let search = search(
         "recipe-f",

@@ -5,6 +5,7 @@ use std::{
 
 use crate::{
     Error, Key, Result,
+    draws::Draws,
     limits::{BATCH_OPERATIONS, LONGEST_TOKEN_LIFE, MEMBER_BYTES, TOKEN_BYTES, check_text},
 };
 
@@ -109,6 +110,7 @@ pub struct Batch {
     operations: Vec<Operation>,
     token: Option<String>,
     token_life: Option<Duration>,
+    pub(crate) draws: Option<Box<Draws>>,
 }
 
 impl Batch {
@@ -192,7 +194,8 @@ impl Batch {
     }
 
     /// As [`token`](Self::token), for a token that is remembered for `life` in place of the store's
-    /// retention time. It suits a token that only one loop of retries will ever use.
+    /// retention time. It suits a token that only one loop of retries will ever use. A store tells
+    /// that loop of every attempt whose outcome is unknown, and makes no second one itself.
     pub fn token_for(mut self, token: impl Into<String>, life: Duration) -> Self {
         (self.token, self.token_life) = (Some(token.into()), Some(life.min(LONGEST_TOKEN_LIFE)));
         self

@@ -28,6 +28,8 @@ pub struct HoldRequest {
     need: i64,
     target: i64,
     cap: i64,
+    lends: bool,
+    expected_room: i64,
 }
 
 impl HoldRequest {
@@ -39,6 +41,8 @@ impl HoldRequest {
             need: 0,
             target: 0,
             cap: 0,
+            lends: false,
+            expected_room: i64::MAX,
         }
     }
 
@@ -50,6 +54,29 @@ impl HoldRequest {
             cap,
             ..self
         }
+    }
+
+    /// Also lends the new hold to the store, so that batches can draw on it. The writer must not
+    /// spend from it until the store has confirmed a request that does not lend.
+    pub fn lending(self) -> Self {
+        Self {
+            lends: true,
+            ..self
+        }
+    }
+
+    /// Also tells how much room the writer expects under the cap, after the chunk's deltas and other
+    /// writers' holds. A wrong guess costs round trips, and never changes the grant.
+    pub fn expecting(self, expected_room: i64) -> Self {
+        Self {
+            expected_room,
+            ..self
+        }
+    }
+
+    /// Whether the new hold is [lent](Self::lending) to the store.
+    pub fn lends(&self) -> bool {
+        self.lends
     }
 
     /// The counter.
@@ -74,16 +101,45 @@ impl HoldRequest {
         let room = i128::from(self.cap) - i128::from(reading.value()) - i128::from(others);
         // The upper end keeps the sum of all holds within an `i64`.
         let room = room.clamp(0, (i64::MAX - others).into()) as i64;
-        let granted = match self.need <= room {
-            true => self.need.max(self.target.min(room / SHARES)),
-            false => 0,
-        };
-        let units = self.keep.min(own).max(granted).max(0);
+        let units = self.keep.min(own).max(self.granted(room)).max(0);
         if units == own {
             return (units, reading);
         }
         let value = reading.exists().then_some(reading.value());
         (units, next(reading, value, others.saturating_add(units)))
+    }
+
+    fn granted(&self, room: i64) -> i64 {
+        match self.need <= room {
+            true => self.need.max(self.target.min(room / SHARES)),
+            false => 0,
+        }
+    }
+
+    /// The new hold if the room is as expected, and the least and the most room that give the same.
+    /// `None` if the present hold would matter too.
+    pub(crate) fn expected_grant(&self) -> Option<(i64, [Option<i64>; 2])> {
+        let room = self.expected_room.max(0);
+        let units = self.granted(room);
+        if self.need < 0 || !(self.keep.max(0)..=i64::MAX / (2 * SHARES)).contains(&units) {
+            return None;
+        }
+        if room < self.need {
+            return Some((0, [None, Some(self.need - 1)]));
+        }
+        let least = if units > self.need {
+            SHARES * units
+        } else {
+            units
+        };
+        let most = SHARES * (units + 1) - 1;
+        Some((
+            units,
+            [
+                (least > 0).then_some(least),
+                (units < self.target).then_some(most),
+            ],
+        ))
     }
 }
 

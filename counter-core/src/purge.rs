@@ -1,4 +1,4 @@
-//! Purges, made of scans and ordinary batches, so that they run on every store that can list.
+//! Purges, made of scans and ordinary batches where a store has no faster way.
 
 use futures_util::future;
 
@@ -8,6 +8,17 @@ use crate::{
 
 const PAGE_ROWS: usize = BATCH_OPERATIONS;
 const MOST_TRIES: usize = 100;
+/// After a store's own way has failed, this many pages go by batches, as each try holds others up.
+const PAGES_BY_BATCHES: usize = 10;
+
+/// One step of a purge.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Purged {
+    /// How many counters it removed.
+    pub counters: u64,
+    /// The id after which the next step starts. `None` if there is no next step.
+    pub last_id: Option<String>,
+}
 
 impl Counters {
     /// Removes the selected counters and tells how many there were. It is not atomic; after an
@@ -15,24 +26,40 @@ impl Counters {
     pub async fn purge(&self, selection: &Selection) -> Result<u64> {
         selection.validate_for_change()?;
         self.let_earlier_adds_land().await?;
-        let (mut page, mut count) = (Vec::new(), 0);
+        let (mut after, mut count, mut pages_by_batches) = (None::<String>, 0, 0_usize);
         loop {
             let unfinished = |error| unfinished_purge(error, count > 0);
-            let after = page.last().map(Entry::id);
-            page = self
-                .list_page(selection, after, PAGE_ROWS)
-                .await
-                .map_err(unfinished)?;
-            if page.is_empty() {
+            let mut step = None;
+            if let Some(purger) = self.store().purger().filter(|_| pages_by_batches == 0) {
+                let purged = purger.purge_some(selection, after.as_deref().unwrap_or_default());
+                step = purged.await.map_err(unfinished)?;
+                pages_by_batches = if step.is_none() { PAGES_BY_BATCHES } else { 0 };
+            }
+            let step = match step {
+                Some(step) => step,
+                None => (self.purge_page(selection, after.as_deref()).await).map_err(unfinished)?,
+            };
+            pages_by_batches = pages_by_batches.saturating_sub(1);
+            (count, after) = (count + step.counters, step.last_id);
+            if after.is_none() {
                 return Ok(count);
             }
+        }
+    }
+
+    async fn purge_page(&self, selection: &Selection, after: Option<&str>) -> Result<Purged> {
+        let page = self.list_page(selection, after, PAGE_ROWS).await?;
+        if !page.is_empty() {
             let removal = page
                 .iter()
                 .map(Entry::key)
                 .fold(Batch::new(), Batch::remove);
-            drop(self.apply(removal).await.map_err(unfinished)?);
-            count += page.len() as u64;
+            drop(self.apply(removal).await?);
         }
+        Ok(Purged {
+            counters: page.len() as u64,
+            last_id: page.last().map(|it| it.id().to_owned()),
+        })
     }
 
     /// Forgets the members of the selected counters and keeps their values, for periods that are

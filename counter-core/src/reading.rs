@@ -63,4 +63,8 @@ impl Reading {
     pub const fn exists(&self) -> bool {
         self.exists
     }
+
+    pub(crate) const fn at_version(self, version: u64) -> Self {
+        Self { version, ..self }
+    }
 }

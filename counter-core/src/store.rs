@@ -3,8 +3,8 @@ use std::{sync::Arc, time::Duration};
 use async_trait::async_trait;
 
 use crate::{
-    Batch, Entry, Error, Guarantee, Key, Laggards, Outcome, Peek, Reading, Records, Result,
-    Retirement, Scan, Stats, Writer,
+    Batch, Entry, Error, Guarantee, Key, Laggards, Outcome, Peek, Purged, Reading, Records, Result,
+    Retirement, Scan, Selection, Stats, Writer,
     settle::{Chunk, Settlement, Standing, WriterId},
 };
 
@@ -54,6 +54,12 @@ pub trait CounterStore: Send + Sync + 'static {
         Err(Error::unsupported("list its counters"))
     }
 
+    /// What removes counters faster than batches can. A store that remembers values, as a cache does,
+    /// must not pass this on.
+    fn purger(&self) -> Option<&dyn Purger> {
+        None
+    }
+
     /// What it keeps beside its counters.
     fn records(&self) -> Result<&dyn Records> {
         Err(Error::unsupported("tell its identity or look tokens up"))
@@ -91,6 +97,14 @@ pub trait Buffer: Send + Sync {
 pub trait Scanner: Send + Sync {
     /// The rows that the scan asks for.
     async fn scan(&self, scan: &Scan) -> Result<Vec<Entry>>;
+}
+
+/// Removes ranges of counters.
+#[async_trait]
+pub trait Purger: Send + Sync {
+    /// Removes the first of the selected counters whose ids are above `after`, as a batch would.
+    /// `None` means that it cannot do so now, and has changed nothing.
+    async fn purge_some(&self, selection: &Selection, after: &str) -> Result<Option<Purged>>;
 }
 
 /// Keeps write-behind's writers, and takes their flushes; see [`settle`](crate::settle).

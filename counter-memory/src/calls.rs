@@ -188,6 +188,9 @@ impl<'a> Call<'a> {
             self.claim = Some(shared.ledger.claim(keys.to_vec(), Role::Reader));
             return Ok(());
         }
+        if let Obstacle::Lent = obstacle {
+            shared.ledger.reclaim(keys);
+        }
         if let Obstacle::NoUnits = obstacle {
             if self.wait(progress).await.is_none() {
                 let what = "the backing store granted no units of the cap";

@@ -18,8 +18,9 @@ use tokio::sync::{mpsc, oneshot};
 
 use crate::{
     backing::late,
+    claims::{Claimer, Claims},
     flusher::Flusher,
-    ledger::{Claim, Role},
+    ledger::Role,
     shared::Shared,
 };
 
@@ -35,6 +36,7 @@ const TOKENS_AT_ONCE: usize = 5_000;
 pub(crate) struct Direct {
     shared: Arc<Shared>,
     flusher: Arc<Flusher>,
+    claimer: Claimer,
     jobs: mpsc::Sender<Job>,
     token_prefix: String,
     /// How long the backing store remembers a caller's token, if it says.
@@ -47,7 +49,7 @@ pub(crate) struct Direct {
 
 pub(crate) struct Job {
     batch: Batch,
-    claim: Claim,
+    claims: Claims,
     /// Set by whoever comes first: the lane to run the batch, or the caller to withdraw it.
     is_taken: Arc<AtomicBool>,
     reply: oneshot::Sender<Result<Outcome>>,
@@ -62,6 +64,7 @@ impl Direct {
         let (jobs, queue) = mpsc::channel(QUEUE_CAPACITY);
         let direct = Self {
             shared: Arc::clone(&flusher.sender.shared),
+            claimer: Claimer::new(Arc::clone(&flusher)),
             flusher,
             jobs,
             token_prefix,
@@ -88,12 +91,11 @@ impl Direct {
         }
     }
 
-    /// Blocks the batch's keys, flushes them, and has the lane apply it. The claim goes with the
+    /// Blocks the batch's keys, flushes them, and has the lane apply it. The claims go with the
     /// job, so a caller that is cancelled neither frees the keys early nor leaves them blocked.
     pub(crate) async fn apply(&self, batch: Batch, role: Role, start: Duration) -> Result<Outcome> {
         self.shared.ledger.check_open()?;
-        let claim = self.shared.ledger.claim(batch.keys(), role);
-        self.flusher.flush_keys(claim.keys(), start).await?;
+        let claims = self.claimer.claim(&batch, role, start).await?;
 
         let overloaded = || {
             let message = "too many batches are waiting for the backing store";
@@ -106,7 +108,7 @@ impl Direct {
         let withdraw = || !is_taken.swap(true, Ordering::SeqCst);
         room.send(Job {
             batch,
-            claim,
+            claims,
             is_taken: Arc::clone(&is_taken),
             reply,
         });
@@ -156,17 +158,17 @@ impl Direct {
         jobs.for_each_concurrent(CONCURRENT_BATCHES, run).await;
     }
 
-    async fn run_job(&self, job: Job) {
+    async fn run_job(&self, mut job: Job) {
         if job.reply.is_closed() || job.is_taken.swap(true, Ordering::SeqCst) {
             return;
         }
         // Counted before the check, so that `close` either waits for the batch or refuses it.
         self.in_flight.fetch_add(1, Ordering::SeqCst);
         let result = match self.shared.ledger.check_open() {
-            Ok(()) => self.apply_until_known(job.batch, &job.claim).await,
+            Ok(()) => self.apply_until_known(job.batch, &mut job.claims).await,
             Err(closed) => Err(closed),
         };
-        drop(job.claim);
+        drop(job.claims);
         // A caller that has gone needs no answer.
         let _ = job.reply.send(result);
         self.in_flight.fetch_sub(1, Ordering::SeqCst);
@@ -176,7 +178,7 @@ impl Direct {
     }
 
     /// Memory must not answer for the keys while the batch may still apply behind its back.
-    async fn apply_until_known(&self, mut batch: Batch, claim: &Claim) -> Result<Outcome> {
+    async fn apply_until_known(&self, mut batch: Batch, claims: &mut Claims) -> Result<Outcome> {
         let mut own_token = None;
         if batch.token_text().is_none() {
             let number = *own_token.insert(self.tokens_made.fetch_add(1, Ordering::Relaxed));
@@ -190,10 +192,12 @@ impl Direct {
         let (start, mut backoff, mut in_doubt) =
             (self.shared.clock.now(), Backoff::default(), false);
         loop {
-            let tickets = claim.tickets(self.shared.clock.now());
-            let error = match self.shared.backing.apply(batch.clone()).await {
+            let tickets = claims.tickets(self.shared.clock.now());
+            let drawing =
+                (batch.clone()).drawing_on(self.shared.ledger.writer(), claims.drawn_keys());
+            let mut error = match self.shared.backing.apply(drawing).await {
                 Ok(outcome) => {
-                    claim.install(&tickets, &outcome);
+                    claims.install(&tickets, &outcome);
                     if let Some(number) = own_token.filter(|_| !in_doubt) {
                         self.note_spent(number);
                     }
@@ -207,6 +211,14 @@ impl Direct {
                 Err(error) => error,
             };
             in_doubt |= error.kind() == ErrorKind::OutcomeUnknown;
+            if error.is_overdrawn() {
+                claims.note_overdrawn();
+                match self.claimer.prepare(claims, self.shared.clock.now()).await {
+                    Ok(()) if !in_doubt => continue,
+                    Ok(()) => {}
+                    Err(cause) => error = cause,
+                }
+            }
             if !in_doubt {
                 return Err(error);
             }

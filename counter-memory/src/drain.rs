@@ -21,7 +21,9 @@ use crate::{
     clean::MokaCache,
     close::Ending,
     heartbeat::origin,
-    journal::{DiskJournal, Folder, Slot, Withheld, blocking, failure, require_journals_folder},
+    journal::{
+        DiskJournal, Folder, Slot, Watchdog, Withheld, blocking, failure, require_journals_folder,
+    },
     open::{lane, start},
     parts::Parts,
     ports::{JournalFile, Ports},
@@ -217,6 +219,14 @@ async fn launch(
     let (store, lanes) = start(ports, config.clone(), true).await?;
     for lane in lanes {
         tokio::spawn(lane);
+    }
+    if let Some(journal) = &store.parts.journal {
+        let watchdog = Watchdog::start(Arc::clone(journal), Arc::clone(&store.parts.shared.ledger));
+        let watchdog = watchdog.map_err(|cause| failure(&journal.file.place(), "watch", cause))?;
+        tokio::spawn(lane(&store.parts, async move |_| {
+            let _until_the_store_stops = watchdog;
+            std::future::pending().await
+        }));
     }
     Ok(store)
 }

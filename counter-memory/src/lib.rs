@@ -4,6 +4,7 @@
 mod abandon;
 mod backing;
 mod calls;
+mod claims;
 mod clean;
 mod close;
 mod config;

@@ -24,12 +24,12 @@ pub(crate) struct Parts {
 
 impl Parts {
     /// Waits for an add's record to reach the journal. If it does not, the add is in memory all the
-    /// same, and is stored if the journal recovers.
+    /// same, and is stored if the journal recovers. The lane's timer ends the wait, or else the watchdog.
     pub(crate) async fn acknowledge(&self, commit: Option<Commit>) -> Result<()> {
-        let Some((commit, journal)) = commit.zip(self.journal.as_ref()) else {
+        let Some(commit) = commit else {
             return Ok(());
         };
-        let written = journal.wait(&self.shared.ledger, &commit).await;
+        let written = commit.wait().await.clone();
         written.map_err(|error| error.with_kind(ErrorKind::OutcomeUnknown))
     }
 }

@@ -1,6 +1,6 @@
 //! Which batches memory can answer.
 
-use counter_core::{Action, Batch, Key};
+use counter_core::{Action, Batch, Key, Operation};
 
 use crate::{WriteBehindConfig, ledger::Spend};
 
@@ -18,6 +18,29 @@ pub(crate) fn one<'a>(
         cap,
         most,
     })
+}
+
+/// The capped adds that escrow can serve and that are alone on their keys, in key order.
+pub(crate) fn drawable<'a>(batch: &'a Batch, config: &WriteBehindConfig) -> Vec<Spend<'a>> {
+    let operations = batch.operations().iter();
+    let mut escrowed =
+        Vec::from_iter(operations.filter(|it| config.escrow.contains_key(it.key().name())));
+    escrowed.sort_unstable_by_key(|it| it.key());
+    let spend = |on_key: &[&'a Operation]| match (on_key.len(), on_key[0].action()) {
+        (
+            1,
+            &Action::Add {
+                delta,
+                cap: Some(cap),
+                ..
+            },
+        ) => one(on_key[0].key(), delta, cap, config),
+        _ => None,
+    };
+    escrowed
+        .chunk_by(|a, b| a.key() == b.key())
+        .filter_map(spend)
+        .collect()
 }
 
 /// The batch's capped adds in key order, or `None` if the backing store has to decide it.

@@ -5,7 +5,7 @@ use std::{fmt, sync::Arc};
 use async_trait::async_trait;
 use counter_core::{
     Batch, Buffer, CounterStore, Durability, Entry, Freshness, Guarantee, Key, Laggards, Outcome,
-    Peek, Reading, Records, Result, Scan, Scanner, Stats, Writers,
+    Peek, Purger, Reading, Records, Result, Scan, Scanner, Stats, Writers,
     limits::BATCH_OPERATIONS,
     protocol::{Clock, barrier},
 };
@@ -153,6 +153,11 @@ impl CounterStore for WriteBehind {
 
     fn scanner(&self) -> Result<&dyn Scanner> {
         self.backing()?.scanner().map(|_| self as &dyn Scanner)
+    }
+
+    /// Memory has to see each removal.
+    fn purger(&self) -> Option<&dyn Purger> {
+        None
     }
 
     fn records(&self) -> Result<&dyn Records> {

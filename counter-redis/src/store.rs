@@ -116,6 +116,8 @@ impl CounterStore for RedisCache {
         batch.validate()?;
         let _publishing = self.begin()?;
         let (keys, era) = (batch.keys(), self.0.lanes.era());
+        // A draw leaves its counter's row as it is, and its reading is not that row's.
+        let drawn = Vec::from_iter(keys.iter().filter(|key| batch.draws_on(key).is_some()));
         let result = self.0.backing.apply(batch).await;
         match &result {
             // Refusals and replays too: whoever wrote what they show may have died unpublished.
@@ -123,7 +125,11 @@ impl CounterStore for RedisCache {
             Ok(outcome) => {
                 let raise =
                     |(key, reading): &(Key, Reading)| (key.clone(), Update::raise(*reading));
-                let updates = outcome.readings().iter().map(raise).collect();
+                let stored = outcome
+                    .readings()
+                    .iter()
+                    .filter(|(key, _)| !drawn.contains(&key));
+                let updates = stored.map(raise).collect();
                 self.0.lanes.publish(updates, era).await;
             }
             Err(error) if outdates_entries(error) => self.evict(&keys).await,

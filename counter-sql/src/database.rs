@@ -11,6 +11,9 @@ use counter_core::{
 
 use crate::{maintain::maintain, pool::Pool, scan::scan, standing::standing};
 
+/// Below this, sharing one commit saves callers more than starting their own at once.
+const LONG_COMMIT: Duration = Duration::from_millis(1);
+
 #[async_trait]
 impl Database for Pool {
     async fn session(&self) -> Step<Box<dyn Session>> {
@@ -27,6 +30,10 @@ impl Database for Pool {
 
     fn spare_sessions(&self) -> usize {
         self.spare()
+    }
+
+    fn takes_several_groups(&self, last_took: Duration) -> bool {
+        self.layout().dialect.is_remote && last_took >= LONG_COMMIT
     }
 
     fn explain(&self, error: Error) -> Error {

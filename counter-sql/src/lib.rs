@@ -32,6 +32,7 @@ mod opening;
 mod pool;
 #[cfg(feature = "postgres")]
 mod postgres;
+mod purge;
 mod reconcile;
 mod recount;
 mod scan;

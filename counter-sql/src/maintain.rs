@@ -108,7 +108,7 @@ async fn forgotten_members(
 }
 
 /// Starts a transaction that holds the meta row. New rows queue up behind it, so the wait is brief.
-async fn lock_floor(session: &mut SqlSession<Lease>, layout: &Layout) -> Step<()> {
+pub(crate) async fn lock_floor(session: &mut SqlSession<Lease>, layout: &Layout) -> Step<()> {
     let (locks, meta) = (&layout.dialect.locks, layout.names.of("meta"));
     let limit = (locks.limit_wait)(Wait::Brief);
     let sql = format!(
@@ -120,7 +120,7 @@ async fn lock_floor(session: &mut SqlSession<Lease>, layout: &Layout) -> Step<()
 }
 
 /// Raises a column of the meta row.
-async fn raise(link: &mut dyn Link, layout: &Layout, column: &str, to: i64) -> Step<()> {
+pub(crate) async fn raise(link: &mut dyn Link, layout: &Layout, column: &str, to: i64) -> Step<()> {
     let meta = layout.names.of("meta");
     let sql =
         format!("UPDATE {meta} SET {column} = {to} WHERE id = 1 AND COALESCE({column}, 0) < {to}");

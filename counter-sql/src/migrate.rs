@@ -10,7 +10,7 @@ use counter_core::{
 
 use crate::{
     dialect::Dialect,
-    guarded::{function, function_text},
+    guarded::function,
     link::{Link, rows},
     tables::{Names, meta::FORMAT},
 };
@@ -32,6 +32,8 @@ fn to_format_2(dialect: &Dialect, names: &Names) -> Vec<Change> {
         ("values", "set_ms", int),
         ("meta", "writers_forgotten_ms", int),
         ("meta", "removals_forgotten_ms", int),
+        ("writers", "declined", int),
+        ("holds", "drawn", int),
     ];
     Vec::from(columns.map(|(table, column, kind)| add_column(&names.of(table), column, kind)))
 }
@@ -85,7 +87,7 @@ pub(crate) async fn script(link: &mut dyn Link, names: &Names, format: i64) -> S
     let statements = statements.chain((format < FORMAT).then(|| record_format(names)));
     let function = function::is_missing(link, names)
         .await?
-        .then(|| function_text::definition(names));
+        .then(|| function::definitions(names));
     Ok(statements.map(|it| it + ";\n").chain(function).collect())
 }
 

@@ -4,8 +4,8 @@ use std::{fmt, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use counter_core::{
-    Batch, CounterStore, Durability, Error, ErrorKind, Guarantee, Key, Outcome, Reading, Receipt,
-    Records, Result, Scanner, Selection, Stats, Writers,
+    Batch, CounterStore, Durability, Error, ErrorKind, Guarantee, Key, Outcome, Purged, Purger,
+    Reading, Receipt, Records, Result, Scanner, Selection, Stats, Writers,
     commit::{self, Database, GroupCommit, Step, Transactions, Wait, retrying},
     protocol::{AnyClock, TokioClock, timeout},
 };
@@ -21,6 +21,7 @@ use crate::{
     maintain::maintain,
     opening::{self, Opened},
     pool::Pool,
+    purge::purge_some,
     reconcile::reconcile,
     session::SqlSession,
     survey,
@@ -373,11 +374,26 @@ impl CounterStore for SqlStore {
         self.0.committer.scanner()
     }
 
+    fn purger(&self) -> Option<&dyn Purger> {
+        Some(self)
+    }
+
     fn records(&self) -> Result<&dyn Records> {
         self.0.committer.records()
     }
 
     fn writers(&self) -> Result<&dyn Writers> {
         self.0.committer.writers()
+    }
+}
+
+#[async_trait]
+impl Purger for SqlStore {
+    async fn purge_some(&self, selection: &Selection, after: &str) -> Result<Option<Purged>> {
+        let (pool, clock) = (&self.0.pool, TokioClock::default());
+        self.0.committer.check_open()?;
+        selection.validate_for_change()?;
+        let purged = purge_some(pool, &clock, selection, after).await;
+        purged.map_err(|error| pool.meter().note_error(error))
     }
 }

@@ -23,7 +23,7 @@ use crate::{
 };
 
 /// The timer rounds this up, to between 1 and 2 ms.
-const FAR: Duration = Duration::from_millis(1);
+pub(super) const FAR: Duration = Duration::from_millis(1);
 
 #[derive(Clone, Copy)]
 struct Load {
@@ -155,7 +155,11 @@ impl Operation for Caller<HandWrittenCalls> {
 }
 
 /// Splits the tasks evenly over the callers.
-async fn drive_all(tasks: usize, time: Duration, callers: &[impl Operation]) -> Result<Tally> {
+pub(super) async fn drive_all(
+    tasks: usize,
+    time: Duration,
+    callers: &[impl Operation],
+) -> Result<Tally> {
     let each = callers
         .iter()
         .map(|it| drive(tasks / callers.len(), time, it));

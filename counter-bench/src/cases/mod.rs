@@ -1,5 +1,6 @@
 //! The cases of `counter-bench compare`.
 
+mod ads;
 mod flush;
 mod guarded;
 #[cfg(feature = "peers")]
@@ -14,6 +15,7 @@ pub fn all() -> Vec<Case> {
     let mut cases = Vec::new();
     cases.extend(sql::cases());
     cases.extend(guarded::cases());
+    cases.extend(ads::cases());
     cases.extend(redis::cases());
     cases.extend(record::cases());
     #[cfg(feature = "peers")]

@@ -15,4 +15,8 @@ pub enum Bug {
     BoundsIgnored,
     /// A guarded commit does not check that its tokens are unused.
     UsedTokenIgnored,
+    /// A guarded commit draws on a hold that is not lent, or too small.
+    LoanIgnored,
+    /// A guarded commit applies a chunk whose number has been declined.
+    DeclineIgnored,
 }

@@ -72,6 +72,9 @@ const LOWERED_CAP: &str = "first A: add x 1 cap 16, flush; first B: add x 1 cap 
 /// The application holds the row of `x` while the chunk for `y` waits behind it.
 const LOCKED_ROW: &str = "first A: record x 1, record y 2; A: flush; direct: commit add x 4";
 
+/// A sending of the chunk is still on its way when the application's lock has the chunk declined.
+const DECLINED_AND_LATE: &str = "first A: record x 1; A: flush; direct: commit add x 4";
+
 /// The first of each list is also the quick run's.
 pub fn cases(stack: Stack) -> Vec<Case> {
     match stack {
@@ -145,6 +148,12 @@ fn sql() -> Vec<Case> {
     vec![
         any_fault("A: add x 1; A: add x 1 cap 1; B: read x"),
         any_fault("A: read x; A: read x; B: add x 1"),
+        // Two groups are in flight, and the third batch waits for both.
+        with(
+            1,
+            &[Crash, LostReply, LateExecution],
+            "A: add x 1; A: add y 1; A: add x 1 cap 1 + add y 1",
+        ),
         large("A: add x 1; A: add x 2; A: add x 4; B: read x"),
         any_fault("A: add x 1 token t, add x 1 token t; B: add x 1 token t"),
         any_fault("A: add x 1 + add y 1; B: add y 1 + add x 1 cap 1, read x y"),
@@ -265,7 +274,8 @@ fn write_behind() -> Vec<Case> {
             "A: record x 1, set x 5; direct: commit add x 0",
         ),
         with(3, &[LockTimeout, Crash], LOCKED_ROW),
-        // A COMMIT that is late holds the rows too, and its chunk must not be declined.
+        with(4, &[LockTimeout, LateExecution], DECLINED_AND_LATE),
+        // A sending that is late must not apply beside the next one.
         with(
             2,
             &[LockTimeout, LateExecution],
@@ -321,6 +331,25 @@ fn escrow(has_journal: bool) -> Vec<Case> {
             &holding("A: flush, add x 1 cap 8; direct: commit add x 6 cap 8"),
         ),
     ];
+    // After this, the hold of `x` is lent to the store, and has one unit left.
+    let lending = |scenario: &str| format!("first A: add x 1 cap 8 + join y ann; {scenario}");
+    cases.extend([
+        with(
+            1,
+            &[Crash, LostReply, LateExecution],
+            "A: add x 1 cap 4 + join y ann, read x",
+        ),
+        with(
+            1,
+            &[Crash, LateExecution],
+            &lending("A: add x 1 cap 8 token t; direct: add x 6 cap 8"),
+        ),
+        with(
+            0,
+            &[],
+            &lending("A: add x 1 cap 8 token t; A: add x 1 cap 8"),
+        ),
+    ]);
     if has_journal {
         let deaths = &[Crash, PowerLoss];
 
@@ -364,6 +393,28 @@ fn escrow(has_journal: bool) -> Vec<Case> {
             ),
             large("A: add x 1 cap 1 + add y 1 cap 2; direct: add y 2 cap 2"),
             huge(LOWERED_CAP),
+            with(
+                1,
+                &[LostReply],
+                &lending("A: add x 1 cap 8 token t; direct: add x 1 cap 8 token t"),
+            ),
+            with(
+                0,
+                &[],
+                &lending("A: add x 1 cap 8 token t, read x; direct: retire 1"),
+            ),
+            with(0, &[], &lending("A: add x 1 cap 8 token t; A: set x 8")),
+            with(
+                0,
+                &[],
+                &lending("A: add x 1 cap 8 token t; A: add x 1 cap 8 token u"),
+            ),
+            with(0, &[], &lending("A: add x 1 cap 8 token t; A: close")),
+            with(
+                0,
+                &[],
+                &lending("A: add x 1 cap 2 token t; direct: add x 1 cap 2"),
+            ),
         ]);
     }
     cases

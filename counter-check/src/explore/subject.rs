@@ -93,10 +93,16 @@ impl Subject {
     }
 
     /// Stores with a deliberate bug, which are explored only by name.
-    fn sabotaged() -> [Self; 6] {
+    fn sabotaged() -> [Self; 8] {
         let all = [
             ("bug-bounds-ignored", Stack::Sql, Bug::BoundsIgnored),
             ("bug-token-ignored", Stack::Sql, Bug::UsedTokenIgnored),
+            ("bug-loan-ignored", Stack::Escrow(None), Bug::LoanIgnored),
+            (
+                "bug-decline-ignored",
+                Stack::WriteBehind(None),
+                Bug::DeclineIgnored,
+            ),
             ("bug-witness-ignored", Stack::Cache, Bug::WitnessIgnored),
             ("bug-publish-unvouched", Stack::Cache, Bug::PublishUnvouched),
             ("bug-witness-kept", Stack::Cache, Bug::WitnessKept),

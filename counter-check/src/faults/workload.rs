@@ -26,7 +26,7 @@ const POSTS: usize = 100;
 pub enum Workload {
     /// Hit counts on 100 keys (Zipf), with some batches and tokens.
     Hits,
-    /// Capped delivery of a series of banners.
+    /// Capped delivery of a series of banners, some of them under tokens.
     Capped,
     /// A prize draw whose rows and counters commit in one transaction.
     Draw,
@@ -161,7 +161,13 @@ impl Worker {
     async fn deliver(&self, random: &mut Rng) -> Result<Response, Failure> {
         let banner = latest(self.clock.now()).saturating_sub(random.u64(..4));
         let key = Key::new(BANNERS, banner)?;
-        let request = Request::Apply(Batch::new().add_capped(&key, 1, BANNER_CAP));
+        let batch = Batch::new().add_capped(&key, 1, BANNER_CAP);
+        // Under escrow, an add with a token draws on a hold that is lent to the store.
+        if !self.is_simple && random.u64(..3) < banner % 4 {
+            let token = format!("{:016x}", random.u64(..));
+            return Ok(self.apply(batch.token(token)).await?);
+        }
+        let request = Request::Apply(batch);
         let add = self.counters.add_capped(&key, 1, BANNER_CAP);
         Ok(self.call(request, add).await?)
     }

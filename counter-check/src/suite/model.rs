@@ -27,6 +27,8 @@ pub struct Model {
     values: BTreeMap<Key, i64>,
     members: BTreeSet<(Key, String)>,
     holds: BTreeMap<(Key, WriterId), i64>,
+    /// For each hold that is lent to the store, the units that batches have drawn.
+    loans: BTreeMap<(Key, WriterId), i64>,
     tokens: BTreeMap<String, (Vec<Operation>, Outcome)>,
     /// The writers that are not retired, and the last origin that each has sent.
     writers: BTreeMap<WriterId, Option<Origin>>,
@@ -67,6 +69,50 @@ impl Model {
     pub fn set_hold(&mut self, writer: WriterId, key: &Key, units: i64) {
         self.holds.insert((key.clone(), writer), units);
         self.holds.retain(|_, units| *units != 0);
+    }
+
+    /// Lends a writer's hold to the store, if it has one.
+    pub fn lend(&mut self, writer: WriterId, key: &Key) {
+        if self.hold(writer, key) > 0 {
+            self.loans.insert((key.clone(), writer), 0);
+        }
+    }
+
+    /// Ends the loan of a hold, if there is one, and moves the drawn units into the counter.
+    pub fn end_loan(&mut self, writer: WriterId, key: &Key) {
+        if let Some(drawn @ 1..) = self.loans.remove(&(key.clone(), writer)) {
+            self.set_hold(writer, key, self.hold(writer, key) - drawn);
+            *self.values.entry(key.clone()).or_default() += drawn;
+        }
+    }
+
+    /// Applies a batch whose add to `key` draws on the writer's hold. `None` if that does not cover it.
+    pub fn draw(&mut self, batch: &Batch, writer: WriterId, key: &Key) -> Option<Outcome> {
+        if batch
+            .token_text()
+            .is_some_and(|it| self.tokens.contains_key(it))
+        {
+            return self.apply(batch);
+        }
+        let drawn = *self.loans.get(&(key.clone(), writer))?;
+        // The batch meets the counter as it would be if the writer had given its hold back.
+        let mut after = self.clone();
+        after.end_loan(writer, key);
+        after.set_hold(writer, key, 0);
+        let before = after.read(key).value();
+        let outcome = after.apply(batch)?;
+        let drawn = drawn + after.read(key).value() - before;
+        if drawn > self.hold(writer, key) {
+            return None;
+        }
+        after.values.remove(key);
+        after
+            .values
+            .extend(self.value(key).map(|it| (key.clone(), it)));
+        after.holds.clone_from(&self.holds);
+        after.loans.insert((key.clone(), writer), drawn);
+        *self = after;
+        Some(outcome)
     }
 
     /// Registers a writer.
@@ -112,11 +158,16 @@ impl Model {
         self.writers.remove(&writer);
         let ended = self
             .holds
-            .extract_if(.., |(_, holder), _| *holder == writer);
-        let ended = Vec::from_iter(ended.map(|((key, _), units)| (key, units)));
-        for (key, units) in ended.iter().filter(|_| how == Retirement::Charge) {
-            let value = self.values.entry(key.clone()).or_default();
-            *value = value.saturating_add(*units);
+            .iter()
+            .filter(|((_, holder), _)| *holder == writer);
+        let ended = Vec::from_iter(ended.map(|((key, _), units)| (key.clone(), *units)));
+        for (key, _) in &ended {
+            self.end_loan(writer, key);
+            let units = self.holds.remove(&(key.clone(), writer));
+            if let Some(units) = units.filter(|_| how == Retirement::Charge) {
+                let value = self.values.entry(key.clone()).or_default();
+                *value = value.saturating_add(units);
+            }
         }
         ended
     }

@@ -4,8 +4,8 @@ use std::{sync::Arc, time::Duration};
 
 use counter_core::{
     Batch, Buffer, CounterStore, Counters, Entry, Freshness, Guarantee, Key, Laggards, Maintenance,
-    Outcome, Peek, Reading, Records, Result, Retirement, Scan, Scanner, Stats, StoreId, TokenUse,
-    Writer, Writers, async_trait,
+    Outcome, Peek, Purger, Reading, Records, Result, Retirement, Scan, Scanner, Stats, StoreId,
+    TokenUse, Writer, Writers, async_trait,
     protocol::{TokioClock, barrier},
     settle::{Chunk, Settlement, Standing, WriterId},
 };
@@ -138,6 +138,11 @@ impl<W: Wrapper> CounterStore for Wrapped<W> {
 
     fn scanner(&self) -> Result<&dyn Scanner> {
         self.inner().scanner().map(|_| self as &dyn Scanner)
+    }
+
+    /// So that the wrapper sees each removal.
+    fn purger(&self) -> Option<&dyn Purger> {
+        None
     }
 
     fn records(&self) -> Result<&dyn Records> {

@@ -137,7 +137,8 @@ impl Attempt {
             (Failure::Rejected(error), _) => jobs.drain(..).for_each(|job| job.fail(&error)),
             (Failure::Lost(error), _) => {
                 let gives_up = |job: &mut Job| match job.doubt.may_be_stored() {
-                    true => job.batch.token_text().is_none(),
+                    // Whoever limits a token's life must learn that an attempt may still arrive.
+                    true => job.batch.token_text().is_none() || job.batch.token_life().is_some(),
                     false => job.disconnections >= MOST_DISCONNECTIONS,
                 };
                 jobs.extract_if(.., gives_up)

@@ -14,8 +14,9 @@ pub(super) fn locks_of(batch: &Batch) -> impl Iterator<Item = Lock> {
     let token = batch
         .token_text()
         .map(|token| Lock::Token(token.to_owned()));
-    let rows = batch.operations().iter();
-    (token.into_iter()).chain(rows.map(|operation| Lock::Row(operation.key().clone())))
+    let keys = batch.operations().iter().map(|operation| operation.key());
+    let rows = keys.filter(|key| batch.draws_on(key).is_none());
+    token.into_iter().chain(rows.cloned().map(Lock::Row))
 }
 
 /// Starts a transaction that holds these locks.

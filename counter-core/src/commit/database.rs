@@ -30,6 +30,12 @@ pub trait Database: Send + Sync + 'static {
         4
     }
 
+    /// Whether groups that share no key may be in flight together, given how long the last one took.
+    /// That spares callers a wait, but makes the groups smaller.
+    fn takes_several_groups(&self, _last_took: Duration) -> bool {
+        false
+    }
+
     /// Sees each error on its way to a caller, to count it or to add what it knows of the cause.
     fn explain(&self, error: Error) -> Error {
         error

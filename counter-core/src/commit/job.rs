@@ -41,6 +41,12 @@ impl Job {
         if let Ok(outcome) = &answer {
             refusing.learn(&self.batch, outcome);
         }
+        // Unlike a refusal under a token, this does not keep a lost attempt from applying later.
+        let is_open = |error: &Error| self.disconnections > 0 && error.first_use().is_none();
+        let answer = answer.map_err(|error| match is_open(&error) {
+            true => self.doubt.explain(error),
+            false => error,
+        });
         self.answer(answer);
     }
 

@@ -1,14 +1,16 @@
 //! The driver of group commit.
 //!
-//! A *lane* runs one transaction at a time. The main lane commits whatever arrived while its last
-//! transaction was in flight. Jobs that need a lock which somebody else holds for long are parked under
-//! that lock, and a few slow lanes wait for those locks in turn, so that the main lane never does. No
-//! lane waits for a lock while it holds a later one, so no number of processes can deadlock.
+//! A *lane* runs one transaction at a time. A main lane commits whatever arrived while its last
+//! transaction was in flight. Where that takes long, a few main lanes run at once, on different keys.
+//! Jobs that need a lock which somebody else holds for long are parked under that lock, and a few slow
+//! lanes wait for those locks in turn, so that no main lane does. No lane waits for a lock while it
+//! holds a later one, so no number of processes can deadlock.
 
 use std::{
     collections::{BTreeMap, VecDeque},
     future::poll_fn,
     task::Poll,
+    time::Duration,
 };
 
 use futures_util::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
@@ -18,10 +20,14 @@ use super::{
     Failure, Session, Wait,
     attempt::{self, Leftovers, Start},
     blockers::{self, Lock, locks_of},
+    flights::Flights,
     job::Job,
     retry::Context,
 };
-use crate::{Error, ErrorKind, protocol::QUEUE_CAPACITY};
+use crate::{
+    Error, ErrorKind,
+    protocol::{Clock, QUEUE_CAPACITY},
+};
 
 const GROUP_OPERATIONS: usize = 4096;
 /// Lets a group's plain adds go in one request, as a rule.
@@ -35,7 +41,8 @@ pub(super) enum Message {
 
 enum Event {
     Received(Option<Message>),
-    MainLaneDone(Leftovers),
+    /// With the lane's number and the time that it took.
+    MainLaneDone(usize, Duration, Leftovers),
     Acquired(Lock, Box<dyn Session>),
     StillHeld(Lock),
     CannotWait(Lock),
@@ -54,7 +61,8 @@ struct Committer<'a> {
     parked_jobs: usize,
     turns: VecDeque<Lock>,
     lanes: FuturesUnordered<BoxFuture<'a, Event>>,
-    main_lane_busy: bool,
+    flights: Flights,
+    has_several_main_lanes: bool,
 }
 
 /// Commits jobs until the queue is closed and all are answered.
@@ -69,7 +77,8 @@ pub(super) async fn drive(context: &Context, queue: mpsc::Receiver<Message>) {
         parked_jobs: 0,
         turns: VecDeque::new(),
         lanes: FuturesUnordered::new(),
-        main_lane_busy: false,
+        flights: Flights::default(),
+        has_several_main_lanes: context.database.takes_several_groups(Duration::ZERO),
     };
     loop {
         committer.start_main_lane();
@@ -86,7 +95,7 @@ impl Committer<'_> {
     fn next_event(&mut self) -> impl Future<Output = Event> {
         poll_fn(|task| match self.lanes.poll_next_unpin(task) {
             Poll::Ready(Some(event)) => Poll::Ready(event),
-            _ if self.main_lane_busy || self.queue_ended => Poll::Pending,
+            _ if self.queue_ended || !self.can_start_main_lane() => Poll::Pending,
             _ => self.queue.poll_recv(task).map(Event::Received),
         })
     }
@@ -95,8 +104,11 @@ impl Committer<'_> {
         match event {
             Event::Received(Some(message)) => self.accept(message),
             Event::Received(None) => self.queue_ended = true,
-            Event::MainLaneDone(leftovers) => {
-                self.main_lane_busy = false;
+            Event::MainLaneDone(lane, took, leftovers) => {
+                self.has_several_main_lanes = self.context.database.takes_several_groups(took);
+                for job in self.flights.land(lane).into_iter().rev() {
+                    self.ready.push_front(job);
+                }
                 self.take_back(leftovers);
             }
             Event::Acquired(lock, session) => {
@@ -169,13 +181,22 @@ impl Committer<'_> {
         None
     }
 
+    /// Further main lanes use the sessions that no slow lane needs.
+    fn can_start_main_lane(&self) -> bool {
+        self.flights.is_empty()
+            || (self.has_several_main_lanes
+                && self.parked.is_empty()
+                && self.flights.can_take_more()
+                && self.lanes.len() <= self.context.database.spare_sessions())
+    }
+
     fn start_main_lane(&mut self) {
-        if self.main_lane_busy {
+        if !self.can_start_main_lane() {
             return;
         }
         // The group is fixed here, before anything is sent.
         let (mut group, mut size) = (Vec::new(), GroupSize::default());
-        loop {
+        while self.flights.can_take_more() {
             let Some(job) = self.ready.pop_front() else {
                 match self.queue.try_recv() {
                     Ok(message) => self.accept(message),
@@ -183,7 +204,10 @@ impl Committer<'_> {
                 }
                 continue;
             };
-            match Some(job).filter(Job::is_wanted).and_then(|j| self.park(j)) {
+            let job = Some(job)
+                .filter(Job::is_wanted)
+                .and_then(|it| self.park(it));
+            match job.and_then(|it| self.flights.hold_back(it)) {
                 Some(job) if size.admit(&job) => group.push(job),
                 Some(job) => {
                     self.ready.push_front(job);
@@ -193,9 +217,12 @@ impl Committer<'_> {
             }
         }
         if !group.is_empty() {
-            self.main_lane_busy = true;
-            let attempt = attempt::commit(self.context, group, Start::Fresh);
-            self.lanes.push(attempt.map(Event::MainLaneDone).boxed());
+            let lane = self.flights.start(&group, self.has_several_main_lanes);
+            let (context, start) = (self.context, self.context.clock.now());
+            self.lanes.push(Box::pin(async move {
+                let leftovers = attempt::commit(context, group, Start::Fresh).await;
+                Event::MainLaneDone(lane, context.clock.now().saturating_sub(start), leftovers)
+            }));
         }
     }
 
@@ -204,7 +231,7 @@ impl Committer<'_> {
             return;
         }
         let spare = self.context.database.spare_sessions();
-        while self.lanes.len() < spare.max(1) + usize::from(self.main_lane_busy)
+        while self.lanes.len() < spare.max(1) + usize::from(!self.flights.is_empty())
             && let Some(lock) = self.turns.pop_front()
         {
             let waiting = self.parked.entry(lock.clone()).or_default();

@@ -28,5 +28,16 @@ pub(super) async fn workspace(session: &mut dyn Session, batches: &[&Batch]) -> 
         let loaded = load(session, &wanted).await?;
         workspace.take(wanted, loaded);
     }
+    for (writer, keys) in workspace.draws(batches) {
+        let holds = load(session, &Wanted::Holds(writer, Vec::from_iter(keys)))
+            .await?
+            .holds;
+        if !holds.is_empty() {
+            let readings = session.read(&Vec::from_iter(holds.keys().cloned())).await?;
+            for ((key, hold), reading) in holds.into_iter().zip(readings) {
+                workspace.take_hold(writer, key, hold, reading);
+            }
+        }
+    }
     Ok(workspace)
 }

@@ -9,6 +9,7 @@ mod callers;
 mod database;
 mod doubt;
 mod failure;
+mod flights;
 mod group_commit;
 mod guarded;
 mod job;

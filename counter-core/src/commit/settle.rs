@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     Batch, Error, ErrorKind, Key, Reading,
-    rules::{Effects, Wanted, WriterRow, holds, writers},
+    rules::{Effects, Plan, Wanted, WriterRow, holds, writers},
     settle::{Chunk, Disposition, Settlement},
     sorted::sorted,
 };
@@ -43,6 +43,11 @@ async fn try_to_settle(session: &mut dyn Session, delivery: &Delivery<'_>) -> St
         true => (Wait::Never, Wait::Brief),
         false => (Wait::Brief, Wait::Long),
     };
+    if wait == Wait::Brief
+        && let Some(settlement) = apply_guarded(session, delivery).await?
+    {
+        return Ok(settlement.with_locked(locked));
+    }
     let (disposition, row, holds) = match apply(session, delivery, wait).await {
         Err(Failure::Blocked(_)) => {
             session.rollback().await?;
@@ -67,6 +72,21 @@ async fn try_to_settle(session: &mut dyn Session, delivery: &Delivery<'_>) -> St
     Ok(settlement.with_holds(holds).with_locked(locked))
 }
 
+/// `None` if the chunk needs the locked path. Nothing has changed then.
+async fn apply_guarded(
+    session: &mut dyn Session,
+    Delivery { chunk, doubt }: &Delivery<'_>,
+) -> Step<Option<Settlement>> {
+    let Some(plan) = Plan::of_chunk(chunk).filter(|it| session.can_apply(it)) else {
+        return Ok(None);
+    };
+    match risk(iter::once(doubt), session.apply(&plan)).await {
+        Ok(readings) => Ok(Some(plan.settlement(chunk, &readings))),
+        Err(Failure::Missed | Failure::Blocked(_)) => session.rollback().await.map(|()| None),
+        Err(failure) => Err(failure),
+    }
+}
+
 async fn read(session: &mut dyn Session, wanted: &[Key]) -> Step<Vec<Reading>> {
     let keys = sorted(wanted.iter().cloned());
     if keys.is_empty() {
@@ -83,8 +103,9 @@ async fn read(session: &mut dyn Session, wanted: &[Key]) -> Step<Vec<Reading>> {
 enum Way {
     InBulk,
     KeyByKey,
-    /// An earlier sending that can still commit holds the writer's row. So whoever gets that row
-    /// and finds the old mark knows that there is none.
+    /// An earlier sending that can still commit either holds the writer's row, or is a guarded commit
+    /// that has yet to arrive. So whoever gets that row, finds the old mark and notes the number there
+    /// knows that none will.
     Decline,
 }
 
@@ -129,12 +150,24 @@ async fn transact(
     if applies {
         writers::advance(&mut row, chunk, add(session, chunk, wait, way).await?);
     }
-    let held = Wanted::Holds(chunk.writer(), Some(holds::requested(chunk)));
-    let mut units = holds::stated(chunk, &load(session, &held).await?.holds);
-    let mut effects = Effects::default();
-    if applies {
-        let rows = load(session, &Wanted::Counters(holds::requested(chunk))).await?;
-        effects = holds::grant(chunk, &mut units, rows.counters);
+    if disposition == Disposition::Declined {
+        writers::decline(&mut row, chunk);
+    }
+    let (keys, mut effects) = (holds::requested(chunk), Effects::default());
+    let rows = match applies {
+        true => Some(
+            load(session, &Wanted::Counters(keys.clone()))
+                .await?
+                .counters,
+        ),
+        false => None,
+    };
+    let held = load(session, &Wanted::Holds(chunk.writer(), keys))
+        .await?
+        .holds;
+    let mut held = holds::stated(chunk, &held);
+    if let Some(rows) = rows {
+        effects = holds::grant(chunk, &mut held, rows);
     }
     effects.writer = Some(writers::hear(&mut row, chunk));
     session.store(&effects).await?;
@@ -142,7 +175,7 @@ async fn transact(
         true => risk(iter::once(doubt), commit_on(session)).await?,
         false => commit_on(session).await?,
     }
-    Ok((disposition, row, units))
+    Ok((disposition, row, held.iter().map(|it| it.units).collect()))
 }
 
 /// Adds the chunk's deltas, and returns the indexes of those that would overflow.

@@ -76,7 +76,11 @@ impl Transactions {
             Ok(()) => call.await,
             Err(closed) => Err(closed),
         };
-        answer.map_err(|error| self.context.database.explain(error))
+        answer.map_err(|error| match error.is_overdrawn() {
+            // Write-behind expects these, and tries again with a new hold.
+            true => error,
+            false => self.context.database.explain(error),
+        })
     }
 
     async fn query<T, F: Future<Output = Step<T>>>(&self, query: impl FnMut() -> F) -> Result<T> {

@@ -60,12 +60,17 @@ pub(super) async fn retire(session: &mut dyn Session, call: &Retiring) -> Step<V
     let Some(retired) = stored.and_then(|(id, row)| writers::retire(id, row, how)) else {
         return session.rollback().await.map(|()| call.ended.lock().clone());
     };
-    let held = load(session, &Wanted::Holds(writer, None)).await?.holds;
-    let counters = Wanted::Counters(held.keys().cloned().collect());
-    let mut effects = holds::end(writer, how, &held, load(session, &counters).await?.counters);
+    let held = load(session, &Wanted::AllHolds(writer)).await?.holds;
+    let keys = Vec::from_iter(held.into_keys());
+    let rows = load(session, &Wanted::Counters(keys.clone()))
+        .await?
+        .counters;
+    // A batch may have drawn on one of them meanwhile.
+    let held = load(session, &Wanted::Holds(writer, keys)).await?.holds;
+    let mut effects = holds::end(writer, how, &held, rows);
     effects.writer = Some(retired);
     session.store(&effects).await?;
-    *call.ended.lock() = Vec::from_iter(held);
+    *call.ended.lock() = Vec::from_iter(held.into_iter().map(|(key, it)| (key, it.units)));
     risk(iter::once(&call.doubt), commit_on(session)).await?;
     Ok(call.ended.lock().clone())
 }

@@ -40,8 +40,26 @@ pub struct Change<'a> {
 /// [`Invalid`](crate::ErrorKind::Invalid) if a value would overflow.
 pub fn decide<'a>(
     batch: &'a Batch,
+    reading: impl FnMut(&Key) -> Reading,
+    is_member: impl FnMut(&Key, &str) -> bool,
+) -> Result<Decision<'a>> {
+    decide_among(batch, reading, is_member, false)
+}
+
+/// As [`decide`], for a store that takes draws from holds. A draw leaves the version as it is.
+pub(super) fn decide_with_draws<'a>(
+    batch: &'a Batch,
+    reading: impl FnMut(&Key) -> Reading,
+    is_member: impl FnMut(&Key, &str) -> bool,
+) -> Result<Decision<'a>> {
+    decide_among(batch, reading, is_member, true)
+}
+
+fn decide_among<'a>(
+    batch: &'a Batch,
     mut reading: impl FnMut(&Key) -> Reading,
     mut is_member: impl FnMut(&Key, &str) -> bool,
+    takes_draws: bool,
 ) -> Result<Decision<'a>> {
     let operations = batch.operations();
     let mut counters: Vec<Counter<'a>> = Vec::with_capacity(operations.len().min(4));
@@ -56,7 +74,8 @@ pub fn decide<'a>(
             Some(_) => *positions.entry(key).or_insert(counters.len()),
         };
         if position == counters.len() {
-            counters.push(Counter::new(key, reading(key)));
+            let is_drawn = takes_draws && batch.draws_on(key).is_some();
+            counters.push(Counter::new(key, reading(key), is_drawn));
         }
         targets.push(position);
     }
@@ -100,6 +119,7 @@ struct Counter<'a> {
     before: Reading,
     /// `None` while absent.
     value: Option<i64>,
+    is_drawn: bool,
     written: bool,
     removed: bool,
     overwritten: bool,
@@ -107,11 +127,12 @@ struct Counter<'a> {
 }
 
 impl<'a> Counter<'a> {
-    fn new(key: &'a Key, before: Reading) -> Self {
+    fn new(key: &'a Key, before: Reading, is_drawn: bool) -> Self {
         Self {
             key,
             before,
             value: before.exists().then_some(before.value()),
+            is_drawn,
             written: false,
             removed: false,
             overwritten: false,
@@ -180,7 +201,7 @@ impl<'a> Counter<'a> {
     }
 
     fn after(&self) -> Reading {
-        let version = self.before.version() + u64::from(self.written);
+        let version = self.before.version() + u64::from(self.written && !self.is_drawn);
         Reading::of(self.value, version).with_held(self.before.held())
     }
 

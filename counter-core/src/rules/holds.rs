@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Effects, Row};
+use super::{Effects, Hold, Row};
 use crate::{
     Key, Reading, Retirement,
     settle::{Chunk, WriterId},
@@ -27,19 +27,24 @@ pub(crate) fn reach_further(chunk: &Chunk) -> bool {
 }
 
 /// The writer's hold on the key of each of the chunk's requests.
-pub(crate) fn stated(chunk: &Chunk, held: &BTreeMap<Key, i64>) -> Vec<i64> {
-    let units = |key| held.get(key).copied().unwrap_or(0);
-    chunk.holds().iter().map(|it| units(it.key())).collect()
+pub(crate) fn stated(chunk: &Chunk, held: &BTreeMap<Key, Hold>) -> Vec<Hold> {
+    let hold = |key| held.get(key).copied().unwrap_or_default();
+    chunk.holds().iter().map(|it| hold(it.key())).collect()
 }
 
 /// Decides the chunk's requests, given each one's present hold and its row after the chunk's deltas.
 /// It leaves the new holds in `holds`.
-pub(crate) fn grant(chunk: &Chunk, holds: &mut [i64], rows: Vec<Row>) -> Effects {
+pub(crate) fn grant(chunk: &Chunk, holds: &mut [Hold], rows: Vec<Row>) -> Effects {
     let mut effects = Effects::default();
-    for ((request, units), row) in chunk.holds().iter().zip(holds).zip(rows) {
-        let granted = request.grant(*units, row.reading);
-        *units = granted.0;
-        effects.change_hold(chunk.writer(), request.key(), row, granted);
+    for ((request, hold), row) in chunk.holds().iter().zip(holds).zip(rows) {
+        let (own, reading) = hold.collect(row.reading);
+        let (units, reading) = request.grant(own, reading);
+        let drawn = (request.lends() && units > 0).then_some(0);
+        let new = Hold { units, drawn };
+        if std::mem::replace(hold, new) != new {
+            (effects.holds).push((chunk.writer(), request.key().clone(), new));
+        }
+        effects.change_counter(request.key(), row, reading);
     }
     effects
 }
@@ -48,24 +53,59 @@ pub(crate) fn grant(chunk: &Chunk, holds: &mut [i64], rows: Vec<Row>) -> Effects
 pub(crate) fn end(
     writer: WriterId,
     how: Retirement,
-    held: &BTreeMap<Key, i64>,
+    held: &BTreeMap<Key, Hold>,
     rows: Vec<Row>,
 ) -> Effects {
     let mut effects = Effects::default();
-    for ((key, units), row) in held.iter().zip(rows) {
-        effects.change_hold(writer, key, row, (0, how.end_hold(*units, row.reading)));
+    for ((key, hold), row) in held.iter().zip(rows) {
+        let (own, reading) = hold.collect(row.reading);
+        effects.holds.push((writer, key.clone(), Hold::default()));
+        effects.change_counter(key, row, how.end_hold(own, reading));
     }
     effects
 }
 
+impl Hold {
+    /// Moves the drawn units into the counter's value. Returns the units left, and the new reading.
+    fn collect(self, reading: Reading) -> (i64, Reading) {
+        let Some(drawn @ 1..) = self.drawn else {
+            return (self.units, reading);
+        };
+        let value = reading.value().saturating_add(drawn);
+        let held = reading.held().saturating_sub(drawn).max(0);
+        (
+            self.units - drawn,
+            Reading::new(value, reading.version()).with_held(held),
+        )
+    }
+
+    /// The counter as a draw on this hold is judged by it: with the drawn units, and only the holds of
+    /// other writers. `None` if the hold is not lent, or that value would overflow.
+    pub(super) fn for_a_draw(self, reading: Reading) -> Option<Reading> {
+        let drawn = self.drawn?;
+        let value = reading.value().checked_add(drawn)?;
+        let value = (reading.exists() || drawn > 0).then_some(value);
+        let others = reading.held().saturating_sub(self.units);
+        Some(Reading::of(value, reading.version()).with_held(others))
+    }
+
+    /// `None` if it does not cover the draw.
+    pub(super) fn after_drawing(self, units: i64) -> Option<Self> {
+        let drawn = self
+            .drawn?
+            .checked_add(units)
+            .filter(|it| *it <= self.units);
+        drawn.map(|_| Self { drawn, ..self })
+    }
+}
+
 impl Effects {
-    fn change_hold(&mut self, writer: WriterId, key: &Key, row: Row, new: (i64, Reading)) {
-        let (units, reading) = new;
-        if !reading.exists() && reading.held() == 0 {
+    fn change_counter(&mut self, key: &Key, row: Row, new: Reading) {
+        if !new.exists() && new.held() == 0 {
             self.sweep.push(key.clone());
         }
-        if reading != row.reading {
-            self.holds.push((writer, key.clone(), units));
+        if new != row.reading {
+            let reading = new.at_version(row.reading.version() + 1);
             self.counters.push((key.clone(), Row { reading, ..row }));
         }
     }

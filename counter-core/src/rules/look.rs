@@ -70,6 +70,7 @@ pub(crate) fn prospect(batch: &Batch, asked: &[Question], seen: &[Seen]) -> Pros
         Ok(decision) if !decision.changes.is_empty() => Prospect::Applies,
         Ok(decision)
             if batch.token_text().is_none()
+                && batch.draws.is_none()
                 && decision.outcome.reason() != Some(Reason::HeldElsewhere) =>
         {
             Prospect::Answered(Ok(decision.outcome))

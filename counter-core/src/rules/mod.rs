@@ -5,6 +5,7 @@
 //! [`commit`](crate::commit) port never calls the rules itself.
 
 mod batches;
+mod chunk_plan;
 pub(crate) mod holds;
 pub(crate) mod look;
 mod plan;
@@ -14,7 +15,8 @@ pub(crate) mod workspace;
 pub(crate) mod writers;
 
 pub use batches::{Change, Decision, decide, overflow};
+pub use chunk_plan::{NewHold, NextChunk};
 pub use look::{Question, Seen};
-pub use plan::{Bounds, EarlierReading, Increment, NewToken, Plan};
-pub use state::{Effects, Loaded, Member, Row, TokenRecord, Wanted, WriterChange, WriterRow};
+pub use plan::{Bounds, EarlierReading, Increment, NewToken, Plan, WritersPart};
+pub use state::{Effects, Hold, Loaded, Member, Row, TokenRecord, Wanted, WriterChange, WriterRow};
 pub use tokens::token_reused;

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use super::decide;
-use crate::{Action, Batch, Key, Outcome, Reading, Result};
+use super::{NextChunk, batches::decide_with_draws};
+use crate::{Action, Batch, Key, Outcome, Reading, Result, settle::WriterId};
 
 /// What some batches change if all of them apply, together with the *guard*: the conditions under
 /// which they do. A server needs only sums and comparisons to check and store it.
@@ -19,6 +19,19 @@ pub struct Plan {
     pub joins: Vec<(usize, String)>,
     /// Each must be a member of its counter, and stops being one.
     pub leaves: Vec<(usize, String)>,
+    /// What it asks of a write-behind writer's rows.
+    pub writer: Option<(WriterId, WritersPart)>,
+}
+
+/// The part of a plan that concerns a writer. It gives a meaning to increments of no versions.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum WritersPart {
+    /// Each such increment is a draw, which leaves its counter's row unlocked and as it is. The
+    /// writer's [hold](super::Hold) must be lent and cover it, and is locked last. Its bounds and its
+    /// reading count the drawn units as value, and leave that hold out of the held units.
+    Draws,
+    /// The plan is the writer's chunk. Each such increment only locks its counter.
+    Chunk(NextChunk),
 }
 
 /// The adds to one counter, summed.
@@ -83,7 +96,7 @@ type Place<'a> = (&'a Key, usize, usize);
 
 impl Plan {
     /// `None` for batches that need the locked path: those that set or remove, name a counter that
-    /// they do not add to, repeat a token or a member, or cannot all apply.
+    /// they do not add to, repeat a token or a member, draw in different ways, or cannot all apply.
     pub fn of(batches: &[&Batch]) -> Option<Self> {
         let mut places: Vec<Place<'_>> = Vec::with_capacity(batches.len());
         for (number, batch) in batches.iter().enumerate() {
@@ -123,8 +136,15 @@ impl Plan {
         readings: &mut Vec<((usize, usize), EarlierReading)>,
     ) -> Option<()> {
         let (counter, mut sums, mut kept) = (self.increments.len(), Sums::new(), Vec::new());
+        let key = places[0].0;
+        let lender = batches[places[0].1].draws_on(key);
+        if let Some(lender) = lender {
+            let (writer, _) = self.writer.get_or_insert((lender, WritersPart::Draws));
+            (*writer == lender).then_some(())?;
+        }
         for places in places.chunk_by(|a, b| a.1 == b.1) {
             let (batch, mut is_written) = (batches[places[0].1], false);
+            (batch.draws_on(key) == lender).then_some(())?;
             for &(_, _, index) in places {
                 let action = batch.operations()[index].action();
                 is_written |= !matches!(action, Action::Require { .. });
@@ -142,7 +162,7 @@ impl Plan {
                     Action::Set { .. } | Action::Remove => return None,
                 }
             }
-            sums.versions += is_written.then_some(1)?;
+            sums.versions += is_written.then_some(u32::from(lender.is_none()))?;
             if batch.token_text().is_some() {
                 kept.push(((places[0].1, places[0].2), sums.total, sums.versions));
             }
@@ -155,7 +175,7 @@ impl Plan {
             };
             readings.push((order, reading));
         }
-        self.increments.push(sums.increment(places[0].0)?);
+        self.increments.push(sums.increment(key)?);
         Some(())
     }
 
@@ -167,9 +187,12 @@ impl Plan {
             || (self.leaves.iter()).any(|it| self.joins.binary_search(it).is_ok())
     }
 
-    /// Whether it has no token and no member.
+    /// Whether it has no token, no member and no writer.
     pub fn only_adds(&self) -> bool {
-        self.tokens.is_empty() && self.joins.is_empty() && self.leaves.is_empty()
+        self.tokens.is_empty()
+            && self.joins.is_empty()
+            && self.leaves.is_empty()
+            && self.writer.is_none()
     }
 
     /// Whether its only condition is that nothing overflows.
@@ -191,7 +214,7 @@ impl Plan {
             self.leaves.binary_search_by(order).is_ok()
         };
         let outcome = |batch: &&Batch| {
-            let decision = decide(batch, |key| readings[position(key)], was_member)?;
+            let decision = decide_with_draws(batch, |key| readings[position(key)], was_member)?;
             for change in decision.changes {
                 readings[position(change.key)] = change.reading;
             }

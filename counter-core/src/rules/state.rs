@@ -65,6 +65,18 @@ pub struct WriterRow {
     pub flushes_asked: u64,
     /// The latest such request that it has met.
     pub flushes_done: u64,
+    /// The number of the last chunk that was declined, or 0. A guarded commit of a chunk with this
+    /// number may be an earlier sending that has arrived late, and so must miss.
+    pub declined: u64,
+}
+
+/// The row of a writer's hold on one counter. A hold of no units has no row.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Hold {
+    /// Its part of the counter's held units.
+    pub units: i64,
+    /// If it is lent to the store: how many of those units batches have drawn.
+    pub drawn: Option<i64>,
 }
 
 /// Rows of one table that a write needs. Each list is sorted, and has each item once.
@@ -77,21 +89,23 @@ pub enum Wanted {
     NewWriter(Option<WriterId>),
     /// Lock this writer's row, if there is one.
     Writer(WriterId),
-    /// Read the holds of a writer whose row is locked: all of them, or those on these keys.
-    Holds(WriterId, Option<Vec<Key>>),
+    /// Read all the holds of a writer whose row is locked. Batches may still draw on them.
+    AllHolds(WriterId),
     /// Lock these tokens, whether or not they have been used.
     Tokens(Vec<String>),
     /// Lock these counters, whether or not they have rows.
     Counters(Vec<Key>),
     /// Find out which of these members are stored. Their counters are locked.
     Members(Vec<Member>),
+    /// Lock those holds that the writer has on these keys.
+    Holds(WriterId, Vec<Key>),
 }
 
 impl Wanted {
     pub(crate) fn is_nothing(&self) -> bool {
         match self {
-            Self::NewWriter(_) | Self::Writer(_) | Self::Holds(_, None) => false,
-            Self::Holds(_, Some(keys)) | Self::Counters(keys) => keys.is_empty(),
+            Self::NewWriter(_) | Self::Writer(_) | Self::AllHolds(_) => false,
+            Self::Holds(_, keys) | Self::Counters(keys) => keys.is_empty(),
             Self::Tokens(tokens) => tokens.is_empty(),
             Self::Members(members) => members.is_empty(),
         }
@@ -104,8 +118,8 @@ impl Wanted {
 pub struct Loaded {
     /// The writer.
     pub writer: Option<(WriterId, WriterRow)>,
-    /// The units that it holds.
-    pub holds: BTreeMap<Key, i64>,
+    /// The holds that have rows.
+    pub holds: BTreeMap<Key, Hold>,
     /// The tokens that have been used.
     pub tokens: BTreeMap<String, TokenRecord>,
     /// One row for each key, in order. A key without one gets [`Row::absent`].
@@ -133,8 +147,8 @@ pub struct Effects {
     pub spent_tokens: Vec<String>,
     /// The new row of a writer.
     pub writer: Option<WriterChange>,
-    /// The new units of holds; 0 ends one.
-    pub holds: Vec<(WriterId, Key, i64)>,
+    /// The new rows of holds. One of no units is to be deleted.
+    pub holds: Vec<(WriterId, Key, Hold)>,
     /// An answer will confirm an earlier write. A database may show a commit before that is durable,
     /// so this transaction's commit must wait for the disk even if it changes nothing.
     pub confirms: bool,

@@ -2,8 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Effects, Loaded, Member, Row, TokenRecord, Wanted, decide, tokens};
-use crate::{Batch, Key, Operation, Outcome, Result, sorted::sorted};
+use super::{
+    Effects, Hold, Loaded, Member, Row, TokenRecord, Wanted, batches::decide_with_draws, tokens,
+};
+use crate::{
+    Batch, Error, Key, Operation, Outcome, Reading, Result, settle::WriterId, sorted::sorted,
+};
 
 #[derive(Default)]
 pub(crate) struct Workspace {
@@ -13,7 +17,16 @@ pub(crate) struct Workspace {
     rows: Vec<Row>,
     stored_members: BTreeSet<Member>,
     stored_tokens: BTreeMap<String, TokenRecord>,
+    /// The holds that batches draw on.
+    loans: BTreeMap<(WriterId, Key), Loan>,
     effects: Effects,
+}
+
+struct Loan {
+    stored: Hold,
+    hold: Hold,
+    /// Read after the hold was locked, so it agrees with the hold.
+    reading: Reading,
 }
 
 impl Workspace {
@@ -27,19 +40,41 @@ impl Workspace {
     }
 
     fn counters(&self, batches: &[&Batch]) -> Wanted {
-        Wanted::Counters(sorted(self.undecided(batches).map(|it| it.key().clone())))
+        let keys = self.undecided(batches).flat_map(|batch| {
+            let keys = batch.operations().iter().map(Operation::key);
+            keys.filter(|key| batch.draws_on(key).is_none()).cloned()
+        });
+        Wanted::Counters(sorted(keys))
     }
 
     fn members(&self, batches: &[&Batch]) -> Wanted {
         let member = |it: &Operation| Some(self.member(it.key(), it.action().member()?));
-        Wanted::Members(sorted(self.undecided(batches).filter_map(member)))
+        let operations = self.undecided(batches).flat_map(Batch::operations);
+        Wanted::Members(sorted(operations.filter_map(member)))
+    }
+
+    /// The keys on which the batches draw, by writer. Their holds are locked after the other loads.
+    pub(crate) fn draws(&self, batches: &[&Batch]) -> BTreeMap<WriterId, BTreeSet<Key>> {
+        let mut keys = BTreeMap::<_, BTreeSet<_>>::new();
+        for draws in self.undecided(batches).filter_map(|it| it.draws.as_ref()) {
+            (keys.entry(draws.writer).or_default()).extend(draws.keys.iter().cloned());
+        }
+        keys
+    }
+
+    pub(crate) fn take_hold(&mut self, writer: WriterId, key: Key, hold: Hold, reading: Reading) {
+        let loan = Loan {
+            stored: hold,
+            hold,
+            reading,
+        };
+        self.loans.insert((writer, key), loan);
     }
 
     /// A replay needs no row, and should not wait for one.
-    fn undecided<'a>(&'a self, batches: &'a [&Batch]) -> impl Iterator<Item = &'a Operation> {
+    fn undecided<'a>(&'a self, batches: &'a [&Batch]) -> impl Iterator<Item = &'a Batch> {
         let is_used = |token| self.stored_tokens.contains_key(token);
-        let fresh = (batches.iter()).filter(move |it| !it.token_text().is_some_and(is_used));
-        fresh.flat_map(|batch| batch.operations())
+        (batches.iter().copied()).filter(move |it| !it.token_text().is_some_and(is_used))
     }
 
     pub(crate) fn take(&mut self, wanted: Wanted, mut loaded: Loaded) {
@@ -73,14 +108,36 @@ impl Workspace {
     }
 
     fn decide(&mut self, batch: &Batch) -> Result<Outcome> {
-        let reading = |key: &Key| self.rows[self.position(key)].reading;
+        let drawn = self.readings_for_draws(batch)?;
+        let reading = |key: &Key| match drawn.get(key) {
+            Some(reading) => *reading,
+            None => self.rows[self.position(key)].reading,
+        };
         let is_member = |key: &Key, member: &str| {
             let member = self.member(key, member);
             let changed = self.effects.members.get(&member).copied();
             changed.unwrap_or_else(|| self.stored_members.contains(&member))
         };
-        let decision = decide(batch, reading, is_member)?;
-        for change in decision.changes {
+        let decision = decide_with_draws(batch, reading, is_member)?;
+        let mut holds = Vec::new();
+        for change in &decision.changes {
+            if let Some((writer, before)) = batch.draws_on(change.key).zip(drawn.get(change.key)) {
+                let (loan, units) = (
+                    (writer, change.key.clone()),
+                    change.reading.value() - before.value(),
+                );
+                let hold = self
+                    .loans
+                    .get(&loan)
+                    .and_then(|it| it.hold.after_drawing(units));
+                holds.push((loan, hold.ok_or_else(|| Error::overdrawn(change.key))?));
+            }
+        }
+        for (loan, hold) in holds {
+            self.loans.entry(loan).and_modify(|it| it.hold = hold);
+        }
+        let changes = decision.changes.into_iter();
+        for change in changes.filter(|it| !drawn.contains_key(it.key)) {
             let position = self.position(change.key);
             self.rows[position].reading = change.reading;
             if change.removed {
@@ -97,6 +154,20 @@ impl Workspace {
         Ok(decision.outcome)
     }
 
+    fn readings_for_draws<'a>(&self, batch: &'a Batch) -> Result<BTreeMap<&'a Key, Reading>> {
+        let Some(draws) = &batch.draws else {
+            return Ok(BTreeMap::new());
+        };
+        let reading = |key: &Key| {
+            let loan = self.loans.get(&(draws.writer, key.clone()))?;
+            // Another of the batches may have locked and changed the counter.
+            let locked = self.keys.binary_search(key).map(|at| self.rows[at].reading);
+            loan.hold.for_a_draw(locked.unwrap_or(loan.reading))
+        };
+        let entry = |key| Ok((key, reading(key).ok_or_else(|| Error::overdrawn(key))?));
+        draws.keys.iter().map(entry).collect()
+    }
+
     /// What the applied batches changed.
     pub(crate) fn into_effects(self) -> Effects {
         let mut effects = self.effects;
@@ -108,6 +179,11 @@ impl Workspace {
                 effects.counters.push((key, row));
             }
         }
+        let changed = self
+            .loans
+            .into_iter()
+            .filter(|(_, it)| it.hold != it.stored);
+        effects.holds = Vec::from_iter(changed.map(|((writer, key), it)| (writer, key, it.hold)));
         // A commit that changes something waits for the disk anyway.
         effects.confirms &= !effects.changes_a_count();
         effects
@@ -129,6 +205,6 @@ impl Workspace {
 impl Effects {
     /// Whether a batch's answer holds only once these are committed.
     pub(crate) fn changes_a_count(&self) -> bool {
-        !self.counters.is_empty() || !self.tokens.is_empty()
+        !self.counters.is_empty() || !self.tokens.is_empty() || !self.holds.is_empty()
     }
 }

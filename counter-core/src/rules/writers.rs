@@ -21,6 +21,11 @@ pub(crate) fn advance(row: &mut WriterRow, chunk: &Chunk, dropped: Vec<usize>) {
     (row.mark, row.tag, row.dropped) = (chunk.number(), chunk.tag(), dropped);
 }
 
+/// Keeps every earlier sending of the chunk from applying.
+pub(crate) fn decline(row: &mut WriterRow, chunk: &Chunk) {
+    row.declined = chunk.number();
+}
+
 /// Notes what a chunk says about a writer that is not retired, whether or not the chunk applies.
 pub(crate) fn hear(row: &mut WriterRow, chunk: &Chunk) -> WriterChange {
     if let Some(origin) = chunk.origin() {

@@ -4,6 +4,7 @@ mod calendar;
 mod durations;
 mod fingerprint;
 mod gather;
+mod groups;
 mod keys;
 mod limits;
 mod redact;

@@ -80,16 +80,6 @@ impl Journal {
         unless(self.wake.notified(), backoff.pause(&self.clock)).await;
     }
 
-    /// Waits for a commit on the caller's own timer, as the lane's stands still with its runtime.
-    pub(crate) async fn wait(&self, ledger: &Ledger, commit: &Commit) -> Result<()> {
-        if let Some(written) = timeout(&self.clock, self.deadline, commit.wait()).await {
-            return written.clone();
-        }
-        let late = self.late();
-        ledger.with_journal(|tail| tail.owes(commit).then(|| tail.stall(&late)));
-        Err(late)
-    }
-
     pub(super) async fn write(&self, ledger: &Ledger, job: Job) -> Result<()> {
         let appends_adds = job.has_adds && job.offset.is_some();
         let mut commits = Vec::from_iter(self.put(ledger, job).await?);
@@ -149,7 +139,7 @@ impl Journal {
         error
     }
 
-    fn late(&self) -> Error {
+    pub(super) fn late(&self) -> Error {
         let (place, deadline) = (self.file.place(), self.deadline);
         let message = format!(
             "the journal {place} took over {deadline:?} to write; check its disk, and that the \

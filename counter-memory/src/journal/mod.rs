@@ -8,6 +8,7 @@ mod recovery;
 mod refusal;
 mod replay;
 mod reserve;
+mod watchdog;
 
 pub use self::{disk::DiskJournal, inspect::JournalContents};
 pub(crate) use self::{
@@ -18,3 +19,4 @@ pub(crate) use self::{
     recovery::{News, recover},
     refusal::{Withheld, failure},
 };
+pub(crate) use watchdog::Watchdog;

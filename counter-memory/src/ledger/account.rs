@@ -2,6 +2,9 @@
 //!
 //! The store's hold always covers the units that can be spent here, plus those that have been spent
 //! in no confirmed chunk. So whenever the writer is charged, every spent unit is counted.
+//!
+//! A hold is either spent here or lent to the store, never both. The store checks each draw on a lent
+//! hold itself, so what is noted of draws here only sizes the hold and avoids requests in vain.
 
 use std::{collections::VecDeque, mem};
 
@@ -14,6 +17,29 @@ const FIRST_ADDS: i64 = 16;
 /// A hold that runs low before its round is over grows by this factor.
 const GROWTH: i64 = 4;
 
+/// A request that the store has not confirmed.
+#[derive(Clone, Copy)]
+struct Queued {
+    spent: i64,
+    keep: i64,
+    may_lend: bool,
+    /// The units of the draws that had ended when it was cut. The store counts those before it grants.
+    ended_draws: i64,
+}
+
+#[derive(Default)]
+struct Loan {
+    /// The cap under which the next request is to lend the hold, if it is.
+    wanted: Option<i64>,
+    /// Whether the last confirmed request may have lent it.
+    may_stand: bool,
+    /// About how many units can still be drawn.
+    left: i64,
+    /// The wrapping sums of the draws that have begun, and of those that have ended.
+    begun: i64,
+    ended: i64,
+}
+
 #[derive(Default)]
 pub(super) struct Account {
     /// What can be spent now.
@@ -24,8 +50,8 @@ pub(super) struct Account {
     pub(super) spent: i64,
     /// The store's hold at the last confirmed chunk. Recovery does not know it.
     pub(super) stored: Option<i64>,
-    /// What each queued request has spent and keeps.
-    queued: VecDeque<(i64, i64)>,
+    queued: VecDeque<Queued>,
+    loan: Loan,
     /// Whether the stored value may count spends that are still pending here: a request has been
     /// sent, or the writer may have been charged.
     pub(super) in_doubt: bool,
@@ -47,6 +73,13 @@ impl Account {
         }
     }
 
+    /// The journal does not tell whether a hold was lent.
+    pub(super) fn recovered() -> Self {
+        let mut account = Self::default();
+        account.loan.may_stand = true;
+        account
+    }
+
     #[inline]
     pub(super) fn covers(&self, delta: i64, cap: i64) -> bool {
         (1..=self.units).contains(&delta) && self.cap <= cap && self.spent <= i64::MAX - delta
@@ -57,8 +90,13 @@ impl Account {
     pub(super) fn spend(&mut self, delta: i64) -> bool {
         self.units -= delta;
         self.spent += delta;
+        self.note_demand(delta, self.units)
+    }
+
+    #[inline]
+    fn note_demand(&mut self, delta: i64, left: i64) -> bool {
         self.demand = self.demand.saturating_add(delta);
-        let is_low = self.units < self.low_water;
+        let is_low = left < self.low_water;
         if is_low {
             self.low_water = 0;
             self.target = self.target.saturating_mul(GROWTH).min(self.most);
@@ -68,15 +106,56 @@ impl Account {
 
     /// Notes a call that waits for units, and tells whether a new request has to be cut for it.
     pub(super) fn wish(&mut self, delta: i64, cap: i64, most: i64) -> bool {
-        self.most = most;
-        self.target = self.target.max(delta.saturating_mul(FIRST_ADDS)).min(most);
-        self.demand = self.demand.max(delta);
+        self.size_for(delta, most);
+        self.loan.wanted = None;
         if !self.queued.is_empty() {
             return false;
         }
         let others = self.wish.unwrap_or((delta, cap));
         let wish = (delta.min(others.0), cap.min(others.1));
         self.wish.replace(wish).is_none()
+    }
+
+    fn size_for(&mut self, delta: i64, most: i64) {
+        self.most = most;
+        self.target = self.target.max(delta.saturating_mul(FIRST_ADDS)).min(most);
+        self.demand = self.demand.max(delta);
+    }
+
+    /// Whether the store may have draws that no loaded value counts, or may soon.
+    pub(super) fn may_be_lent(&self) -> bool {
+        self.loan.may_stand || self.queued.iter().any(|it| it.may_lend)
+    }
+
+    /// Has the next request lend the hold.
+    pub(super) fn lend(&mut self, delta: i64, cap: i64, most: i64) {
+        self.size_for(delta, most);
+        self.loan.wanted = Some(cap);
+    }
+
+    /// Has the next request end the loan, and tells whether one has to be cut for that.
+    pub(super) fn reclaim(&mut self) -> bool {
+        self.loan.wanted = None;
+        self.queued
+            .back()
+            .map_or(self.loan.may_stand, |it| it.may_lend)
+    }
+
+    /// `None` if the store is unlikely to take this draw. Otherwise whether it is time to renew.
+    pub(super) fn begin_draw(&mut self, delta: i64) -> Option<bool> {
+        let stays_lent = self.loan.may_stand && self.queued.iter().all(|it| it.may_lend);
+        (stays_lent && self.loan.left >= delta).then(|| {
+            self.loan.left -= delta;
+            self.loan.begun = self.loan.begun.wrapping_add(delta);
+            self.note_demand(delta, self.loan.left)
+        })
+    }
+
+    pub(super) fn end_draw(&mut self, delta: i64, was_overdrawn: bool) {
+        self.loan.ended = self.loan.ended.wrapping_add(delta);
+        if was_overdrawn {
+            self.loan.left = 0;
+        }
     }
 
     /// Sizes the hold by the last round's demand, so that an idle one goes back.
@@ -89,7 +168,12 @@ impl Account {
     pub(super) fn cut(&mut self, key: &Key, give_back: bool) -> Option<Hold> {
         let wish = self.wish.take().filter(|_| !give_back);
         if give_back {
-            self.target = 0;
+            (self.target, self.loan.wanted) = (0, None);
+        }
+        if let Some(cap) = self.loan.wanted {
+            (self.units, self.cap) = (0, cap);
+            let request = HoldRequest::keeping(key.clone(), 0).asking(0, self.target, cap);
+            return Some(self.queue(request.lending()));
         }
         if wish.is_none() && self.is_finished() {
             return None;
@@ -103,27 +187,44 @@ impl Account {
         };
         self.cap = cap;
         let request = HoldRequest::keeping(key.clone(), self.units).asking(need, self.target, cap);
-        let hold = Hold {
-            request,
-            spent: self.spent,
-        };
-        self.enqueue(&hold);
-        Some(hold)
+        Some(self.queue(request))
     }
 
-    pub(super) fn enqueue(&mut self, hold: &Hold) {
+    fn queue(&mut self, request: HoldRequest) -> Hold {
+        let (spent, lends) = (self.spent, request.lends());
+        let hold = Hold { request, spent };
+        self.enqueue(&hold, lends);
+        hold
+    }
+
+    pub(super) fn enqueue(&mut self, hold: &Hold, may_lend: bool) {
         self.spent = 0;
-        self.queued.push_back((hold.spent, hold.request.keep()));
+        self.queued.push_back(Queued {
+            spent: hold.spent,
+            keep: hold.request.keep(),
+            may_lend,
+            ended_draws: self.loan.ended,
+        });
     }
 
     /// Takes the store's answer to the first queued request.
     pub(super) fn confirm(&mut self, hold: i64) {
-        let Some((_, kept)) = self.queued.pop_front() else {
+        let Some(Queued {
+            keep: kept,
+            may_lend,
+            ended_draws,
+            ..
+        }) = self.queued.pop_front()
+        else {
             return;
         };
-        let after = |units: i64, &(spent, keep): &(i64, i64)| (units - spent).clamp(0, keep);
-        self.units = (self.queued.iter().fold(hold, after) - self.spent).max(0);
+        let after = |units: i64, it: &Queued| (units - it.spent).clamp(0, it.keep);
+        let own = if may_lend { 0 } else { hold };
+        self.units = (self.queued.iter().fold(own, after) - self.spent).max(0);
         (self.stored, self.in_doubt) = (Some(hold), false);
+        self.loan.may_stand = may_lend && hold > 0;
+        self.loan.left = hold.saturating_sub(self.loan.begun.wrapping_sub(ended_draws).max(0));
+        self.loan.wanted.take_if(|_| may_lend && hold == 0);
         // Near the cap, where the store had no more to give, asking early would be in vain.
         let has_room = hold > kept || hold >= self.target;
         self.low_water = if has_room { hold / 2 } else { 0 };
@@ -131,12 +232,16 @@ impl Account {
 
     /// The store holds at least this, unless the writer has been retired.
     pub(super) fn least_hold(&self) -> i64 {
-        let queued = self.queued.iter().map(|&(spent, _)| spent);
+        let queued = self.queued.iter().map(|it| it.spent);
         let unconfirmed = queued.fold(self.spent, i64::saturating_add);
         unconfirmed.max(self.stored.unwrap_or(0))
     }
 
     pub(super) fn is_finished(&self) -> bool {
-        self.stored == Some(0) && self.spent == 0 && self.queued.is_empty() && self.wish.is_none()
+        self.stored == Some(0)
+            && self.spent == 0
+            && self.queued.is_empty()
+            && self.wish.is_none()
+            && self.loan.wanted.is_none()
     }
 }

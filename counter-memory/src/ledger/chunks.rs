@@ -4,7 +4,7 @@ use std::{borrow::Cow, mem, time::Duration};
 
 use counter_core::{
     Key, Result,
-    settle::{Chunk, Settlement, WriterId},
+    settle::{Chunk, HoldRequest, Settlement, WriterId},
 };
 
 use super::{
@@ -72,7 +72,10 @@ impl Ledger {
                 deltas.push((key.clone(), delta));
             }
             // A direct write is judged by the store, which cannot tell that the units are its own.
-            let is_written = shard.watched.get(key).is_some_and(|it| it.writers > 0);
+            let is_written = shard
+                .watched
+                .get(key)
+                .is_some_and(|it| it.writers > it.drawers);
             let give_back = is_written || shard.shut;
             if let Some(account) = shard.account(key) {
                 holds.extend(account.cut(key, give_back));
@@ -167,6 +170,7 @@ impl Ledger {
         drop(book);
 
         let (mut reads, mut tickets) = (Vec::new(), Vec::new());
+        let mut holds = Vec::with_capacity(frozen.holds.len());
         for (index, part) in frozen.parts().enumerate() {
             let (hash, mut shard) = self.lock(part.key);
             if let Some(pending) = shard.find(hash, part.key).filter(|_| part.delta.is_some()) {
@@ -175,17 +179,20 @@ impl Ledger {
             if let Some(account) = shard.account(part.key).filter(|_| part.hold.is_some()) {
                 account.in_doubt = true;
             }
+            if let Some(at) = part.hold {
+                let delta = part.delta.map_or(0, |at| frozen.deltas[at].1);
+                holds.push(with_expected_room(&shard, &frozen.holds[at].request, delta));
+            }
             shard.disturb(part.key);
             if let Some(ticket) = Ticket::new(&shard, part.key, 0, now) {
                 reads.push(part.key.clone());
                 tickets.push((index, ticket));
             }
         }
-        let holds = frozen.holds.iter().map(|hold| hold.request.clone());
         let chunk =
             Chunk::new(writer, number, frozen.deltas.clone(), reads)?.with_tag(tag(&frozen.deltas));
         Ok(Some(Attempt {
-            chunk: chunk.with_holds(holds.collect())?.with_patience(patience),
+            chunk: chunk.with_holds(holds)?.with_patience(patience),
             is_resend,
             frozen,
             tickets,
@@ -300,6 +307,18 @@ impl Ledger {
             holds: holds.len(),
         }
     }
+}
+
+/// The request, with the room that the loaded value leaves after the chunk's `delta`.
+fn with_expected_room(shard: &Shard, request: &HoldRequest, delta: i64) -> HoldRequest {
+    let Some(loaded) = shard.watched.get(request.key()).and_then(|it| it.loaded) else {
+        return request.clone();
+    };
+    let taken = [loaded.reading.value(), loaded.reading.held(), delta];
+    let (.., cap) = request.ask();
+    request
+        .clone()
+        .expecting(taken.into_iter().fold(cap, i64::saturating_sub))
 }
 
 /// In key order, and with each key once unless its sum would overflow.

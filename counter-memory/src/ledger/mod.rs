@@ -9,6 +9,7 @@ mod adds;
 mod aside;
 mod chunks;
 mod declines;
+mod draws;
 mod escrow;
 mod load;
 mod lock;
@@ -20,6 +21,7 @@ mod ties;
 
 pub(crate) use self::{
     chunks::Attempt,
+    draws::{Draw, Readiness, Way},
     escrow::Spend,
     load::Load,
     readings::{Claim, Role, Ticket, Tolerance},

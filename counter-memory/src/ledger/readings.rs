@@ -63,9 +63,9 @@ pub(crate) enum Role {
 
 /// A call's interest in some keys. A writer's claim stops memory from answering for them.
 pub(crate) struct Claim {
-    ledger: Arc<Ledger>,
+    pub(super) ledger: Arc<Ledger>,
     keys: Vec<Key>,
-    role: Role,
+    pub(super) role: Role,
 }
 
 impl Ledger {
@@ -89,6 +89,7 @@ impl Ledger {
         match shard.watched.get(key) {
             Some(watch) if watch.leaders > 0 => return Err(Obstacle::Direct),
             Some(watch) if watch.writers > 0 => return Err(Obstacle::Busy),
+            Some(watch) if watch.may_be_lent() => return Err(Obstacle::Lent),
             _ => {}
         }
         let pending = shard.find(hash, key).copied();
@@ -175,7 +176,8 @@ impl Ledger {
         Ticket { epoch, as_of }: Ticket,
         reading: Reading,
     ) -> bool {
-        let Some(watch) = shard.watched.get_mut(key).filter(|it| it.epoch == epoch) else {
+        let is_valid = |it: &&mut Watch| it.epoch == epoch && !it.may_be_lent();
+        let Some(watch) = shard.watched.get_mut(key).filter(is_valid) else {
             return false;
         };
         let own = watch.account.as_ref().map_or(Some(0), |it| it.stored);
@@ -200,6 +202,8 @@ impl Ledger {
             calls: 0,
             writers: 0,
             leaders: 0,
+            drawers: 0,
+            leading_drawers: 0,
             epoch,
             loaded,
             account: None,
@@ -209,18 +213,34 @@ impl Ledger {
     pub(crate) fn claim(self: &Arc<Self>, keys: Vec<Key>, role: Role) -> Claim {
         let mut others_can_follow = false;
         for key in &keys {
-            let (_, mut shard) = self.lock(key);
-            let epoch = shard.next_epoch();
-            let watch = self.watch(&mut shard, key);
-            watch.calls += 1;
-            if role != Role::Reader {
-                watch.writers += 1;
-                watch.leaders += usize::from(role == Role::Leader);
-                watch.epoch = epoch;
-                others_can_follow |= watch.leaders == 1 && watch.calls > watch.writers;
-                self.keep(&mut shard, key, None);
-            }
+            others_can_follow |= self.note_claim(&mut self.lock(key).1, key, role);
         }
+        self.noted_claim(keys, role, others_can_follow)
+    }
+
+    /// Tells whether calls that were waiting for the key can now follow this one.
+    pub(super) fn note_claim(&self, shard: &mut Shard, key: &Key, role: Role) -> bool {
+        let epoch = shard.next_epoch();
+        let watch = self.watch(shard, key);
+        watch.calls += 1;
+        if role == Role::Reader {
+            return false;
+        }
+        watch.writers += 1;
+        watch.leaders += usize::from(role == Role::Leader);
+        watch.epoch = epoch;
+        let is_first_leader = role == Role::Leader && watch.leaders - watch.leading_drawers == 1;
+        let others_can_follow = is_first_leader && watch.calls > watch.writers;
+        self.keep(shard, key, None);
+        others_can_follow
+    }
+
+    pub(super) fn noted_claim(
+        self: &Arc<Self>,
+        keys: Vec<Key>,
+        role: Role,
+        others_can_follow: bool,
+    ) -> Claim {
         if others_can_follow {
             self.progress.notify_waiters();
         }
@@ -271,21 +291,35 @@ impl Claim {
     }
 }
 
+impl Claim {
+    /// Ends a claim whose keys are all in this shard, and tells whether waiting calls can go on.
+    pub(super) fn release_locked(&mut self, shard: &mut Shard) -> bool {
+        let keys = std::mem::take(&mut self.keys);
+        keys.iter()
+            .fold(false, |any, key| any | release(shard, key, self.role))
+    }
+}
+
+fn release(shard: &mut Shard, key: &Key, role: Role) -> bool {
+    let Some(watch) = shard.watched.get_mut(key) else {
+        return false;
+    };
+    watch.calls -= 1;
+    let mut others_can_go_on = false;
+    if role != Role::Reader {
+        watch.writers -= 1;
+        watch.leaders -= usize::from(role == Role::Leader);
+        others_can_go_on = watch.writers == watch.drawers && watch.calls > watch.writers;
+    }
+    shard.unwatch_if_unused(key);
+    others_can_go_on
+}
+
 impl Drop for Claim {
     fn drop(&mut self) {
         let mut others_can_go_on = false;
         for key in &self.keys {
-            let (_, mut shard) = self.ledger.lock(key);
-            let Some(watch) = shard.watched.get_mut(key) else {
-                continue;
-            };
-            watch.calls -= 1;
-            if self.role != Role::Reader {
-                watch.writers -= 1;
-                watch.leaders -= usize::from(self.role == Role::Leader);
-                others_can_go_on |= watch.writers == 0 && watch.calls > 0;
-            }
-            shard.unwatch_if_unused(key);
+            others_can_go_on |= release(&mut self.ledger.lock(key).1, key, self.role);
         }
         if others_can_go_on {
             self.ledger.progress.notify_waiters();

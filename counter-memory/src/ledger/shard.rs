@@ -47,11 +47,21 @@ pub(super) struct Watch {
     pub(super) writers: usize,
     /// Those of the writers that could never have been buffered.
     pub(super) leaders: usize,
+    /// Those of the writers that draw on the hold, and so need not have it given back.
+    pub(super) drawers: usize,
+    /// Those of the leaders that draw.
+    pub(super) leading_drawers: usize,
     /// Changes whenever a write starts; see [`Ticket`](super::Ticket).
     pub(super) epoch: u64,
     /// What the clean cache was told, safe from eviction.
     pub(super) loaded: Option<Loaded>,
     pub(super) account: Option<Box<Account>>,
+}
+
+impl Watch {
+    pub(super) fn may_be_lent(&self) -> bool {
+        self.account.as_ref().is_some_and(|it| it.may_be_lent())
+    }
 }
 
 impl Shard {

@@ -124,7 +124,7 @@ impl Ledger {
     /// Repeats a spend, whose add has a record of its own.
     pub(crate) fn replay_spent(&self, key: &Key, units: i64) -> Option<()> {
         let (_, mut shard) = self.lock(key);
-        let account = self.open_account(&mut shard, key, Account::default);
+        let account = self.open_account(&mut shard, key, Account::recovered);
         account.spent = account.spent.checked_add(units).filter(|_| units >= 0)?;
         Some(())
     }
@@ -138,11 +138,11 @@ impl Ledger {
         for hold in &frozen.holds {
             let key = hold.request.key();
             let (_, mut shard) = self.lock(key);
-            let account = self.open_account(&mut shard, key, Account::default);
+            let account = self.open_account(&mut shard, key, Account::recovered);
             account.in_doubt |= is_first;
             account.spent = 0;
             if !is_stored {
-                account.enqueue(hold);
+                account.enqueue(hold, true);
             }
         }
         for (key, delta) in &frozen.deltas {

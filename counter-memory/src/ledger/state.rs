@@ -32,6 +32,8 @@ pub(crate) enum Obstacle {
     Full,
     /// The flusher has been asked for units of escrow. Try again after [`Ledger::progress`].
     NoUnits,
+    /// The key's hold is lent to the store. Have it [back](Ledger::reclaim), and then as for `Busy`.
+    Lent,
     /// Only the backing store knows the answer.
     Direct,
     Refused(Error),
@@ -171,16 +173,21 @@ impl Ledger {
         shard.find(hash, key).is_some() || shard.account(key).is_some()
     }
 
-    /// At most `most` of the selected keys that have a delta.
+    /// At most `most` of the selected keys that have a delta, or may have draws.
     pub(crate) fn pending_in(&self, selection: &Selection, most: usize) -> Vec<Key> {
         let mut keys = Vec::new();
         for shard in self.shards.iter() {
             let (shard, room) = (shard.lock(), most - keys.len());
-            let selected = shard
-                .pending
+            let lent = shard
+                .watched
                 .iter()
-                .filter(|(key, _)| selection.contains(key));
-            keys.extend(selected.take(room).map(|(key, _)| key.clone()));
+                .filter(|(_, watch)| watch.may_be_lent());
+            let all = (shard.pending.iter().map(|(key, _)| key)).chain(lent.map(|(key, _)| key));
+            keys.extend(
+                all.filter(|key| selection.contains(key))
+                    .take(room)
+                    .cloned(),
+            );
         }
         keys
     }

@@ -124,9 +124,10 @@ impl Tail {
         }
     }
 
-    /// Whether this commit is still to be set.
-    pub(crate) fn owes(&self, commit: &Commit) -> bool {
-        (self.writing.iter().chain([&self.next])).any(|it| Arc::ptr_eq(it, commit))
+    /// The first commit that is still to be set, if anybody may be waiting for one.
+    pub(crate) fn oldest_owed(&self) -> Option<Commit> {
+        let next = (self.has_records() || self.must_rewrite).then(|| Arc::clone(&self.next));
+        self.writing.clone().or(next)
     }
 
     fn has_records(&self) -> bool {

@@ -8,7 +8,7 @@ use std::{
 
 use counter_core::{
     Entry, Key, Order, Reading, Result, Scan, Writer,
-    rules::{Effects, Loaded, Member, Row, TokenRecord, Wanted, WriterRow},
+    rules::{Effects, Hold, Loaded, Member, Row, TokenRecord, Wanted, WriterRow},
     settle::WriterId,
 };
 
@@ -24,8 +24,8 @@ pub struct Tables {
     tokens_by_expiry: BTreeSet<(Duration, String)>,
     /// Each with the time at which it was last seen.
     pub writers: BTreeMap<WriterId, (WriterRow, Duration)>,
-    /// The units that each writer holds.
-    pub holds: BTreeMap<WriterId, BTreeMap<Key, i64>>,
+    /// Each writer's holds.
+    pub holds: BTreeMap<WriterId, BTreeMap<Key, Hold>>,
 }
 
 impl Tables {
@@ -55,10 +55,8 @@ impl Tables {
             Wanted::Writer(id) => {
                 loaded.writer = self.writers.get(id).map(|it| (*id, it.0.clone()))
             }
-            Wanted::Holds(id, None) => {
-                loaded.holds = self.holds.get(id).cloned().unwrap_or_default()
-            }
-            Wanted::Holds(id, Some(keys)) => {
+            Wanted::AllHolds(id) => loaded.holds = self.holds.get(id).cloned().unwrap_or_default(),
+            Wanted::Holds(id, keys) => {
                 let hold = |key: &Key| Some((key.clone(), *self.holds.get(id)?.get(key)?));
                 loaded.holds = keys.iter().filter_map(hold).collect();
             }
@@ -100,11 +98,11 @@ impl Tables {
                 self.tokens_by_expiry.remove(&(expiry, token));
             }
         }
-        for (writer, key, units) in &effects.holds {
+        for (writer, key, hold) in &effects.holds {
             let holds = self.holds.entry(*writer).or_default();
-            match units {
+            match hold.units {
                 0 => holds.remove(key),
-                _ => holds.insert(key.clone(), *units),
+                _ => holds.insert(key.clone(), *hold),
             };
             if holds.is_empty() {
                 self.holds.remove(writer);
@@ -170,7 +168,8 @@ impl Tables {
     /// The writers that are not retired, by id.
     pub(super) fn list_writers(&self, now: Duration) -> Vec<Writer> {
         let describe = |(id, (row, seen)): (&WriterId, &(WriterRow, Duration))| {
-            let holds = Vec::from_iter(self.holds.get(id).cloned().unwrap_or_default());
+            let holds = self.holds.get(id).into_iter().flatten();
+            let holds = Vec::from_iter(holds.map(|(key, hold)| (key.clone(), hold.units)));
             Writer::new(*id, now.saturating_sub(*seen), holds)
                 .with_origin(row.origin.clone())
                 .with_flushes_done(row.flushes_done)

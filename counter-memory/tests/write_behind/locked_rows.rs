@@ -9,12 +9,12 @@ use futures_util::future::{FutureExt, LocalBoxFuture};
 use sqlx::{MySqlPool, PgPool};
 
 use crate::stack::{
-    Database, NEVER, NO_JOURNAL, PATIENCE, Stack, WRITTEN, assert_says, eventually, key, keys, manual, record_each,
-    restless, stats,
+    Database, NEVER, NO_JOURNAL, PATIENCE, Stack, WRITTEN, assert_says, eventually, key, keys,
+    manual, record_each, restless, stats,
 };
 
 /// Adds 100 to each key in a transaction, and gives the future that commits it.
-async fn lock(stack: &Stack, keys: &[Key]) -> Result<LocalBoxFuture<'static, ()>> {
+pub async fn lock(stack: &Stack, keys: &[Key]) -> Result<LocalBoxFuture<'static, ()>> {
     let url = stack.url.as_ref().unwrap();
     let store = SqlStore::open(SqlConfig::new(url).table_prefix(&stack.prefix)).await?;
     let batch = keys.iter().fold(Batch::new(), |all, key| all.add(key, 100));
@@ -138,10 +138,11 @@ macro_rules! on {
         }
     };
     ($($test:ident),+) => {
-        on!(@ postgres, Postgres, "needs PostgreSQL", $($test)+);
-        on!(@ mysql, Mysql, "needs MariaDB or MySQL", $($test)+);
+        crate::locked_rows::on!(@ postgres, Postgres, "needs PostgreSQL", $($test)+);
+        crate::locked_rows::on!(@ mysql, Mysql, "needs MariaDB or MySQL", $($test)+);
     };
 }
+pub(crate) use on;
 
 on!(
     locked_rows_stop_no_other_key,

@@ -2,6 +2,7 @@
 
 mod barrier;
 mod conservation;
+mod draws;
 mod dropping;
 mod escrow;
 mod file;

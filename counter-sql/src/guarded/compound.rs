@@ -5,19 +5,16 @@ use std::{collections::HashMap, sync::Arc};
 use counter_core::{
     commit::Step,
     limits::{MEMBER_BYTES, TOKEN_BYTES},
-    rules::{NewToken, Plan},
+    rules::{Increment, NewToken, Plan},
 };
 use parking_lot::Mutex;
 
 use super::{
-    compound_text::{Form, Lists, Shape, program},
+    compound_text::{Form, Lists, Shape, document, program},
     rows::{Applied, kept_readings, life_ms, numbers},
 };
 use crate::{
-    dialect::{
-        Input::{self, Int, LongText, Text},
-        mysql::json_table,
-    },
+    dialect::Input::{self, Int, LongText, Text},
     failures::malformed,
     link::Link,
     statement::{Given, Statement, key_with, keyed},
@@ -31,14 +28,18 @@ const MOST_READINGS: usize = 32;
 #[derive(Default)]
 pub(super) struct Compounds(Mutex<HashMap<Shape, Arc<Statement<Applied>>>>);
 
-fn inputs() -> Lists<Vec<Input>> {
+fn inputs(shape: Shape) -> Lists<Vec<Input>> {
     let (token, member) = (Text(TOKEN_BYTES), keyed(&[Text(MEMBER_BYTES)]));
     [
         vec![token, Text(32), Int],
         keyed(&[Int; 6]),
         member.clone(),
         member,
-        keyed(&[Int, Int, Int, Text(32), Text(32), token, Text(32), Int]),
+        keyed(&[Int; 7]),
+        keyed(
+            &[Int, Int, Int, Text(32), Text(32), token, Text(32), Int, Int]
+                [..8 + usize::from(shape.has_draws())],
+        ),
     ]
 }
 
@@ -52,12 +53,21 @@ fn rows<'a>(plan: &'a Plan, prints: &'a [String], layout: &Layout) -> Lists<Vec<
             life,
         ]
     };
-    let counters = (0..).zip(&plan.increments);
-    let counters = counters.map(|(at, it)| {
-        key_with(&it.key, numbers(it))
-            .chain([Cell::Int(at)])
-            .collect()
-    });
+    let lender = plan
+        .writer
+        .as_ref()
+        .map(|(writer, _)| writer.get().cast_signed());
+    // No writer has the id 0.
+    let lender_of =
+        |counter: &Increment| lender.map(|it| if counter.versions == 0 { it } else { 0 });
+    let (mut counters, mut draws) = (Vec::new(), Vec::new());
+    for (at, it) in (0..).zip(&plan.increments) {
+        let row = key_with(&it.key, numbers(it)).chain([Cell::Int(at)]);
+        match lender_of(it) {
+            None | Some(0) => counters.push(row.collect()),
+            Some(lender) => draws.push(row.chain([Cell::Int(lender)]).collect()),
+        }
+    }
     let members = |members: &'a [(usize, String)]| {
         let row = |(at, it): &'a (usize, String)| {
             key_with(key(*at), []).chain([Cell::Text(it)]).collect()
@@ -70,13 +80,15 @@ fn rows<'a>(plan: &'a Plan, prints: &'a [String], layout: &Layout) -> Lists<Vec<
             key_with(key(it.counter), [it.units, it.versions.into(), at])
                 .chain(around.map(Cell::Text))
                 .chain(token(index))
+                .chain(lender_of(&plan.increments[it.counter]).map(Cell::Int))
                 .collect()
         });
     [
         (0..plan.tokens.len()).map(token).collect(),
-        counters.collect(),
+        counters,
         members(&plan.joins),
         members(&plan.leaves),
+        draws,
         kept.collect(),
     ]
 }
@@ -109,7 +121,7 @@ impl Compounds {
                 .each_ref()
                 .map(|rows| match (rows.len(), plan.increments.len()) {
                     (0, _) => Form::Absent,
-                    (1, 1) => Form::OneRow,
+                    (1, 1) if plan.writer.is_none() => Form::OneRow,
                     _ => Form::Document,
                 }),
             is_in_callers,
@@ -126,7 +138,12 @@ impl Compounds {
                 }
             }
         }
-        let counts = [plan.tokens.len(), plan.joins.len(), plan.leaves.len()];
+        let counts = [
+            plan.tokens.len(),
+            plan.joins.len(),
+            plan.leaves.len(),
+            lists[4].len(),
+        ];
         cells.extend(counts.map(|it| Cell::Int(it as i64)));
         let make = || Arc::new(statement(layout, shape));
         let statement = self.0.lock().entry(shape).or_insert_with(make).clone();
@@ -136,7 +153,7 @@ impl Compounds {
 
 fn statement(layout: &Layout, shape: Shape) -> Statement<Applied> {
     let dialect = layout.dialect;
-    let all = inputs()
+    let all = inputs(shape)
         .into_iter()
         .zip(shape.forms)
         .flat_map(|(inputs, form)| match form {
@@ -144,23 +161,16 @@ fn statement(layout: &Layout, shape: Shape) -> Statement<Applied> {
             Form::OneRow => inputs,
             Form::Document => vec![LongText],
         });
-    Statement::for_one(dialect, &Vec::from_iter(all.chain([Int; 3])), |given| {
+    Statement::for_one(dialect, &Vec::from_iter(all.chain([Int; 4])), |given| {
         let (mut cells, mut forms) = (given.all().iter().cloned(), shape.forms.into_iter());
-        let lists = inputs().map(|inputs| match forms.next()? {
+        let lists = inputs(shape).map(|inputs| match forms.next()? {
             Form::Absent => None,
             Form::OneRow => Some(Given::new(
                 dialect,
                 cells.by_ref().take(inputs.len()).collect(),
                 None,
             )),
-            Form::Document => {
-                let columns = (0..inputs.len()).map(dialect.inputs.column).collect();
-                Some(Given::new(
-                    dialect,
-                    columns,
-                    Some(json_table(&cells.next()?, &inputs)),
-                ))
-            }
+            Form::Document => Some(document(dialect, &cells.next()?, &inputs)),
         });
         let counts = Given::new(dialect, cells.collect(), None);
         program(layout, shape, &lists, counts.cells())

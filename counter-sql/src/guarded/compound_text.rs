@@ -1,6 +1,7 @@
-//! The text of MariaDB's program.
+//! The text of MariaDB's program for batches, and what it shares with the one for chunks.
 
 use crate::{
+    dialect::{Dialect, Input, mysql::json_table},
     statement::{Given, KEY},
     tables::{Layout, adds, values::joint_write},
 };
@@ -9,10 +10,14 @@ use crate::{
 /// double, and that come to about 25 ms.
 const FIRST_PAUSE_SECONDS: &str = "0.0001";
 const PAUSES: u32 = 8;
-const MISS: &str = "SIGNAL SQLSTATE '45000'";
+pub(super) const MISS: &str = "SIGNAL SQLSTATE '45000'";
+const START: &str = "BEGIN NOT ATOMIC \
+    DECLARE new_value, new_held, new_version, new_generation BIGINT; DECLARE pauses INT DEFAULT 0;";
+/// An overflow, or a condition that has failed.
+const ON_MISS: &str = "DECLARE EXIT HANDLER FOR 1690, SQLSTATE '45000'";
 
-/// A plan's tokens, counters, joins, leaves and kept readings.
-pub(super) type Lists<T> = [T; 5];
+/// A plan's tokens, counters, joins, leaves, draws and kept readings.
+pub(super) type Lists<T> = [T; 6];
 
 /// How a list reaches the server. Plain parameters are much faster than a JSON document.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -29,6 +34,37 @@ pub(super) struct Shape {
     pub(super) has_token_of_many_keys: bool,
 }
 
+impl Shape {
+    pub(super) fn has_draws(self) -> bool {
+        self.forms[4] != Form::Absent
+    }
+}
+
+/// The rows of the JSON document in this cell.
+pub(super) fn document(dialect: &'static Dialect, cell: &str, inputs: &[Input]) -> Given {
+    let columns = (0..inputs.len()).map(dialect.inputs.column).collect();
+    Given::new(dialect, columns, Some(json_table(cell, inputs)))
+}
+
+/// Misses unless the statement before it has changed this many rows.
+pub(super) fn counted(count: &str) -> String {
+    format!("; IF ROW_COUNT() <> {count} THEN {MISS}; END IF")
+}
+
+/// Runs the steps in a transaction of their own.
+pub(super) fn committing(layout: &Layout, steps: &str) -> String {
+    // A backup holds commits up for a moment, and a commit that fails is in doubt.
+    format!(
+        "{} {START} tries: LOOP BEGIN \
+         {ON_MISS} BEGIN ROLLBACK; SET pauses = -1; END; \
+         DECLARE EXIT HANDLER FOR 1205 BEGIN ROLLBACK; IF pauses = {PAUSES} THEN RESIGNAL; END IF; \
+         DO SLEEP({FIRST_PAUSE_SECONDS} * (1 << pauses)); SET pauses = pauses + 1; END; \
+         START TRANSACTION; {steps} LEAVE tries; END; IF pauses < 0 THEN LEAVE tries; END IF; END LOOP; \
+         SET STATEMENT lock_wait_timeout = 1 FOR COMMIT; END",
+        layout.dialect.adds.without_waiting
+    )
+}
+
 /// Ends an insert, so that each row which exists already counts twice in `ROW_COUNT()`.
 /// The update takes its lock outright, where a plain insert would share it, and could then deadlock.
 fn counting_duplicates(table: &str, time: &str) -> String {
@@ -40,12 +76,12 @@ fn insert_tokens(layout: &Layout) -> String {
     format!("INSERT INTO {tokens} (token, fingerprint, outcome, expires_ms)")
 }
 
-/// Runs the steps all or nothing. `counts` are those of the tokens, the joins and the leaves.
+/// Runs the steps all or nothing. `counts` are those of the tokens, joins, leaves and draws.
 pub(super) fn program(
     layout: &Layout,
     shape: Shape,
     lists: &Lists<Option<Given>>,
-    counts: [&str; 3],
+    counts: [&str; 4],
 ) -> String {
     let (dialect, steps) = (layout.dialect, steps(layout, shape, lists, counts));
     let (lock_tokens, are_unused) = match &lists[0] {
@@ -62,43 +98,32 @@ pub(super) fn program(
         }
         None => (String::new(), "true".to_owned()),
     };
-    let start = "BEGIN NOT ATOMIC \
-        DECLARE new_value, new_held, new_version, new_generation BIGINT; DECLARE pauses INT DEFAULT 0;";
-    // An overflow, or a condition that has failed.
-    let on_miss = "DECLARE EXIT HANDLER FOR 1690, SQLSTATE '45000'";
     match shape.is_in_callers {
         // `START TRANSACTION` would commit the caller's work. A miss keeps the counters' locks, so
         // it must keep the tokens' too, or the locked path would take them in the wrong order.
         true => format!(
-            "{start} IF @@in_transaction THEN {lock_tokens} IF {are_unused} THEN \
-             SAVEPOINT counter_store; BEGIN {on_miss} ROLLBACK TO counter_store; \
+            "{START} IF @@in_transaction THEN {lock_tokens} IF {are_unused} THEN \
+             SAVEPOINT counter_store; BEGIN {ON_MISS} ROLLBACK TO counter_store; \
              DECLARE EXIT HANDLER FOR SQLEXCEPTION BEGIN \
              IF @@in_transaction THEN ROLLBACK TO counter_store; END IF; RESIGNAL; END; \
              {steps} END; END IF; END IF; END"
         ),
-        // A backup holds commits up for a moment, and a commit that fails is in doubt.
-        false => format!(
-            "{} {start} tries: LOOP BEGIN \
-             {on_miss} BEGIN ROLLBACK; SET pauses = -1; END; \
-             DECLARE EXIT HANDLER FOR 1205 BEGIN ROLLBACK; IF pauses = {PAUSES} THEN RESIGNAL; END IF; \
-             DO SLEEP({FIRST_PAUSE_SECONDS} * (1 << pauses)); SET pauses = pauses + 1; END; \
-             START TRANSACTION; {lock_tokens} IF NOT ({are_unused}) THEN {MISS}; END IF; \
-             {steps} LEAVE tries; END; IF pauses < 0 THEN LEAVE tries; END IF; END LOOP; \
-             SET STATEMENT lock_wait_timeout = 1 FOR COMMIT; END",
-            dialect.adds.without_waiting
+        false => committing(
+            layout,
+            &format!("{lock_tokens} IF NOT ({are_unused}) THEN {MISS}; END IF; {steps}"),
         ),
     }
 }
 
-/// The statements that follow the locks on tokens. The last gives the new readings.
+/// The statements that follow the locks on tokens. The last give the new readings.
 fn steps(
     layout: &Layout,
     shape: Shape,
-    [new_tokens, counters, joins, leaves, kept]: &Lists<Option<Given>>,
-    [token_count, join_count, leave_count]: [&str; 3],
+    [new_tokens, counters, joins, leaves, draws, kept]: &Lists<Option<Given>>,
+    [token_count, join_count, leave_count, draw_count]: [&str; 4],
 ) -> String {
     let (dialect, now) = (layout.dialect, layout.dialect.now);
-    let [values, members, tokens] = layout.tables(["values", "members", "tokens"]);
+    let [values, members, tokens, holds] = layout.tables(["values", "members", "tokens", "holds"]);
     // A locking read sees our own change at any isolation, and starts no snapshot for a caller.
     let lock = dialect.locks.for_update_of_table;
     let is_one_counter = shape.forms[1] == Form::OneRow;
@@ -109,8 +134,23 @@ fn steps(
         true => String::from_iter(given.rows().map(|rows| format!("FROM {rows}"))),
         false => format!("FROM {}", given.looked_up_in(&values, &given.matches(&KEY))),
     };
-    let counted = |count: &str| format!("; IF ROW_COUNT() <> {count} THEN {MISS}; END IF");
-    let (insert_tokens, mut steps, mut result) = (insert_tokens(layout), Vec::new(), None);
+    // A draw is in a transaction of ours, where a plain read sees the latest commit.
+    let with_hold = |given: &Given, writer: &str| {
+        format!(
+            "{} LEFT JOIN {holds} h ON h.writer = {writer} \
+             AND h.name = t.name AND h.period = t.period AND h.id = t.id",
+            with_counter(given)
+        )
+    };
+    let (drawn_value, drawn_held) = (
+        "t.value + COALESCE(h.drawn, 0)",
+        "t.held - COALESCE(h.units, 0)",
+    );
+    let outside = |given: &Given, value: &str, held: &str| {
+        let [.., least, most, most_with_held] = given.cells::<8>();
+        format!("{value} < {least} OR {value} > {most} OR {value} + {held} > {most_with_held}")
+    };
+    let (insert_tokens, mut steps, mut results) = (insert_tokens(layout), Vec::new(), Vec::new());
     if let Some(given) = counters {
         let (condition, joint) = match shape.is_in_callers {
             true => ("true".to_owned(), joint_write(&values)),
@@ -122,11 +162,8 @@ fn steps(
             &condition,
             &(joint + &adds::assignments(layout)),
         ));
-        let [.., least, most, most_with_held, position] = given.cells::<9>();
-        let (mut is_outside, from) = (
-            format!("{value} < {least} OR {value} > {most} OR {value} + {held} > {most_with_held}"),
-            with_counter(given),
-        );
+        let [.., position] = given.cells::<9>();
+        let (mut is_outside, from) = (outside(given, &value, &held), with_counter(given));
         let mut select = format!("SELECT {position}, {value}, {held}, {version}");
         if is_one_counter {
             steps.push(format!(
@@ -142,7 +179,7 @@ fn steps(
             (is_outside, select) = ("new_value > 0".into(), format!("{select} {from} {lock}"));
         }
         steps.push(format!("IF {is_outside} THEN {MISS}; END IF"));
-        result = Some(select);
+        results.push(select);
     }
     if let Some(given) = joins {
         let ([.., member], key) = (given.cells::<4>(), given.list(3));
@@ -169,7 +206,40 @@ fn steps(
         };
         steps.push(format!("DELETE m {from} {is_it}{}", counted(leave_count)));
     }
+    if let Some(given) = draws {
+        let ([.., delta], [.., position, writer]) = (given.cells::<4>(), given.cells::<10>());
+        let hold = given.looked_up_in(
+            &holds,
+            &format!("{} AND t.writer = {writer}", given.matches(&KEY)),
+        );
+        let (from, is_outside) = (
+            with_hold(given, writer),
+            outside(given, drawn_value, drawn_held),
+        );
+        steps.push(format!(
+            "UPDATE {hold} SET t.drawn = t.drawn + {delta} WHERE t.drawn + {delta} <= t.units{}",
+            counted(draw_count)
+        ));
+        steps.push(format!(
+            "SELECT COUNT(*) INTO new_value {from} JOIN {} m ON m.id = 1 WHERE {} AND NOT ({is_outside}); \
+             IF new_value <> {draw_count} THEN {MISS}; END IF",
+            layout.names.of("meta"),
+            layout.may_commit()
+        ));
+        results.push(format!(
+            "SELECT {position}, {drawn_value}, {drawn_held}, t.version {from}"
+        ));
+    }
     if let Some(given) = kept {
+        let (from, value, held, lock) = match shape.has_draws() {
+            true => (
+                with_hold(given, given.cells::<12>()[11]),
+                drawn_value,
+                drawn_held,
+                "",
+            ),
+            false => (with_counter(given), &*value, &*held, lock),
+        };
         let [
             ..,
             units,
@@ -195,13 +265,12 @@ fn steps(
         steps.push(format!(
             "{insert_tokens} SELECT {token}, {print}, \
              CONCAT({before}, {value} - {units}, ',', {held}, ',', {version} - {versions}, {after}), \
-             {now} + {life} {} {order} {lock} {on_duplicate}",
-            with_counter(given)
+             {now} + {life} {from} {order} {lock} {on_duplicate}"
         ));
     }
     steps
         .into_iter()
-        .chain(result)
+        .chain(results)
         .map(|it| it + "; ")
         .collect()
 }

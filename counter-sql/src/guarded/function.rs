@@ -1,30 +1,36 @@
-//! PostgreSQL's program: a function beside the tables, which is made at opening if it is missing.
+//! PostgreSQL's programs: functions beside the tables, which are made at opening if they are missing.
 
 use std::sync::Arc;
 
-use counter_core::{commit::Step, rules::Plan};
+use counter_core::{
+    commit::Step,
+    rules::{Plan, WritersPart},
+};
 
 use super::{
-    function_text::{PARAMETERS, SUFFIX, body, definition},
-    rows::{Applied, kept_readings, life_ms, numbers},
+    chunk_function_text::SETTLE,
+    function_text::{APPLY, Text},
+    rows::{Applied, hold_numbers, kept_readings, life_ms, numbers},
 };
 use crate::{
     dialect::{Program, postgres::POSTGRES},
     link::{Link, collect, row},
-    tables::{Layout, Names, tokens::digits},
+    tables::{Layout, Names, tokens::digits, writers::advance_cells},
     wire::{Cell, Parameter, Request},
 };
 
-/// Whether the store has a function that we can use, and whether this role may make one.
+const FUNCTIONS: [Text; 2] = [APPLY, SETTLE];
+
+/// Whether the store has this function so that we can use it, and whether this role may make it.
 ///
 /// It would run with our rights, so only our own text from the tables' owner will do. And every role
 /// must be able to call it, as a caller's transaction may have another than ours.
-async fn find(link: &mut dyn Link, names: &Names) -> Step<(bool, bool)> {
+async fn find(link: &mut dyn Link, names: &Names, text: &Text) -> Step<(bool, bool)> {
     let [schema, values, function, body] = [
         names.schema().unwrap_or_default(),
         &names.bare("values"),
-        &names.bare(SUFFIX),
-        &body(names),
+        &names.bare(text.suffix),
+        &text.body(names),
     ]
     .map(|it| POSTGRES.literal(it));
     let sql = format!(
@@ -42,43 +48,61 @@ async fn find(link: &mut dyn Link, names: &Names) -> Step<(bool, bool)> {
     Ok((is_there == 1, is_there == 0 && may_make == 1))
 }
 
-/// Whether the database runs its program as a function, and the store lacks one that it can use.
+/// Whether the database runs its programs as functions, and the store lacks one that it can use.
 pub(crate) async fn is_missing(link: &mut dyn Link, names: &Names) -> Step<bool> {
-    Ok(link.dialect().program == Some(Program::Function) && !find(link, names).await?.0)
+    Ok(link.dialect().program == Some(Program::Function) && !provide(link, names, false).await?)
 }
 
-/// Tells whether the store has its function afterwards. It counts rightly without.
+/// The script that makes the functions.
+pub(crate) fn definitions(names: &Names) -> String {
+    FUNCTIONS.iter().map(|it| it.definition(names)).collect()
+}
+
+/// Tells whether the store has its functions afterwards. It counts rightly without.
 pub(crate) async fn provide(link: &mut dyn Link, names: &Names, is_allowed: bool) -> Step<bool> {
-    let (is_there, may_make) = find(link, names).await?;
-    if !(may_make && is_allowed) {
-        return Ok(is_there);
+    for text in &FUNCTIONS {
+        let (mut is_there, may_make) = find(link, names, text).await?;
+        if may_make && is_allowed {
+            // The statements of one request are one transaction.
+            let script = format!(
+                "SET LOCAL role TO DEFAULT; SET LOCAL lock_timeout = 1000; \
+                 SELECT pg_advisory_xact_lock(hashtext('{}')); {}",
+                names.bare(text.suffix),
+                text.definition(names)
+            );
+            if let Err(failure) = link.execute(&script.into()).await {
+                tracing::debug!(?failure, "a function for guarded commits was not made");
+            }
+            is_there = find(link, names, text).await?.0;
+        }
+        if !is_there {
+            return Ok(false);
+        }
     }
-    // The statements of one request are one transaction.
-    let script = format!(
-        "SET LOCAL role TO DEFAULT; SET LOCAL lock_timeout = 1000; \
-         SELECT pg_advisory_xact_lock(hashtext('{}')); {}",
-        names.bare(SUFFIX),
-        definition(names)
-    );
-    if let Err(failure) = link.execute(&script.into()).await {
-        tracing::debug!(?failure, "the function for guarded commits was not made");
-    }
-    Ok(find(link, names).await?.0)
+    Ok(true)
 }
 
 pub(super) struct Function {
     committing: Arc<str>,
     in_callers: Arc<str>,
+    settling: Arc<str>,
 }
 
 impl Function {
     pub(super) fn new(layout: &Layout) -> Self {
-        let numbers = (1..=PARAMETERS.split(',').count()).map(|it| format!("${it}"));
-        let (function, arguments) = (layout.names.of(SUFFIX), Vec::from_iter(numbers).join(", "));
-        let call = format!("SELECT * FROM {function}({arguments})");
+        let call = |text: &Text| {
+            let numbers = (1..=text.parameters.split(',').count()).map(|it| format!("${it}"));
+            let arguments = Vec::from_iter(numbers).join(", ");
+            format!(
+                "SELECT * FROM {}({arguments})",
+                layout.names.of(text.suffix)
+            )
+        };
+        let committing = |text| format!("{} WHERE {}", call(text), layout.may_commit()).into();
         Self {
-            committing: format!("{call} WHERE {}", layout.may_commit()).into(),
-            in_callers: call.into(),
+            committing: committing(&APPLY),
+            in_callers: call(&APPLY).into(),
+            settling: committing(&SETTLE),
         }
     }
 
@@ -93,12 +117,23 @@ impl Function {
         let (counters, tokens) = (&plan.increments, &plan.tokens);
         let prints = Vec::from_iter(tokens.iter().map(|it| digits(it.fingerprint)));
         let kept = Vec::from_iter(kept_readings(plan));
-        let mut parameters = vec![
-            Parameter::One(Cell::Text(layout.names.schema().unwrap_or_default())),
-            Parameter::One(Cell::Int(is_in_callers.into())),
-        ];
-        parameters
-            .extend((0..3).map(|at| texts(counters, |it| <[&str; 3]>::from(it.key.parts())[at])));
+        let schema = Cell::Text(layout.names.schema().unwrap_or_default());
+        let keys = (0..3).map(|at| texts(counters, |it| <[&str; 3]>::from(it.key.parts())[at]));
+        let mut parameters = vec![Parameter::One(schema)];
+        let lender = match &plan.writer {
+            None => 0,
+            Some((writer, WritersPart::Draws)) => writer.get().cast_signed(),
+            Some((writer, WritersPart::Chunk(chunk))) => {
+                parameters.extend(advance_cells(*writer, chunk).map(Parameter::One));
+                parameters
+                    .extend(keys.chain((0..2).map(|at| ints(counters, |it| numbers(it)[at]))));
+                parameters.push(ints(&chunk.holds, |it| index(it.counter)));
+                parameters.extend((0..4).map(|at| ints(&chunk.holds, |it| hold_numbers(it)[at])));
+                return collect(link, request(&self.settling, &parameters), rows).await;
+            }
+        };
+        parameters.extend([is_in_callers.into(), lender].map(|it| Parameter::One(Cell::Int(it))));
+        parameters.extend(keys);
         parameters.extend((0..5).map(|at| ints(counters, |it| numbers(it)[at])));
         for members in [&plan.joins, &plan.leaves] {
             parameters.extend([ints(members, |it| index(it.0)), texts(members, |it| &it.1)]);
@@ -114,15 +149,19 @@ impl Function {
             texts(&kept, |it| it.2[0]),
             texts(&kept, |it| it.2[1]),
         ]);
-        let request = Request {
-            sql: match is_in_callers {
-                true => &self.in_callers,
-                false => &self.committing,
-            },
-            parameters: &parameters,
-            stays_prepared: true,
+        let sql = match is_in_callers {
+            true => &self.in_callers,
+            false => &self.committing,
         };
-        collect(link, request, rows).await
+        collect(link, request(sql, &parameters), rows).await
+    }
+}
+
+fn request<'a>(sql: &'a Arc<str>, parameters: &'a [Parameter<'a>]) -> Request<'a> {
+    Request {
+        sql,
+        parameters,
+        stays_prepared: true,
     }
 }
 

@@ -4,10 +4,12 @@
 //! condition that fails they undo everything and give no rows. Each statement starts after the locks
 //! before it are held, so it sees what their last holders committed.
 
+mod chunk_compound;
+mod chunk_function_text;
 mod compound;
 mod compound_text;
 pub(crate) mod function;
-pub(crate) mod function_text;
+mod function_text;
 mod programs;
 mod rows;
 

@@ -5,11 +5,12 @@ use std::time::{Duration, Instant};
 use counter_core::{
     ErrorKind, Reading,
     commit::{Failure, Step},
-    rules::Plan,
+    rules::{Plan, WritersPart},
 };
 use parking_lot::Mutex;
 
 use super::{
+    chunk_compound::ChunkCompound,
     compound::Compounds,
     function::Function,
     rows::{most_bytes, readings},
@@ -29,7 +30,7 @@ struct Rejections {
 
 enum Kind {
     Function(Function),
-    Compound(Compounds),
+    Compound(Compounds, ChunkCompound),
 }
 
 pub(crate) struct Programs {
@@ -41,7 +42,7 @@ impl Programs {
     pub(crate) fn new(layout: &Layout) -> Option<Self> {
         let kind = match layout.program? {
             Program::Function => Kind::Function(Function::new(layout)),
-            Program::Compound => Kind::Compound(Compounds::default()),
+            Program::Compound => Kind::Compound(Compounds::default(), ChunkCompound::new(layout)),
         };
         let rejections = Mutex::default();
         Some(Self { kind, rejections })
@@ -57,13 +58,14 @@ impl Programs {
                 .is_none_or(|at| at.elapsed() > PAUSE),
         };
         is_trusted
+            && !(is_in_callers && plan.writer.is_some())
             && most_bytes(plan) <= link.packet_bytes()
             && (matches!(self.kind, Kind::Function(_)) || Compounds::can_apply(plan, is_in_callers))
     }
 
     /// Whether a program that fails may leave its own transaction open.
     pub(crate) fn needs_rollback(&self) -> bool {
-        matches!(self.kind, Kind::Compound(_))
+        matches!(self.kind, Kind::Compound(..))
     }
 
     pub(crate) async fn apply(
@@ -76,7 +78,18 @@ impl Programs {
         let mut rows = Vec::new();
         let ran = match &self.kind {
             Kind::Function(it) => it.call(link, layout, plan, is_in_callers, &mut rows).await,
-            Kind::Compound(it) => it.run(link, layout, plan, is_in_callers, &mut rows).await,
+            Kind::Compound(for_batches, for_chunks) => match &plan.writer {
+                Some((writer, WritersPart::Chunk(chunk))) => {
+                    for_chunks
+                        .run(link, plan, (*writer, chunk), &mut rows)
+                        .await
+                }
+                Some((_, WritersPart::Draws)) | None => {
+                    for_batches
+                        .run(link, layout, plan, is_in_callers, &mut rows)
+                        .await
+                }
+            },
         };
         match ran {
             Ok(()) => {

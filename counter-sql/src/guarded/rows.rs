@@ -5,13 +5,13 @@ use std::time::Duration;
 use counter_core::{
     Reading,
     commit::{Failure, Step},
-    rules::{Bounds, EarlierReading, Increment, NewToken, Plan},
+    rules::{Bounds, EarlierReading, Increment, NewHold, NewToken, Plan},
 };
 
 use crate::{statement::in_order, tables::tokens::around_reading};
 
-/// A counter's index in the plan, and then its new value, held units and version.
-pub(super) type Applied = (i64, (i64, i64, u64));
+/// A counter's index in the plan, and then its new value if it exists, its held units and its version.
+pub(super) type Applied = (i64, (Option<i64>, i64, u64));
 
 /// The delta, the versions and the three bounds.
 pub(super) fn numbers(increment: &Increment) -> [i64; 5] {
@@ -24,6 +24,12 @@ pub(super) fn numbers(increment: &Increment) -> [i64; 5] {
         bounds.most,
         bounds.most_with_held,
     ]
+}
+
+/// The units, the drawn units or else -1, and the two bounds.
+pub(super) fn hold_numbers(hold: &NewHold) -> [i64; 4] {
+    let [least, most] = hold.totals;
+    [hold.units, if hold.is_lent { 0 } else { -1 }, least, most]
 }
 
 pub(super) fn life_ms(token: &NewToken, retention: Duration) -> i64 {
@@ -53,8 +59,9 @@ pub(super) fn most_bytes(plan: &Plan) -> usize {
         let parts = <[&str; 3]>::from(plan.increments[counter].key.parts());
         250 + parts.map(text).iter().sum::<usize>()
     };
-    // The document of the counters is sent once for each of its three uses.
-    let counters = (0..plan.increments.len()).map(|it| 3 * row(it));
+    // A document of counters is sent once for each of its uses.
+    let uses = if plan.chunk().is_some() { 7 } else { 3 };
+    let counters = (0..plan.increments.len()).map(|it| uses * row(it));
     let members = plan.joins.iter().chain(&plan.leaves);
     let members = members.map(|(counter, member)| row(*counter) + text(member));
     let token = |it: usize| 2 * text(&plan.tokens[it].token);
@@ -71,6 +78,6 @@ pub(super) fn readings(rows: Vec<Step<Applied>>, plan: &Plan) -> Step<Vec<Readin
     let rows = rows.and_then(|rows| in_order(rows, plan.increments.len()));
     // The plan is stored, so a strange answer leaves the outcome open.
     let rows = rows.map_err(|failure| Failure::Lost(failure.into_error()))?;
-    let reading = |(value, held, version)| Reading::new(value, version).with_held(held);
+    let reading = |(value, held, version)| Reading::of(value, version).with_held(held);
     Ok(rows.into_iter().map(reading).collect())
 }

@@ -261,6 +261,20 @@ pub(crate) fn upsert(layout: &Layout, given: &Given, condition: &str, assignment
     upsert.text(layout, given)
 }
 
+/// As [`upsert`], where an increment of no versions only locks its counter.
+pub(crate) fn upsert_or_lock(layout: &Layout, given: &Given, condition: &str) -> String {
+    let [.., value, versions] = given.cells::<5>();
+    let upsert = Upsert {
+        value,
+        versions,
+        created: &format!("CASE WHEN {versions} > 0 THEN {} END", layout.dialect.now),
+        expects_rows: true,
+        condition,
+        assignments: &assignments(layout),
+    };
+    upsert.text(layout, given)
+}
+
 fn name_and_period(key: &Key) -> (&str, &str) {
     let (name, period, _) = key.parts();
     (name, period)

@@ -82,8 +82,9 @@ impl Tables {
                 loaded.writer = self.writers.load(link, id).await?;
             }
             Wanted::Writer(id) => loaded.writer = self.writers.load(link, *id).await?,
+            Wanted::AllHolds(id) => loaded.holds = self.holds.of_writer(link, *id).await?,
             Wanted::Holds(id, keys) => {
-                loaded.holds = self.holds.load(link, *id, keys.as_deref()).await?
+                loaded.holds = self.holds.lock(link, wait, *id, keys).await?
             }
             Wanted::Tokens(tokens) => loaded.tokens = self.tokens.load(link, wait, tokens).await?,
             Wanted::Counters(keys) => loaded.counters = self.values.load(link, wait, keys).await?,

@@ -2,7 +2,7 @@
 
 pub(crate) mod adds;
 mod all;
-mod holds;
+pub(crate) mod holds;
 mod layout;
 mod locker;
 mod look;
@@ -12,7 +12,7 @@ mod names;
 mod sweep;
 pub(crate) mod tokens;
 pub(crate) mod values;
-mod writers;
+pub(crate) mod writers;
 
 pub(crate) use all::{TABLES, Tables, definition};
 pub(crate) use layout::Layout;

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 use counter_core::{
     Key, Origin, Retirement, Writer,
     commit::Step,
-    rules::{WriterChange, WriterRow},
+    rules::{NextChunk, WriterChange, WriterRow},
     settle::WriterId,
 };
 use serde::{Deserialize, Serialize};
@@ -37,7 +37,8 @@ pub(super) const TABLE: Table = Table {
     origin {long_text},
     flushes_asked {int},
     flushes_done {int},
-    tag {int}
+    tag {int},
+    declined {int}
 ){};\n",
             names.of("writers"),
             types.options_with_serial
@@ -48,8 +49,8 @@ pub(super) const TABLE: Table = Table {
 /// What each value of the `retired` column stands for.
 const RETIREMENTS: [Option<Retirement>; 3] =
     [None, Some(Retirement::Charge), Some(Retirement::Release)];
-const ROW: &str =
-    "mark, dropped, retired, origin, COALESCE(flushes_asked, 0), COALESCE(flushes_done, 0), tag";
+const ROW: &str = "mark, dropped, retired, origin, COALESCE(flushes_asked, 0), \
+    COALESCE(flushes_done, 0), tag, COALESCE(declined, 0)";
 
 impl Columns for WriterRow {
     fn read(row: &mut Cursor<'_>) -> Step<Self> {
@@ -66,6 +67,7 @@ impl Columns for WriterRow {
             flushes_asked,
             flushes_done,
             tag: tag.and_then(|it| it.try_into().ok()),
+            declined: row.take()?,
         })
     }
 }
@@ -153,12 +155,13 @@ impl Writers {
                 done,
                 tag,
                 is_seen,
+                declined,
                 dropped,
                 origin,
             ] = given.cells();
             format!(
                 "UPDATE {writers} SET mark = {mark}, dropped = {dropped}, retired = {retired}, origin = {origin}, \
-                 flushes_asked = {asked}, flushes_done = {done}, tag = NULLIF({tag}, -1), \
+                 flushes_asked = {asked}, flushes_done = {done}, tag = NULLIF({tag}, -1), declined = {declined}, \
                  seen_ms = CASE WHEN {is_seen} = 0 THEN seen_ms WHEN seen_ms = {now} THEN seen_ms + 1 ELSE {now} END \
                  WHERE id = {id}"
             )
@@ -176,7 +179,7 @@ impl Writers {
         Self {
             insert: Statement::for_one(dialect, &[Int], insert),
             lock: Statement::for_one(dialect, &[Int], lock),
-            write: Statement::for_one(dialect, &[&[Int; 7][..], &[LongText; 2]].concat(), write),
+            write: Statement::for_one(dialect, &[&[Int; 8][..], &[LongText; 2]].concat(), write),
             live: Statement::for_one(dialect, &[], live),
         }
     }
@@ -228,6 +231,7 @@ impl Writers {
             Cell::Int(row.flushes_done.cast_signed()),
             Cell::Int(row.tag.map_or(-1, i64::from)),
             Cell::Int((*is_seen).into()),
+            Cell::Int(row.declined.cast_signed()),
             Cell::Text(&dropped),
             Cell::Text(&origin),
         ];
@@ -261,6 +265,30 @@ impl Writers {
         };
         Ok(live.into_iter().map(describe).collect())
     }
+}
+
+/// The first step of a [`NextChunk`], which changes no row unless its conditions hold.
+pub(crate) fn advance(layout: &Layout, [id, number, tag]: [&str; 3]) -> String {
+    let (writers, now, empty) = (
+        layout.names.of("writers"),
+        layout.dialect.now,
+        layout.dialect.empty_text,
+    );
+    format!(
+        "UPDATE {writers} SET mark = {number}, dropped = {empty}, tag = NULLIF({tag}, -1), seen_ms = {now} \
+         WHERE id = {id} AND retired = 0 AND mark = {number} - 1 AND COALESCE(declined, 0) <> {number} \
+         AND COALESCE(flushes_asked, 0) <= COALESCE(flushes_done, 0)"
+    )
+}
+
+/// The cells of that step.
+pub(crate) fn advance_cells(writer: WriterId, chunk: &NextChunk) -> [Cell<'static>; 3] {
+    let tag = chunk.tag.map_or(-1, i64::from);
+    [
+        cell_of(writer),
+        Cell::Int(chunk.number.cast_signed()),
+        Cell::Int(tag),
+    ]
 }
 
 fn cell_of(writer: WriterId) -> Cell<'static> {

@@ -14,6 +14,7 @@ mod migration;
 mod mysql_settings;
 mod pooler;
 mod postgres_settings;
+mod purges;
 mod reconcile;
 mod reconcile_guards;
 mod reconcile_races;

@@ -11,7 +11,7 @@ use counter_core::{
     Key, Origin, Reading, Retirement, StoreId, TokenUse,
     commit::{Database, Failure, Session, Step, Wait},
     protocol::Clock,
-    rules::{Effects, Member, Plan, Question, TokenRecord, Wanted, WriterChange, WriterRow},
+    rules::{Effects, Member, Plan, Question, Row, TokenRecord, Wanted, WriterChange, WriterRow},
     settle::WriterId,
 };
 use counter_memory::protocol::{DiskJournal, JournalFile};
@@ -27,7 +27,7 @@ use super::{
     Request,
     disk::Disk,
     mailbox::Mailbox,
-    plan_tests::{seed, some_batch},
+    plan_tests::{WRITER, seed, some_chunk, some_drawing_batch, some_hold},
     ports::Journal,
     redis::{RedisServer, TTL},
     sql::SqlServer,
@@ -89,8 +89,11 @@ async fn change(on: &mut dyn Session, random: &mut Rng, log: &mut Vec<String>) -
     let (keys, writer) = (some_keys(random), WriterId::new(random.u64(1..4)));
     let token = format!("t{}", random.u8(..30));
     if let Some((_, row)) = note(log, on.load(&Wanted::Writer(writer)).await)?.writer {
-        note(log, on.load(&Wanted::Holds(writer, None)).await)?;
-        let holds = Vec::from_iter(keys.iter().map(|it| (writer, it.clone(), random.i64(0..3))));
+        note(log, on.load(&Wanted::AllHolds(writer)).await)?;
+        let holds = Vec::from_iter(
+            keys.iter()
+                .map(|it| (writer, it.clone(), some_hold(random))),
+        );
         on.store(&Effects {
             holds,
             ..Effects::default()
@@ -98,8 +101,7 @@ async fn change(on: &mut dyn Session, random: &mut Rng, log: &mut Vec<String>) -
         .await?;
         note(
             log,
-            on.load(&Wanted::Holds(writer, Some(some_keys(random))))
-                .await,
+            on.load(&Wanted::Holds(writer, some_keys(random))).await,
         )?;
         let row = WriterRow {
             mark: row.mark + 1,
@@ -107,6 +109,7 @@ async fn change(on: &mut dyn Session, random: &mut Rng, log: &mut Vec<String>) -
             retired: random
                 .choice([None, Some(Retirement::Charge), Some(Retirement::Release)])
                 .flatten(),
+            declined: random.u64(..3),
             flushes_asked: random.u64(..3),
             flushes_done: random.u64(..3),
             tag: random.choice([None, Some(0), Some(u32::MAX)]).flatten(),
@@ -187,10 +190,52 @@ async fn apply_plans(
     random: &mut Rng,
     log: &mut Vec<String>,
 ) -> Step<()> {
+    on.begin(Wait::Long).await?;
+    let (_, row) = note(log, on.load(&Wanted::NewWriter(Some(WRITER))).await)?
+        .writer
+        .unwrap();
+    let (id, mut mark, is_seen) = (WRITER, row.mark, false);
+    // Most of the time the writer can flush, and the counters are far from overflowing.
+    if random.u8(..4) > 0 {
+        let keys = Vec::from([0, 1, 2].map(|id| Key::new("n", id).unwrap()));
+        let rows = on.load(&Wanted::Counters(keys.clone())).await?.counters;
+        let row = WriterRow {
+            mark,
+            ..WriterRow::default()
+        };
+        let mut effects = Effects {
+            writer: Some(WriterChange { id, row, is_seen }),
+            ..Effects::default()
+        };
+        for (key, row) in keys.into_iter().zip(rows) {
+            let hold = some_hold(random);
+            let reading =
+                Reading::new(random.i64(0..4), row.reading.version() + 1).with_held(hold.units);
+            effects.counters.push((key.clone(), Row { reading, ..row }));
+            effects.holds.push((id, key, hold));
+        }
+        on.store(&effects).await?;
+    }
+    on.commit().await?;
     for _ in 0..12 {
-        let batches = Vec::from_iter((0..random.u8(1..4)).map(|_| some_batch(random, 400)));
-        if let Some(plan) = Plan::of(&Vec::from_iter(&batches)).filter(|it| real.can_apply(it)) {
-            let _ = note(log, on.apply(&plan).await);
+        let batches = Vec::from_iter((0..random.u8(1..4)).map(|_| some_drawing_batch(random, 400)));
+        let number = mark + 1 + u64::from(random.u8(..8) == 0);
+        let plans = [
+            Plan::of(&Vec::from_iter(&batches)),
+            Plan::of_chunk(&some_chunk(random, number)),
+        ];
+        for plan in plans.into_iter().flatten().filter(|it| real.can_apply(it)) {
+            if note(log, on.apply(&plan).await).is_ok() && plan.writer.is_some() {
+                log.push(
+                    if plan.chunk().is_some() {
+                        "settled"
+                    } else {
+                        "drawn"
+                    }
+                    .into(),
+                );
+                mark += u64::from(plan.chunk().is_some());
+            }
             on.rollback().await?;
         }
         let operations = batches.iter().flat_map(|batch| {
@@ -284,7 +329,7 @@ async fn the_database_is_like_sqlite() {
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
 async fn the_database_is_like_postgres() {
-    compare_with_database(&shared_url(Kind::Postgres), &["missed"]).await;
+    compare_with_database(&shared_url(Kind::Postgres), &["missed", "settled", "drawn"]).await;
 }
 
 #[tokio::test]

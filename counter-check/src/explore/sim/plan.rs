@@ -3,10 +3,12 @@
 use std::time::Duration;
 
 use counter_core::{
-    Reading, TokenUse,
+    Key, Reading, TokenUse,
     rules::{
-        Bounds, EarlierReading, Effects, Member, Plan, Question, Row, Seen, TokenRecord, Wanted,
+        Bounds, EarlierReading, Effects, Hold, Member, NextChunk, Plan, Question, Row, Seen,
+        TokenRecord, Wanted, WriterChange, WritersPart,
     },
+    settle::WriterId,
 };
 use counter_memory::protocol::Tables;
 
@@ -44,9 +46,29 @@ pub fn look(tables: &mut Tables, questions: &[Question]) -> Vec<Seen> {
 pub fn apply(tables: &mut Tables, plan: &Plan, bug: Option<Bug>) -> Reply {
     let (mut effects, mut holds) = (Effects::default(), true);
     for increment in &plan.increments {
-        let row = tables.row(&increment.key);
-        let (held, version) = (row.reading.held(), row.reading.version());
-        let Some(value) = row.reading.value().checked_add(increment.delta) else {
+        let (key, row) = (&increment.key, tables.row(&increment.key));
+        let (mut held, version, mut delta) =
+            (row.reading.held(), row.reading.version(), increment.delta);
+        if let Some((writer, WritersPart::Draws)) = plan.writer
+            && increment.versions == 0
+        {
+            let Hold { units, drawn } = hold_of(tables, writer, key);
+            let drawn = drawn.or((bug == Some(Bug::LoanIgnored)).then_some(0));
+            let Some(drawn) = drawn.and_then(|it| it.checked_add(delta)) else {
+                return Reply::Missed;
+            };
+            holds &= drawn <= units || bug == Some(Bug::LoanIgnored);
+            (held, delta) = (held - units, drawn);
+            effects.holds.push((
+                writer,
+                key.clone(),
+                Hold {
+                    units,
+                    drawn: Some(drawn),
+                },
+            ));
+        }
+        let Some(value) = row.reading.value().checked_add(delta) else {
             return if plan.is_plain() {
                 Reply::Overflow
             } else {
@@ -58,8 +80,13 @@ pub fn apply(tables: &mut Tables, plan: &Plan, bug: Option<Bug>) -> Reply {
             (it.least..=it.most).contains(&value) && total <= it.most_with_held.into()
         };
         let bounds = increment.bounds.unwrap_or(Bounds::WIDEST);
-        holds &= plan.is_plain() || fits(bounds) || bug == Some(Bug::BoundsIgnored);
-        let reading = Reading::new(value, version + u64::from(increment.versions)).with_held(held);
+        holds &= plan.is_plain()
+            || plan.chunk().is_some()
+            || fits(bounds)
+            || bug == Some(Bug::BoundsIgnored);
+        let is_only_locked = plan.chunk().is_some() && increment.versions == 0;
+        let value = (row.reading.exists() || !is_only_locked).then_some(value);
+        let reading = Reading::of(value, version + u64::from(increment.versions)).with_held(held);
         effects
             .counters
             .push((increment.key.clone(), Row { reading, ..row }));
@@ -76,7 +103,14 @@ pub fn apply(tables: &mut Tables, plan: &Plan, bug: Option<Bug>) -> Reply {
             effects.members.insert(member, joins);
         }
     }
+    if let Some((writer, WritersPart::Chunk(chunk))) = &plan.writer {
+        holds &= settle(tables, *writer, chunk, &mut effects, bug).is_some();
+    }
     let readings = Vec::from_iter(effects.counters.iter().map(|(_, row)| row.reading));
+    // A draw's reading is not that of its counter's row.
+    effects
+        .counters
+        .retain(|(key, row)| row.reading.version() != tables.row(key).reading.version());
     holds &= plan
         .tokens
         .iter()
@@ -104,4 +138,47 @@ pub fn apply(tables: &mut Tables, plan: &Plan, bug: Option<Bug>) -> Reply {
     }
     tables.store(&effects, Duration::ZERO, Duration::ZERO);
     Reply::Readings(readings)
+}
+
+fn hold_of(tables: &Tables, writer: WriterId, key: &Key) -> Hold {
+    let hold = tables.holds.get(&writer).and_then(|it| it.get(key));
+    hold.copied().unwrap_or_default()
+}
+
+/// Adds the writer's row and its holds to the effects of a chunk's increments. `None` is a miss.
+fn settle(
+    tables: &Tables,
+    id: WriterId,
+    chunk: &NextChunk,
+    effects: &mut Effects,
+    bug: Option<Bug>,
+) -> Option<()> {
+    let mut row = tables.writers.get(&id)?.0.clone();
+    let is_next = row.retired.is_none() && row.mark + 1 == chunk.number;
+    let is_declined = row.declined == chunk.number && bug != Some(Bug::DeclineIgnored);
+    (is_next && !is_declined && row.flushes_asked <= row.flushes_done).then_some(())?;
+    (row.mark, row.tag, row.dropped) = (chunk.number, chunk.tag, Vec::new());
+    effects.writer = Some(WriterChange {
+        id,
+        row,
+        is_seen: true,
+    });
+    for new in &chunk.holds {
+        let (key, Row { reading, .. }) = &mut effects.counters[new.counter];
+        let old = hold_of(tables, id, key);
+        let drawn = old.drawn.unwrap_or(0);
+        let (value, held) = (
+            reading.value().checked_add(drawn)?,
+            (reading.held() - old.units).checked_add(new.units)?,
+        );
+        let version = reading.version() + u64::from(drawn > 0 || old.units != new.units);
+        *reading =
+            Reading::of((reading.exists() || drawn > 0).then_some(value), version).with_held(held);
+        let fits = (new.totals[0]..=new.totals[1]).contains(&value.checked_add(held)?);
+        ((fits || bug == Some(Bug::BoundsIgnored)) && (reading.exists() || held > 0))
+            .then_some(())?;
+        let (units, drawn) = (new.units, new.is_lent.then_some(0));
+        effects.holds.push((id, key.clone(), Hold { units, drawn }));
+    }
+    Some(())
 }

@@ -63,6 +63,10 @@ impl Database for Mailbox {
         Some(StoreId::new(1))
     }
 
+    fn takes_several_groups(&self, _last_took: Duration) -> bool {
+        true
+    }
+
     async fn list_writers(&self) -> Step<Vec<Writer>> {
         let rows = expect!(self.ask(Request::Writers), Writers, failure)?;
         let writers = rows.into_iter().map(|(id, row, silence)| {

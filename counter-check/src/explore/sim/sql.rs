@@ -7,7 +7,7 @@ use std::{
 
 use counter_core::{
     Key, Reading, Retirement,
-    rules::{Effects, Plan, Question, Row, Wanted},
+    rules::{Effects, Hold, Plan, Question, Row, Wanted, WritersPart},
     settle::WriterId,
 };
 use counter_memory::protocol::Tables;
@@ -37,6 +37,7 @@ enum Lock {
     Token(String),
     Row(Key),
     Writer(WriterId),
+    Hold(WriterId, Key),
 }
 
 impl Statement {
@@ -44,15 +45,34 @@ impl Statement {
         match self {
             Self::Apply(plan) | Self::AddInBulk(plan) => {
                 let tokens = plan.tokens.iter().map(|it| Lock::Token(it.token.clone()));
-                let rows = plan.increments.iter().map(|it| Lock::Row(it.key.clone()));
-                tokens.chain(rows).collect()
+                let mut locks = Vec::from_iter(tokens);
+                for it in &plan.increments {
+                    locks.push(match plan.writer {
+                        Some((writer, WritersPart::Draws)) if it.versions == 0 => {
+                            Lock::Hold(writer, it.key.clone())
+                        }
+                        _ => Lock::Row(it.key.clone()),
+                    });
+                }
+                if let Some((writer, WritersPart::Chunk(chunk))) = &plan.writer {
+                    let keys = chunk
+                        .holds
+                        .iter()
+                        .map(|it| &plan.increments[it.counter].key);
+                    locks.extend(keys.map(|key| Lock::Hold(*writer, key.clone())));
+                    locks.push(Lock::Writer(*writer));
+                }
+                locks
             }
             Self::Load(Wanted::Counters(keys)) => keys.iter().cloned().map(Lock::Row).collect(),
             Self::Load(Wanted::Tokens(tokens)) => tokens.iter().cloned().map(Lock::Token).collect(),
             Self::Load(Wanted::Writer(writer) | Wanted::NewWriter(Some(writer))) => {
                 vec![Lock::Writer(*writer)]
             }
-            Self::Load(Wanted::NewWriter(None) | Wanted::Holds(..) | Wanted::Members(_))
+            Self::Load(Wanted::Holds(writer, keys)) => {
+                Vec::from_iter(keys.iter().map(|key| Lock::Hold(*writer, key.clone())))
+            }
+            Self::Load(Wanted::NewWriter(None) | Wanted::AllHolds(_) | Wanted::Members(_))
             | Self::Read(_)
             | Self::Look(_)
             | Self::Begin(_)
@@ -154,13 +174,13 @@ impl SqlServer {
 
     /// Turns every hold into value, as retiring all the writers would.
     pub fn charge_holds(&mut self) {
-        for (key, units) in std::mem::take(&mut self.committed.holds)
+        for (key, Hold { units, drawn }) in std::mem::take(&mut self.committed.holds)
             .into_values()
             .flatten()
         {
             let reading = Retirement::Charge.end_hold(units, self.committed.row(&key).reading);
             set_readings(&mut self.committed, [(&key, reading)]);
-            self.charged.push((key, units));
+            self.charged.push((key, units - drawn.unwrap_or(0)));
         }
     }
 
@@ -170,13 +190,10 @@ impl SqlServer {
                 && let Some(writer) = &effects.writer
                 && writer.row.retired == Some(Retirement::Charge)
             {
-                self.charged.extend(
-                    self.committed
-                        .holds
-                        .get(&writer.id)
-                        .cloned()
-                        .unwrap_or_default(),
-                );
+                let holds = self.committed.holds.get(&writer.id).into_iter().flatten();
+                let undrawn =
+                    |(key, it): (&Key, &Hold)| (key.clone(), it.units - it.drawn.unwrap_or(0));
+                self.charged.extend(holds.map(undrawn));
             }
             run(&mut self.committed, change, self.bug);
         }

@@ -69,7 +69,7 @@ impl World {
             return;
         }
         for (writer, holds) in &self.sql.committed.holds {
-            for (key, units) in holds {
+            for (key, units) in holds.iter().map(|(key, it)| (key, it.units)) {
                 stage.tell(|| format!("writer {writer} is retired, and charged {units} of {key}"));
             }
         }

@@ -11,29 +11,40 @@ use crate::suite::{
 };
 
 const SEQUENCES: u64 = 6;
-const STEPS: usize = 40;
+const STEPS: usize = 60;
 
 /// A writer, and the number of its last chunk.
 type Position = (WriterId, u64);
 
-/// Two writers spend, ask and give back, and are retired, between ordinary writes.
+/// Two writers spend, ask, lend, draw and give back, and are retired, between ordinary writes.
 pub async fn random_holds_match_the_model(fixture: &Fixture) -> Result<()> {
     let store = fixture.open().await?;
+    let mut draws = 0;
     for seed in 0..SEQUENCES {
         let (mut random, mut model) = (fastrand::Rng::with_seed(seed), Model::new());
-        let keys = [0, 1].map(|id| key(format!("{seed}:{id}")));
+        let keys = [0, 1, 2].map(|id| key(format!("{seed}:{id}")));
         let mut writers = [(open(&store).await?, 0), (open(&store).await?, 0)];
         for step in 0..STEPS {
             let at = format!("step {step} of sequence {seed}");
             let (key, writer) = (&keys[random.usize(..2)], &mut writers[random.usize(..2)]);
             let cap = [10, 20, 40][random.usize(..3)];
-            let batch = match random.u8(..10) {
+            let batch = match random.u8(..16) {
                 0 => Batch::new().remove(key),
                 1..4 => Batch::new().add_capped(key, random.i64(1..8), cap),
                 4 => {
                     let how = [Retirement::Charge, Retirement::Release][random.usize(..2)];
                     retire(&store, &mut model, *writer, how).await?;
                     *writer = (open(&store).await?, 0);
+                    Batch::new()
+                }
+                5..11 => {
+                    let add = Batch::new().add_capped(key, random.i64(1..3), cap);
+                    let join = add.join(&keys[2], format!("m{}", random.u8(..12)));
+                    let batch = match random.bool() {
+                        true => join.token(&at),
+                        false => join,
+                    };
+                    draws += draw(&store, &mut model, &batch, writer.0, key).await?;
                     Batch::new()
                 }
                 _ => {
@@ -53,7 +64,31 @@ pub async fn random_holds_match_the_model(fixture: &Fixture) -> Result<()> {
             }
         }
     }
+    assert!(draws > 5, "only {draws} draws applied");
     Ok(())
+}
+
+/// Tells how many draws applied.
+async fn draw(
+    store: &Counters,
+    model: &mut Model,
+    batch: &Batch,
+    writer: WriterId,
+    key: &Key,
+) -> Result<u32> {
+    let answer = match store
+        .apply(batch.clone().drawing_on(writer, [key.clone()]))
+        .await
+    {
+        Err(error) if error.is_overdrawn() => None,
+        answer => Some(answer?),
+    };
+    let expected = model.draw(batch, writer, key);
+    assert_eq!(answer.as_ref().map(without_versions), expected, "{batch:?}");
+    if let Some(first) = answer.clone().filter(|_| batch.token_text().is_some()) {
+        assert_eq!(store.apply(batch.clone()).await?, first.into_replay());
+    }
+    Ok(answer.is_some_and(|it| it.is_applied()).into())
 }
 
 async fn open(store: &Counters) -> Result<WriterId> {
@@ -68,11 +103,16 @@ async fn renew(
     cap: i64,
     random: &mut fastrand::Rng,
 ) -> Result<()> {
+    model.end_loan(writer, key);
     let spent = random.i64(0..=model.hold(writer, key));
     let keep = random.i64(0..=model.hold(writer, key) - spent);
     let (need, target) = (random.i64(0..4), random.i64(0..12));
     let deltas = Vec::from_iter((spent > 0).then(|| (key.clone(), spent)));
     let request = HoldRequest::keeping(key.clone(), keep).asking(need, target, cap);
+    let others = model.read(key).held() - model.hold(writer, key);
+    let guess = cap - model.read(key).value() - spent - others + random.i64(-2..3);
+    let (request, lends) = (request.expecting(guess), random.u8(..3) > 0);
+    let request = if lends { request.lending() } else { request };
     let chunk = Chunk::new(writer, number, deltas, Vec::new())?.with_holds(vec![request])?;
     let answer = store.store().writers()?.settle(&chunk).await?;
     let resent = store.store().writers()?.settle(&chunk).await?;
@@ -90,6 +130,9 @@ async fn renew(
         "{answer:?} to {chunk:?}"
     );
     model.set_hold(writer, key, answer.holds()[0]);
+    if lends {
+        model.lend(writer, key);
+    }
     Ok(())
 }
 

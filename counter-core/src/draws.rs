@@ -1,0 +1,59 @@
+//! A *draw* is a capped add that the store takes from a hold which its writer has lent to it.
+//!
+//! It commits together with the rest of its batch, and locks only the hold's row. The drawn units move
+//! into the counter with the writer's next request for that hold, or at its retirement.
+
+use crate::{Action, Batch, Error, ErrorKind, Key, Operation, settle::WriterId};
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Draws {
+    pub(crate) writer: WriterId,
+    /// Sorted, each once.
+    pub(crate) keys: Vec<Key>,
+}
+
+struct Overdrawn;
+
+impl Batch {
+    /// The same batch, whose adds to these keys draw on the writer's holds. That does not change its
+    /// fingerprint. A key is passed over unless its only operation is a positive capped add.
+    #[doc(hidden)]
+    pub fn drawing_on(mut self, writer: WriterId, keys: impl IntoIterator<Item = Key>) -> Self {
+        let can_draw = |key: &Key| {
+            let on_key = self.operations().iter().filter(|it| it.key() == key);
+            let actions = Vec::from_iter(on_key.map(Operation::action));
+            matches!(
+                actions[..],
+                [Action::Add {
+                    delta: 1..,
+                    cap: Some(_),
+                    ..
+                }]
+            )
+        };
+        let keys = crate::sorted::sorted(keys.into_iter().filter(can_draw));
+        self.draws = (!keys.is_empty()).then(|| Box::new(Draws { writer, keys }));
+        self
+    }
+
+    /// The writer whose hold it draws on for this key. The key's reading in the outcome then counts
+    /// the units that have been drawn, under the version of a row that does not count them yet.
+    #[doc(hidden)]
+    pub fn draws_on(&self, key: &Key) -> Option<WriterId> {
+        let draws = self.draws.as_ref()?;
+        draws.keys.binary_search(key).ok().map(|_| draws.writer)
+    }
+}
+
+impl Error {
+    pub(crate) fn overdrawn(key: &Key) -> Self {
+        let message = format!("the writer has lent too few units of {key}");
+        Self::new(ErrorKind::NotApplied, message).attach(Overdrawn)
+    }
+
+    /// Whether a batch failed because a hold did not cover its draw. Its token is still unused.
+    #[doc(hidden)]
+    pub fn is_overdrawn(&self) -> bool {
+        self.attached::<Overdrawn>().is_some()
+    }
+}

@@ -1,0 +1,236 @@
+//! Batches that have capped adds under escrow, and something that only the database can decide.
+
+use std::time::Duration;
+
+use counter_check::servers::Proxy;
+use counter_core::{Batch, Counters, Key, Reason, Result, Retirement, Selection};
+use counter_memory::WriteBehindConfig;
+use futures_util::future::try_join_all;
+
+use crate::{
+    locked_rows::lock,
+    persistent::insist,
+    remote::Fate,
+    stack::{
+        Database, NEVER, NO_JOURNAL, PATIENCE, SYNCED, Stack, key, manual, on_every_stack, restless,
+    },
+};
+
+const CAP: i64 = 100_000;
+
+fn seen(user: usize) -> Key {
+    Key::new("seen", user).unwrap()
+}
+
+/// An ad server's batch: the campaign's daily and lifetime caps, and a user's cap of 3.
+fn impression(user: usize, daily_cap: i64) -> Batch {
+    let campaign = Batch::new().add_capped(&key("day"), 1, daily_cap);
+    (campaign.add_capped(&key("life"), 1, CAP)).add_capped(&seen(user), 1, 3)
+}
+
+fn by_hand() -> WriteBehindConfig {
+    manual().escrow("n", 1000).heartbeat_interval(NEVER)
+}
+
+async fn show(store: &Counters, users: std::ops::Range<usize>) -> Result<()> {
+    for user in users {
+        assert!(store.apply(impression(user, CAP)).await?.is_applied());
+    }
+    Ok(())
+}
+
+async fn campaign(stack: &Stack) -> Result<Vec<i64>> {
+    stack.stored(&[key("day"), key("life")]).await
+}
+
+on_every_stack!(
+    every_cap_is_delivered_exactly,
+    the_holds_are_kept_and_each_reading_is_right,
+    a_token_counts_once_across_processes_and_lost_replies,
+    a_retirement_keeps_what_was_drawn,
+);
+
+/// Batches of all three kinds race in four processes, and in one that has no write-behind.
+async fn every_cap_is_delivered_exactly(stack: Stack) -> Result<()> {
+    let mut stores = vec![stack.database().await?];
+    for process in 0..4 {
+        stores.push(stack.open(process, restless().escrow("n", 25)).await?.0);
+    }
+    let serve = async |task: usize| {
+        let (mut shown, mut to_users) = (0, 0);
+        for round in 0.. {
+            let (batch, has_user) = match (task + round) % 4 {
+                0 if task % 2 == 0 => (
+                    Batch::new()
+                        .add_capped(&key("day"), 1, 400)
+                        .add_capped(&key("life"), 1, CAP),
+                    0,
+                ),
+                _ => (impression(round, 400), 1),
+            };
+            let outcome = insist(&stores[task % 5], batch).await?;
+            match outcome.refusal().map(|it| it.operation()) {
+                None => (shown, to_users) = (shown + 1, to_users + has_user),
+                Some(2) => {}
+                Some(_) => break,
+            }
+        }
+        Result::<[i64; 2]>::Ok([shown, to_users])
+    };
+    let served = try_join_all((0..10).map(serve)).await?;
+    let [shown, to_users] = [0, 1].map(|at| served.iter().map(|it| it[at]).sum::<i64>());
+    try_join_all(stores[1..].iter().map(Counters::close)).await?;
+    assert_eq!((shown, campaign(&stack).await?), (400, vec![400, 400]));
+    assert_eq!(stores[0].read(&key("life")).await?.held(), 0);
+    let users = stores[0].top(&Selection::new("seen"), 1000).await?;
+    assert_eq!(users.iter().map(|it| it.value()).sum::<i64>(), to_users);
+    assert_eq!(users[0].value(), 3);
+    stores[0].close().await
+}
+
+async fn the_holds_are_kept_and_each_reading_is_right(stack: Stack) -> Result<()> {
+    let (store, remote) = stack.open(0, by_hand()).await?;
+    assert_eq!(store.add_capped(&key("day"), 5, CAP).await?.value(), 5);
+    for user in 0..200 {
+        let outcome = store.apply(impression(user / 4, CAP)).await?;
+        let shown = (user / 4 * 3 + (user % 4 + 1).min(3)) as i64;
+        assert_eq!(outcome.reason(), (user % 4 == 3).then_some(Reason::Cap));
+        let values = Vec::from_iter(outcome.readings().iter().map(|(_, it)| it.value()));
+        assert_eq!(values[..2], [shown + 5, shown]);
+    }
+    let chunks = remote.link().chunks.len();
+    assert!(chunks < 12, "{chunks} chunks");
+    assert_eq!(store.top(&Selection::new("n"), 1).await?[0].value(), 155);
+    show(&store, 100..101).await?;
+    assert_eq!(store.get(&key("life")).await?, 151);
+    show(&store, 101..102).await?;
+    assert_eq!(store.add_capped(&key("life"), 1, CAP).await?.value(), 153);
+    show(&store, 102..103).await?;
+    store.set(&key("day"), 7).await?;
+    store.close().await?;
+    assert_eq!(campaign(&stack).await?, [7, 154]);
+    Ok(())
+}
+
+async fn a_token_counts_once_across_processes_and_lost_replies(stack: Stack) -> Result<()> {
+    let ((one, remote), (other, _)) = (
+        stack.open(0, by_hand()).await?,
+        stack.open(1, by_hand()).await?,
+    );
+    let database = stack.database().await?;
+    show(&one, 100..101).await?;
+    for (user, fate) in [Fate::Delivered, Fate::ReplyLost, Fate::RequestLost]
+        .into_iter()
+        .enumerate()
+    {
+        let batch = impression(user, CAP).token(format!("t{user}"));
+        remote.link().fates.push_back(fate);
+        let first = one.apply(batch.clone()).await?.into_replay();
+        for store in [&one, &other, &database] {
+            assert_eq!(store.apply(batch.clone()).await?, first);
+        }
+    }
+    assert_eq!(remote.link().faults, 2);
+    try_join_all([one.close(), other.close(), database.close()]).await?;
+    assert_eq!(campaign(&stack).await?, [4, 4]);
+    Ok(())
+}
+
+async fn a_retirement_keeps_what_was_drawn(stack: Stack) -> Result<()> {
+    let ((store, _), database) = (stack.open(0, by_hand()).await?, stack.database().await?);
+    show(&store, 0..5).await?;
+    let writer = database.writers().await?[0].id();
+    database.retire_writer(writer, Retirement::Release).await?;
+    assert_eq!(campaign(&stack).await?, [5, 5]);
+    show(&store, 5..10).await?;
+    try_join_all([store.close(), database.close()]).await?;
+    assert_eq!(campaign(&stack).await?, [10, 10]);
+    Ok(())
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn recovery_counts_every_draw_and_charges_nothing() -> Result<()> {
+    let stack = Stack::new(Database::Sqlite, SYNCED);
+    stack.crash_after(0, by_hand(), async |store| show(store, 0..5).await)?;
+    assert_eq!(campaign(&stack).await?, [0, 0]);
+    let (store, _) = stack.open(0, by_hand()).await?;
+    assert_eq!(store.get(&key("life")).await?, 5);
+    store.close().await?;
+    assert_eq!(campaign(&stack).await?, [5, 5]);
+    Ok(())
+}
+
+async fn draws_lock_no_escrowed_row(database: Database) -> Result<()> {
+    let stack = Stack::new(database, NO_JOURNAL);
+    let (store, _) = stack.open(0, by_hand()).await?;
+    show(&store, 0..1).await?;
+    let commit = lock(&stack, &[key("day"), key("life")]).await?;
+    // The last is refused, and so takes the locked path.
+    for applies in [true, true, false] {
+        let outcome = tokio::time::timeout(PATIENCE / 2, store.apply(impression(0, CAP))).await;
+        assert_eq!(
+            outcome.expect("it waits for the lock")?.is_applied(),
+            applies
+        );
+    }
+    commit.await;
+    store.close().await?;
+    assert_eq!(campaign(&stack).await?, [103, 103]);
+    Ok(())
+}
+
+/// The fewest of several tries, as the first must prepare its statements.
+async fn trips(proxy: &Proxy, mut call: impl AsyncFnMut(usize) -> Result<()>) -> Result<u64> {
+    let mut fewest = u64::MAX;
+    for round in 0..6 {
+        let before = proxy.round_trips();
+        call(round).await?;
+        fewest = fewest.min(proxy.round_trips() - before);
+    }
+    Ok(fewest)
+}
+
+async fn escrow_takes_few_round_trips(database: Database) -> Result<()> {
+    let mut stack = Stack::new(database, NO_JOURNAL);
+    let proxy = Proxy::to(stack.url.as_ref().unwrap()).unwrap();
+    stack.url = Some(proxy.url());
+    let (store, _) = stack.open(0, by_hand()).await?;
+    proxy.delay_replies(Duration::from_millis(2));
+    for cap in [3, 30, CAP] {
+        let first_hold = async |round| {
+            store
+                .add_capped(&key(format!("{cap} {round}")), 1, cap)
+                .await
+                .map(drop)
+        };
+        assert_eq!(
+            trips(&proxy, first_hold).await?,
+            2,
+            "a read and a chunk, under {cap}"
+        );
+    }
+    assert_eq!(
+        trips(&proxy, async |round| show(&store, round..round + 1).await).await?,
+        1
+    );
+    let eight = async |round| {
+        let users = (0..8).map(|user| store.apply(impression(100 * round + user + 10, CAP)));
+        try_join_all(users).await.map(drop)
+    };
+    let shared = trips(&proxy, eight).await?;
+    assert!(shared <= 3, "eight batches took {shared} round trips");
+    store.close().await?;
+
+    let (store, _) = stack.open(0, by_hand()).await?;
+    let flush = async |round| {
+        store.record(&seen(round), 1).await?;
+        store.flush().await
+    };
+    assert_eq!(trips(&proxy, flush).await?, 1);
+    store.close().await
+}
+
+mod on_servers {
+    use super::*;
+    crate::locked_rows::on!(draws_lock_no_escrowed_row, escrow_takes_few_round_trips);
+}
