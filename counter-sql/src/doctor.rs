@@ -159,7 +159,7 @@ async fn examine_store(
     if function::is_missing(link, &located.names).await? {
         findings.push(Finding::warning(
             "function",
-            "the store lacks its function, so a cap, a member or a token takes several round trips",
+            "the store lacks its functions, so a member, a token or a flush takes several round trips",
             "have the tables' owner run `counter migrate`, or the SQL that `counter migrate --dry-run` prints",
         ));
     }
