@@ -150,10 +150,10 @@ fn a_chunk_that_arrives_after_it_was_declined_must_not_apply() {
     let failed = |subject| {
         let search = search(
             subject,
-            "first A: record x 1; A: flush; direct: commit add x 4",
+            "first A: record x 1, record y 2; A: flush; direct: commit add x 4",
         );
         let search = search.only(&[Fault::LockTimeout, Fault::LateExecution]);
-        failed(&search.faults(4).pauses(0).exhaustive())
+        failed(&search.faults(2).pauses(0).exhaustive())
     };
     assert!(
         failed("bug-decline-ignored")

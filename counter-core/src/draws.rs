@@ -3,7 +3,9 @@
 //! It commits together with the rest of its batch, and locks only the hold's row. The drawn units move
 //! into the counter with the writer's next request for that hold, or at its retirement.
 
-use crate::{Action, Batch, Error, ErrorKind, Key, Operation, settle::WriterId};
+use std::collections::BTreeMap;
+
+use crate::{Action, Batch, Error, ErrorKind, Key, settle::WriterId};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Draws {
@@ -16,22 +18,26 @@ struct Overdrawn;
 
 impl Batch {
     /// The same batch, whose adds to these keys draw on the writer's holds. That does not change its
-    /// fingerprint. A key is passed over unless its only operation is a positive capped add.
+    /// fingerprint. A key is passed over unless its only operation is a positive capped add, or a
+    /// `require`, which reads the counter with the units drawn so far.
     #[doc(hidden)]
     pub fn drawing_on(mut self, writer: WriterId, keys: impl IntoIterator<Item = Key>) -> Self {
-        let can_draw = |key: &Key| {
-            let on_key = self.operations().iter().filter(|it| it.key() == key);
-            let actions = Vec::from_iter(on_key.map(Operation::action));
-            matches!(
-                actions[..],
-                [Action::Add {
+        let mut counts = BTreeMap::from_iter(keys.into_iter().map(|key| (key, 0)));
+        for operation in self.operations() {
+            let can_draw = matches!(
+                operation.action(),
+                Action::Add {
                     delta: 1..,
                     cap: Some(_),
                     ..
-                }]
-            )
-        };
-        let keys = crate::sorted::sorted(keys.into_iter().filter(can_draw));
+                } | Action::Require { .. }
+            );
+            if let Some(count) = counts.get_mut(operation.key()) {
+                *count += if can_draw { 1 } else { 2 };
+            }
+        }
+        counts.retain(|_, count| *count == 1);
+        let keys = Vec::from_iter(counts.into_keys());
         self.draws = (!keys.is_empty()).then(|| Box::new(Draws { writer, keys }));
         self
     }

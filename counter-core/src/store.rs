@@ -120,8 +120,8 @@ pub trait Writers: Send + Sync {
     /// [`OutcomeUnknown`](crate::ErrorKind::OutcomeUnknown) means that this call changed nothing.
     async fn settle(&self, chunk: &Chunk) -> Result<Settlement>;
 
-    /// Fences a writer for good, keeps its mark, and ends its holds, which it returns by key. For
-    /// a writer that is retired or unknown it does nothing, so it is safe to repeat.
+    /// Fences a writer for good, keeps its mark, and ends its holds. It returns the units that it has
+    /// charged or released of each, by key. For a writer that is retired or unknown it does nothing, so it is safe to repeat.
     async fn retire_writer(&self, writer: WriterId, how: Retirement) -> Result<Vec<(Key, i64)>>;
 
     /// What decides whether this writer's deltas for these keys may be applied here. By the store's

@@ -5,7 +5,10 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use counter_core::{Batch, ErrorKind, Key, Outcome, Result, protocol::Clock};
+use counter_core::{
+    Batch, Key, Outcome, Result,
+    protocol::{Clock, timeout},
+};
 use parking_lot::Mutex;
 
 use crate::{
@@ -18,11 +21,15 @@ use crate::{
 /// After this many chunks or misses a batch stops drawing: more are waiting than a hold can serve.
 const MOST_SETBACKS: u32 = 6;
 const MOST_DRY_KEYS: usize = 4096;
+/// For this long after a key could not be drawn on, no batch tries.
+const DRY_TIME: Duration = Duration::from_secs(1);
+/// A write that keeps a key from being lent for longer is most likely waiting for another row's lock.
+const LONGEST_WAIT: Duration = Duration::from_millis(100);
 
 pub(crate) struct Claimer {
     shared: Arc<Shared>,
     flusher: Arc<Flusher>,
-    /// The keys of which the store had no units to lend, with the time until which nobody asks again.
+    /// The keys that could not be drawn on, with the time until which no batch tries again.
     dry: Mutex<BTreeMap<Key, Duration>>,
 }
 
@@ -79,12 +86,14 @@ impl Claimer {
                     continue;
                 }
                 Way::Wait => {
-                    let is_late = self.shared.clock.now() > start + self.shared.config.deadline;
-                    if !is_late && self.shared.in_time(start, progress).await.is_some() {
+                    let left = (start + LONGEST_WAIT).saturating_sub(self.shared.clock.now());
+                    if !left.is_zero()
+                        && timeout(&self.shared.clock, left, progress).await.is_some()
+                    {
                         continue;
                     }
-                    let what = "an earlier write of the key was not confirmed";
-                    return Err(self.shared.stuck(ErrorKind::NotApplied, what));
+                    self.note_dry(spend.key);
+                    claims.ordinary.push(ledger.claim(key(), role));
                 }
             }
             return Ok(());
@@ -99,7 +108,10 @@ impl Claimer {
             for mut draw in std::mem::take(&mut claims.draws) {
                 let readiness = draw.begin(has_asked);
                 let role = match readiness {
-                    Readiness::Dry => self.note_dry(&draw),
+                    Readiness::Dry => {
+                        self.note_dry(draw.key());
+                        draw.role()
+                    }
                     Readiness::Barred => Role::Follower,
                     _ if claims.setbacks >= MOST_SETBACKS => Role::Follower,
                     Readiness::Ready | Readiness::NeedsChunk => {
@@ -124,22 +136,30 @@ impl Claimer {
         }
     }
 
-    fn note_dry(&self, draw: &Draw) -> Role {
+    fn note_dry(&self, key: &Key) {
         let mut dry = self.dry.lock();
         if dry.len() == MOST_DRY_KEYS {
             dry.clear();
         }
-        dry.insert(
-            draw.key().clone(),
-            self.shared.clock.now() + self.shared.config.flush_interval,
-        );
-        draw.role()
+        dry.insert(key.clone(), self.shared.clock.now() + DRY_TIME);
     }
 }
 
 impl Claims {
     pub(crate) fn drawn_keys(&self) -> impl Iterator<Item = Key> {
         self.draws.iter().map(|it| it.key().clone())
+    }
+
+    /// Whether the batch draws, and its other claims could last for minutes without stopping a call.
+    pub(crate) fn can_be_left_in_doubt(&self) -> bool {
+        let stops_nobody = |it: &Claim| it.role() == Role::Leader || it.keys().is_empty();
+        !self.draws.is_empty() && self.ordinary.iter().all(stops_nobody)
+    }
+
+    /// Memory does not answer for a lent hold anyway, and the store takes no draw on any other.
+    pub(crate) fn take_ordinary(&mut self) -> Vec<Claim> {
+        self.flushed = 0;
+        std::mem::take(&mut self.ordinary)
     }
 
     pub(crate) fn note_overdrawn(&mut self) {

@@ -1,6 +1,7 @@
 //! Batches that only the backing store can decide.
 
 use std::{
+    collections::{BTreeMap, BTreeSet},
     sync::{
         Arc,
         atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering},
@@ -10,6 +11,7 @@ use std::{
 
 use counter_core::{
     Batch, Error, ErrorKind, Key, Outcome, Reading, Result,
+    limits::BATCH_OPERATIONS,
     protocol::{Backoff, Clock, QUEUE_CAPACITY},
 };
 use futures_util::{StreamExt, stream};
@@ -19,6 +21,7 @@ use tokio::sync::{mpsc, oneshot};
 use crate::{
     backing::late,
     claims::{Claimer, Claims},
+    doubts::{Doubts, LONGEST_DOUBT},
     flusher::Flusher,
     ledger::Role,
     shared::Shared,
@@ -27,8 +30,6 @@ use crate::{
 /// Batches in flight at once; the backing store groups them.
 const CONCURRENT_BATCHES: usize = 4_096;
 
-/// How long a batch of unknown outcome is repeated. Its first attempt can no longer arrive by then.
-const LONGEST_DOUBT: Duration = Duration::from_secs(300);
 /// Tokens past this many are left to expire.
 const MOST_SPENT_TOKENS: usize = 1_000_000;
 const TOKENS_AT_ONCE: usize = 5_000;
@@ -37,6 +38,7 @@ pub(crate) struct Direct {
     shared: Arc<Shared>,
     flusher: Arc<Flusher>,
     claimer: Claimer,
+    doubts: Doubts,
     jobs: mpsc::Sender<Job>,
     token_prefix: String,
     /// How long the backing store remembers a caller's token, if it says.
@@ -65,6 +67,7 @@ impl Direct {
         let direct = Self {
             shared: Arc::clone(&flusher.sender.shared),
             claimer: Claimer::new(Arc::clone(&flusher)),
+            doubts: Doubts::default(),
             flusher,
             jobs,
             token_prefix,
@@ -128,12 +131,53 @@ impl Direct {
     /// Right whatever else is going on, as the store then holds all that came before the call.
     pub(crate) async fn read(&self, keys: &[Key], start: Duration) -> Result<Vec<Reading>> {
         self.shared.ledger.check_open()?;
+        let lent = self.read_lent(keys, start).await;
+        let others = Vec::from_iter(keys.iter().filter(|key| !lent.contains_key(key)).cloned());
+        let mut loaded = Vec::new().into_iter();
+        if !others.is_empty() {
+            loaded = self.flush_and_load(&others, start).await?.into_iter();
+        }
+        let reading = |key| lent.get(key).copied().or_else(|| loaded.next());
+        Ok(keys.iter().filter_map(reading).collect())
+    }
+
+    /// As [`read`](Self::read), and it brings a cache behind this store up to date.
+    pub(crate) async fn flush_and_load(
+        &self,
+        keys: &[Key],
+        start: Duration,
+    ) -> Result<Vec<Reading>> {
+        self.shared.ledger.check_open()?;
         self.flusher.flush_keys(keys, start).await?;
         self.shared.backing.load(keys).await
     }
 
+    /// Reads counters together with their lent holds, which needs no flush and no lock on them. After
+    /// a failure it has read none.
+    async fn read_lent(&self, keys: &[Key], start: Duration) -> BTreeMap<Key, Reading> {
+        let (ledger, is_lent) = (&self.shared.ledger, |key: &&Key| {
+            self.shared.ledger.is_lent_and_flushed(key)
+        });
+        let lent = BTreeSet::from_iter(keys.iter().filter(is_lent).take(BATCH_OPERATIONS).cloned());
+        if lent.is_empty() {
+            return BTreeMap::new();
+        }
+        let batch = lent
+            .iter()
+            .fold(Batch::new(), |all, key| all.require(key, ..));
+        let read = self
+            .shared
+            .backing
+            .apply(batch.drawing_on(ledger.writer(), lent));
+        match self.shared.in_time(start, read).await {
+            Some(Ok(outcome)) => outcome.readings().iter().cloned().collect(),
+            Some(Err(_)) | None => BTreeMap::new(),
+        }
+    }
+
     /// A token that cannot be forgotten now expires soon.
     pub(crate) async fn forget_spent_tokens(&self) {
+        self.doubts.expire(self.shared.clock.now());
         let spent = std::mem::take(&mut *self.spent.lock());
         for numbers in spent.chunks(TOKENS_AT_ONCE) {
             let tokens = Vec::from_iter(numbers.iter().map(|number| self.token(*number)));
@@ -165,7 +209,7 @@ impl Direct {
         // Counted before the check, so that `close` either waits for the batch or refuses it.
         self.in_flight.fetch_add(1, Ordering::SeqCst);
         let result = match self.shared.ledger.check_open() {
-            Ok(()) => self.apply_until_known(job.batch, &mut job.claims).await,
+            Ok(()) => self.send(job.batch, &mut job.claims).await,
             Err(closed) => Err(closed),
         };
         drop(job.claims);
@@ -177,7 +221,38 @@ impl Direct {
         }
     }
 
-    /// Memory must not answer for the keys while the batch may still apply behind its back.
+    /// Memory must not answer for the keys while the batch may still apply behind its back. A token
+    /// settles that soon, but would cost a batch that draws more than escrow saves it.
+    async fn send(&self, batch: Batch, claims: &mut Claims) -> Result<Outcome> {
+        let now = || self.shared.clock.now();
+        while batch.token_text().is_none()
+            && claims.can_be_left_in_doubt()
+            && self.doubts.expire(now())
+        {
+            match self.attempt(&batch, claims).await {
+                Err(error) if error.kind() == ErrorKind::OutcomeUnknown => {
+                    self.doubts.keep(claims.take_ordinary(), now());
+                    return Err(error);
+                }
+                Err(error) if error.is_overdrawn() => self.claimer.prepare(claims, now()).await?,
+                answer => return answer,
+            }
+        }
+        self.apply_until_known(batch, claims).await
+    }
+
+    async fn attempt(&self, batch: &Batch, claims: &mut Claims) -> Result<Outcome> {
+        let tickets = claims.tickets(self.shared.clock.now());
+        let drawing = (batch.clone()).drawing_on(self.shared.ledger.writer(), claims.drawn_keys());
+        let answer = self.shared.backing.apply(drawing).await;
+        match &answer {
+            Ok(outcome) => claims.install(&tickets, outcome),
+            Err(error) if error.is_overdrawn() => claims.note_overdrawn(),
+            Err(_) => {}
+        }
+        answer
+    }
+
     async fn apply_until_known(&self, mut batch: Batch, claims: &mut Claims) -> Result<Outcome> {
         let mut own_token = None;
         if batch.token_text().is_none() {
@@ -192,12 +267,8 @@ impl Direct {
         let (start, mut backoff, mut in_doubt) =
             (self.shared.clock.now(), Backoff::default(), false);
         loop {
-            let tickets = claims.tickets(self.shared.clock.now());
-            let drawing =
-                (batch.clone()).drawing_on(self.shared.ledger.writer(), claims.drawn_keys());
-            let mut error = match self.shared.backing.apply(drawing).await {
+            let mut error = match self.attempt(&batch, claims).await {
                 Ok(outcome) => {
-                    claims.install(&tickets, &outcome);
                     if let Some(number) = own_token.filter(|_| !in_doubt) {
                         self.note_spent(number);
                     }
@@ -212,7 +283,6 @@ impl Direct {
             };
             in_doubt |= error.kind() == ErrorKind::OutcomeUnknown;
             if error.is_overdrawn() {
-                claims.note_overdrawn();
                 match self.claimer.prepare(claims, self.shared.clock.now()).await {
                     Ok(()) if !in_doubt => continue,
                     Ok(()) => {}

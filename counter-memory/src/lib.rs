@@ -9,6 +9,7 @@ mod clean;
 mod close;
 mod config;
 mod direct;
+mod doubts;
 mod drain;
 mod flusher;
 mod frozen;

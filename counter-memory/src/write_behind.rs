@@ -133,7 +133,7 @@ impl CounterStore for WriteBehind {
         }
         self.parts
             .direct
-            .read(keys, self.parts.shared.clock.now())
+            .flush_and_load(keys, self.parts.shared.clock.now())
             .await
     }
 

@@ -8,6 +8,7 @@ use counter_core::{CacheStats, CounterStore, Error, ErrorKind, Key, Reading, Res
 use futures_util::future::{Either, select};
 use smallvec::smallvec;
 use tokio::{
+    runtime::{self, Handle},
     sync::Notify,
     time::{sleep, timeout},
 };
@@ -20,6 +21,8 @@ pub(crate) struct Watched<L> {
     backing: Arc<dyn CounterStore>,
     pulse: Arc<Pulse>,
     timing: Timing,
+    /// The runtime that runs the driver.
+    home: runtime::Id,
 }
 
 #[derive(Default)]
@@ -52,12 +55,21 @@ impl<L: Lanes> Watched<L> {
             backing,
             pulse,
             timing,
+            home: Handle::current().id(),
+        }
+    }
+
+    /// A caller on the driver's runtime is spared the timer, which would stand still too.
+    async fn unless_stalled<T>(&self, call: impl Future<Output = T>) -> Option<T> {
+        match Handle::try_current().is_ok_and(|it| it.id() == self.home) {
+            true => Some(call.await),
+            false => Box::pin(self.watch(call)).await,
         }
     }
 
     /// A call may rightly take as long as the backing store allows, so a slow one only asks
     /// whether the driver still runs.
-    async fn unless_stalled<T>(&self, call: impl Future<Output = T>) -> Option<T> {
+    async fn watch<T>(&self, call: impl Future<Output = T>) -> Option<T> {
         let stalled = async {
             loop {
                 sleep(self.timing.timeout).await;

@@ -120,8 +120,9 @@ impl CounterStore for RedisCache {
         let drawn = Vec::from_iter(keys.iter().filter(|key| batch.draws_on(key).is_some()));
         let result = self.0.backing.apply(batch).await;
         match &result {
-            // Refusals and replays too: whoever wrote what they show may have died unpublished.
-            // A replay's readings may be old, which is harmless as they fill nothing.
+            // Whoever wrote what it shows may have died unpublished. And it may have been a draw.
+            Ok(outcome) if outcome.is_replay() => self.evict(&keys).await,
+            // Refusals too, for the first of those reasons.
             Ok(outcome) => {
                 let raise =
                     |(key, reading): &(Key, Reading)| (key.clone(), Update::raise(*reading));

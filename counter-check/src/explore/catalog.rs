@@ -72,9 +72,6 @@ const LOWERED_CAP: &str = "first A: add x 1 cap 16, flush; first B: add x 1 cap 
 /// The application holds the row of `x` while the chunk for `y` waits behind it.
 const LOCKED_ROW: &str = "first A: record x 1, record y 2; A: flush; direct: commit add x 4";
 
-/// A sending of the chunk is still on its way when the application's lock has the chunk declined.
-const DECLINED_AND_LATE: &str = "first A: record x 1; A: flush; direct: commit add x 4";
-
 /// The first of each list is also the quick run's.
 pub fn cases(stack: Stack) -> Vec<Case> {
     match stack {
@@ -274,7 +271,8 @@ fn write_behind() -> Vec<Case> {
             "A: record x 1, set x 5; direct: commit add x 0",
         ),
         with(3, &[LockTimeout, Crash], LOCKED_ROW),
-        with(4, &[LockTimeout, LateExecution], DECLINED_AND_LATE),
+        // A guarded sending can arrive after its chunk has been declined.
+        with(2, &[LockTimeout, LateExecution], LOCKED_ROW),
         // A sending that is late must not apply beside the next one.
         with(
             2,
@@ -344,11 +342,6 @@ fn escrow(has_journal: bool) -> Vec<Case> {
             &[Crash, LateExecution],
             &lending("A: add x 1 cap 8 token t; direct: add x 6 cap 8"),
         ),
-        with(
-            0,
-            &[],
-            &lending("A: add x 1 cap 8 token t; A: add x 1 cap 8"),
-        ),
     ]);
     if has_journal {
         let deaths = &[Crash, PowerLoss];
@@ -395,13 +388,24 @@ fn escrow(has_journal: bool) -> Vec<Case> {
             huge(LOWERED_CAP),
             with(
                 1,
+                &[LostReply, LateExecution],
+                &lending("A: add x 1 cap 8 + add y 1 cap 2, read x y"),
+            ),
+            with(0, &[], &lending("A: add x 1 cap 8 token t; A: read x")),
+            with(
+                0,
+                &[],
+                &lending("A: add x 1 cap 8 token t; A: add x 1 cap 8"),
+            ),
+            with(
+                1,
                 &[LostReply],
                 &lending("A: add x 1 cap 8 token t; direct: add x 1 cap 8 token t"),
             ),
             with(
                 0,
                 &[],
-                &lending("A: add x 1 cap 8 token t, read x; direct: retire 1"),
+                &lending("A: add x 1 cap 8 token t; direct: retire 1"),
             ),
             with(0, &[], &lending("A: add x 1 cap 8 token t; A: set x 8")),
             with(

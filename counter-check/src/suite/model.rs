@@ -153,20 +153,24 @@ impl Model {
         self.writers.clone().into_iter().collect()
     }
 
-    /// Ends a writer's holds, and returns them by key.
+    /// Ends a writer's holds, and returns the units charged or released of each. A lent one is not charged.
     pub fn retire(&mut self, writer: WriterId, how: Retirement) -> Vec<(Key, i64)> {
         self.writers.remove(&writer);
         let ended = self
             .holds
             .iter()
             .filter(|((_, holder), _)| *holder == writer);
-        let ended = Vec::from_iter(ended.map(|((key, _), units)| (key.clone(), *units)));
-        for (key, _) in &ended {
+        let mut ended = Vec::from_iter(ended.map(|((key, _), _)| (key.clone(), 0)));
+        for (key, units) in &mut ended {
+            let was_lent = self.loans.contains_key(&(key.clone(), writer));
             self.end_loan(writer, key);
-            let units = self.holds.remove(&(key.clone(), writer));
-            if let Some(units) = units.filter(|_| how == Retirement::Charge) {
+            let left = self.holds.remove(&(key.clone(), writer)).unwrap_or(0);
+            if how == Retirement::Release || !was_lent {
+                *units = left;
+            }
+            if how == Retirement::Charge && !was_lent {
                 let value = self.values.entry(key.clone()).or_default();
-                *value = value.saturating_add(units);
+                *value = value.saturating_add(left);
             }
         }
         ended

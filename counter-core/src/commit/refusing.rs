@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use parking_lot::Mutex;
 
-use crate::{Batch, Key, Outcome};
+use crate::{Action, Batch, Key, Operation, Outcome};
 
 const MOST_KEYS: usize = 4096;
 
@@ -14,9 +14,14 @@ const MOST_KEYS: usize = 4096;
 pub(super) struct Refusing(Mutex<BTreeSet<Key>>);
 
 impl Refusing {
+    /// Whether the batch is likely to write nothing.
     pub(super) fn suspects(&self, batch: &Batch) -> bool {
         if batch.is_plain() {
             return false;
+        }
+        let only_reads = |it: &Operation| matches!(it.action(), Action::Require { .. });
+        if batch.token_text().is_none() && batch.operations().iter().all(only_reads) {
+            return true;
         }
         let keys = self.0.lock();
         batch.operations().iter().any(|it| keys.contains(it.key()))

@@ -126,7 +126,8 @@ impl Records for Transactions {
         silent.retain(|writer| writer.silence() > longest_silence);
         cleared.unfinished |= silent.len() > ROUND_WRITERS;
         for writer in silent.iter().take(ROUND_WRITERS).map(Writer::id) {
-            for (key, units) in self.retire_writer(writer, Retirement::Charge).await? {
+            let ended = self.retire_writer(writer, Retirement::Charge).await?;
+            for (key, units) in ended.into_iter().filter(|(_, units)| *units > 0) {
                 tracing::warn!(%writer, %key, units, "charged the hold of a silent writer");
             }
             cleared.writers += 1;

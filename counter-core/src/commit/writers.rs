@@ -70,7 +70,7 @@ pub(super) async fn retire(session: &mut dyn Session, call: &Retiring) -> Step<V
     let mut effects = holds::end(writer, how, &held, rows);
     effects.writer = Some(retired);
     session.store(&effects).await?;
-    *call.ended.lock() = Vec::from_iter(held.into_iter().map(|(key, it)| (key, it.units)));
+    *call.ended.lock() = Vec::from_iter(held.into_iter().map(|(key, it)| (key, it.ended(how))));
     risk(iter::once(&call.doubt), commit_on(session)).await?;
     Ok(call.ended.lock().clone())
 }

@@ -60,12 +60,25 @@ pub(crate) fn end(
     for ((key, hold), row) in held.iter().zip(rows) {
         let (own, reading) = hold.collect(row.reading);
         effects.holds.push((writer, key.clone(), Hold::default()));
-        effects.change_counter(key, row, how.end_hold(own, reading));
+        effects.change_counter(key, row, hold.ending(how).end_hold(own, reading));
     }
     effects
 }
 
 impl Hold {
+    /// Memory spends nothing of a lent hold, so what is left of one is known to be unspent.
+    fn ending(self, how: Retirement) -> Retirement {
+        self.drawn.map_or(how, |_| Retirement::Release)
+    }
+
+    /// The units that its writer's retirement charges, or releases if that is how it is retired.
+    pub(crate) fn ended(self, how: Retirement) -> i64 {
+        match self.ending(how) == how {
+            true => self.units - self.drawn.unwrap_or(0),
+            false => 0,
+        }
+    }
+
     /// Moves the drawn units into the counter's value. Returns the units left, and the new reading.
     fn collect(self, reading: Reading) -> (i64, Reading) {
         let Some(drawn @ 1..) = self.drawn else {

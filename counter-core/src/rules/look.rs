@@ -1,13 +1,15 @@
 //! A batch that would write nothing can be answered from a plain read, with no lock and no commit.
 
-use super::{TokenRecord, decide, tokens};
-use crate::{Batch, Key, Outcome, Reading, Reason, Result, sorted::sorted};
+use super::{Hold, TokenRecord, batches::decide_with_draws, tokens};
+use crate::{Batch, Key, Outcome, Reading, Reason, Result, settle::WriterId, sorted::sorted};
 
 /// The rows that one operation of a batch depends on.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Question {
     /// The counter.
     pub key: Key,
+    /// A writer on whose hold of it a batch draws.
+    pub lender: Option<WriterId>,
     /// Somebody who may be a member of it.
     pub member: Option<String>,
     /// A token that may have been used.
@@ -19,6 +21,8 @@ pub struct Question {
 pub struct Seen {
     /// The counter's reading.
     pub reading: Reading,
+    /// The lender's hold, which has no units if there is none.
+    pub hold: Hold,
     /// Whether a member was named, and is one of the counter's present generation.
     pub is_member: bool,
     /// The token's row, if it has been used.
@@ -37,6 +41,7 @@ pub(crate) enum Prospect {
 fn question(batch: &Batch, key: &Key, member: Option<&str>, is_first: bool) -> Question {
     Question {
         key: key.clone(),
+        lender: batch.draws_on(key),
         member: member.map(str::to_owned),
         token: batch.token_text().filter(|_| is_first).map(str::to_owned),
     }
@@ -63,14 +68,28 @@ pub(crate) fn prospect(batch: &Batch, asked: &[Question], seen: &[Seen]) -> Pros
         }
     }
     // The first question about a key or a member is as good as any other.
-    let reading = |key: &Key| find(question(batch, key, None, false)).reading;
+    let reading = |key: &Key| {
+        let Seen { reading, hold, .. } = *find(question(batch, key, None, false));
+        match batch.draws_on(key) {
+            Some(_) => hold.for_a_draw(reading),
+            None => Some(reading),
+        }
+    };
+    if batch
+        .draws
+        .iter()
+        .flat_map(|it| &it.keys)
+        .any(|key| reading(key).is_none())
+    {
+        return Prospect::NeedsLocks;
+    }
+    let reading = |key: &Key| reading(key).unwrap_or(Reading::absent(0));
     let is_member =
         |key: &Key, member: &str| find(question(batch, key, Some(member), false)).is_member;
-    match decide(batch, reading, is_member) {
+    match decide_with_draws(batch, reading, is_member) {
         Ok(decision) if !decision.changes.is_empty() => Prospect::Applies,
         Ok(decision)
             if batch.token_text().is_none()
-                && batch.draws.is_none()
                 && decision.outcome.reason() != Some(Reason::HeldElsewhere) =>
         {
             Prospect::Answered(Ok(decision.outcome))

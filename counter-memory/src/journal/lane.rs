@@ -87,13 +87,17 @@ impl Journal {
         // A file without a name dies with the process, so these adds wait for a new one.
         if appends_adds && self.file.is_gone() {
             tracing::warn!(journal = self.file.place(), "the journal has been removed");
-            ledger.with_journal(Tail::demand_rewrite);
+            ledger.with_journal(|tail| {
+                tail.strand(commits.first().cloned());
+                tail.demand_rewrite();
+            });
             if let Some(job) = ledger.next_journal_job() {
                 written = self
                     .put(ledger, job)
                     .await
                     .map(|commit| commits.extend(commit));
             }
+            ledger.with_journal(|tail| tail.strand(None));
         }
         for commit in commits {
             // One that has stalled keeps its first answer.

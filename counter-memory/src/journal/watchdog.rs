@@ -26,14 +26,15 @@ impl Watchdog {
         let watch = move || {
             let (mut oldest, mut looks) = (None::<Commit>, 0);
             while ended.recv_timeout(journal.deadline / LOOKS) == Err(Timeout) {
-                let owed = ledger.with_journal(|tail| tail.oldest_owed()).flatten();
-                let is_same =
-                    (owed.as_ref().zip(oldest.as_ref())).is_some_and(|(a, b)| Arc::ptr_eq(a, b));
-                (oldest, looks) = (owed, if is_same { looks + 1 } else { 0 });
-                if looks == LOOKS {
-                    let late = journal.late();
-                    ledger.with_journal(|tail| tail.stall(&late));
-                }
+                ledger.with_journal(|tail| {
+                    let owed = tail.oldest_owed();
+                    let is_same = (owed.as_ref().zip(oldest.as_ref()))
+                        .is_some_and(|(a, b)| Arc::ptr_eq(a, b));
+                    (oldest, looks) = (owed, if is_same { looks + 1 } else { 0 });
+                    if looks == LOOKS {
+                        tail.stall(&journal.late());
+                    }
+                });
             }
         };
         let builder = thread::Builder::new().name("counter-journal".into());

@@ -127,6 +127,10 @@ impl Account {
         self.loan.may_stand || self.queued.iter().any(|it| it.may_lend)
     }
 
+    pub(super) fn stays_lent(&self) -> bool {
+        self.loan.may_stand && self.queued.iter().all(|it| it.may_lend)
+    }
+
     /// Has the next request lend the hold.
     pub(super) fn lend(&mut self, delta: i64, cap: i64, most: i64) {
         self.size_for(delta, most);
@@ -143,8 +147,7 @@ impl Account {
 
     /// `None` if the store is unlikely to take this draw. Otherwise whether it is time to renew.
     pub(super) fn begin_draw(&mut self, delta: i64) -> Option<bool> {
-        let stays_lent = self.loan.may_stand && self.queued.iter().all(|it| it.may_lend);
-        (stays_lent && self.loan.left >= delta).then(|| {
+        (self.stays_lent() && self.loan.left >= delta).then(|| {
             self.loan.left -= delta;
             self.loan.begun = self.loan.begun.wrapping_add(delta);
             self.note_demand(delta, self.loan.left)

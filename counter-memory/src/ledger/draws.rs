@@ -77,6 +77,12 @@ impl Ledger {
         })
     }
 
+    /// Whether the store has all that this process has added to the key, partly in a lent hold.
+    pub(crate) fn is_lent_and_flushed(&self, key: &Key) -> bool {
+        let (hash, mut shard) = self.lock(key);
+        shard.account(key).is_some_and(|it| it.stays_lent()) && shard.find(hash, key).is_none()
+    }
+
     /// Has the flusher end the loans of these keys' holds.
     pub(crate) fn reclaim(&self, keys: &[Key]) {
         for key in keys {
@@ -97,7 +103,7 @@ impl Draw {
     }
 
     pub(crate) fn role(&self) -> Role {
-        self.claim.role
+        self.claim.role()
     }
 
     /// `has_asked` tells that the key was flushed after the last answer.
@@ -149,7 +155,7 @@ impl Drop for Draw {
         let (_, mut shard) = ledger.lock(&key);
         let watch = ledger.watch(&mut shard, &key);
         watch.drawers -= 1;
-        watch.leading_drawers -= usize::from(self.claim.role == Role::Leader);
+        watch.leading_drawers -= usize::from(self.claim.role() == Role::Leader);
         // Under the same lock, or a chunk cut in between would take the claim for one that cannot draw.
         let others_can_go_on = self.claim.release_locked(&mut shard);
         drop(shard);

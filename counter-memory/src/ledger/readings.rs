@@ -65,14 +65,14 @@ pub(crate) enum Role {
 pub(crate) struct Claim {
     pub(super) ledger: Arc<Ledger>,
     keys: Vec<Key>,
-    pub(super) role: Role,
+    role: Role,
 }
 
 impl Ledger {
     pub(crate) fn read(&self, key: &Key, tolerance: &Tolerance) -> Result<Known, Obstacle> {
         let (hash, mut shard) = self.lock(key);
-        let is_written = |watch: &Watch| watch.writers > 0;
-        if shard.watched.get(key).is_some_and(is_written) {
+        let is_with_the_store = |watch: &Watch| watch.writers > 0 || watch.may_be_lent();
+        if shard.watched.get(key).is_some_and(is_with_the_store) {
             return Err(Obstacle::Direct);
         }
         self.look(&mut shard, hash, key, tolerance)
@@ -269,6 +269,10 @@ impl Ticket {
 impl Claim {
     pub(crate) fn keys(&self) -> &[Key] {
         &self.keys
+    }
+
+    pub(crate) fn role(&self) -> Role {
+        self.role
     }
 
     /// For the reply to a writer's request, in the order of the keys.

@@ -25,6 +25,8 @@ pub(crate) struct Tail {
     has_adds: bool,
     next: Commit,
     writing: Option<Commit>,
+    /// Written to a file that has lost its name, and so waiting for the rewrite.
+    stranded: Option<Commit>,
     must_rewrite: bool,
     /// Why the file is behind the ledger. Adds are refused, and no chunk is sent.
     trouble: Option<Error>,
@@ -81,6 +83,7 @@ impl Tail {
             frame: vec![0; FRAME_HEAD_BYTES],
             next: Commit::default(),
             writing: None,
+            stranded: None,
             must_rewrite: true,
             trouble: None,
             cramp: None,
@@ -127,7 +130,12 @@ impl Tail {
     /// The first commit that is still to be set, if anybody may be waiting for one.
     pub(crate) fn oldest_owed(&self) -> Option<Commit> {
         let next = (self.has_records() || self.must_rewrite).then(|| Arc::clone(&self.next));
-        self.writing.clone().or(next)
+        self.stranded.clone().or(self.writing.clone()).or(next)
+    }
+
+    /// Keeps this commit where a stall can fail it, or with `None` lets go of the last.
+    pub(crate) fn strand(&mut self, commit: Option<Commit>) {
+        self.stranded = commit;
     }
 
     fn has_records(&self) -> bool {
@@ -219,11 +227,10 @@ impl Tail {
     /// Fails every waiting add, and refuses new ones until a write succeeds.
     pub(crate) fn stall(&mut self, error: &Error) {
         self.trouble = Some(error.clone());
-        for commit in self
-            .writing
-            .take()
+        let next = Some(mem::take(&mut self.next));
+        for commit in [self.stranded.take(), self.writing.take(), next]
             .into_iter()
-            .chain([mem::take(&mut self.next)])
+            .flatten()
         {
             let _ = commit.set(Err(error.clone()));
         }

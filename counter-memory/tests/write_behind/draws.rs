@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use counter_check::servers::Proxy;
-use counter_core::{Batch, Counters, Key, Reason, Result, Retirement, Selection};
+use counter_core::{Batch, Counters, ErrorKind, Key, Reason, Result, Retirement, Selection};
 use counter_memory::WriteBehindConfig;
 use futures_util::future::try_join_all;
 
@@ -47,7 +47,7 @@ on_every_stack!(
     every_cap_is_delivered_exactly,
     the_holds_are_kept_and_each_reading_is_right,
     a_token_counts_once_across_processes_and_lost_replies,
-    a_retirement_keeps_what_was_drawn,
+    a_retirement_counts_exactly_what_was_drawn,
 );
 
 /// Batches of all three kinds race in four processes, and in one that has no write-behind.
@@ -136,16 +136,44 @@ async fn a_token_counts_once_across_processes_and_lost_replies(stack: Stack) -> 
     Ok(())
 }
 
-async fn a_retirement_keeps_what_was_drawn(stack: Stack) -> Result<()> {
+async fn a_retirement_counts_exactly_what_was_drawn(stack: Stack) -> Result<()> {
     let ((store, _), database) = (stack.open(0, by_hand()).await?, stack.database().await?);
-    show(&store, 0..5).await?;
-    let writer = database.writers().await?[0].id();
-    database.retire_writer(writer, Retirement::Release).await?;
-    assert_eq!(campaign(&stack).await?, [5, 5]);
-    show(&store, 5..10).await?;
+    for (shown, how) in [(5, Retirement::Release), (10, Retirement::Charge)] {
+        show(&store, shown - 5..shown).await?;
+        let writer = database.writers().await?[0].id();
+        database.retire_writer(writer, how).await?;
+        assert_eq!(campaign(&stack).await?, [shown as i64; 2]);
+    }
+    show(&store, 10..15).await?;
     try_join_all([store.close(), database.close()]).await?;
-    assert_eq!(campaign(&stack).await?, [10, 10]);
+    assert_eq!(campaign(&stack).await?, [15, 15]);
     Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn memory_does_not_answer_for_a_batch_that_may_still_arrive() -> Result<()> {
+    let stack = Stack::volatile(NO_JOURNAL);
+    let ((store, remote), database) = (stack.open(0, by_hand()).await?, stack.database().await?);
+    show(&store, 0..1).await?;
+    remote.link().fates.push_back(Fate::RequestLost);
+    let error = store.apply(impression(1, CAP)).await.unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::OutcomeUnknown);
+    assert_eq!(store.get(&seen(1)).await?, 0);
+
+    let late =
+        impression(1, CAP).drawing_on(database.writers().await?[0].id(), [key("day"), key("life")]);
+    assert!(database.apply(late).await?.is_applied());
+    assert_eq!(store.get_many(&[seen(1), key("day")]).await?, [1, 2]);
+
+    tokio::time::sleep(Duration::from_secs(301)).await;
+    show(&store, 2..3).await?;
+    let reads = remote.link().reads.len();
+    assert_eq!(
+        [store.get(&seen(1)).await?, store.get(&seen(1)).await?],
+        [1, 1]
+    );
+    assert_eq!(remote.link().reads.len(), reads + 1);
+    store.close().await
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -173,9 +201,31 @@ async fn draws_lock_no_escrowed_row(database: Database) -> Result<()> {
             applies
         );
     }
+    assert_eq!(store.get(&key("day")).await?, 3);
     commit.await;
     store.close().await?;
     assert_eq!(campaign(&stack).await?, [103, 103]);
+    Ok(())
+}
+
+async fn one_locked_user_stops_no_other(database: Database) -> Result<()> {
+    let stack = Stack::new(database, NO_JOURNAL);
+    let (store, _) = stack.open(0, by_hand()).await?;
+    show(&store, 0..2).await?;
+    let commit = lock(&stack, &[seen(0)]).await?;
+    let waiting = [
+        impression(0, CAP),
+        Batch::new().add(&key("day"), 1).add(&seen(0), 1),
+    ];
+    let others = async {
+        tokio::time::sleep(Duration::from_millis(200)).await;
+        let shown = tokio::time::timeout(PATIENCE / 2, show(&store, 2..6)).await;
+        commit.await;
+        shown.expect("they wait for the lock")
+    };
+    tokio::try_join!(try_join_all(waiting.map(|it| store.apply(it))), others)?;
+    store.close().await?;
+    assert_eq!(campaign(&stack).await?, [7, 6]);
     Ok(())
 }
 
@@ -213,6 +263,12 @@ async fn escrow_takes_few_round_trips(database: Database) -> Result<()> {
         trips(&proxy, async |round| show(&store, round..round + 1).await).await?,
         1
     );
+    let refused = async |_| store.apply(impression(0, CAP)).await.map(drop);
+    assert_eq!(trips(&proxy, refused).await?, 1);
+    assert_eq!(
+        trips(&proxy, async |_| store.get(&key("day")).await.map(drop)).await?,
+        1
+    );
     let eight = async |round| {
         let users = (0..8).map(|user| store.apply(impression(100 * round + user + 10, CAP)));
         try_join_all(users).await.map(drop)
@@ -232,5 +288,9 @@ async fn escrow_takes_few_round_trips(database: Database) -> Result<()> {
 
 mod on_servers {
     use super::*;
-    crate::locked_rows::on!(draws_lock_no_escrowed_row, escrow_takes_few_round_trips);
+    crate::locked_rows::on!(
+        draws_lock_no_escrowed_row,
+        one_locked_user_stops_no_other,
+        escrow_takes_few_round_trips
+    );
 }

@@ -108,6 +108,7 @@ async fn a_batch_waits_whole_and_alone_through_crashes() -> Result<()> {
             stack.stored(&keys(4)).await?,
             [0, 100 * round, round, round]
         );
+        file.crash(store);
     }
     remote.link().locked.clear();
     file.open(&remote, config()).await?.close().await?;

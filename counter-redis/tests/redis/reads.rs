@@ -4,7 +4,10 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use counter_check::servers::Server;
 use counter_check::suite::{Wrapper, wrapped};
-use counter_core::{Batch, Counters, Durability, ErrorKind, Freshness, Guarantee, Key};
+use counter_core::{
+    Batch, Counters, Durability, ErrorKind, Freshness, Guarantee, Key,
+    settle::{Chunk, HoldRequest},
+};
 use counter_redis::RedisCache;
 use futures_util::future::try_join_all;
 
@@ -188,7 +191,7 @@ async fn a_new_client_publishes_but_trusts_no_entry() {
 
 #[tokio::test]
 #[ignore = "needs Redis"]
-async fn refusals_and_replays_publish_what_they_learn() {
+async fn no_entry_is_left_behind_a_refusal_or_a_replay() {
     let (redis, place) = (redis(), Place::sqlite());
     let database = place.open().await;
     let cache = open_trusting(database.clone(), config(&redis.url())).await;
@@ -196,12 +199,36 @@ async fn refusals_and_replays_publish_what_they_learn() {
     let once = Batch::new().add(&key(1), 5).token("t");
     assert!(database.apply(once.clone()).await.unwrap().is_applied());
     assert!(cache.apply(once.clone()).await.unwrap().is_replay());
-    assert_eq!(hit(&cache, &key(1)).await, 5);
+    assert_eq!(warm(&cache, &[key(1)]).await, [5]);
     database.add(&key(1), 5).await.unwrap();
     assert!(!cache.add_capped(&key(1), 1, 10).await.unwrap().is_applied());
     assert_eq!(hit(&cache, &key(1)).await, 10);
     assert_eq!(cache.apply(once).await.unwrap().value(), 5);
-    assert_eq!(hit(&cache, &key(1)).await, 10);
+    assert_eq!(cache.get(&key(1)).await.unwrap(), 10);
+}
+
+#[tokio::test]
+#[ignore = "needs Redis"]
+async fn the_reading_of_a_draw_never_reaches_an_entry() {
+    let (redis, place) = (redis(), Place::sqlite());
+    let database = place.open().await;
+    let cache = open_trusting(database.clone(), config(&redis.url())).await;
+    warm(&cache, &[key(1)]).await;
+    // This hold is not published, so the entry would take any reading of its version.
+    let writers = database.store().writers().unwrap();
+    let (writer, request) = (
+        writers.open_writer().await.unwrap(),
+        HoldRequest::keeping(key(1), 0),
+    );
+    let chunk = Chunk::new(writer, 1, Vec::new(), Vec::new()).unwrap();
+    let chunk = chunk.with_holds(vec![request.asking(9, 9, 99).lending()]);
+    assert_eq!(writers.settle(&chunk.unwrap()).await.unwrap().holds(), [9]);
+
+    let once = Batch::new().add_capped(&key(1), 5, 99).token("t");
+    for batch in [once.clone().drawing_on(writer, [key(1)]), once] {
+        assert_eq!(cache.apply(batch).await.unwrap().value(), 5);
+        assert_eq!(cache.get(&key(1)).await.unwrap(), 0);
+    }
 }
 
 struct Declaring(Counters, Guarantee);

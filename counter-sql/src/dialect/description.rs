@@ -121,12 +121,19 @@ pub(crate) struct Adds {
     pub(crate) within: Option<fn(&Bounded<'_>) -> String>,
     /// Whether `VALUES` can name an earlier column of its row.
     pub(crate) names_earlier_columns: bool,
-    /// Where picking input rows apart costs as much as storing them: the table, called `r`, of the
-    /// keys and values of this JSON object.
-    pub(crate) pairs_of_object: Option<fn(&str) -> String>,
+    /// Where picking input rows apart costs much beside storing them.
+    pub(crate) pairs: Option<Pairs>,
     /// Where a shared lock is costly: a `FROM` clause that takes the one on the version floor only
     /// for a row that is missing, and gives the floor as `f.start`.
     pub(crate) floor_if_missing: Option<fn(&FloorOfNewRows<'_>) -> String>,
+}
+
+/// A JSON document of ids and deltas, as the table `r`.
+pub(crate) struct Pairs {
+    /// Whether it is an object, and not an array of arrays.
+    pub(crate) is_object: bool,
+    pub(crate) table: fn(&str) -> String,
+    pub(crate) columns: [&'static str; 2],
 }
 
 pub(crate) struct Bounded<'a> {

@@ -6,4 +6,6 @@ pub(crate) mod mysql;
 pub(crate) mod postgres;
 pub(crate) mod sqlite;
 
-pub(crate) use description::{BRIEF_MS, Bounded, Dialect, FloorOfNewRows, Input, Program, hex};
+pub(crate) use description::{
+    BRIEF_MS, Bounded, Dialect, FloorOfNewRows, Input, Pairs, Program, hex,
+};

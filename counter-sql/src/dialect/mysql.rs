@@ -8,8 +8,8 @@ use counter_core::{
 };
 
 use super::description::{
-    Adds, BRIEF_MS, Definitions, Dialect, Input, Inputs, Inserts, Joins, Locks, Probe, Recounts,
-    Transactions, WaitLimit, bad_schema, each, hex,
+    Adds, BRIEF_MS, Definitions, Dialect, Input, Inputs, Inserts, Joins, Locks, Pairs, Probe,
+    Recounts, Transactions, WaitLimit, bad_schema, each, hex,
 };
 use crate::{failures::astray, wire::Code};
 
@@ -64,7 +64,11 @@ pub(crate) const MYSQL: Dialect = Dialect {
         unless_overflow: None,
         within: None,
         names_earlier_columns: true,
-        pairs_of_object: None,
+        pairs: Some(Pairs {
+            is_object: false,
+            table: |array| json_table(array, &[Input::Text(ID_BYTES), Input::Int]),
+            columns: ["r.c0", "r.c1"],
+        }),
         floor_if_missing: None,
     },
     program: None,

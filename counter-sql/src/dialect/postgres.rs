@@ -63,7 +63,7 @@ pub(crate) const POSTGRES: Dialect = Dialect {
         }),
         within: Some(within),
         names_earlier_columns: false,
-        pairs_of_object: None,
+        pairs: None,
         floor_if_missing: Some(floor_if_missing),
     },
     program: Some(Program::Function),

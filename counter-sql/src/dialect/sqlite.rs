@@ -3,8 +3,8 @@
 use counter_core::{Error, commit::Failure, protocol::Scheme};
 
 use super::description::{
-    Adds, Definitions, Dialect, Inputs, Inserts, Joins, Locks, Probe, Recounts, Transactions,
-    WaitLimit,
+    Adds, Definitions, Dialect, Inputs, Inserts, Joins, Locks, Pairs, Probe, Recounts,
+    Transactions, WaitLimit,
 };
 use crate::wire::Code;
 
@@ -46,7 +46,11 @@ pub(crate) const SQLITE: Dialect = Dialect {
         unless_overflow: None,
         within: None,
         names_earlier_columns: false,
-        pairs_of_object: Some(|object| format!("json_each({object}) r")),
+        pairs: Some(Pairs {
+            is_object: true,
+            table: |object| format!("json_each({object}) r"),
+            columns: ["r.key", "r.value"],
+        }),
         floor_if_missing: None,
     },
     program: None,

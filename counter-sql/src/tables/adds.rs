@@ -10,12 +10,13 @@ use counter_core::{
 
 use super::{
     layout::Layout,
-    values::{NEW_COLUMNS, Upsert, joint_write},
+    values::{Upsert, joint_write},
 };
 use crate::{
     dialect::{
         Bounded, Dialect,
         Input::{Int, LongText},
+        Pairs,
     },
     failures::{astray, malformed},
     link::Link,
@@ -42,7 +43,7 @@ pub(crate) struct Adds {
     committing: Adder,
     in_callers: Adder,
     in_bulk: Statement,
-    /// Takes a name, a period and a JSON object of ids and deltas.
+    /// Takes a name, a period and a JSON document of ids and deltas.
     in_run: Option<Statement>,
 }
 
@@ -68,14 +69,10 @@ impl Adds {
             }
             .text(layout, given)
         };
-        let in_run = |pairs: fn(&str) -> String, given: &Given| {
-            let ([name, period, object], floor, now) =
-                (given.cells(), layout.select_floor(), dialect.now);
-            let rows = format!(
-                "SELECT {name}, {period}, r.key, r.value, ({floor}) + 1, ({floor}), {now}, {now} FROM {} WHERE true",
-                pairs(object)
-            );
-            dialect.upsert(&old, &KEY, NEW_COLUMNS, &rows, assignments)
+        let in_run = |pairs: &Pairs, given: &Given| {
+            let ([name, period, document], [id, delta]) = (given.cells(), pairs.columns);
+            let cells = [name, period, id, delta].map(String::from).into();
+            in_bulk(&Given::new(dialect, cells, Some((pairs.table)(document))))
         };
         let [name, period, _] = KEY_INPUTS;
         Self {
@@ -94,7 +91,7 @@ impl Adds {
                 &unless_overflow,
             ),
             in_bulk: Statement::for_any(dialect, &keyed(&[Int]), in_bulk),
-            in_run: dialect.adds.pairs_of_object.map(|pairs| {
+            in_run: dialect.adds.pairs.as_ref().map(|pairs| {
                 Statement::for_one(dialect, &[name, period, LongText], |it| in_run(pairs, it))
             }),
         }
@@ -181,18 +178,39 @@ impl Adds {
 
     /// `deltas` has each key once, in order.
     pub(crate) async fn add_in_bulk(&self, link: &mut dyn Link, deltas: &[(Key, i64)]) -> Step<()> {
-        let mut scattered = Vec::new();
+        let (mut scattered, packet_bytes) = (Vec::new(), link.packet_bytes());
+        let is_object = link
+            .dialect()
+            .adds
+            .pairs
+            .as_ref()
+            .is_some_and(|it| it.is_object);
         for run in deltas.chunk_by(|a, b| name_and_period(&a.0) == name_and_period(&b.0)) {
-            let Some(in_run) = self.in_run.as_ref().filter(|_| run.len() >= SHORTEST_RUN) else {
-                scattered.extend(run.iter().flat_map(|(key, delta)| key_with(key, [*delta])));
-                continue;
-            };
-            let by_id = BTreeMap::from_iter(run.iter().map(|(key, delta)| (key.id(), delta)));
-            let by_id = serde_json::to_string(&by_id).map_err(malformed)?;
-            let (name, period) = name_and_period(&run[0].0);
-            in_run
-                .run_once(link, &[name, period, &by_id].map(Cell::Text))
-                .await?;
+            let in_run = self.in_run.as_ref().filter(|_| run.len() >= SHORTEST_RUN);
+            let pairs = run.iter().map(|(key, delta)| (key.id(), delta));
+            let document = in_run.map(|_| match is_object {
+                true => serde_json::to_string(&BTreeMap::from_iter(pairs)),
+                false => serde_json::to_string(&Vec::from_iter(pairs)),
+            });
+            let document = document.transpose().map_err(malformed)?;
+            match in_run
+                .zip(document)
+                .filter(|(_, it)| it.len() < packet_bytes / 2)
+            {
+                Some((in_run, document)) => {
+                    // Rows are locked in the order of their keys.
+                    self.in_bulk
+                        .run(link, &std::mem::take(&mut scattered))
+                        .await?;
+                    let (name, period) = name_and_period(&run[0].0);
+                    in_run
+                        .run_once(link, &[name, period, &document].map(Cell::Text))
+                        .await?;
+                }
+                None => {
+                    scattered.extend(run.iter().flat_map(|(key, delta)| key_with(key, [*delta])))
+                }
+            }
         }
         self.in_bulk.run(link, &scattered).await.map(drop)
     }

@@ -83,16 +83,31 @@ async fn a_lost_settle_is_told_and_applies_once(place: Place) {
     let (proxy, counters) = proxied(&place).await;
     let store = counters.store();
     let writer = store.writers().unwrap().open_writer().await.unwrap();
-    let chunk = Chunk::new(writer, 1, vec![(key(1), 10)], vec![key(1)]).unwrap();
+    // Reading another counter sends a chunk down the locked path.
+    let (delta, writers) = (vec![(key("needle"), 10)], store.writers().unwrap());
+    let locked = Chunk::new(writer, 1, delta.clone(), vec![key("needle"), key(2)]).unwrap();
     lose_next_commit_reply(&place, &proxy);
-    let error = store.writers().unwrap().settle(&chunk).await.unwrap_err();
+    let error = writers.settle(&locked).await.unwrap_err();
     assert_eq!(error.kind(), ErrorKind::OutcomeUnknown, "{error}");
-    let again = store.writers().unwrap().settle(&chunk).await.unwrap();
+    let again = writers.settle(&locked).await.unwrap();
     assert_eq!(
         (again.disposition(), again.readings()[0].value()),
         (Disposition::Skipped, 10)
     );
-    assert_eq!(proxy.fired().dropped_replies, 1);
+
+    // Oracle's MySQL has not committed at that point, and so tries again by itself.
+    let guarded = Chunk::new(writer, 2, delta, vec![key("needle")]).unwrap();
+    proxy.drop_reply_to("needle");
+    match writers.settle(&guarded).await {
+        Ok(answer) => assert_eq!(answer.disposition(), Disposition::Applied),
+        Err(error) => assert_eq!(error.kind(), ErrorKind::OutcomeUnknown, "{error}"),
+    }
+    let again = writers.settle(&guarded).await.unwrap();
+    assert_eq!(
+        (again.disposition(), again.readings()[0].value()),
+        (Disposition::Skipped, 20)
+    );
+    assert_eq!(proxy.fired().dropped_replies, 2);
 }
 
 async fn a_lost_retirement_still_names_its_holds(place: Place) {

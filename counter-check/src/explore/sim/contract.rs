@@ -241,6 +241,7 @@ async fn apply_plans(
         let operations = batches.iter().flat_map(|batch| {
             batch.operations().iter().map(|it| Question {
                 key: it.key().clone(),
+                lender: batch.draws_on(it.key()),
                 member: it.action().member().map(str::to_owned),
                 token: batch.token_text().map(str::to_owned),
             })

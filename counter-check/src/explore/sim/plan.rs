@@ -26,7 +26,12 @@ fn record_of(tables: &mut Tables, token: &str) -> Option<TokenRecord> {
 }
 
 pub fn look(tables: &mut Tables, questions: &[Question]) -> Vec<Seen> {
-    let answer = |Question { key, member, token }: &Question| {
+    let answer = |Question {
+                      key,
+                      lender,
+                      member,
+                      token,
+                  }: &Question| {
         let row = tables.row(key);
         let member = member.clone().map(|member| Member {
             key: key.clone(),
@@ -35,6 +40,9 @@ pub fn look(tables: &mut Tables, questions: &[Question]) -> Vec<Seen> {
         });
         Seen {
             reading: row.reading,
+            hold: lender
+                .map(|it| hold_of(tables, it, key))
+                .unwrap_or_default(),
             is_member: member.is_some_and(|it| has_member(tables, &it)),
             token: token.as_ref().and_then(|it| record_of(tables, it)),
         }

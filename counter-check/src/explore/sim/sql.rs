@@ -178,9 +178,12 @@ impl SqlServer {
             .into_values()
             .flatten()
         {
-            let reading = Retirement::Charge.end_hold(units, self.committed.row(&key).reading);
+            let spent = drawn.unwrap_or(units);
+            let reading =
+                Retirement::Release.end_hold(units - spent, self.committed.row(&key).reading);
+            let reading = Retirement::Charge.end_hold(spent, reading);
             set_readings(&mut self.committed, [(&key, reading)]);
-            self.charged.push((key, units - drawn.unwrap_or(0)));
+            self.charged.extend(drawn.is_none().then_some((key, units)));
         }
     }
 
@@ -191,9 +194,9 @@ impl SqlServer {
                 && writer.row.retired == Some(Retirement::Charge)
             {
                 let holds = self.committed.holds.get(&writer.id).into_iter().flatten();
-                let undrawn =
-                    |(key, it): (&Key, &Hold)| (key.clone(), it.units - it.drawn.unwrap_or(0));
-                self.charged.extend(holds.map(undrawn));
+                let own = holds.filter(|(_, it)| it.drawn.is_none());
+                self.charged
+                    .extend(own.map(|(key, it)| (key.clone(), it.units)));
             }
             run(&mut self.committed, change, self.bug);
         }

@@ -85,6 +85,15 @@ async fn draw(
     };
     let expected = model.draw(batch, writer, key);
     assert_eq!(answer.as_ref().map(without_versions), expected, "{batch:?}");
+    let read = Batch::new().require(key, ..);
+    let seen = store
+        .apply(read.clone().drawing_on(writer, [key.clone()]))
+        .await
+        .ok();
+    assert_eq!(
+        seen.as_ref().map(without_versions),
+        model.draw(&read, writer, key)
+    );
     if let Some(first) = answer.clone().filter(|_| batch.token_text().is_some()) {
         assert_eq!(store.apply(batch.clone()).await?, first.into_replay());
     }
@@ -142,13 +151,19 @@ async fn retire(
     (writer, number): Position,
     how: Retirement,
 ) -> Result<()> {
+    let before = model.clone();
     let holds = model.retire(writer, how);
+    let whole = Vec::from_iter(
+        holds
+            .iter()
+            .map(|(key, _)| (key.clone(), before.hold(writer, key))),
+    );
     let listed = store
         .writers()
         .await?
         .into_iter()
         .find(|it| it.id() == writer);
-    assert_eq!(listed.map(|it| it.holds().to_vec()).as_ref(), Some(&holds));
+    assert_eq!(listed.map(|it| it.holds().to_vec()), Some(whole));
     assert_eq!(store.retire_writer(writer, how).await?, holds);
     assert_eq!(store.retire_writer(writer, Retirement::Charge).await?, []);
     assert!(store.writers().await?.iter().all(|it| it.id() != writer));
