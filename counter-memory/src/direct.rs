@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    pin::pin,
     sync::{
         Arc,
         atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering},
@@ -198,8 +199,16 @@ impl Direct {
 
     pub(crate) async fn run(&self, mut queue: mpsc::Receiver<Job>) {
         let jobs = stream::poll_fn(|context| queue.poll_recv(context));
-        let run = |job| self.run_job(job);
-        jobs.for_each_concurrent(CONCURRENT_BATCHES, run).await;
+        let ended = jobs
+            .map(|job| self.run_job(job))
+            .buffer_unordered(CONCURRENT_BATCHES);
+        let mut ended = pin!(ended.ready_chunks(CONCURRENT_BATCHES));
+        while let Some(together) = ended.next().await {
+            if together.len() > 1 {
+                // Those just answered often write again at once; let them reach the store together.
+                self.shared.clock.yield_now().await;
+            }
+        }
     }
 
     async fn run_job(&self, mut job: Job) {

@@ -10,7 +10,7 @@ use counter_core::{
 };
 
 use crate::{
-    failures::{astray, is_astray, transaction_ended},
+    failures::{astray, is_astray},
     link::Link,
     statements::Statements,
     tables::adds::Adds,
@@ -21,6 +21,8 @@ pub(crate) struct SqlSession<L> {
     statements: Arc<Statements>,
     /// `None` outside a transaction.
     wait: Option<Wait>,
+    /// Whether a caller's transaction is on this store's database, once that has been asked.
+    is_at_home: Option<bool>,
 }
 
 impl<L: Link> SqlSession<L> {
@@ -30,6 +32,24 @@ impl<L: Link> SqlSession<L> {
             link,
             statements,
             wait,
+            is_at_home: None,
+        }
+    }
+
+    /// Whether a step failed because the caller's transaction is on another database.
+    pub(crate) fn is_elsewhere(&self) -> bool {
+        self.is_at_home == Some(false)
+    }
+
+    /// The shortcuts check this within their own statement, and the locked path asks first.
+    async fn check_callers_transaction(&mut self) -> Step<()> {
+        self.link.before_writing().await?;
+        if self.is_at_home.is_none() {
+            self.is_at_home = Some(self.link.execute(&self.statements.if_this_store).await? > 0);
+        }
+        match self.is_elsewhere() {
+            true => Err(astray()),
+            false => Ok(()),
         }
     }
 
@@ -78,7 +98,8 @@ impl<L: Link> SqlSession<L> {
         }
         let adds = &self.statements.tables.adds;
         match adds.add(&mut self.link, increments, is_in_callers).await {
-            Err(failure) if is_in_callers && is_astray(&failure) => Err(transaction_ended()),
+            // The locked path finds out whether the transaction has ended, or is elsewhere.
+            Err(failure) if is_in_callers && is_astray(&failure) => Err(Failure::Missed),
             added => added.map_err(|failure| self.note(failure)),
         }
     }
@@ -101,6 +122,7 @@ impl<L: Link> SqlSession<L> {
                 }
                 Err(self.note(failure))
             }
+            Err(failure) if is_astray(&failure) => Err(Failure::Missed),
             applied => applied,
         }
     }
@@ -139,7 +161,7 @@ impl<L: Link> Session for SqlSession<L> {
     async fn load(&mut self, wanted: &Wanted) -> Step<Loaded> {
         let wait = self.wait.unwrap_or(Wait::Brief);
         if wait == Wait::Callers {
-            self.link.before_writing().await?;
+            self.check_callers_transaction().await?;
         }
         self.statements
             .tables

@@ -17,6 +17,7 @@ pub(crate) struct Statements {
     /// Behind a pooler even a lone statement needs a transaction, to have our settings.
     pub(crate) begin_alone: Option<Arc<str>>,
     pub(crate) set_wait: ByWait<Option<Arc<str>>>,
+    pub(crate) if_this_store: Arc<str>,
     pub(crate) commit: Arc<str>,
     pub(crate) rollback: Arc<str>,
 }
@@ -45,6 +46,7 @@ impl Statements {
             begin_alone: (dialect.pooler.as_ref())
                 .map(|it| with_settings((it.begin_alone)()).into()),
             set_wait: ByWait::new(|wait| scripts.set_wait.map(|it| it(wait).into())),
+            if_this_store: layout.select_if_this_store().into(),
             commit: "COMMIT".into(),
             rollback: "ROLLBACK".into(),
             layout,

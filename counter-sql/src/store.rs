@@ -146,7 +146,8 @@ impl SqlStore {
     /// A refusal does not end the transaction: check the receipt before committing.
     ///
     /// # Errors
-    /// [`Invalid`](ErrorKind::Invalid) leaves the counters and the transaction as they were. After
+    /// [`Invalid`](ErrorKind::Invalid) leaves the counters and the transaction as they were. It is
+    /// also the error for a transaction on a database with another store's tables. After
     /// [`TransactionAborted`](ErrorKind::TransactionAborted), or if this call is cancelled, roll
     /// the transaction back; it never retries by itself.
     pub async fn apply_in(
@@ -167,8 +168,11 @@ impl SqlStore {
     ) -> BoxFuture<'a, Result<Outcome>> {
         let apply = async {
             let mut session = self.session_in(wire)?;
-            self.write(self.in_time(commit::apply_in(&mut session, batch)))
-                .await
+            let apply = async {
+                let outcome = commit::apply_in(&mut session, batch).await;
+                outcome.map_err(|error| self.explain(&session, error))
+            };
+            self.write(self.in_time(apply)).await
         };
         Box::pin(apply.instrument(tracing::debug_span!("apply_in")))
     }
@@ -187,10 +191,21 @@ impl SqlStore {
         wire: &'a mut dyn Wire,
         key: &'a Key,
     ) -> BoxFuture<'a, Result<Reading>> {
-        Box::pin(async {
-            self.in_time(commit::read_in(&mut self.session_in(wire)?, key))
-                .await
-        })
+        Box::pin(self.in_time(async {
+            let mut session = self.session_in(wire)?;
+            let reading = commit::read_in(&mut session, key).await;
+            reading.map_err(|error| self.explain(&session, error))
+        }))
+    }
+
+    fn explain(&self, session: &SqlSession<Borrowed<'_>>, error: Error) -> Error {
+        match session.is_elsewhere() {
+            true => Error::invalid(format!(
+                "the transaction is on another database than the store, which is at {}; nothing was counted",
+                self.place()
+            )),
+            false => error,
+        }
     }
 
     /// Sets counters right from the application's own query, and returns what it changed, by key.

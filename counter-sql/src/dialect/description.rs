@@ -186,6 +186,9 @@ pub(crate) struct Transactions {
     /// Finds out whether the caller's transaction is open, on a database that rolls a whole one back
     /// after some errors and then commits each later statement by itself.
     pub(crate) probe: Option<Probe>,
+    /// Gives a 1 for each row of this table that meets this condition. It may come first in a caller's
+    /// transaction, and must leave that free to see and write the latest rows.
+    pub(crate) find_row: fn(&str, &str) -> String,
 }
 
 /// Lets a snapshot's statements take these milliseconds, and find tables in these schemas.

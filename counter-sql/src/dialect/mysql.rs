@@ -99,6 +99,9 @@ pub(crate) const MYSQL: Dialect = Dialect {
             script: "SAVEPOINT counter_store; RELEASE SAVEPOINT counter_store",
             succeeds_inside: true,
         }),
+        find_row: |table, condition| {
+            format!("SELECT 1 FROM {table} WHERE {condition} LIMIT 1 LOCK IN SHARE MODE")
+        },
     },
     definitions: Definitions {
         int: "BIGINT",

@@ -92,6 +92,7 @@ pub(crate) const POSTGRES: Dialect = Dialect {
         },
         allow_long_reads: Some(allow_long_reads),
         probe: None,
+        find_row: |table, condition| format!("SELECT 1 FROM {table} WHERE {condition}"),
     },
     definitions: Definitions {
         int: "bigint",

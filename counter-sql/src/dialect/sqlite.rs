@@ -6,7 +6,7 @@ use super::description::{
     Adds, Definitions, Dialect, Inputs, Inserts, Joins, Locks, Pairs, Probe, Recounts,
     Transactions, WaitLimit,
 };
-use crate::wire::Code;
+use crate::{failures::astray, wire::Code};
 
 pub(crate) const SQLITE: Dialect = Dialect {
     scheme: Scheme::Sqlite,
@@ -72,6 +72,10 @@ pub(crate) const SQLITE: Dialect = Dialect {
             script: "BEGIN; ROLLBACK",
             succeeds_inside: false,
         }),
+        // After a read, a write that has to wait fails at once.
+        find_row: |table, condition| {
+            format!("UPDATE {table} SET format = format WHERE {condition} RETURNING 1")
+        },
     },
     definitions: Definitions {
         int: "INTEGER",
@@ -98,9 +102,12 @@ pub(crate) const SQLITE: Dialect = Dialect {
 
 fn classify(code: &Code, error: Error) -> Failure {
     const CONSTRAINT_DATATYPE: i64 = 3091;
+    const CONSTRAINT_NOT_NULL: i64 = 1299;
     match (code.number, code.number & 0xff) {
         // An overflowing sum is a REAL, which a STRICT table does not take.
         (CONSTRAINT_DATATYPE, _) => Failure::Overflow,
+        // A guard that does not hold leaves a column NULL.
+        (CONSTRAINT_NOT_NULL, _) => astray(),
         // Busy, locked, protocol.
         (_, 5 | 6 | 15) => Failure::Conflict(error),
         // Error, permission, read-only, full, cannot open, constraint, not a database.

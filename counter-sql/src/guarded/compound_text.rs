@@ -98,11 +98,17 @@ pub(super) fn program(
         }
         None => (String::new(), "true".to_owned()),
     };
+    // The upsert of one counter checks this itself. But tokens are written before it, and a caller's
+    // SQL mode may let an upsert of several store a 0 for the floor that it does not find.
+    let is_at_home = match lists[0].is_some() || shape.forms[1] == Form::Document {
+        true => format!("EXISTS ({})", layout.select_if_this_store()),
+        false => "true".to_owned(),
+    };
     match shape.is_in_callers {
         // `START TRANSACTION` would commit the caller's work. A miss keeps the counters' locks, so
         // it must keep the tokens' too, or the locked path would take them in the wrong order.
         true => format!(
-            "{START} IF @@in_transaction THEN {lock_tokens} IF {are_unused} THEN \
+            "{START} IF @@in_transaction AND {is_at_home} THEN {lock_tokens} IF {are_unused} THEN \
              SAVEPOINT counter_store; BEGIN {ON_MISS} ROLLBACK TO counter_store; \
              DECLARE EXIT HANDLER FOR SQLEXCEPTION BEGIN \
              IF @@in_transaction THEN ROLLBACK TO counter_store; END IF; RESIGNAL; END; \
@@ -153,7 +159,7 @@ fn steps(
     let (insert_tokens, mut steps, mut results) = (insert_tokens(layout), Vec::new(), Vec::new());
     if let Some(given) = counters {
         let (condition, joint) = match shape.is_in_callers {
-            true => ("true".to_owned(), joint_write(&values)),
+            true => (layout.may_join(), joint_write(&values)),
             false => (layout.may_commit(), String::new()),
         };
         steps.push(adds::upsert(

@@ -101,7 +101,7 @@ impl Function {
         let committing = |text| format!("{} WHERE {}", call(text), layout.may_commit()).into();
         Self {
             committing: committing(&APPLY),
-            in_callers: call(&APPLY).into(),
+            in_callers: format!("{} WHERE {}", call(&APPLY), layout.may_join()).into(),
             settling: committing(&SETTLE),
         }
     }

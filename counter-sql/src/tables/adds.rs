@@ -86,7 +86,11 @@ impl Adds {
             in_callers: Adder::new(
                 layout,
                 "",
-                dialect.adds.is_in_transaction.unwrap_or("true"),
+                &format!(
+                    "{} AND {}",
+                    dialect.adds.is_in_transaction.unwrap_or("true"),
+                    layout.may_join()
+                ),
                 &format!("{}{assignments}", joint_write(&old)),
                 &unless_overflow,
             ),

@@ -62,6 +62,25 @@ impl Layout {
         }
     }
 
+    /// A condition on the meta row, for a statement in a caller's transaction, which may be anywhere.
+    pub(crate) fn is_this_store(&self) -> String {
+        format!("store_id = '{}'", self.id)
+    }
+
+    /// Gives one row if that condition holds. It starts no snapshot for the caller.
+    pub(crate) fn select_if_this_store(&self) -> String {
+        let (meta, condition) = (self.names.of("meta"), self.is_this_store());
+        (self.dialect.transactions.find_row)(&meta, &format!("id = 1 AND {condition}"))
+    }
+
+    /// That condition, in the form that an upsert of counters takes.
+    pub(crate) fn may_join(&self) -> String {
+        match self.dialect.adds.floor_if_missing {
+            Some(_) => format!("({}) IS NOT NULL", self.select_if_this_store()),
+            None => self.is_this_store(),
+        }
+    }
+
     /// Selects the version at which a new counter starts.
     pub(crate) fn select_floor(&self) -> String {
         format!(

@@ -12,6 +12,7 @@ mod locks;
 mod maintenance;
 mod migration;
 mod mysql_settings;
+mod other_database;
 mod pooler;
 mod postgres_settings;
 mod purges;

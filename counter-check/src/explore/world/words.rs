@@ -127,6 +127,8 @@ fn request(message: &Message) -> String {
                 "{} of {}",
                 if plan.is_plain() {
                     "upsert"
+                } else if plan.chunk().is_some() {
+                    "guarded flush"
                 } else {
                     "guarded commit"
                 },
