@@ -38,7 +38,8 @@ pub use counter_core::{
 };
 #[cfg(feature = "memory")]
 pub use counter_memory::{
-    Drained, JournalContents, JournalMode, VolatileStore, WriteBehind, WriteBehindConfig,
+    Drained, FailingStore, JournalContents, JournalMode, VolatileStore, WriteBehind,
+    WriteBehindConfig,
 };
 #[cfg(feature = "redis")]
 pub use counter_redis::{CacheConfig, RedisCache};
@@ -85,4 +86,6 @@ mod manual {
     struct Checking;
     #[doc = include_str!("../docs/testing.md")]
     struct Testing;
+    #[doc = include_str!("../docs/your-tests.md")]
+    struct YourTests;
 }

@@ -166,7 +166,7 @@ fn a_chunk_that_arrives_after_it_was_declined_must_not_apply() {
 #[test]
 fn a_draw_that_no_lent_hold_covers_breaks_a_promise() {
     let scenario =
-        "first A: add x 1 cap 8 + join y ann; A: add x 1 cap 8 token t; direct: retire 1";
+        "first A: add x 1 cap 40 + join y ann; A: add x 1 cap 40 token t; direct: retire 1";
     let failed = |subject| failed(&search(subject, scenario).faults(0).pauses(0).exhaustive());
     assert!(
         failed("bug-loan-ignored")

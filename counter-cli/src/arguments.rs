@@ -74,6 +74,9 @@ pub enum StoreCommand {
         #[arg(short = 'n', default_value_t = 10, value_name = "N")]
         count: usize,
     },
+    /// Print a counter's members, one a line, in the order of their bytes
+    #[command(allow_negative_numbers = true)]
+    Members(One),
     /// Add 1 for each non-empty line, the line being the id, and print how many were counted
     Count(Count),
     /// Write values, as they were at one moment, as CSV with the header name,period,id,value
@@ -139,6 +142,7 @@ impl StoreCommand {
             Self::One(OneCommand::Get(_))
             | Self::List(_)
             | Self::Top { .. }
+            | Self::Members(_)
             | Self::Export(_)
             | Self::Dump
             | Self::Token { .. }

@@ -1,7 +1,7 @@
-//! `list` and `top`.
+//! `list`, `top` and `members`.
 
 use anyhow::Result;
-use counter_store::{Counters, Entry, Selection};
+use counter_store::{Counters, Entry, Key, Selection};
 use serde_json::json;
 
 use crate::output::{Output, Report};
@@ -27,6 +27,24 @@ pub async fn top(
         print(&entry, output)?;
     }
     Ok(Report::default())
+}
+
+pub async fn members(counters: &Counters, key: &Key, output: &mut Output) -> Result<Report> {
+    let mut page = Vec::new();
+    loop {
+        let after = page.last().map(String::as_str);
+        page = counters.members_page(key, after, PAGE_ROWS).await?;
+        for member in &page {
+            // A line break in a member must not pass for a second member.
+            output.line(
+                member.replace(char::is_control, " "),
+                || json!({"member": member}),
+            )?;
+        }
+        if page.len() < PAGE_ROWS {
+            return Ok(Report::default());
+        }
+    }
 }
 
 /// Visits the selected counters by id, a page in memory at a time.

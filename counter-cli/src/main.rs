@@ -139,6 +139,7 @@ async fn run_on(
             counters: many,
             count,
         } => listing::top(counters, &many.selection()?, count, output).await,
+        StoreCommand::Members(one) => listing::members(counters, &one.key()?, output).await,
         StoreCommand::Count(count) => count::run(store, count).await,
         StoreCommand::Export(export) => transfer::export(store, &export, output).await,
         StoreCommand::Import { file, overwrite } => {

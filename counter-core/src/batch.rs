@@ -5,8 +5,8 @@ use std::{
 
 use crate::{
     Error, Key, Result,
-    draws::Draws,
     limits::{BATCH_OPERATIONS, LONGEST_TOKEN_LIFE, MEMBER_BYTES, TOKEN_BYTES, check_text},
+    settle::WriterId,
 };
 
 /// What one operation does to its counter.
@@ -111,6 +111,14 @@ pub struct Batch {
     token: Option<String>,
     token_life: Option<Duration>,
     pub(crate) draws: Option<Box<Draws>>,
+}
+
+/// The keys on which a batch draws on a writer's holds.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Draws {
+    pub(crate) writer: WriterId,
+    /// Sorted, each once.
+    pub(crate) keys: Vec<Key>,
 }
 
 impl Batch {

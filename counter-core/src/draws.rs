@@ -5,14 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::{Action, Batch, Error, ErrorKind, Key, settle::WriterId};
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Draws {
-    pub(crate) writer: WriterId,
-    /// Sorted, each once.
-    pub(crate) keys: Vec<Key>,
-}
+use crate::{Action, Batch, Error, ErrorKind, Key, batch::Draws, settle::WriterId};
 
 struct Overdrawn;
 

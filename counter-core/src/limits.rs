@@ -46,3 +46,12 @@ pub(crate) fn check_text(what: &str, text: &str, most: usize) -> Result<()> {
     }
     Ok(())
 }
+
+pub(crate) fn check_rows(rows: usize) -> Result<()> {
+    if rows > SCAN_ROWS {
+        return Err(Error::invalid(format!(
+            "{rows} rows were asked for at once; the limit is {SCAN_ROWS}"
+        )));
+    }
+    Ok(())
+}

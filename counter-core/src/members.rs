@@ -1,6 +1,9 @@
-//! Importing members, made of ordinary batches, so that it runs on every store.
+//! The calls on members that change no value.
+
+use std::slice;
 
 use futures_util::{StreamExt, TryStreamExt, future, stream};
+use tokio::task::coop::consume_budget;
 
 use crate::{Batch, Counters, Key, Result};
 
@@ -8,6 +11,32 @@ use crate::{Batch, Counters, Key, Result};
 const IN_FLIGHT: usize = 1_000;
 
 impl Counters {
+    /// Whether `member` is counted in this counter. Every stack asks its database.
+    pub async fn is_member(&self, key: &Key, member: &str) -> Result<bool> {
+        Ok(self.is_member_of(slice::from_ref(key), member).await? == [true])
+    }
+
+    /// As [`is_member`](Self::is_member), for each of the keys in order. They are not read at one moment.
+    pub async fn is_member_of(&self, keys: &[Key], member: &str) -> Result<Vec<bool>> {
+        consume_budget().await;
+        self.store().records()?.has_member(keys, member).await
+    }
+
+    /// The next `limit` members of a counter that come after `after`, in the order of their bytes.
+    pub async fn members_page(
+        &self,
+        key: &Key,
+        after: Option<&str>,
+        limit: usize,
+    ) -> Result<Vec<String>> {
+        consume_budget().await;
+        let after = after.unwrap_or_default();
+        self.store()
+            .records()?
+            .list_members(key, after, limit)
+            .await
+    }
+
     /// Makes these members of a counter and leaves its value alone, for members that the value
     /// already counts. Tells how many were new.
     ///

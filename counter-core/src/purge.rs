@@ -3,22 +3,13 @@
 use futures_util::future;
 
 use crate::{
-    Batch, Counters, Entry, Error, ErrorKind, Result, Selection, limits::BATCH_OPERATIONS,
+    Batch, Counters, Entry, Error, ErrorKind, Purged, Result, Selection, limits::BATCH_OPERATIONS,
 };
 
 const PAGE_ROWS: usize = BATCH_OPERATIONS;
 const MOST_TRIES: usize = 100;
 /// After a store's own way has failed, this many pages go by batches, as each try holds others up.
 const PAGES_BY_BATCHES: usize = 10;
-
-/// One step of a purge.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Purged {
-    /// How many counters it removed.
-    pub counters: u64,
-    /// The id after which the next step starts. `None` if there is no next step.
-    pub last_id: Option<String>,
-}
 
 impl Counters {
     /// Removes the selected counters and tells how many there were. It is not atomic; after an

@@ -4,9 +4,9 @@ use std::fmt;
 
 use async_trait::async_trait;
 
-use crate::{Result, TokenUse};
+use crate::{Key, Result, TokenUse};
 
-/// A store's identity, its memory of tokens, and its clearing up.
+/// A store's identity, its memory of tokens and members, and its clearing up.
 #[async_trait]
 pub trait Records: Send + Sync {
     /// The identity of the stored data, which caches and journals are tied to.
@@ -17,6 +17,12 @@ pub trait Records: Send + Sync {
 
     /// Says that these tokens will never be used again, so the store may forget them early.
     async fn forget_tokens(&self, tokens: &[String]) -> Result<()>;
+
+    /// For each key, in order, whether `member` is one of its members.
+    async fn has_member(&self, keys: &[Key], member: &str) -> Result<Vec<bool>>;
+
+    /// The first `limit` members of a counter that are above `after`, in the order of their bytes.
+    async fn list_members(&self, key: &Key, after: &str, limit: usize) -> Result<Vec<String>>;
 
     /// Does a bounded amount of clearing up: expired tokens, and what removed counters left behind.
     async fn maintain(&self) -> Result<Maintenance>;

@@ -1,6 +1,6 @@
 use crate::{
     Error, Key, Period, Result,
-    limits::{ID_BYTES, NAME_BYTES, SCAN_ROWS, check_text},
+    limits::{ID_BYTES, NAME_BYTES, check_rows, check_text},
 };
 
 /// The counters of one name and one period (or none), optionally only ids with a prefix.
@@ -110,11 +110,7 @@ impl Scan {
         {
             check_text("id", after, ID_BYTES)?;
         }
-        if limit > SCAN_ROWS {
-            return Err(Error::invalid(format!(
-                "{limit} rows were asked for at once; the limit is {SCAN_ROWS}"
-            )));
-        }
+        check_rows(limit)?;
         Ok(Self {
             selection: selection.clone(),
             order,
@@ -165,4 +161,13 @@ impl Entry {
     pub fn value(&self) -> i64 {
         self.value
     }
+}
+
+/// One step of a purge.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Purged {
+    /// How many counters it removed.
+    pub counters: u64,
+    /// The id after which the next step starts. `None` if there is no next step.
+    pub last_id: Option<String>,
 }

@@ -1,5 +1,5 @@
 //! The in-memory backends of counter-store: [`WriteBehind`], which counts at memory speed in front
-//! of another store, and [`VolatileStore`], for unit tests.
+//! of another store, and [`VolatileStore`] and [`FailingStore`], for unit tests.
 
 mod abandon;
 mod backing;
@@ -11,6 +11,7 @@ mod config;
 mod direct;
 mod doubts;
 mod drain;
+mod failing;
 mod flusher;
 mod frozen;
 mod heartbeat;
@@ -34,6 +35,7 @@ mod write_behind;
 
 pub use config::{JournalMode, WriteBehindConfig};
 pub use drain::Drained;
+pub use failing::FailingStore;
 pub use journal::JournalContents;
 pub use volatile::VolatileStore;
 pub use write_behind::WriteBehind;

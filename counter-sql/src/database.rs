@@ -9,7 +9,12 @@ use counter_core::{
     settle::{Standing, WriterId},
 };
 
-use crate::{maintain::maintain, pool::Pool, scan::scan, standing::standing};
+use crate::{
+    maintain::maintain,
+    pool::Pool,
+    scan::{list_members, scan},
+    standing::standing,
+};
 
 /// Below this, sharing one commit saves callers more than starting their own at once.
 const LONG_COMMIT: Duration = Duration::from_millis(1);
@@ -42,6 +47,10 @@ impl Database for Pool {
 
     async fn scan(&self, wanted: &Scan) -> Step<Vec<Entry>> {
         scan(self, wanted).await
+    }
+
+    async fn list_members(&self, key: &Key, after: &str, limit: usize) -> Step<Vec<String>> {
+        list_members(self, key, after, limit).await
     }
 
     async fn list_writers(&self) -> Step<Vec<Writer>> {

@@ -1,16 +1,16 @@
-//! `list` and `top`: a range of the primary key.
+//! `list`, `top` and the list of members: each a range of a primary key.
 
 use counter_core::{
     Entry, Key, Order, Scan,
     commit::{Session, Step},
-    limits::ID_BYTES,
+    limits::{ID_BYTES, MEMBER_BYTES},
 };
 
 use crate::{
     dialect::Input,
     failures::malformed,
     pool::Pool,
-    statement::{KEY_INPUTS, Statement},
+    statement::{KEY, KEY_INPUTS, Statement, key_with, keyed},
     wire::Cell,
 };
 
@@ -47,6 +47,31 @@ pub(crate) async fn scan(pool: &Pool, scan: &Scan) -> Step<Vec<Entry>> {
         Ok(Entry::new(key, value))
     };
     rows.into_iter().map(entry).collect()
+}
+
+pub(crate) async fn list_members(
+    pool: &Pool,
+    key: &Key,
+    after: &str,
+    limit: usize,
+) -> Step<Vec<String>> {
+    let (layout, inputs) = (
+        pool.layout(),
+        keyed(&[Input::Int, Input::Text(MEMBER_BYTES)]),
+    );
+    let statement = Statement::for_one(layout.dialect, &inputs, |given| {
+        let ([.., limit, after], is_key) = (given.cells::<5>(), given.matches(&KEY));
+        let [members, values] = layout.tables(["members", "values"]);
+        format!(
+            "SELECT member_id FROM {members} t WHERE {is_key} AND member_id > {after} \
+             AND generation = (SELECT generation FROM {values} t WHERE {is_key}) \
+             ORDER BY member_id LIMIT {limit}"
+        )
+    });
+    let cells = Vec::from_iter(key_with(key, [limit as i64]).chain([Cell::Text(after)]));
+    let mut session = pool.snapshot().await?;
+    let members = statement.run_once(&mut session.link, &cells).await?;
+    session.rollback().await.map(|()| members)
 }
 
 /// No id with this prefix is higher.

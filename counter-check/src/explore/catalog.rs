@@ -315,7 +315,8 @@ fn journaled() -> Vec<Case> {
 fn escrow(has_journal: bool) -> Vec<Case> {
     let holding = |scenario: &str| format!("first A: add x 1 cap 8; {scenario}");
     let mut cases = vec![
-        large("A: add x 1 cap 1, read x; direct: add x 1 cap 1"),
+        large("A: add x 1 cap 1; direct: add x 1 cap 1"),
+        large("A: add x 1 cap 1, read x"),
         large("A: add x 1 cap 1; B: add x 1 cap 1"),
         with(0, &[], OVERSPEND),
         with(
@@ -330,17 +331,17 @@ fn escrow(has_journal: bool) -> Vec<Case> {
         ),
     ];
     // After this, the hold of `x` is lent to the store, and has one unit left.
-    let lending = |scenario: &str| format!("first A: add x 1 cap 8 + join y ann; {scenario}");
+    let lending = |scenario: &str| format!("first A: add x 1 cap 40 + join y ann; {scenario}");
     cases.extend([
         with(
             1,
             &[Crash, LostReply, LateExecution],
-            "A: add x 1 cap 4 + join y ann, read x",
+            "A: add x 1 cap 36 + join y ann, read x",
         ),
         with(
             1,
             &[Crash, LateExecution],
-            &lending("A: add x 1 cap 8 token t; direct: add x 6 cap 8"),
+            &lending("A: add x 1 cap 40 token t; direct: add x 38 cap 40"),
         ),
     ]);
     if has_journal {
@@ -385,35 +386,36 @@ fn escrow(has_journal: bool) -> Vec<Case> {
                 "A: add x 1 cap 1, read x; A: flush; direct: retire 1",
             ),
             large("A: add x 1 cap 1 + add y 1 cap 2; direct: add y 2 cap 2"),
+            large("A: add x 1 cap 1, read x; direct: add x 1 cap 1"),
             huge(LOWERED_CAP),
             with(
                 1,
                 &[LostReply, LateExecution],
-                &lending("A: add x 1 cap 8 + add y 1 cap 2, read x y"),
+                &lending("A: add x 1 cap 40 + add y 1 cap 2, read x y"),
             ),
-            with(0, &[], &lending("A: add x 1 cap 8 token t; A: read x")),
+            with(0, &[], &lending("A: add x 1 cap 40 token t; A: read x")),
             with(
                 0,
                 &[],
-                &lending("A: add x 1 cap 8 token t; A: add x 1 cap 8"),
+                &lending("A: add x 1 cap 40 token t; A: add x 1 cap 40"),
             ),
             with(
                 1,
                 &[LostReply],
-                &lending("A: add x 1 cap 8 token t; direct: add x 1 cap 8 token t"),
+                &lending("A: add x 1 cap 40 token t; direct: add x 1 cap 40 token t"),
             ),
             with(
                 0,
                 &[],
-                &lending("A: add x 1 cap 8 token t; direct: retire 1"),
+                &lending("A: add x 1 cap 40 token t; direct: retire 1"),
             ),
-            with(0, &[], &lending("A: add x 1 cap 8 token t; A: set x 8")),
+            with(0, &[], &lending("A: add x 1 cap 40 token t; A: set x 40")),
             with(
                 0,
                 &[],
-                &lending("A: add x 1 cap 8 token t; A: add x 1 cap 8 token u"),
+                &lending("A: add x 1 cap 40 token t; A: add x 1 cap 40 token u"),
             ),
-            with(0, &[], &lending("A: add x 1 cap 8 token t; A: close")),
+            with(0, &[], &lending("A: add x 1 cap 40 token t; A: close")),
             with(
                 0,
                 &[],

@@ -7,7 +7,7 @@
 ///
 /// | `without` | leaves out |
 /// |---|---|
-/// | `scan` | `list`, `top` and `purge` |
+/// | `scan` | `list`, `top`, `purge`, and the calls that read members |
 /// | `processes` | closing one handle and opening another on the same data |
 ///
 /// ```
@@ -146,6 +146,9 @@ macro_rules! __suite_abilities {
             purge_refuses_an_empty_prefix
             long_selections_are_paged_and_purged
             random_scans_match_the_model
+            members_are_found_and_listed_as_in_the_model
+            one_call_asks_about_very_many_counters
+            bad_questions_about_members_are_invalid
         );
         $crate::__suite_abilities!($attributes - $processes;);
     };

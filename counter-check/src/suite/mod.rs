@@ -49,8 +49,8 @@ pub use wrapper::{Wrapper, wrapped};
 pub mod protocol {
     pub use super::{
         cases::{
-            batches::*, concurrent::*, holds::*, known_failures::*, limits::*, processes::*,
-            scans::*, settle::*, writers::*,
+            batches::*, concurrent::*, holds::*, known_failures::*, limits::*, members::*,
+            processes::*, scans::*, settle::*, writers::*,
         },
         fixture::{Fixture, run},
         random::{random_batches_match_the_model, random_scans_match_the_model},

@@ -60,6 +60,14 @@ impl Model {
         reading.with_held(self.held(key))
     }
 
+    /// A counter's members, in the order of their bytes.
+    pub fn members(&self, key: &Key) -> Vec<String> {
+        let own = self.members.iter().filter(|(counter, _)| counter == key);
+        let mut members = Vec::from_iter(own.map(|(_, member)| member.clone()));
+        members.sort_by(|a, b| a.as_bytes().cmp(b.as_bytes()));
+        members
+    }
+
     /// The units of a counter that a writer holds.
     pub fn hold(&self, writer: WriterId, key: &Key) -> i64 {
         self.holds.get(&(key.clone(), writer)).copied().unwrap_or(0)

@@ -200,6 +200,18 @@ impl<W: Wrapper> Records for Wrapped<W> {
             .await
     }
 
+    async fn has_member(&self, keys: &[Key], member: &str) -> Result<Vec<bool>> {
+        self.0
+            .carry(self.inner().records()?.has_member(keys, member))
+            .await
+    }
+
+    async fn list_members(&self, key: &Key, after: &str, limit: usize) -> Result<Vec<String>> {
+        self.0
+            .carry(self.inner().records()?.list_members(key, after, limit))
+            .await
+    }
+
     async fn maintain(&self) -> Result<Maintenance> {
         self.0.carry(self.inner().records()?.maintain()).await
     }

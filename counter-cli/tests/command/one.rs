@@ -21,7 +21,11 @@ fn counts_and_refuses(shell: &Shell, options: &str) {
     assert_eq!(run("join draw 7 ann --cap 1").fails(3, "already"), "1\n");
     assert_eq!(run("join draw 7 bob --cap 1").fails(3, "cap"), "1\n");
     assert_eq!(run("leave draw 7 bob").fails(3, "not counted"), "1\n");
-    assert_eq!(run("leave draw 7 ann").ok(), "0\n");
+    assert_eq!(run("join draw 7 Zoe").ok(), "2\n");
+    assert_eq!(run("members draw 7").ok(), "Zoe\nann\n");
+    assert_eq!(run("leave draw 7 ann").ok(), "1\n");
+    assert_eq!(run("members draw 7 --json").ok(), "{\"member\":\"Zoe\"}\n");
+    assert_eq!(run("members draw 7 --period 2026-12-25").ok(), "");
     assert_eq!(run("top views -n 1").ok(), "-2\t9223372036854775807\n");
     assert_eq!(run("remove views -2").ok(), "");
     assert_eq!(run("list views").ok(), "1\t5\n");

@@ -46,6 +46,12 @@ pub trait Database: Send + Sync + 'static {
         Err(Failure::unsupported("list its counters"))
     }
 
+    /// See [`Records::list_members`](crate::Records::list_members). Only those of the counter's present
+    /// generation count.
+    async fn list_members(&self, _key: &Key, _after: &str, _limit: usize) -> Step<Vec<String>> {
+        Err(Failure::unsupported("list its members"))
+    }
+
     /// The writers that are not retired, by id.
     async fn list_writers(&self) -> Step<Vec<Writer>> {
         Err(Failure::unsupported("stand behind write-behind"))

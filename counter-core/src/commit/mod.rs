@@ -16,6 +16,7 @@ mod job;
 mod lanes;
 mod loading;
 mod locked;
+mod membership;
 mod refusing;
 mod retry;
 mod session;

@@ -15,6 +15,7 @@ use super::{
     Database, Session, Step, Wait,
     doubt::{Doubt, commit_on},
     loading::load,
+    membership::Membership,
     retry::{Context, retrying},
     settle::{Delivery, settle},
     writers::{self, Retiring},
@@ -22,6 +23,7 @@ use super::{
 use crate::{
     Batch, Entry, Error, Key, Laggards, Maintenance, Records, Result, Retirement, Scan, Scanner,
     StoreId, TokenUse, Writer, Writers,
+    limits::{BATCH_OPERATIONS, MEMBER_BYTES, check_rows, check_text},
     protocol::{AnyClock, barrier},
     rules::{Effects, Wanted},
     settle::{Chunk, Settlement, Standing, WriterId},
@@ -113,6 +115,27 @@ impl Records for Transactions {
 
     async fn forget_tokens(&self, tokens: &[String]) -> Result<()> {
         self.call(self.context.repeat(tokens, |on, it| forget(on, it).boxed()))
+            .await
+    }
+
+    async fn has_member(&self, keys: &[Key], member: &str) -> Result<Vec<bool>> {
+        self.check_open()?;
+        check_text("member", member, MEMBER_BYTES)?;
+        let mut found = Vec::with_capacity(keys.len());
+        for keys in keys.chunks(BATCH_OPERATIONS) {
+            let asked = Membership { keys, member };
+            let answers = self.context.repeat(&asked, |on, it| it.find(on).boxed());
+            found.append(&mut self.call(answers).await?);
+        }
+        Ok(found)
+    }
+
+    async fn list_members(&self, key: &Key, after: &str, limit: usize) -> Result<Vec<String>> {
+        check_rows(limit)?;
+        if !after.is_empty() {
+            check_text("member", after, MEMBER_BYTES)?;
+        }
+        self.query(|| self.context.database.list_members(key, after, limit))
             .await
     }
 

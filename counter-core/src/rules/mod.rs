@@ -8,6 +8,7 @@ mod batches;
 mod chunk_plan;
 pub(crate) mod holds;
 pub(crate) mod look;
+mod next_chunk;
 mod plan;
 mod state;
 pub(crate) mod tokens;
@@ -15,8 +16,8 @@ pub(crate) mod workspace;
 pub(crate) mod writers;
 
 pub use batches::{Change, Decision, decide, overflow};
-pub use chunk_plan::{NewHold, NextChunk};
 pub use look::{Question, Seen};
+pub use next_chunk::{NewHold, NextChunk};
 pub use plan::{Bounds, EarlierReading, Increment, NewToken, Plan, WritersPart};
 pub use state::{Effects, Hold, Loaded, Member, Row, TokenRecord, Wanted, WriterChange, WriterRow};
 pub use tokens::token_reused;

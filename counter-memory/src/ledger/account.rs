@@ -17,6 +17,10 @@ const FIRST_ADDS: i64 = 16;
 /// A hold that runs low before its round is over grows by this factor.
 const GROWTH: i64 = 4;
 
+/// No hold is lent from the room for this many last adds. A refusal under a token is final, so such
+/// batches should seldom find the end of a cap held elsewhere.
+const LAST_ADDS: i64 = 32;
+
 /// A request that the store has not confirmed.
 #[derive(Clone, Copy)]
 struct Queued {
@@ -134,7 +138,7 @@ impl Account {
     /// Has the next request lend the hold.
     pub(super) fn lend(&mut self, delta: i64, cap: i64, most: i64) {
         self.size_for(delta, most);
-        self.loan.wanted = Some(cap);
+        self.loan.wanted = Some(cap.saturating_sub(delta.saturating_mul(LAST_ADDS)));
     }
 
     /// Has the next request end the loan, and tells whether one has to be cut for that.

@@ -151,6 +151,10 @@ impl Database for Memory {
             .map_err(Failure::Rejected)
     }
 
+    async fn list_members(&self, key: &Key, after: &str, limit: usize) -> Step<Vec<String>> {
+        Ok(self.tables.lock().await.list_members(key, after, limit))
+    }
+
     async fn list_writers(&self) -> Step<Vec<Writer>> {
         Ok(self.tables.lock().await.list_writers(self.clock.now()))
     }

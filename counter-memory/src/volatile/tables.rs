@@ -3,6 +3,7 @@
 use std::{
     cmp::Reverse,
     collections::{BTreeMap, BTreeSet},
+    ops::Bound,
     time::Duration,
 };
 
@@ -163,6 +164,19 @@ impl Tables {
         entries.sort_by_key(|entry| Reverse(entry.value()));
         entries.truncate(scan.limit());
         Ok(entries)
+    }
+
+    pub(super) fn list_members(&self, key: &Key, after: &str, limit: usize) -> Vec<String> {
+        let before = Member {
+            key: key.clone(),
+            generation: self.row(key).generation,
+            member: after.to_owned(),
+        };
+        let later = self
+            .members
+            .range((Bound::Excluded(&before), Bound::Unbounded));
+        let own = later.take_while(|it| it.key == *key).take(limit);
+        own.map(|it| it.member.clone()).collect()
     }
 
     /// The writers that are not retired, by id.

@@ -60,7 +60,7 @@ async fn every_cap_is_delivered_exactly(stack: Stack) -> Result<()> {
         let (mut shown, mut to_users) = (0, 0);
         for round in 0.. {
             let (batch, has_user) = match (task + round) % 4 {
-                0 if task % 2 == 0 => (
+                0 if task.is_multiple_of(2) => (
                     Batch::new()
                         .add_capped(&key("day"), 1, 400)
                         .add_capped(&key("life"), 1, CAP),

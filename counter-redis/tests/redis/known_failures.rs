@@ -26,7 +26,7 @@ async fn a_lost_reply_counts_once_and_leaves_no_stale_entry() {
         assert_eq!(cache.get(&key(1)).await.unwrap(), value);
     }
     assert_eq!(cache.apply(add.token("t")).await.unwrap().value(), 2);
-    assert_eq!(hit(&cache, &key(1)).await, 3);
+    assert_eq!(cache.get(&key(1)).await.unwrap(), 3);
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -118,8 +118,12 @@ async fn counts_exactly(place: &Place) {
         []
     );
     assert_eq!(counters.get_many(&keys).await.unwrap(), [3; 600]);
-    assert_eq!(counters.purge(&all).await.unwrap(), 600);
+    let removal = keys[..550].iter().fold(Batch::new(), Batch::remove);
+    assert!(counters.apply(removal).await.unwrap().is_applied());
     assert_eq!(counters.maintain().await.unwrap().members, 500);
+    let members = counters.members_page(&keys[599], None, 9).await;
+    assert_eq!(members.unwrap(), ["ann"]);
+    assert_eq!(counters.purge(&all).await.unwrap(), 50);
     store.close().await.unwrap();
 }
 

@@ -64,6 +64,14 @@ impl Records for Witnessed {
         Ok(())
     }
 
+    async fn has_member(&self, keys: &[Key], member: &str) -> Result<Vec<bool>> {
+        self.store.records()?.has_member(keys, member).await
+    }
+
+    async fn list_members(&self, key: &Key, after: &str, limit: usize) -> Result<Vec<String>> {
+        self.store.records()?.list_members(key, after, limit).await
+    }
+
     async fn maintain(&self) -> Result<Maintenance> {
         self.store.records()?.maintain().await
     }

@@ -5,6 +5,7 @@ pub mod concurrent;
 pub mod holds;
 pub mod known_failures;
 pub mod limits;
+pub mod members;
 pub mod processes;
 pub mod scans;
 pub mod settle;

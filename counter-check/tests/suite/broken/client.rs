@@ -103,6 +103,11 @@ impl Client {
                 (_, action) => stored.then(key, action.clone()),
             };
         }
+        let mut drawn = batch.keys();
+        drawn.retain(|key| batch.draws_on(key).is_some());
+        if let Some(writer) = drawn.first().and_then(|key| batch.draws_on(key)) {
+            stored = stored.drawing_on(writer, drawn);
+        }
         match (self.flaw, batch.token_text()) {
             (_, None) | (ForgetsTokens, _) => stored,
             (KeepsTokensInTheProcess, Some(it)) => stored.token(format!("{}{it}", self.number)),
