@@ -6,12 +6,13 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use counter_core::{
-    Batch, Key, Outcome, Result,
+    Batch, Key, Operation, Outcome, Result,
     protocol::{Clock, timeout},
 };
 use parking_lot::Mutex;
 
 use crate::{
+    WriteBehindConfig,
     flusher::Flusher,
     ledger::{Claim, Draw, Readiness, Role, Spend, Ticket, Way},
     shared::Shared,
@@ -150,10 +151,15 @@ impl Claims {
         self.draws.iter().map(|it| it.key().clone())
     }
 
-    /// Whether the batch draws, and its other claims could last for minutes without stopping a call.
-    pub(crate) fn can_be_left_in_doubt(&self) -> bool {
-        let stops_nobody = |it: &Claim| it.role() == Role::Leader || it.keys().is_empty();
-        !self.draws.is_empty() && self.ordinary.iter().all(stops_nobody)
+    /// Whether the batch draws, and its other claims could last for minutes without slowing a call
+    /// that memory would answer.
+    pub(crate) fn can_be_left_in_doubt(&self, batch: &Batch, config: &WriteBehindConfig) -> bool {
+        let is_drawn = |key: &Key| self.draws.binary_search_by(|it| it.key().cmp(key)).is_ok();
+        let needs_the_store = |it: &Operation| {
+            it.action().plain_delta().is_none() && !config.escrow.contains_key(it.key().name())
+        };
+        let mut operations = batch.operations().iter();
+        !self.draws.is_empty() && operations.all(|it| is_drawn(it.key()) || needs_the_store(it))
     }
 
     /// Memory does not answer for a lent hold anyway, and the store takes no draw on any other.

@@ -235,7 +235,7 @@ impl Direct {
     async fn send(&self, batch: Batch, claims: &mut Claims) -> Result<Outcome> {
         let now = || self.shared.clock.now();
         while batch.token_text().is_none()
-            && claims.can_be_left_in_doubt()
+            && claims.can_be_left_in_doubt(&batch, &self.shared.config)
             && self.doubts.expire(now())
         {
             match self.attempt(&batch, claims).await {

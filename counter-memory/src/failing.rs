@@ -4,8 +4,9 @@ use std::{collections::VecDeque, sync::Arc};
 
 use async_trait::async_trait;
 use counter_core::{
-    Batch, CounterStore, Counters, Entry, Error, ErrorKind, Guarantee, Key, Maintenance, Outcome,
-    Reading, Records, Result, Scan, Scanner, Stats, StoreId, TokenUse, Writers,
+    Batch, Buffer, CounterStore, Counters, Entry, Error, ErrorKind, Guarantee, Key, Laggards,
+    Maintenance, Outcome, Peek, Reading, Records, Result, Scan, Scanner, Stats, StoreId, TokenUse,
+    Writers,
 };
 use parking_lot::Mutex;
 
@@ -88,6 +89,11 @@ impl CounterStore for FailingStore {
         self.inner.stats()
     }
 
+    fn buffer(self: Arc<Self>) -> Option<Arc<dyn Buffer>> {
+        let inner = Arc::clone(self.inner.store()).buffer();
+        inner.map(|_| self as Arc<dyn Buffer>)
+    }
+
     fn scanner(&self) -> Result<&dyn Scanner> {
         self.inner.store().scanner().map(|_| self as &dyn Scanner)
     }
@@ -98,6 +104,29 @@ impl CounterStore for FailingStore {
 
     fn writers(&self) -> Result<&dyn Writers> {
         self.inner.store().writers()
+    }
+}
+
+#[async_trait]
+impl Buffer for FailingStore {
+    async fn record(&self, key: &Key, delta: i64) -> Result<()> {
+        self.run(self.inner.record(key, delta)).await
+    }
+
+    fn try_record(&self, _key: &Key, _delta: i64) -> bool {
+        false
+    }
+
+    fn try_add_capped(&self, _key: &Key, _delta: i64, _cap: i64) -> Option<Reading> {
+        None
+    }
+
+    fn peek(&self, key: &Key, delta: i64, cap: i64) -> Peek {
+        self.inner.peek(key, delta, cap)
+    }
+
+    async fn wait_for_other_writers(&self) -> Result<Laggards> {
+        self.inner.wait_for_writers().await
     }
 }
 

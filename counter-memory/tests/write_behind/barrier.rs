@@ -120,3 +120,18 @@ async fn a_writer_that_was_retired_while_idle_comes_back_for_the_next_barrier() 
     assert_eq!(database.get(&key("k")).await?, 5);
     Ok(())
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_set_still_waits_behind_a_failing_store() -> Result<()> {
+    let stack = Stack::volatile(NO_JOURNAL);
+    let ((own, _), (other, _)) = (
+        stack.open(0, manual()).await?,
+        stack.open(1, manual()).await?,
+    );
+    other.record(&key(1), 5).await?;
+    let wrapped = counter_memory::FailingStore::new(own).counters();
+    wrapped.set(&key(1), 0).await?;
+    tokio::try_join!(wrapped.close(), other.close())?;
+    assert_eq!(stack.stored(&[key(1)]).await?, [0]);
+    Ok(())
+}

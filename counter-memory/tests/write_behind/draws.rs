@@ -165,6 +165,12 @@ async fn memory_does_not_answer_for_a_batch_that_may_still_arrive() -> Result<()
     assert!(database.apply(late).await?.is_applied());
     assert_eq!(store.get_many(&[seen(1), key("day")]).await?, [1, 2]);
 
+    // A counter that gets plain adds must soon be back in memory, so this batch is repeated.
+    remote.link().fates.push_back(Fate::ReplyLost);
+    let with_total = impression(9, CAP).add(&seen(10), 1);
+    assert!(store.apply(with_total).await?.is_applied());
+    assert_eq!(database.get(&seen(10)).await?, 1);
+
     tokio::time::sleep(Duration::from_secs(301)).await;
     show(&store, 2..3).await?;
     let reads = remote.link().reads.len();
