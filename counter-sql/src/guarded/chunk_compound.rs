@@ -90,7 +90,7 @@ fn program(layout: &Layout, given: &Given, has_holds: bool) -> String {
 /// It first locks each hold, making a row of no units where there is none.
 fn replace_holds(layout: &Layout, given: &Given) -> String {
     let (dialect, [values, holds]) = (layout.dialect, layout.tables(["values", "holds"]));
-    let ([.., writer, units, _, least, most], now) = (given.cells::<8>(), dialect.now);
+    let ([.., units, _, least, most], now) = (given.cells::<8>(), dialect.now);
     let rows = format!("SELECT {}, 0 {}", given.list(4), given.from());
     let lock = dialect.upsert(
         &holds,
@@ -99,14 +99,22 @@ fn replace_holds(layout: &Layout, given: &Given) -> String {
         &rows,
         &format!("units = {holds}.units"),
     );
+    // The counters' rows exist by now. An update through a join would make a temporary table on disk.
+    let changes = format!(
+        "SELECT {}, COALESCE(t.drawn, 0), {units} - t.units, COALESCE(t.drawn, 0) > 0 OR t.units <> {units}, \
+         0, CASE WHEN t.drawn > 0 THEN {now} END, 0 FROM {} WHERE true",
+        given.list(3),
+        given.looked_up_in(&holds, &given.matches(&HOLD_KEY))
+    );
+    let sums =
+        ["value", "held", "version"].map(|it| format!("{it} = {values}.{it} + VALUES({it}), "));
+    let assignments =
+        sums.concat() + &format!("created_ms = COALESCE({values}.created_ms, VALUES(created_ms))");
+    let columns = "value, held, version, generation, created_ms, updated_ms";
+    let exchange = dialect.upsert(&values, &KEY, columns, &changes, &assignments);
     let counter = given.looked_up_in(&values, &given.matches(&KEY));
     format!(
-        "{lock}; \
-         UPDATE {counter} STRAIGHT_JOIN {holds} h FORCE INDEX (PRIMARY) ON h.writer = {writer} \
-         AND h.name = t.name AND h.period = t.period AND h.id = t.id \
-         SET t.value = t.value + COALESCE(h.drawn, 0), t.held = t.held - h.units + {units}, \
-         t.version = t.version + (COALESCE(h.drawn, 0) > 0 OR h.units <> {units}), \
-         t.created_ms = COALESCE(t.created_ms, CASE WHEN h.drawn > 0 THEN {now} END); \
+        "{lock}; {exchange}; \
          SELECT COUNT(*) INTO new_value FROM {counter} \
          WHERE t.value + t.held < {least} OR t.value + t.held > {most} OR (t.created_ms IS NULL AND t.held = 0); \
          IF new_value > 0 THEN {MISS}; END IF; \

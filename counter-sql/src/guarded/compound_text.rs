@@ -3,7 +3,7 @@
 use crate::{
     dialect::{Dialect, Input, mysql::json_table},
     statement::{Given, KEY},
-    tables::{Layout, adds, values::joint_write},
+    tables::{Layout, adds, holds::HOLD_KEY, values::joint_write},
 };
 
 /// InnoDB waits for a lock either not at all or for whole seconds. So we try again after pauses that
@@ -214,20 +214,21 @@ fn steps(
     }
     if let Some(given) = draws {
         let ([.., delta], [.., position, writer]) = (given.cells::<4>(), given.cells::<10>());
-        let hold = given.looked_up_in(
-            &holds,
-            &format!("{} AND t.writer = {writer}", given.matches(&KEY)),
+        let rows = format!(
+            "SELECT {}, {writer}, 0, {delta} {}",
+            given.list(3),
+            given.from()
         );
         let (from, is_outside) = (
             with_hold(given, writer),
             outside(given, drawn_value, drawn_held),
         );
+        // An update through a join would make a temporary table on disk.
+        let draw = format!("drawn = {holds}.drawn + VALUES(drawn)");
+        steps.push(dialect.upsert(&holds, &HOLD_KEY, "units, drawn", &rows, &draw));
         steps.push(format!(
-            "UPDATE {hold} SET t.drawn = t.drawn + {delta} WHERE t.drawn + {delta} <= t.units{}",
-            counted(draw_count)
-        ));
-        steps.push(format!(
-            "SELECT COUNT(*) INTO new_value {from} JOIN {} m ON m.id = 1 WHERE {} AND NOT ({is_outside}); \
+            "SELECT COUNT(*) INTO new_value {from} JOIN {} m ON m.id = 1 \
+             WHERE {} AND h.drawn <= h.units AND NOT ({is_outside}); \
              IF new_value <> {draw_count} THEN {MISS}; END IF",
             layout.names.of("meta"),
             layout.may_commit()
