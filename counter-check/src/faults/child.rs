@@ -7,6 +7,7 @@ use std::{
     path::PathBuf,
     process::{self, Command, Stdio},
     sync::mpsc::{Receiver, sync_channel},
+    time::Instant,
 };
 
 use rustix::process::{Pid, Signal, kill_process};
@@ -92,6 +93,18 @@ impl Child {
                 return Ok(());
             }
         }
+    }
+
+    /// Waits until it is [warm](Message::Warm). If it never is, the run's checks say so.
+    pub fn wait_until_warm(&mut self, deadline: Instant) -> Result<(), Failure> {
+        while !self.heard.contains(&Message::Warm) {
+            let left = deadline.saturating_duration_since(Instant::now());
+            let Ok(message) = self.running()?.1.recv_timeout(left) else {
+                break;
+            };
+            self.heard.push(message);
+        }
+        Ok(())
     }
 
     pub fn signal(&mut self, signal: Signal) -> Result<(), Failure> {

@@ -47,6 +47,8 @@ pub struct Orders {
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub enum Message {
     Opened(Declared),
+    /// Its cache has answered a read, or is not expected to.
+    Warm,
     Flushed,
     /// With the counters that differ from their rows.
     Finished(Vec<String>),
@@ -130,6 +132,8 @@ async fn serve(
         draw.create_table().await?;
     }
     say(&Message::Opened(worker.counters.guarantee().into()))?;
+    let reads = orders.workloads.contains(&Workload::Hits) && !orders.is_auditor;
+    tokio::spawn(tell_when_warm(worker.counters.clone(), reads));
     let watch = tokio::spawn(watch(worker.counters.clone()));
     let (mut tasks, mut random) = (JoinSet::new(), fastrand::Rng::with_seed(orders.seed));
     for &workload in orders.workloads.iter().filter(|_| !orders.is_auditor) {
@@ -225,6 +229,13 @@ async fn read_finally(worker: &Worker, keys: &[Key]) -> Result<Vec<String>, Fail
         }
     }
     Ok(Vec::new())
+}
+
+async fn tell_when_warm(counters: Counters, reads: bool) -> io::Result<()> {
+    while reads && counters.stats().cache.is_some_and(|it| it.hits == 0) {
+        sleep(RETRY_PAUSE).await;
+    }
+    say(&Message::Warm)
 }
 
 /// Reports, at once, the conditions under which the store promises less.

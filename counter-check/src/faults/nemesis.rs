@@ -66,6 +66,9 @@ impl Nemesis<'_> {
     }
 
     pub fn run(&mut self, duration: Duration) -> Result<(), Failure> {
+        // On a slow machine, a short run could otherwise end before any cache had been trusted.
+        let deadline = Instant::now() + PATIENCE;
+        (self.clients.iter_mut()).try_for_each(|it| it.child.wait_until_warm(deadline))?;
         let (end, fault) = (Instant::now() + duration, self.cell.fault);
         loop {
             // After a TTL the cache is trusted again, and has entries to lose.

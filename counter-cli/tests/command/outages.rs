@@ -113,8 +113,8 @@ fn a_lost_reply_of_postgres_counts_once() {
             .unwrap();
         for (losses, total) in [(0, "1\n"), (1, "2\n"), (2, "3\n")] {
             if losses > 0 {
-                // Without write-behind, the request that names the counter is the commit.
-                proxy.drop_reply_to(if stack.is_empty() { "hits" } else { "COMMIT" });
+                // The request that names the counter is the commit.
+                proxy.drop_reply_to("hits");
             }
             send(&child, "a\n");
             wait_for("the lost reply", || proxy.fired().dropped_replies == losses);
