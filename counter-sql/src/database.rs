@@ -17,7 +17,7 @@ use crate::{
 };
 
 /// Below this, sharing one commit saves callers more than starting their own at once.
-const LONG_COMMIT: Duration = Duration::from_millis(1);
+const LONG_COMMIT: Duration = Duration::from_millis(2);
 
 #[async_trait]
 impl Database for Pool {
