@@ -25,6 +25,8 @@ mod environment;
 #[cfg(feature = "metrics")]
 mod metrics;
 mod open;
+#[cfg(feature = "tower")]
+pub mod tower;
 
 #[cfg(feature = "metrics")]
 pub use self::metrics::record_metrics;
@@ -34,7 +36,7 @@ pub use counter_core::{
     ErrorKind, Finding, Freshness, Guarantee, Key, Laggards, Latency, Liveness, Maintenance,
     MinorUnits, Operation, Origin, Outcome, PasswordSource, Peek, Period, Reading, Reason, Receipt,
     Refusal, Result, Retirement, Selection, Severity, SqlStats, Stats, StoreId, TokenUse,
-    WriteBehindStats, Writer, async_trait, limits, settle::WriterId,
+    WriteBehindStats, Writer, async_trait, limiter, limits, settle::WriterId,
 };
 #[cfg(feature = "memory")]
 pub use counter_memory::{
@@ -45,7 +47,7 @@ pub use counter_memory::{
 pub use counter_redis::{CacheConfig, RedisCache};
 #[cfg(any(feature = "mysql", feature = "postgres", feature = "sqlite"))]
 pub use counter_sql::{
-    Correction, Dumped, Recount, SqlConfig, SqlStatus, SqlStore, Transaction, Verdict,
+    Correction, Dumped, Recount, SqlConfig, SqlStatus, SqlStore, Transaction, Verdict, driver,
 };
 #[doc(hidden)]
 pub use environment::Environment;
@@ -88,4 +90,10 @@ mod manual {
     struct Testing;
     #[doc = include_str!("../docs/your-tests.md")]
     struct YourTests;
+    #[doc = include_str!("../docs/rate-limits.md")]
+    struct RateLimits;
+    #[doc = include_str!("../docs/popularity.md")]
+    struct Popularity;
+    #[doc = include_str!("../docs/drivers.md")]
+    struct Drivers;
 }

@@ -16,6 +16,7 @@ mod guarantee;
 mod key;
 mod laggards;
 mod leftovers;
+pub mod limiter;
 pub mod limits;
 mod members;
 mod minor_units;

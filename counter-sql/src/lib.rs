@@ -21,6 +21,7 @@ mod database;
 mod dial;
 mod dialect;
 mod doctor;
+pub mod driver;
 mod dump;
 mod failures;
 mod guarded;
@@ -30,6 +31,7 @@ mod meter;
 mod migrate;
 mod opening;
 mod pool;
+mod popularity;
 #[cfg(feature = "postgres")]
 mod postgres;
 mod purge;

@@ -1,0 +1,1 @@
+//! An index on the values of one name.

@@ -1,0 +1,1 @@
+//! Other drivers in the caller's transaction.

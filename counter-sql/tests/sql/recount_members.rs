@@ -1,0 +1,1 @@
+//! Recounts of members and of pending adds.

@@ -1,0 +1,3 @@
+//! An API gateway.
+
+fn main() {}

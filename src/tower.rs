@@ -1,0 +1,1 @@
+//! A rate limit as a tower layer.
