@@ -32,10 +32,11 @@ pub mod tower;
 pub use self::metrics::record_metrics;
 pub use config::Config;
 pub use counter_core::{
-    Action, Batch, CacheStats, Calendar, CounterStore, Counters, Durability, Entry, Error,
-    ErrorKind, Finding, Freshness, Guarantee, Key, Laggards, Latency, Liveness, Maintenance,
-    MinorUnits, Operation, Origin, Outcome, PasswordSource, Peek, Period, Reading, Reason, Receipt,
-    Refusal, Result, Retirement, Selection, Severity, SqlStats, Stats, StoreId, TokenUse,
+    Action, Batch, CacheStats, Calendar, Claim, Committed, CounterStore, Counters, Durability,
+    Entry, Error, ErrorKind, Finding, Freshness, Guarantee, Key, Laggards, Latency, Liveness,
+    Maintenance, MinorUnits, OnExpiry, OpenReservation, Operation, Origin, Outcome, PasswordSource,
+    Peek, PendingStats, Period, Reading, Reason, Receipt, Refusal, Reservation, ReservationStats,
+    ReservationStep, Result, Retirement, Selection, Severity, SqlStats, Stats, StoreId, TokenUse,
     WriteBehindStats, Writer, async_trait, limiter, limits, settle::WriterId,
 };
 #[cfg(feature = "memory")]

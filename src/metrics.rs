@@ -44,6 +44,20 @@ pub fn record_metrics(counters: &Counters, store: &str) {
             sql.busy_connections as f64,
         );
     }
+    if let Some(reservations) = stats.reservations {
+        level("counter_store_open_reservations", reservations.open as f64);
+        level(
+            "counter_store_expired_reservations",
+            reservations.expired as f64,
+        );
+        level("counter_store_late_reservations", reservations.late as f64);
+    }
+    if let Some(pending) = stats.pending {
+        total("counter_store_recorded_adds_total", pending.recorded);
+        total("counter_store_folded_adds_total", pending.folded);
+        total("counter_store_dropped_pending_adds_total", pending.dropped);
+        level("counter_store_pending_adds", pending.backlog as f64);
+    }
     if let Some(cache) = stats.cache {
         total("counter_store_cache_hits_total", cache.hits);
         total("counter_store_cache_misses_total", cache.misses);

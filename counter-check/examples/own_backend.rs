@@ -90,6 +90,7 @@ impl Contents {
         Row {
             reading: Reading::of(value, version),
             generation,
+            charged: 0,
         }
     }
 }
@@ -159,6 +160,7 @@ impl Session for Turn {
             Row {
                 reading,
                 generation,
+                ..
             },
         ) in &effects.counters
         {

@@ -4,8 +4,11 @@ use std::{
 };
 
 use crate::{
-    Error, Key, Result,
-    limits::{BATCH_OPERATIONS, LONGEST_TOKEN_LIFE, MEMBER_BYTES, TOKEN_BYTES, check_text},
+    Error, Key, ReservationStep, Result,
+    limits::{
+        BATCH_OPERATIONS, LONGEST_TOKEN_LIFE, MEMBER_BYTES, RESERVATION_BYTES, TOKEN_BYTES,
+        check_text,
+    },
     settle::WriterId,
 };
 
@@ -50,6 +53,18 @@ pub enum Action {
     },
     /// Makes the counter absent and forgets its members.
     Remove,
+    /// Makes the value the greater of itself and `at_least`.
+    Raise {
+        /// The lowest value that it leaves.
+        at_least: i64,
+    },
+    /// Makes, ends or extends a reservation.
+    Reservation {
+        /// Tells it from the counter's other reservations.
+        id: String,
+        /// What happens to it.
+        step: ReservationStep,
+    },
 }
 
 impl Action {
@@ -57,7 +72,32 @@ impl Action {
     pub fn member(&self) -> Option<&str> {
         match self {
             Self::Join { member, .. } | Self::Leave { member } => Some(member),
-            Self::Add { .. } | Self::Require { .. } | Self::Set { .. } | Self::Remove => None,
+            _ => None,
+        }
+    }
+
+    /// The id of the reservation that it acts on.
+    pub fn reservation(&self) -> Option<&str> {
+        match self {
+            Self::Reservation { id, .. } => Some(id),
+            _ => None,
+        }
+    }
+
+    /// The units that it needs under a cap, and that cap.
+    pub fn capped_units(&self) -> Option<(i64, i64)> {
+        match *self {
+            Self::Add {
+                delta: delta @ 1..,
+                cap,
+                ..
+            } => Some((delta, cap?)),
+            Self::Join { cap, .. } => Some((1, cap?)),
+            Self::Reservation {
+                step: ReservationStep::Reserve { amount, cap, .. },
+                ..
+            } => Some((amount, cap)),
+            _ => None,
         }
     }
 
@@ -194,6 +234,15 @@ impl Batch {
         self.then(key, Action::Remove)
     }
 
+    /// Makes the value the greater of itself and `at_least`: a high-water mark.
+    pub fn raise(self, key: &Key, at_least: i64) -> Self {
+        self.then(key, Action::Raise { at_least })
+    }
+
+    pub(crate) fn drop_operation(&mut self, index: usize) {
+        self.operations.remove(index);
+    }
+
     /// Makes the batch safe to repeat: for the store's retention time the token has one outcome,
     /// a refusal too. The same token on other operations is an error.
     pub fn token(mut self, token: impl Into<String>) -> Self {
@@ -252,9 +301,15 @@ impl Batch {
         if let Some(token) = &self.token {
             check_text("token", token, TOKEN_BYTES)?;
         }
-        self.operations
-            .iter()
-            .filter_map(|op| op.action.member())
-            .try_for_each(|member| check_text("member", member, MEMBER_BYTES))
+        self.operations.iter().try_for_each(|op| match &op.action {
+            Action::Join { member, .. } | Action::Leave { member } => {
+                check_text("member", member, MEMBER_BYTES)
+            }
+            Action::Reservation { id, step } => {
+                check_text("reservation's id", id, RESERVATION_BYTES)?;
+                step.validate()
+            }
+            _ => Ok(()),
+        })
     }
 }

@@ -28,7 +28,7 @@ const MONTH: &str = "%Y-%m";
 /// Every method fails for a moment outside the years -9999 to 9999, and for a range that is
 /// backwards or has more than [`RANGE_PERIODS`] periods.
 #[derive(Clone, Debug)]
-pub struct Calendar(TimeZone);
+pub struct Calendar(pub(crate) TimeZone);
 
 impl Calendar {
     /// The calendar of UTC.

@@ -43,6 +43,12 @@ impl Counters {
         &self.store
     }
 
+    /// A handle on the store behind write-behind, or on this one if there is no write-behind. To this
+    /// handle, its writes are like those of another process.
+    pub fn past_write_behind(&self) -> Self {
+        (self.buffer.as_ref()).map_or_else(|| self.clone(), |it| it.backing().into())
+    }
+
     /// Applies a batch, all or nothing.
     pub async fn apply(&self, batch: Batch) -> Result<Outcome> {
         consume_budget().await;
@@ -233,11 +239,35 @@ impl Counters {
         self.store.scanner()?.scan(&scan).await
     }
 
-    /// The `count` highest counters, ties by id. It reads the whole selection.
+    /// The `count` highest counters, ties by id. Without an index it reads the whole selection.
     pub async fn top(&self, selection: &Selection, count: usize) -> Result<Vec<Entry>> {
+        self.top_page(selection, None, count).await
+    }
+
+    /// The next page of [`top`](Self::top), after the row with this value and id. A counter that
+    /// changes between two pages can be on both, or on neither.
+    pub async fn top_page(
+        &self,
+        selection: &Selection,
+        after: Option<(i64, &str)>,
+        count: usize,
+    ) -> Result<Vec<Entry>> {
         consume_budget().await;
-        let scan = Scan::new(selection, Order::ValueDescending, count)?;
+        let after = after.map(|(value, id)| (value, id.to_owned()));
+        let scan = Scan::new(selection, Order::ValueDescending { after }, count)?;
         self.store.scanner()?.scan(&scan).await
+    }
+
+    /// The counter as the database has it, with its held and charged units. `None` if it is absent
+    /// and nothing of it is held. It does not see adds that write-behind has yet to flush.
+    pub async fn entry(&self, key: &Key) -> Result<Option<Entry>> {
+        consume_budget().await;
+        Ok(self
+            .store
+            .records()?
+            .entries(slice::from_ref(key))
+            .await?
+            .pop())
     }
 
     /// Completes a write made in the caller's own transaction, once that has committed: a cache or
@@ -276,7 +306,8 @@ impl Counters {
         self.store.writers()?.retire_writer(writer, how).await
     }
 
-    /// Returns once every write acknowledged so far is in the backing store.
+    /// Returns once every write acknowledged so far is in the backing store's counters, and every
+    /// pending add whose transaction has committed.
     pub async fn flush(&self) -> Result<()> {
         consume_budget().await;
         self.store.flush().await

@@ -1,6 +1,6 @@
 use sha2::{Digest, Sha256};
 
-use crate::{Action, Batch};
+use crate::{Action, Batch, OnExpiry, ReservationStep};
 
 impl Batch {
     /// Identifies the operations, so that a store can tell a token's replay from its misuse.
@@ -16,6 +16,12 @@ impl Batch {
     /// | leave | `l`, member, NUL |
     /// | set | `s`, value |
     /// | remove | `r` |
+    /// | raise | `h`, the least value |
+    /// | reserve | `v`, id, NUL, `r`, amount, cap, ttl in milliseconds, the byte 1 if expiry charges and else 0 |
+    /// | commit | `v`, id, NUL, `c`, the cost as a bound |
+    /// | cancel | `v`, id, NUL, `x` |
+    /// | abandon | `v`, id, NUL, `a` |
+    /// | extend | `v`, id, NUL, `e`, ttl in milliseconds |
     ///
     /// A number is 8 bytes, big-endian. A bound is the byte 0 if absent, else 1 and the number.
     pub fn fingerprint(&self) -> [u8; 16] {
@@ -31,6 +37,8 @@ impl Batch {
                 Action::Leave { member } => encoding.byte(b'l').text(member),
                 Action::Set { value } => encoding.byte(b's').number(*value),
                 Action::Remove => encoding.byte(b'r'),
+                Action::Raise { at_least } => encoding.byte(b'h').number(*at_least),
+                Action::Reservation { id, step } => encoding.byte(b'v').text(id).step(*step),
             };
         }
         let digest = encoding.0.finalize();
@@ -54,6 +62,27 @@ impl Encoding {
     fn number(&mut self, number: i64) -> &mut Self {
         self.0.update(number.to_be_bytes());
         self
+    }
+
+    fn step(&mut self, step: ReservationStep) -> &mut Self {
+        match step {
+            ReservationStep::Reserve {
+                amount,
+                cap,
+                ttl,
+                on_expiry,
+            } => {
+                self.byte(b'r')
+                    .number(amount)
+                    .number(cap)
+                    .number(ttl.as_millis() as i64);
+                self.byte((on_expiry == OnExpiry::Charge).into())
+            }
+            ReservationStep::Commit { actual, .. } => self.byte(b'c').bound(actual),
+            ReservationStep::Cancel { .. } => self.byte(b'x'),
+            ReservationStep::Abandon => self.byte(b'a'),
+            ReservationStep::Extend { ttl } => self.byte(b'e').number(ttl.as_millis() as i64),
+        }
     }
 
     fn bound(&mut self, bound: Option<i64>) -> &mut Self {

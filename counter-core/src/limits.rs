@@ -16,6 +16,8 @@ pub const ID_BYTES: usize = 2048;
 pub const MEMBER_BYTES: usize = 256;
 /// The longest token, in bytes of UTF-8.
 pub const TOKEN_BYTES: usize = 256;
+/// The longest id of a reservation, in bytes of UTF-8.
+pub const RESERVATION_BYTES: usize = 256;
 /// The most operations in one batch.
 pub const BATCH_OPERATIONS: usize = 1_000;
 /// The most rows that one scan returns.
@@ -29,6 +31,15 @@ pub const CHUNK_KEYS: usize = 100_000;
 pub const TOKEN_RETENTION: Duration = Duration::from_secs(7 * 24 * 60 * 60);
 /// The longest that a store can be asked to remember one: a hundred years.
 pub const LONGEST_TOKEN_LIFE: Duration = Duration::from_secs(36_525 * 24 * 60 * 60);
+
+/// The longest that a reservation can last without being extended: 366 days.
+pub const LONGEST_RESERVATION: Duration = Duration::from_secs(366 * 24 * 60 * 60);
+/// How long a store remembers by default how a reservation ended.
+pub const RESERVATION_RETENTION: Duration = Duration::from_secs(24 * 60 * 60);
+
+pub(crate) fn check_name(name: Option<&str>) -> Result<()> {
+    name.map_or(Ok(()), |name| check_text("name", name, NAME_BYTES))
+}
 
 pub(crate) fn check_text(what: &str, text: &str, most: usize) -> Result<()> {
     if text.is_empty() {

@@ -37,6 +37,19 @@ impl Counters {
             .await
     }
 
+    /// Forgets a person in every counter and period, or only in those of one `name`, and keeps the
+    /// values. The person can then be counted anew. Tells of how many counters they were a member.
+    ///
+    /// It reads all members, and deletes in short transactions. A SQLite file is then rewritten, so
+    /// that its bytes keep no trace; other writers wait for that.
+    ///
+    /// # Errors
+    /// After any error some may be forgotten; call it again.
+    pub async fn erase_member(&self, member: &str, name: Option<&str>) -> Result<u64> {
+        consume_budget().await;
+        self.store().records()?.erase_member(member, name).await
+    }
+
     /// Makes these members of a counter and leaves its value alone, for members that the value
     /// already counts. Tells how many were new.
     ///

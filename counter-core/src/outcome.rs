@@ -10,7 +10,7 @@ use crate::{Key, Reading};
 pub enum Reason {
     /// The value would pass the cap.
     Cap,
-    /// The cap has room, but write-behind writers hold it. They may yet give it back.
+    /// The cap has room, but reservations or write-behind writers hold it. They may yet give it back.
     HeldElsewhere,
     /// The value would fall below the floor.
     Floor,
@@ -20,6 +20,14 @@ pub enum Reason {
     AlreadyMember,
     /// The member is not counted.
     NotMember,
+    /// The reservation is already open.
+    AlreadyReserved,
+    /// The reservation is already committed.
+    AlreadyCommitted,
+    /// The reservation has ended in a way that rules this step out.
+    ReservationEnded,
+    /// The reservation was never made, or ended too long ago to be remembered.
+    NotReserved,
 }
 
 impl Reason {
@@ -32,6 +40,10 @@ impl Reason {
             Self::OutOfRange => "out_of_range",
             Self::AlreadyMember => "already_member",
             Self::NotMember => "not_member",
+            Self::AlreadyReserved => "already_reserved",
+            Self::AlreadyCommitted => "already_committed",
+            Self::ReservationEnded => "reservation_ended",
+            Self::NotReserved => "not_reserved",
         }
     }
 
@@ -45,6 +57,10 @@ impl Reason {
             OutOfRange,
             AlreadyMember,
             NotMember,
+            AlreadyReserved,
+            AlreadyCommitted,
+            ReservationEnded,
+            NotReserved,
         ];
         all.into_iter().find(|reason| reason.code() == code)
     }
@@ -59,6 +75,10 @@ impl fmt::Display for Reason {
             Self::OutOfRange => "the value is outside the required range",
             Self::AlreadyMember => "the member is already counted",
             Self::NotMember => "the member is not counted",
+            Self::AlreadyReserved => "the reservation is already open",
+            Self::AlreadyCommitted => "the reservation is already committed",
+            Self::ReservationEnded => "the reservation has ended",
+            Self::NotReserved => "there is no such reservation",
         })
     }
 }
@@ -94,6 +114,7 @@ pub struct Outcome {
     refusal: Option<Refusal>,
     readings: SmallVec<[(Key, Reading); 1]>,
     replay: bool,
+    late: bool,
 }
 
 impl Outcome {
@@ -103,6 +124,7 @@ impl Outcome {
             refusal: None,
             readings: readings.into(),
             replay: false,
+            late: false,
         }
     }
 
@@ -113,6 +135,7 @@ impl Outcome {
             refusal: None,
             readings: SmallVec::from_buf([(key, reading)]),
             replay: false,
+            late: false,
         }
     }
 
@@ -122,6 +145,7 @@ impl Outcome {
             refusal: Some(refusal),
             readings: readings.into(),
             replay: false,
+            late: false,
         }
     }
 
@@ -129,6 +153,32 @@ impl Outcome {
     pub fn into_replay(mut self) -> Self {
         self.replay = true;
         self
+    }
+
+    /// The same outcome, for a batch that did or did not commit a reservation after its expiry.
+    pub fn with_late(self, late: bool) -> Self {
+        Self { late, ..self }
+    }
+
+    /// This refusal of a repeat, as the success that it stands for.
+    pub(crate) fn into_repeat(self) -> Self {
+        Self {
+            refusal: None,
+            ..self
+        }
+        .into_replay()
+    }
+
+    /// The same outcome for all the keys of an earlier one, of which this batch had only some.
+    pub(crate) fn with_readings_from(self, earlier: &Self) -> Self {
+        let latest = |(key, old): &(Key, Reading)| (key.clone(), self.reading(key).unwrap_or(*old));
+        let readings = earlier.readings.iter().map(latest).collect();
+        Self { readings, ..self }
+    }
+
+    /// Whether the batch committed a reservation that had already expired.
+    pub fn is_late(&self) -> bool {
+        self.late
     }
 
     /// Whether the batch applied, now or (for a replay) the first time.

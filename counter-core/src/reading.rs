@@ -36,7 +36,7 @@ impl Reading {
         }
     }
 
-    /// The same reading, with units held by write-behind writers.
+    /// The same reading, with units held by reservations and write-behind writers.
     #[must_use]
     pub const fn with_held(self, held: i64) -> Self {
         Self { held, ..self }
@@ -47,7 +47,7 @@ impl Reading {
         self.value
     }
 
-    /// Units that writers have set aside and may have spent. Every cap check counts them. A
+    /// Units that reservations and writers have set aside. Every cap check counts them. A
     /// write-behind store leaves out its own, and tells 0 for an add that it serves from them.
     pub const fn held(&self) -> i64 {
         self.held

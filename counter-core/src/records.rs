@@ -4,7 +4,7 @@ use std::fmt;
 
 use async_trait::async_trait;
 
-use crate::{Key, Result, TokenUse};
+use crate::{Entry, Key, OpenReservation, Result, Selection, TokenUse};
 
 /// A store's identity, its memory of tokens and members, and its clearing up.
 #[async_trait]
@@ -24,8 +24,42 @@ pub trait Records: Send + Sync {
     /// The first `limit` members of a counter that are above `after`, in the order of their bytes.
     async fn list_members(&self, key: &Key, after: &str, limit: usize) -> Result<Vec<String>>;
 
-    /// Does a bounded amount of clearing up: expired tokens, and what removed counters left behind.
+    /// Forgets `member` in every counter, or in those of one name, removed ones included. It changes
+    /// no value, and tells of how many counters that was a member.
+    async fn erase_member(&self, member: &str, name: Option<&str>) -> Result<u64>;
+
+    /// The first `limit` open reservations that come after this counter and id, in that order.
+    async fn list_reservations(
+        &self,
+        name: Option<&str>,
+        after: Option<(&Key, &str)>,
+        limit: usize,
+    ) -> Result<Vec<OpenReservation>>;
+
+    /// One selection for each name and period that has counters, in order.
+    async fn selections(&self, name: Option<&str>) -> Result<Vec<Selection>>;
+
+    /// The entries of those of the keys that exist or have held units, in key order.
+    async fn entries(&self, keys: &[Key]) -> Result<Vec<Entry>>;
+
+    /// Adds one counter to another and removes it, in one transaction. A member of both counts once.
+    /// It goes round any cache, so the caller has both keys read again.
+    async fn merge(&self, from: &Key, to: &Key) -> Result<Merged>;
+
+    /// Does a bounded amount of clearing up: expired tokens and reservations, pending adds, and what
+    /// removed counters left behind.
     async fn maintain(&self) -> Result<Maintenance>;
+}
+
+/// What became of a [merge](Records::merge).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Merged {
+    /// The counter has moved.
+    Done,
+    /// There was no such counter.
+    Absent,
+    /// Nothing has changed, as some of its units are held.
+    Held,
 }
 
 /// What one round of maintenance cleared.
@@ -40,6 +74,8 @@ pub struct Maintenance {
     pub tombstones: u64,
     /// Silent writers that were retired.
     pub writers: u64,
+    /// Reservations that were past their deadline.
+    pub reservations: u64,
     /// Whether the round stopped at its bound, so that another would clear more.
     pub unfinished: bool,
 }

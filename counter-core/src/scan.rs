@@ -86,7 +86,10 @@ pub enum Order {
         after: String,
     },
     /// Highest value first, and ties by id.
-    ValueDescending,
+    ValueDescending {
+        /// Only rows that come after one with this value and id.
+        after: Option<(i64, String)>,
+    },
 }
 
 /// A valid request for the first rows of a selection. It sees committed values, leaves out absent
@@ -105,7 +108,10 @@ impl Scan {
     /// If the name, the prefix, the starting id or `limit` breaks the [limits](crate::limits).
     pub fn new(selection: &Selection, order: Order, limit: usize) -> Result<Self> {
         selection.validate()?;
-        if let Order::Id { after } = &order
+        if let Order::Id { after }
+        | Order::ValueDescending {
+            after: Some((_, after)),
+        } = &order
             && !after.is_empty()
         {
             check_text("id", after, ID_BYTES)?;
@@ -139,12 +145,40 @@ impl Scan {
 pub struct Entry {
     key: Key,
     value: i64,
+    held: i64,
+    charged: i64,
 }
 
 impl Entry {
     /// A counter and its value.
     pub fn new(key: Key, value: i64) -> Self {
-        Self { key, value }
+        Self {
+            key,
+            value,
+            held: 0,
+            charged: 0,
+        }
+    }
+
+    /// The same entry, with these [held](Self::held) and [charged](Self::charged) units.
+    #[must_use]
+    pub fn with_units(self, held: i64, charged: i64) -> Self {
+        Self {
+            held,
+            charged,
+            ..self
+        }
+    }
+
+    /// Units that reservations and write-behind writers have set aside.
+    pub fn held(&self) -> i64 {
+        self.held
+    }
+
+    /// The part of the value that is not known to have been spent: expired reservations that asked
+    /// to be charged, and the holds of retired writers. `set` and `remove` make it 0.
+    pub fn charged(&self) -> i64 {
+        self.charged
     }
 
     /// The counter.

@@ -12,6 +12,39 @@ pub struct Stats {
     pub cache: Option<CacheStats>,
     /// Write-behind's part.
     pub write_behind: Option<WriteBehindStats>,
+    /// The reservations of the whole store, once they have been counted.
+    pub reservations: Option<ReservationStats>,
+    /// The adds that were recorded in callers' own transactions.
+    pub pending: Option<PendingStats>,
+}
+
+/// How many reservations a store has, from all processes. One on several counters counts for each.
+///
+/// A SQL store counts them at each round of maintenance, and about a second after it has used one.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ReservationStats {
+    /// Those that have not ended.
+    pub open: u64,
+    /// Those still remembered that expired or were dropped, and have not been committed since.
+    pub expired: u64,
+    /// Those still remembered that were committed after their expiry.
+    pub late: u64,
+}
+
+/// What this process has done about pending adds, which wait in a table until they are *folded* into
+/// their counters.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct PendingStats {
+    /// Adds that it has recorded, whether or not their transactions committed.
+    pub recorded: u64,
+    /// Adds of any process that were waiting when it last looked.
+    pub backlog: u64,
+    /// Adds that it has folded.
+    pub folded: u64,
+    /// Those of them that it dropped, because they would have overflowed.
+    pub dropped: u64,
 }
 
 /// A cache's statistics since it was opened.

@@ -25,7 +25,8 @@ pub trait CounterStore: Send + Sync + 'static {
     /// One reading for each key, in order. The keys need not be read at the same moment.
     async fn read(&self, keys: &[Key]) -> Result<Vec<Reading>>;
 
-    /// Returns once every write acknowledged before the call is in the backing store.
+    /// Returns once every write acknowledged before the call is in the backing store's counters, and
+    /// every pending add whose transaction had committed.
     async fn flush(&self) -> Result<()>;
 
     /// Flushes and stops. Later calls fail as [`Closed`](crate::ErrorKind::Closed), but for `close`.
@@ -90,6 +91,9 @@ pub trait Buffer: Send + Sync {
 
     /// As [`Writers::wait_for_writers`], for every writer but this buffer's own.
     async fn wait_for_other_writers(&self) -> Result<Laggards>;
+
+    /// The store that it flushes to.
+    fn backing(&self) -> Arc<dyn CounterStore>;
 }
 
 /// Lists a store's counters.

@@ -15,12 +15,22 @@ use crate::{Error, Outcome, Reading, Reason, Refusal};
 pub struct TokenUse {
     refusal: Option<Refusal>,
     readings: Vec<Reading>,
+    late: bool,
 }
 
 impl TokenUse {
     /// A use with this refusal, if it had one, and these readings.
     pub fn new(refusal: Option<Refusal>, readings: Vec<Reading>) -> Self {
-        Self { refusal, readings }
+        Self {
+            refusal,
+            readings,
+            late: false,
+        }
+    }
+
+    /// See [`Outcome::is_late`].
+    pub fn is_late(&self) -> bool {
+        self.late
     }
 
     /// Whether the batch applied.
@@ -43,7 +53,10 @@ impl TokenUse {
 impl From<&Outcome> for TokenUse {
     fn from(outcome: &Outcome) -> Self {
         let readings = outcome.readings().iter().map(|(_, reading)| *reading);
-        Self::new(outcome.refusal(), readings.collect())
+        Self {
+            late: outcome.is_late(),
+            ..Self::new(outcome.refusal(), readings.collect())
+        }
     }
 }
 
@@ -79,6 +92,8 @@ struct Stored {
     refused: Option<(usize, String)>,
     /// Value (null if absent), held units and version.
     readings: Vec<(Option<i64>, i64, u64)>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    late: bool,
 }
 
 impl From<TokenUse> for Stored {
@@ -88,6 +103,7 @@ impl From<TokenUse> for Stored {
         Self {
             refused: first.refusal.map(refused),
             readings: first.readings.iter().map(reading).collect(),
+            late: first.late,
         }
     }
 }
@@ -104,6 +120,7 @@ impl TryFrom<Stored> for TokenUse {
         Ok(Self {
             refusal: stored.refused.map(refusal).transpose()?,
             readings: stored.readings.into_iter().map(reading).collect(),
+            late: stored.late,
         })
     }
 }

@@ -129,6 +129,11 @@ impl Backing {
         self.write(self.store.apply(batch)).await
     }
 
+    /// Has it fold its pending adds.
+    pub(crate) async fn flush(&self) -> Result<()> {
+        self.ask(self.store.flush()).await
+    }
+
     /// Reads past any cache: a cached value could lack a chunk that has been confirmed.
     pub(crate) async fn load(&self, keys: &[Key]) -> Result<Vec<Reading>> {
         let readings = self.ask(self.store.refresh(keys)).await?;

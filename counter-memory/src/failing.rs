@@ -5,8 +5,8 @@ use std::{collections::VecDeque, sync::Arc};
 use async_trait::async_trait;
 use counter_core::{
     Batch, Buffer, CounterStore, Counters, Entry, Error, ErrorKind, Guarantee, Key, Laggards,
-    Maintenance, Outcome, Peek, Reading, Records, Result, Scan, Scanner, Stats, StoreId, TokenUse,
-    Writers,
+    Maintenance, Merged, OpenReservation, Outcome, Peek, Reading, Records, Result, Scan, Scanner,
+    Selection, Stats, StoreId, TokenUse, Writers,
 };
 use parking_lot::Mutex;
 
@@ -128,6 +128,11 @@ impl Buffer for FailingStore {
     async fn wait_for_other_writers(&self) -> Result<Laggards> {
         self.inner.wait_for_writers().await
     }
+
+    fn backing(&self) -> Arc<dyn CounterStore> {
+        let (inner, failures) = (self.inner.past_write_behind(), Arc::clone(&self.failures));
+        Arc::new(Self { inner, failures })
+    }
 }
 
 #[async_trait]
@@ -157,6 +162,40 @@ impl Records for FailingStore {
 
     async fn list_members(&self, key: &Key, after: &str, limit: usize) -> Result<Vec<String>> {
         self.run(self.inner.members_page(key, Some(after), limit))
+            .await
+    }
+
+    async fn erase_member(&self, member: &str, name: Option<&str>) -> Result<u64> {
+        self.run(self.inner.store().records()?.erase_member(member, name))
+            .await
+    }
+
+    async fn list_reservations(
+        &self,
+        name: Option<&str>,
+        after: Option<(&Key, &str)>,
+        limit: usize,
+    ) -> Result<Vec<OpenReservation>> {
+        self.run(
+            self.inner
+                .store()
+                .records()?
+                .list_reservations(name, after, limit),
+        )
+        .await
+    }
+
+    async fn selections(&self, name: Option<&str>) -> Result<Vec<Selection>> {
+        self.run(self.inner.store().records()?.selections(name))
+            .await
+    }
+
+    async fn entries(&self, keys: &[Key]) -> Result<Vec<Entry>> {
+        self.run(self.inner.store().records()?.entries(keys)).await
+    }
+
+    async fn merge(&self, from: &Key, to: &Key) -> Result<Merged> {
+        self.run(self.inner.store().records()?.merge(from, to))
             .await
     }
 

@@ -72,7 +72,7 @@ impl WriteBehind {
     }
 
     /// The backing store, while this one is open.
-    fn backing(&self) -> Result<&dyn CounterStore> {
+    fn open_backing(&self) -> Result<&dyn CounterStore> {
         self.ledger
             .check_open()
             .map(|()| &*self.parts.shared.backing.store)
@@ -108,6 +108,7 @@ impl CounterStore for WriteBehind {
     async fn flush(&self) -> Result<()> {
         self.ledger.check_open()?;
         self.parts.flusher.flush_all().await?;
+        self.parts.shared.backing.flush().await?;
         self.parts.shared.tell_dropped()
     }
 
@@ -152,7 +153,7 @@ impl CounterStore for WriteBehind {
     }
 
     fn scanner(&self) -> Result<&dyn Scanner> {
-        self.backing()?.scanner().map(|_| self as &dyn Scanner)
+        self.open_backing()?.scanner().map(|_| self as &dyn Scanner)
     }
 
     /// Memory has to see each removal.
@@ -161,11 +162,11 @@ impl CounterStore for WriteBehind {
     }
 
     fn records(&self) -> Result<&dyn Records> {
-        self.backing()?.records()
+        self.open_backing()?.records()
     }
 
     fn writers(&self) -> Result<&dyn Writers> {
-        self.backing()?.writers()
+        self.open_backing()?.writers()
     }
 }
 
@@ -205,7 +206,13 @@ impl Buffer for WriteBehind {
 
     async fn wait_for_other_writers(&self) -> Result<Laggards> {
         let (shared, own) = (&self.parts.shared, Some(self.ledger.writer()));
-        barrier::pass(self.writers()?, &shared.clock, own, shared.config.deadline).await
+        let writers = self.writers()?;
+        shared.backing.flush().await?;
+        barrier::pass(writers, &shared.clock, own, shared.config.deadline).await
+    }
+
+    fn backing(&self) -> Arc<dyn CounterStore> {
+        Arc::clone(&self.parts.shared.backing.store)
     }
 }
 
@@ -213,7 +220,7 @@ impl Buffer for WriteBehind {
 impl Scanner for WriteBehind {
     async fn scan(&self, scan: &Scan) -> Result<Vec<Entry>> {
         self.parts.flusher.flush_selection(scan.selection()).await?;
-        self.backing()?.scanner()?.scan(scan).await
+        self.open_backing()?.scanner()?.scan(scan).await
     }
 }
 

@@ -128,6 +128,10 @@ impl<L: Lanes> Lanes for Watched<L> {
         self.lanes.give_up(unpublished, cause);
     }
 
+    fn distrust(&self) {
+        self.lanes.distrust();
+    }
+
     async fn connect_error(&self) -> Option<Error> {
         self.lanes.connect_error().await
     }

@@ -149,7 +149,13 @@ impl CounterStore for RedisCache {
     }
 
     async fn flush(&self) -> Result<()> {
-        self.0.backing.flush().await
+        let flushed = self.0.backing.flush().await;
+        // Any process may have folded these adds, and none publishes a fold.
+        let pending = self.0.backing.stats().pending;
+        if pending.is_some_and(|it| it.recorded + it.folded > 0) {
+            self.0.lanes.distrust();
+        }
+        flushed
     }
 
     async fn close(&self) -> Result<()> {

@@ -4,16 +4,21 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use counter_core::{
-    Durability, Entry, Error, Key, Maintenance, Scan, StoreId, Writer,
-    commit::{Database, Session, Step},
+    Durability, Entry, Error, Key, Maintenance, OpenReservation, ReservationStats, Scan, Selection,
+    StoreId, Writer,
+    commit::{Backlog, Database, Session, Step},
+    rules::Member,
     settle::{Standing, WriterId},
 };
 
 use crate::{
+    erase,
     maintain::maintain,
     pool::Pool,
-    scan::{list_members, scan},
+    reservations,
+    scan::{entries, list_members, scan},
     standing::standing,
+    survey,
 };
 
 /// Below this, sharing one commit saves callers more than starting their own at once.
@@ -51,6 +56,59 @@ impl Database for Pool {
 
     async fn list_members(&self, key: &Key, after: &str, limit: usize) -> Step<Vec<String>> {
         list_members(self, key, after, limit).await
+    }
+
+    async fn find_member(
+        &self,
+        member: &str,
+        name: Option<&str>,
+        limit: usize,
+    ) -> Step<Vec<Member>> {
+        erase::find_member(self, member, name, limit).await
+    }
+
+    async fn scrub(&self) -> Step<()> {
+        erase::scrub(self).await
+    }
+
+    async fn selections(
+        &self,
+        name: Option<&str>,
+        after: Option<&Selection>,
+        limit: usize,
+    ) -> Step<Vec<Selection>> {
+        survey::selections(self, name, after, limit).await
+    }
+
+    async fn entries(&self, keys: &[Key]) -> Step<Vec<Entry>> {
+        entries(self, keys).await
+    }
+
+    async fn list_reservations(
+        &self,
+        name: Option<&str>,
+        after: Option<(&Key, &str)>,
+        limit: usize,
+    ) -> Step<Vec<OpenReservation>> {
+        reservations::list(self, name, after, limit).await
+    }
+
+    async fn keys_with_due(&self, limit: usize) -> Step<Vec<Key>> {
+        reservations::keys_with_due(self, limit).await
+    }
+
+    async fn count_reservations(&self) -> Step<Option<ReservationStats>> {
+        let mut session = self.lease_in_background().await?;
+        reservations::count(&mut session.link, self.layout())
+            .await
+            .map(Some)
+    }
+
+    async fn pending(&self, after: u64, limit: usize) -> Step<Backlog> {
+        match self.layout().is_migrated {
+            true => self.lease().await?.pending(after, limit).await,
+            false => Ok(Backlog::default()),
+        }
     }
 
     async fn list_writers(&self) -> Step<Vec<Writer>> {

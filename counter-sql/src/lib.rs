@@ -15,6 +15,7 @@
 )]
 
 mod address;
+mod callers;
 mod columns;
 mod config;
 mod database;
@@ -23,6 +24,7 @@ mod dialect;
 mod doctor;
 pub mod driver;
 mod dump;
+mod erase;
 mod failures;
 mod guarded;
 mod link;
@@ -37,6 +39,7 @@ mod postgres;
 mod purge;
 mod reconcile;
 mod recount;
+mod reservations;
 mod scan;
 mod server;
 mod session;

@@ -14,11 +14,11 @@ use crate::{
     pool::{Lease, Pool},
     session::SqlSession,
     statement::{KEY, KEY_INPUTS, Statement, key_with, keyed},
-    tables::{Layout, values::ROW},
+    tables::{Layout, reservations::Name, values::ROW},
     wire::Cell,
 };
 
-/// The most tokens, and the most members, that one round deletes.
+/// The most rows of each table that one round deletes.
 const ROUND_ROWS: usize = 5_000;
 /// The most removed counters, and closed writers, that one round looks at. New rows wait while it
 /// deletes them.
@@ -38,11 +38,13 @@ pub(crate) async fn maintain(pool: &Pool) -> Step<Maintenance> {
     let generations = queued(link, layout).await?;
     let members = forgotten_members(link, layout, &generations).await?;
     tables.members.delete(link, members.iter()).await?;
+    let reservations = forgettable_reservations(link, layout).await?;
+    tables.reservations.delete(link, &reservations).await?;
     session.commit().await?;
 
     cleared.tokens = tokens.len() as u64;
     cleared.members = members.len() as u64;
-    cleared.unfinished = tokens.len().max(members.len()) >= ROUND_ROWS;
+    cleared.unfinished = tokens.len().max(members.len()).max(reservations.len()) >= ROUND_ROWS;
     // A tombstone goes only after its members: it is all that marks them as forgotten.
     if members.len() < ROUND_ROWS && !generations.is_empty() {
         match sweep(&mut session, layout, &generations).await {
@@ -71,6 +73,20 @@ async fn expired_tokens(link: &mut dyn Link, layout: &Layout) -> Step<Vec<String
     );
     let sql = format!(
         "SELECT token FROM {tokens} WHERE expires_ms < {now} ORDER BY expires_ms LIMIT {ROUND_ROWS} {} {}",
+        locks.for_update, locks.skip_locked
+    );
+    rows(link, &sql, &[]).await
+}
+
+async fn forgettable_reservations(link: &mut dyn Link, layout: &Layout) -> Step<Vec<Name>> {
+    let (table, now, locks) = (
+        layout.names.of("reservations"),
+        layout.dialect.now,
+        &layout.dialect.locks,
+    );
+    let sql = format!(
+        "SELECT name, period, id, reservation_id FROM {table} WHERE state IN (1, 2, 3, 4) AND due_ms < {now} \
+         LIMIT {ROUND_ROWS} {} {}",
         locks.for_update, locks.skip_locked
     );
     rows(link, &sql, &[]).await

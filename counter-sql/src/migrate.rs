@@ -12,7 +12,7 @@ use crate::{
     dialect::Dialect,
     guarded::function,
     link::{Link, rows},
-    tables::{Names, meta::FORMAT},
+    tables::{Names, meta::FORMAT, pending, reservations},
 };
 
 type Changes = fn(&Dialect, &Names) -> Vec<Change>;
@@ -34,8 +34,23 @@ fn to_format_2(dialect: &Dialect, names: &Names) -> Vec<Change> {
         ("meta", "removals_forgotten_ms", int),
         ("writers", "declined", int),
         ("holds", "drawn", int),
+        ("values", "charged", int),
     ];
-    Vec::from(columns.map(|(table, column, kind)| add_column(&names.of(table), column, kind)))
+    let columns = columns.map(|(table, column, kind)| add_column(&names.of(table), column, kind));
+    let mut script = String::new();
+    for table in [reservations::TABLE, pending::TABLE] {
+        script += &(table.definition)(dialect, names);
+        // Another account than the application's may run the migration.
+        if let Some(copy) = dialect.definitions.copy_rights {
+            script += &(copy(&names.of("values"), &names.of(table.suffix)) + ";\n");
+        }
+    }
+    // The script can be run again, and its last table shows that it has been run to its end.
+    let tables = Change {
+        probe: format!("SELECT t.seq FROM {} t WHERE 1 = 0", names.of("pending")),
+        statement: script.trim_end_matches(['\n', ';']).to_owned(),
+    };
+    columns.into_iter().chain([tables]).collect()
 }
 
 struct Change {

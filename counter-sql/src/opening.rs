@@ -27,6 +27,7 @@ pub(crate) struct Opened {
     pub(crate) id: StoreId,
     pub(crate) program: Option<Program>,
     pub(crate) was_created: bool,
+    pub(crate) is_migrated: bool,
 }
 
 pub(crate) async fn locate(
@@ -76,7 +77,7 @@ pub(crate) async fn open(dialer: &Dialer, is_restore: bool) -> Step<Opened> {
             meta.ok_or_else(|| malformed("meta table"))?
         }
     };
-    // Reads use nothing that a migration adds.
+    // Reads do without what a migration adds.
     if meta.format < FORMAT && !server.is_read_only {
         migrate::run(
             link,
@@ -94,6 +95,7 @@ pub(crate) async fn open(dialer: &Dialer, is_restore: bool) -> Step<Opened> {
         program => program,
     };
     Ok(Opened {
+        is_migrated: meta.format >= FORMAT || !server.is_read_only,
         program,
         dialed,
         located,

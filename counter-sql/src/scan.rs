@@ -11,42 +11,80 @@ use crate::{
     failures::malformed,
     pool::Pool,
     statement::{KEY, KEY_INPUTS, Statement, key_with, keyed},
+    tables::Layout,
     wire::Cell,
 };
 
 pub(crate) async fn scan(pool: &Pool, scan: &Scan) -> Step<Vec<Entry>> {
-    let (order, after) = match scan.order() {
-        Order::Id { after } => ("id", after.as_str()),
-        Order::ValueDescending => ("value DESC, id", ""),
+    let (order, after, below) = match scan.order() {
+        Order::Id { after } => ("id", after.as_str(), None),
+        Order::ValueDescending { after } => ("value DESC, id", "", after.as_ref()),
     };
     let ([name, period, id], layout) = (KEY_INPUTS, pool.layout());
     // A range, because LIKE has wildcards and on SQLite ignores case.
-    let statement = Statement::for_one(
-        layout.dialect,
-        &[name, period, id, id, id, Input::Int],
-        |given| {
-            let [name, period, first, last, after, limit] = given.cells();
-            format!(
-                "SELECT id, value FROM {} WHERE name = {name} AND period = {period} \
-             AND id >= {first} AND id <= {last} AND id != {after} AND created_ms IS NOT NULL \
+    let inputs = [name, period, id, id, id, id, Input::Int, Input::Int];
+    let statement = Statement::for_one(layout.dialect, &inputs, |given| {
+        let [name, period, first, last, after, tied, value, limit] = given.cells();
+        let is_later =
+            below.map(|_| format!("AND value <= {value} AND (value < {value} OR id > {tied})"));
+        format!(
+            "SELECT id, {} FROM {} t WHERE name = {name} AND period = {period} \
+             AND id >= {first} AND id <= {last} AND id != {after} AND created_ms IS NOT NULL {} \
              ORDER BY {order} LIMIT {limit}",
-                layout.names.of("values")
-            )
-        },
-    );
+            numbers(layout),
+            layout.names.of("values"),
+            is_later.unwrap_or_default()
+        )
+    });
     let (name, period, prefix) = scan.selection().parts();
-    let last = last_id(prefix);
-    let mut cells = Vec::from([name, period, prefix.max(after), &last, after].map(Cell::Text));
-    cells.push(Cell::Int(scan.limit() as i64));
+    let (last, (value, tied)) = (
+        last_id(prefix),
+        below.map_or((0, ""), |(value, id)| (*value, id)),
+    );
+    let mut cells =
+        Vec::from([name, period, prefix.max(after), &last, after, tied].map(Cell::Text));
+    cells.extend([value, scan.limit() as i64].map(Cell::Int));
 
     let mut session = pool.snapshot().await?;
     let rows = statement.run_once(&mut session.link, &cells).await?;
     session.rollback().await?;
-    let entry = |(id, value): (String, i64)| {
+    let entry = |(id, numbers): (String, Numbers)| {
         let key = Key::from_parts(name, period, &id).map_err(|_| malformed("id"))?;
-        Ok(Entry::new(key, value))
+        Ok(entry((key, numbers)))
     };
     rows.into_iter().map(entry).collect()
+}
+
+/// A counter's value, its held units and its charged ones.
+type Numbers = (i64, i64, i64);
+
+/// Those of the counter `t`.
+fn numbers(layout: &Layout) -> &'static str {
+    match layout.is_migrated {
+        true => "t.value, t.held, COALESCE(t.charged, 0)",
+        false => "t.value, t.held, t.held * 0",
+    }
+}
+
+fn entry((key, (value, held, charged)): (Key, Numbers)) -> Entry {
+    Entry::new(key, value).with_units(held, charged)
+}
+
+pub(crate) async fn entries(pool: &Pool, keys: &[Key]) -> Step<Vec<Entry>> {
+    let layout = pool.layout();
+    let statement = Statement::for_many(layout.dialect, &KEY_INPUTS, |given| {
+        format!(
+            "SELECT t.name, t.period, t.id, {} FROM {} WHERE t.created_ms IS NOT NULL OR t.held > 0",
+            numbers(layout),
+            given.looked_up_in(&layout.names.of("values"), &given.matches(&KEY))
+        )
+    });
+    let cells = Vec::from_iter(keys.iter().flat_map(|key| key_with(key, [])));
+    let mut session = pool.snapshot().await?;
+    let mut rows = statement.run(&mut session.link, &cells).await?;
+    session.rollback().await?;
+    rows.sort_unstable();
+    Ok(rows.into_iter().map(entry).collect())
 }
 
 pub(crate) async fn list_members(

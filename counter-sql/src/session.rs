@@ -5,7 +5,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use counter_core::{
     Key, Reading,
-    commit::{Failure, Session, Step, Wait},
+    commit::{Backlog, Failure, Session, Step, Wait},
     rules::{Effects, Increment, Loaded, Plan, Question, Seen, Wanted},
 };
 
@@ -51,6 +51,32 @@ impl<L: Link> SqlSession<L> {
             true => Err(astray()),
             false => Ok(()),
         }
+    }
+
+    /// Inserts a pending add in the caller's transaction.
+    pub(crate) async fn record(&mut self, key: &Key, delta: i64) -> Step<()> {
+        let dialect = self.link.dialect();
+        if !dialect.inserts.can_return {
+            self.check_callers_transaction().await?;
+        } else if dialect.adds.is_in_transaction.is_none() {
+            self.link.before_writing().await?;
+        }
+        let pending = &self.statements.tables.pending;
+        if pending.insert(&mut self.link, key, delta).await? || !dialect.inserts.can_return {
+            return Ok(());
+        }
+        // That finds out whether the transaction has ended, or is elsewhere.
+        self.check_callers_transaction().await.and(Err(astray()))
+    }
+
+    pub(crate) async fn pending(&mut self, after: u64, limit: usize) -> Step<Backlog> {
+        let listed = self
+            .statements
+            .tables
+            .pending
+            .list(&mut self.link, after, limit)
+            .await;
+        listed.map_err(|failure| self.note(failure))
     }
 
     pub(crate) async fn begin_snapshot(&mut self) -> Step<()> {

@@ -4,7 +4,7 @@ use std::{fmt, ops::RangeInclusive, sync::Arc, time::Duration};
 
 use counter_core::{
     Error, Result,
-    limits::{LONGEST_TOKEN_LIFE, TOKEN_RETENTION},
+    limits::{LONGEST_TOKEN_LIFE, RESERVATION_RETENTION, TOKEN_RETENTION},
     protocol::Settings,
 };
 
@@ -32,6 +32,7 @@ pub(crate) struct Setup {
     /// The deadline of a call, which the URL may have shortened.
     pub(crate) deadline: Duration,
     pub(crate) token_retention: Duration,
+    pub(crate) reservation_retention: Duration,
     pub(crate) maintenance_interval: Duration,
     pub(crate) connections: usize,
 }
@@ -60,6 +61,12 @@ impl Setup {
                 LONGEST_TOKEN_LIFE,
             )?
             .unwrap_or(TOKEN_RETENTION),
+            reservation_retention: time(
+                "reservation_retention",
+                settings.reservation_retention,
+                366 * DAY,
+            )?
+            .unwrap_or(RESERVATION_RETENTION),
             maintenance_interval: time(
                 "maintenance_interval",
                 settings.maintenance_interval,

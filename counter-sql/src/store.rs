@@ -4,9 +4,9 @@ use std::{fmt, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use counter_core::{
-    Batch, CounterStore, Durability, Error, ErrorKind, Guarantee, Key, Outcome, Purged, Purger,
-    Reading, Receipt, Records, Result, Scanner, Selection, Stats, Writers,
-    commit::{self, Database, GroupCommit, Step, Transactions, Wait, retrying},
+    Batch, CounterStore, Durability, Error, Guarantee, Key, Outcome, Purged, Purger, Reading,
+    Records, Result, Scanner, Selection, Stats, Writers,
+    commit::{Database, GroupCommit, Step, Transactions, retrying},
     protocol::{AnyClock, TokioClock, timeout},
 };
 use futures_util::future::BoxFuture;
@@ -15,19 +15,16 @@ use tokio::task::AbortHandle;
 use tracing::Instrument;
 
 use crate::{
-    Correction, Recount, SqlConfig, SqlStatus, Transaction, Verdict,
+    Correction, Recount, SqlConfig, SqlStatus, Verdict,
     dial::Dialer,
-    link::Borrowed,
-    maintain::maintain,
     opening::{self, Opened},
     pool::Pool,
     purge::purge_some,
     reconcile::reconcile,
-    session::SqlSession,
     survey,
     tables::Layout,
-    upkeep,
-    wire::{OwnedWire, Wire},
+    upkeep::{self, Needs},
+    wire::OwnedWire,
 };
 
 const NAMED_IN_LOG: u64 = 20;
@@ -46,6 +43,7 @@ struct Shared {
     committer: Arc<GroupCommit>,
     pool: Pool,
     upkeep: AbortHandle,
+    needs: Arc<Needs>,
     was_created: bool,
     /// An in-memory SQLite database lives only as long as some connection to it.
     _in_memory: Option<Mutex<Box<dyn OwnedWire>>>,
@@ -88,6 +86,7 @@ impl SqlStore {
             id,
             program,
             was_created,
+            is_migrated,
         } = opened;
         let (server, setup) = (&dialed.server, &dialer.setup);
         server.log_warnings();
@@ -97,6 +96,8 @@ impl SqlStore {
             names: located.names,
             id,
             token_retention: setup.token_retention,
+            reservation_retention: setup.reservation_retention,
+            is_migrated,
             program,
         };
         let pool = Pool::new(dialer, server, layout, located.search_path);
@@ -113,12 +114,13 @@ impl SqlStore {
             config.settings.retire_after,
         );
         let (committer, driver) = GroupCommit::with_driver(transactions);
-        let committer = Arc::new(committer);
+        let (committer, needs) = (Arc::new(committer), Arc::<Needs>::default());
         tokio::spawn(driver);
+        let upkeep = upkeep::run(pool.clone(), committer.clone(), needs.clone(), interval);
         Self(Arc::new(Shared {
             config,
-            upkeep: tokio::spawn(upkeep::run(pool.clone(), committer.clone(), interval))
-                .abort_handle(),
+            upkeep: tokio::spawn(upkeep).abort_handle(),
+            needs,
             committer,
             pool,
             was_created,
@@ -138,74 +140,6 @@ impl SqlStore {
             self.pool().address().shown,
             self.pool().layout().names.of("meta")
         )
-    }
-
-    /// Applies a batch inside the caller's transaction on the same database, so that it commits or
-    /// rolls back with the caller's own rows. Its keys stay locked until then.
-    ///
-    /// A refusal does not end the transaction: check the receipt before committing.
-    ///
-    /// # Errors
-    /// [`Invalid`](ErrorKind::Invalid) leaves the counters and the transaction as they were. It is
-    /// also the error for a transaction on a database with another store's tables. After
-    /// [`TransactionAborted`](ErrorKind::TransactionAborted), or if this call is cancelled, roll
-    /// the transaction back; it never retries by itself.
-    pub async fn apply_in(
-        &self,
-        transaction: &mut impl Transaction,
-        batch: Batch,
-    ) -> Result<Receipt> {
-        self.apply_on(transaction.wire(), &batch)
-            .await
-            .map(Receipt::new)
-    }
-
-    /// Boxed, like [`open_here`](Self::open_here).
-    fn apply_on<'a>(
-        &'a self,
-        wire: &'a mut dyn Wire,
-        batch: &'a Batch,
-    ) -> BoxFuture<'a, Result<Outcome>> {
-        let apply = async {
-            let mut session = self.session_in(wire)?;
-            let apply = async {
-                let outcome = commit::apply_in(&mut session, batch).await;
-                outcome.map_err(|error| self.explain(&session, error))
-            };
-            self.write(self.in_time(apply)).await
-        };
-        Box::pin(apply.instrument(tracing::debug_span!("apply_in")))
-    }
-
-    /// The value as the caller's transaction has left it. The key stays locked until the
-    /// transaction ends, so the value can be relied on until then.
-    ///
-    /// # Errors
-    /// As [`apply_in`](Self::apply_in).
-    pub async fn get_in(&self, transaction: &mut impl Transaction, key: &Key) -> Result<i64> {
-        Ok(self.read_on(transaction.wire(), key).await?.value())
-    }
-
-    fn read_on<'a>(
-        &'a self,
-        wire: &'a mut dyn Wire,
-        key: &'a Key,
-    ) -> BoxFuture<'a, Result<Reading>> {
-        Box::pin(self.in_time(async {
-            let mut session = self.session_in(wire)?;
-            let reading = commit::read_in(&mut session, key).await;
-            reading.map_err(|error| self.explain(&session, error))
-        }))
-    }
-
-    fn explain(&self, session: &SqlSession<Borrowed<'_>>, error: Error) -> Error {
-        match session.is_elsewhere() {
-            true => Error::invalid(format!(
-                "the transaction is on another database than the store, which is at {}; nothing was counted",
-                self.place()
-            )),
-            false => error,
-        }
     }
 
     /// Sets counters right from the application's own query, and returns what it changed, by key.
@@ -257,17 +191,7 @@ impl SqlStore {
     /// One selection for each name and period that has counters, in order; only for `name`, if
     /// one is given.
     pub async fn selections(&self, name: Option<&str>) -> Result<Vec<Selection>> {
-        if let Some(name) = name {
-            Selection::new(name).validate()?;
-        }
-        let mut found = Vec::new();
-        loop {
-            let next = self.retry(|| survey::next_selection(&self.0.pool, name, found.last()));
-            match next.await? {
-                Some(selection) => found.push(selection),
-                None => return Ok(found),
-            }
-        }
+        self.records()?.selections(name).await
     }
 
     /// Whether any of the selected counters has a member.
@@ -288,52 +212,48 @@ impl SqlStore {
         Arc::new(self.0.pool.clone())
     }
 
-    fn session_in<'a>(&self, wire: &'a mut dyn Wire) -> Result<SqlSession<Borrowed<'a>>> {
-        self.0.committer.check_open()?;
-        let (pool, dialect) = (self.pool(), self.pool().layout().dialect);
-        let (ours, theirs) = (dialect.scheme, wire.scheme());
-        if ours != theirs {
-            return Err(Error::invalid(format!(
-                "the transaction is on {theirs:?}, but the store is on {ours:?}"
-            )));
-        }
-        let link = Borrowed::new(wire, dialect).with_packet_bytes(pool.packet_bytes());
-        Ok(SqlSession::new(
-            link,
-            pool.statements().clone(),
-            Some(Wait::Callers),
-        ))
-    }
-
     pub(crate) fn pool(&self) -> &Pool {
         &self.0.pool
     }
 
-    fn note<T>(&self, result: Result<T>) -> Result<T> {
+    pub(crate) fn needs(&self) -> &Needs {
+        &self.0.needs
+    }
+
+    pub(crate) fn check_open(&self) -> Result<()> {
+        self.0.committer.check_open()
+    }
+
+    pub(crate) fn note<T>(&self, result: Result<T>) -> Result<T> {
         result.map_err(|error| self.0.pool.meter().note_error(error))
     }
 
-    async fn write(&self, batch: impl Future<Output = Result<Outcome>>) -> Result<Outcome> {
+    pub(crate) async fn write(
+        &self,
+        has_reservation: bool,
+        batch: impl Future<Output = Result<Outcome>>,
+    ) -> Result<Outcome> {
         let meter = self.0.pool.meter();
         let _timer = meter.writes.start();
         let outcome = batch.await?;
         meter.note_outcome(&outcome);
         meter.note_write();
+        if has_reservation {
+            self.0.needs.note_reservation();
+        }
         Ok(outcome)
     }
 
     async fn retry<T, F: Future<Output = Step<T>>>(&self, attempt: impl FnMut() -> F) -> Result<T> {
         self.note(retrying(&TokioClock::default(), self.0.pool.deadline(), attempt).await)
     }
+}
 
-    async fn in_time<T>(&self, steps: impl Future<Output = Result<T>>) -> Result<T> {
-        let deadline = self.0.pool.deadline();
-        let finished = timeout(&TokioClock::default(), deadline, steps).await;
-        self.note(finished.unwrap_or_else(|| {
-            let message = format!("the database gave no answer within {deadline:?}");
-            Err(Error::new(ErrorKind::TransactionAborted, message))
-        }))
-    }
+pub(crate) fn has_reservation(batch: &Batch) -> bool {
+    batch
+        .operations()
+        .iter()
+        .any(|it| it.action().reservation().is_some())
 }
 
 impl Drop for Shared {
@@ -351,7 +271,8 @@ impl fmt::Debug for SqlStore {
 #[async_trait]
 impl CounterStore for SqlStore {
     async fn apply(&self, batch: Batch) -> Result<Outcome> {
-        self.write(self.0.committer.apply(batch)).await
+        self.write(has_reservation(&batch), self.0.committer.apply(batch))
+            .await
     }
 
     async fn read(&self, keys: &[Key]) -> Result<Vec<Reading>> {
@@ -366,11 +287,17 @@ impl CounterStore for SqlStore {
     async fn close(&self) -> Result<()> {
         let (pool, clock) = (&self.0.pool, TokioClock::default());
         self.0.upkeep.abort();
-        let drained = self.0.committer.close().await;
-        // If only short commands ever use the tables, nobody else clears their tokens.
-        if pool.meter().owes_maintenance() {
-            timeout(&clock, LAST_MAINTENANCE, maintain(pool)).await;
+        let (transactions, has_recorded) =
+            (self.0.committer.transactions(), self.0.needs.records() > 0);
+        // Adds that are not folded now stay in their table for the next store.
+        if has_recorded {
+            timeout(&clock, pool.deadline(), transactions.fold()).await;
         }
+        // If only short commands ever use the tables, nobody else clears up after them.
+        if pool.meter().owes_maintenance() {
+            timeout(&clock, LAST_MAINTENANCE, transactions.maintain()).await;
+        }
+        let drained = self.0.committer.close().await;
         timeout(&clock, pool.deadline(), pool.close()).await;
         drained
     }
@@ -380,7 +307,8 @@ impl CounterStore for SqlStore {
     }
 
     fn stats(&self) -> Stats {
-        let mut stats = Stats::default();
+        let mut stats = self.0.committer.stats();
+        stats.pending.get_or_insert_default().recorded = self.0.needs.records();
         stats.sql = Some(self.0.pool.meter().stats());
         stats
     }

@@ -1,17 +1,18 @@
 //! What an operator asks about a whole store.
 
 use counter_core::{
-    Period, Selection, StoreId,
+    Period, ReservationStats, Selection, StoreId,
     commit::{Session, Step},
 };
 
 use crate::{
     failures::malformed,
-    link::row,
+    link::{Link, row},
     pool::Pool,
+    reservations,
     scan::last_id,
     statement::{KEY_INPUTS, Statement},
-    tables::members,
+    tables::{Layout, members},
     wire::Cell,
 };
 
@@ -37,11 +38,37 @@ pub struct SqlStatus {
     pub writers: u64,
     /// Those of them not heard from for ten minutes: cut off or dead.
     pub silent_writers: u64,
+    /// Reservations that are open, or that ended by expiry.
+    pub reservations: ReservationStats,
+    /// Adds that callers' transactions have recorded, and that are not yet folded.
+    pub pending: u64,
 }
 
-/// The first name and period after `last` that has counters.
-pub(crate) async fn next_selection(
+/// The first `limit` names and periods after `after` that have counters.
+pub(crate) async fn selections(
     pool: &Pool,
+    only: Option<&str>,
+    after: Option<&Selection>,
+    limit: usize,
+) -> Step<Vec<Selection>> {
+    let (mut session, mut found) = (pool.snapshot().await?, Vec::new());
+    while found.len() < limit
+        && let Some(next) = next_selection(
+            &mut session.link,
+            pool.layout(),
+            only,
+            found.last().or(after),
+        )
+        .await?
+    {
+        found.push(next);
+    }
+    session.rollback().await.map(|()| found)
+}
+
+async fn next_selection(
+    link: &mut dyn Link,
+    layout: &Layout,
     only: Option<&str>,
     last: Option<&Selection>,
 ) -> Step<Option<Selection>> {
@@ -58,7 +85,7 @@ pub(crate) async fn next_selection(
             (&["name >"], "name, period", vec![name]),
         ],
     };
-    let (layout, mut session, mut found) = (pool.layout(), pool.snapshot().await?, None);
+    let mut found = None;
     for (comparisons, order, texts) in searches {
         let first = Statement::<(String, String)>::for_one(
             layout.dialect,
@@ -75,10 +102,9 @@ pub(crate) async fn next_selection(
         );
         let cells = [0, 1].map(|index| Cell::Text(texts.get(index).unwrap_or(&"")));
         if found.is_none() {
-            found = first.run_once(&mut session.link, &cells).await?.pop();
+            found = first.run_once(link, &cells).await?.pop();
         }
     }
-    session.rollback().await?;
     let wanted = found.filter(|(name, _)| only.is_none_or(|it| it == name));
     wanted.map(selection).transpose()
 }
@@ -123,8 +149,16 @@ pub(crate) async fn status(pool: &Pool) -> Step<SqlStatus> {
         layout.dialect.now
     );
     let (format, members, tokens, writers, silent_writers) = row(&mut session.link, &sql).await?;
+    let reservations = reservations::count(&mut session.link, layout).await?;
+    let sql = format!("SELECT COUNT(*) FROM {}", layout.names.of("pending"));
+    let pending = match layout.is_migrated {
+        true => row(&mut session.link, &sql).await?,
+        false => 0,
+    };
     session.rollback().await?;
     Ok(SqlStatus {
+        reservations,
+        pending,
         format,
         store_id: layout.id,
         counters,

@@ -256,6 +256,7 @@ fn describe(f: &mut fmt::Formatter<'_>, key: &Key, action: &Action) -> fmt::Resu
         bound.map_or_else(String::new, |bound| format!(" ({name} {bound})"))
     };
     match action {
+        Action::Raise { .. } | Action::Reservation { .. } => todo!(),
         Action::Add { delta, floor, cap } => {
             let (floor, cap) = (bound("floor", floor), bound("cap", cap));
             write!(f, "add {delta} to {key}{floor}{cap}")

@@ -62,6 +62,7 @@ fn drop_doomed_joins(history: &History, writes: &mut Vec<Write>) {
         for operation in write.batch.operations() {
             let entry = (operation.key(), operation.action().member());
             match operation.action() {
+                Action::Raise { .. } | Action::Reservation { .. } => todo!(),
                 Action::Join { .. } if applied => joined.insert(entry),
                 Action::Leave { .. } | Action::Remove => undone.insert(entry),
                 Action::Join { .. }
@@ -237,6 +238,7 @@ impl<'h> Splitter<'h> {
             })
         };
         match *action {
+            Action::Raise { .. } | Action::Reservation { .. } => todo!(),
             Action::Add { delta, floor, cap } => Step::Add { delta, floor, cap },
             Action::Require { min, max } => Step::Require { min, max },
             Action::Join { ref member, cap } => Step::Join {

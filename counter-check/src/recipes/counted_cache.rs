@@ -114,7 +114,11 @@ fn delta(action: &Action) -> Result<i64> {
         Action::Add { delta, .. } => Ok(*delta),
         Action::Join { .. } => Ok(1),
         Action::Leave { .. } => Ok(-1),
-        Action::Require { .. } | Action::Set { .. } | Action::Remove => {
+        Action::Require { .. }
+        | Action::Set { .. }
+        | Action::Remove
+        | Action::Raise { .. }
+        | Action::Reservation { .. } => {
             let message = "this recipe takes only adds, joins and leaves";
             Err(Error::new(ErrorKind::Unsupported, message))
         }

@@ -216,7 +216,7 @@ impl Model {
         let mut rows = self.selected(scan.selection());
         match scan.order() {
             Order::Id { after } => rows.retain(|row| row.id().as_bytes() > after.as_bytes()),
-            Order::ValueDescending => rows.sort_by_key(|row| -i128::from(row.value())),
+            Order::ValueDescending { .. } => rows.sort_by_key(|row| -i128::from(row.value())),
         }
         rows.truncate(scan.limit());
         rows
@@ -259,6 +259,7 @@ impl Model {
             let refuse = |reason| Err(Stop::Refused(Refusal::new(index, reason)));
             let pair = |member: &String| (operation.key().clone(), member.clone());
             match operation.action() {
+                Action::Raise { .. } | Action::Reservation { .. } => todo!(),
                 Action::Join { member, .. } if !members.insert(pair(member)) => {
                     return refuse(Reason::AlreadyMember);
                 }
@@ -292,6 +293,7 @@ impl Model {
 fn step(before: Option<i64>, held: i64, action: &Action) -> Result<Option<i128>, Reason> {
     let now = i128::from(before.unwrap_or(0));
     let (next, floor, cap) = match *action {
+        Action::Raise { .. } | Action::Reservation { .. } => todo!(),
         Action::Add { delta, floor, cap } => (now + i128::from(delta), floor, cap),
         Action::Join { cap, .. } => (now + 1, None, cap),
         Action::Leave { .. } => (now - 1, None, None),

@@ -4,8 +4,8 @@ use std::{sync::Arc, time::Duration};
 
 use counter_core::{
     Batch, Buffer, CounterStore, Counters, Entry, Freshness, Guarantee, Key, Laggards, Maintenance,
-    Outcome, Peek, Purger, Reading, Records, Result, Retirement, Scan, Scanner, Stats, StoreId,
-    TokenUse, Writer, Writers, async_trait,
+    Merged, OpenReservation, Outcome, Peek, Purger, Reading, Records, Result, Retirement, Scan,
+    Scanner, Selection, Stats, StoreId, TokenUse, Writer, Writers, async_trait,
     protocol::{TokioClock, barrier},
     settle::{Chunk, Settlement, Standing, WriterId},
 };
@@ -175,6 +175,10 @@ impl<W: Wrapper> Buffer for Wrapped<W> {
     async fn wait_for_other_writers(&self) -> Result<Laggards> {
         self.0.wait_for_other_writers().await
     }
+
+    fn backing(&self) -> Arc<dyn CounterStore> {
+        Arc::clone(self.0.inner().past_write_behind().store())
+    }
 }
 
 #[async_trait]
@@ -204,6 +208,39 @@ impl<W: Wrapper> Records for Wrapped<W> {
         self.0
             .carry(self.inner().records()?.has_member(keys, member))
             .await
+    }
+
+    async fn erase_member(&self, member: &str, name: Option<&str>) -> Result<u64> {
+        self.0
+            .carry(self.inner().records()?.erase_member(member, name))
+            .await
+    }
+
+    async fn list_reservations(
+        &self,
+        name: Option<&str>,
+        after: Option<(&Key, &str)>,
+        limit: usize,
+    ) -> Result<Vec<OpenReservation>> {
+        self.0
+            .carry(
+                self.inner()
+                    .records()?
+                    .list_reservations(name, after, limit),
+            )
+            .await
+    }
+
+    async fn selections(&self, name: Option<&str>) -> Result<Vec<Selection>> {
+        self.0.carry(self.inner().records()?.selections(name)).await
+    }
+
+    async fn entries(&self, keys: &[Key]) -> Result<Vec<Entry>> {
+        self.0.carry(self.inner().records()?.entries(keys)).await
+    }
+
+    async fn merge(&self, from: &Key, to: &Key) -> Result<Merged> {
+        self.0.carry(self.inner().records()?.merge(from, to)).await
     }
 
     async fn list_members(&self, key: &Key, after: &str, limit: usize) -> Result<Vec<String>> {

@@ -39,7 +39,8 @@ async fn lock_and_write(session: &mut dyn Session, batch: &Batch) -> Step<Result
     Ok(outcome)
 }
 
-fn aborted(failure: Failure) -> Error {
+/// The error of a step that has failed in the caller's transaction.
+pub fn aborted(failure: Failure) -> Error {
     failure
         .into_error()
         .with_kind(ErrorKind::TransactionAborted)

@@ -4,9 +4,11 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 
-use super::{Failure, Session, Step};
+use super::{Backlog, Failure, Session, Step};
 use crate::{
-    Durability, Entry, Error, Key, Maintenance, Scan, StoreId, Writer,
+    Durability, Entry, Error, Key, Maintenance, OpenReservation, ReservationStats, Scan, Selection,
+    StoreId, Writer,
+    rules::Member,
     settle::{Standing, WriterId},
 };
 
@@ -50,6 +52,62 @@ pub trait Database: Send + Sync + 'static {
     /// generation count.
     async fn list_members(&self, _key: &Key, _after: &str, _limit: usize) -> Step<Vec<String>> {
         Err(Failure::unsupported("list its members"))
+    }
+
+    /// At most `limit` rows of this member as they are at one moment, of any generation. It may take
+    /// an hour.
+    async fn find_member(
+        &self,
+        _member: &str,
+        _name: Option<&str>,
+        _limit: usize,
+    ) -> Step<Vec<Member>> {
+        Err(Failure::unsupported("erase a member"))
+    }
+
+    /// Removes what deleted rows have left in its files, as far as it can. It keeps its own deadline.
+    async fn scrub(&self) -> Step<()> {
+        Ok(())
+    }
+
+    /// The first `limit` names and periods after `after` that have counters, in order.
+    async fn selections(
+        &self,
+        _name: Option<&str>,
+        _after: Option<&Selection>,
+        _limit: usize,
+    ) -> Step<Vec<Selection>> {
+        Err(Failure::unsupported("list its counters"))
+    }
+
+    /// See [`Records::entries`](crate::Records::entries). The keys are sorted.
+    async fn entries(&self, _keys: &[Key]) -> Step<Vec<Entry>> {
+        Err(Failure::unsupported("list its counters"))
+    }
+
+    /// See [`Records::list_reservations`](crate::Records::list_reservations).
+    async fn list_reservations(
+        &self,
+        _name: Option<&str>,
+        _after: Option<(&Key, &str)>,
+        _limit: usize,
+    ) -> Step<Vec<OpenReservation>> {
+        Err(Failure::unsupported("keep reservations"))
+    }
+
+    /// The counters of at most `limit` open reservations that are past their deadline, in any order.
+    async fn keys_with_due(&self, _limit: usize) -> Step<Vec<Key>> {
+        Ok(Vec::new())
+    }
+
+    /// How many reservations it has, if it keeps any.
+    async fn count_reservations(&self) -> Step<Option<ReservationStats>> {
+        Ok(None)
+    }
+
+    /// The first `limit` committed pending adds whose numbers are above `after`. It takes no lock.
+    async fn pending(&self, _after: u64, _limit: usize) -> Step<Backlog> {
+        Ok(Backlog::default())
     }
 
     /// The writers that are not retired, by id.

@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     Batch, CounterStore, Error, ErrorKind, Freshness, Guarantee, Key, Outcome, Reading, Records,
-    Result, Scanner, Writers,
+    Result, Scanner, Stats, Writers,
     protocol::{AnyClock, GatheredReads, QUEUE_CAPACITY, TokioClock, gathered_reads, timeout},
 };
 
@@ -68,6 +68,12 @@ impl GroupCommit {
         self.transactions.check_open()
     }
 
+    /// The calls that share no transaction. Exempt from the compatibility promise.
+    #[doc(hidden)]
+    pub fn transactions(&self) -> &Transactions {
+        &self.transactions
+    }
+
     async fn enqueue(&self, batch: Batch) -> Result<Outcome> {
         batch.validate()?;
         let (reply, answer) = oneshot::channel();
@@ -114,7 +120,7 @@ impl CounterStore for GroupCommit {
     }
 
     async fn flush(&self) -> Result<()> {
-        self.check_open()
+        self.transactions.flush().await
     }
 
     async fn close(&self) -> Result<()> {
@@ -133,6 +139,10 @@ impl CounterStore for GroupCommit {
     fn guarantee(&self) -> Guarantee {
         let durability = self.transactions.context.database.durability();
         Guarantee::new(Freshness::Linearizable, durability)
+    }
+
+    fn stats(&self) -> Stats {
+        self.transactions.stats()
     }
 
     fn scanner(&self) -> Result<&dyn Scanner> {

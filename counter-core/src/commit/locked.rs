@@ -1,12 +1,16 @@
-//! Finds the keys of a chunk that another transaction keeps locked, holding no row while it waits.
+//! Finds the keys that another transaction keeps locked, holding no row while it waits.
 
-use std::slice;
+use std::{collections::BTreeSet, slice};
 
 use super::{
     Failure, Session, Step, Wait,
     blockers::{Lock, acquire},
+    loading::load,
 };
-use crate::Key;
+use crate::{
+    Key,
+    rules::{Row, Wanted},
+};
 
 /// A list of this many keys is searched to its end. For a longer one the search may stop early.
 const EXACT_KEYS: usize = 64;
@@ -48,6 +52,32 @@ pub(super) async fn find_locked(
         }
     }
     Ok(locked)
+}
+
+/// Starts a transaction that holds those of the sorted `keys` which nobody keeps locked, and returns
+/// their rows. It takes the others out of `keys`, and puts them into `left_out`.
+pub(super) async fn lock_free_keys(
+    session: &mut dyn Session,
+    keys: &mut Vec<Key>,
+    left_out: &mut BTreeSet<Key>,
+) -> Step<Vec<Row>> {
+    let mut wait = Wait::Brief;
+    loop {
+        keys.retain(|key| !left_out.contains(key));
+        session.begin(wait).await?;
+        match load(session, &Wanted::Counters(keys.clone())).await {
+            Err(Failure::Blocked(_)) if wait == Wait::Brief => session.rollback().await?,
+            locked => return Ok(locked?.counters),
+        }
+        let found = find_locked(session, keys, Wait::Long).await?;
+        // The locks come and go, and only a place in their queues gets past a busy row.
+        wait = if found.is_empty() {
+            Wait::Long
+        } else {
+            Wait::Brief
+        };
+        left_out.extend(found);
+    }
 }
 
 async fn is_locked(session: &mut dyn Session, keys: &[Key], wait: Wait) -> Step<bool> {

@@ -8,8 +8,11 @@ mod blockers;
 mod callers;
 mod database;
 mod doubt;
+mod erasure;
+mod expiry;
 mod failure;
 mod flights;
+mod folding;
 mod group_commit;
 mod guarded;
 mod job;
@@ -17,6 +20,7 @@ mod lanes;
 mod loading;
 mod locked;
 mod membership;
+mod merging;
 mod refusing;
 mod retry;
 mod session;
@@ -24,9 +28,12 @@ mod settle;
 mod transactions;
 mod writers;
 
-pub use callers::{apply_in, read_in};
+pub use callers::{aborted, apply_in, read_in};
 pub use database::Database;
+#[doc(hidden)]
+pub use erasure::LONGEST_SEARCH;
 pub use failure::{Failure, Step};
+pub use folding::Backlog;
 pub use group_commit::GroupCommit;
 #[doc(hidden)]
 pub use retry::retrying;

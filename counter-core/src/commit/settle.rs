@@ -6,12 +6,12 @@ use std::{iter, time::Duration};
 use super::{
     Failure, Session, Step, Wait,
     doubt::{Doubt, commit_on, risk},
-    loading::{load, workspace},
+    loading::{expire_due, load, workspace},
     locked::find_locked,
 };
 use crate::{
     Batch, Error, ErrorKind, Key, Reading,
-    rules::{Effects, Plan, Wanted, WriterRow, holds, writers},
+    rules::{Effects, Plan, Row, Wanted, WriterRow, holds, workspace::Workspace, writers},
     settle::{Chunk, Disposition, Settlement},
     sorted::sorted,
 };
@@ -155,11 +155,7 @@ async fn transact(
     }
     let (keys, mut effects) = (holds::requested(chunk), Effects::default());
     let rows = match applies {
-        true => Some(
-            load(session, &Wanted::Counters(keys.clone()))
-                .await?
-                .counters,
-        ),
+        true => Some(rows_for_grants(session, chunk).await?),
         false => None,
     };
     let held = load(session, &Wanted::Holds(chunk.writer(), keys))
@@ -176,6 +172,27 @@ async fn transact(
         false => commit_on(session).await?,
     }
     Ok((disposition, row, held.iter().map(|it| it.units).collect()))
+}
+
+/// Locks the counters of the chunk's requests, and expires the reservations that are in their way.
+async fn rows_for_grants(session: &mut dyn Session, chunk: &Chunk) -> Step<Vec<Row>> {
+    let keys = holds::requested(chunk);
+    let rows = load(session, &Wanted::Counters(keys.clone()))
+        .await?
+        .counters;
+    if holds::crowded(chunk, &rows).is_empty() {
+        return Ok(rows);
+    }
+    let mut workspace = Workspace::of_rows(keys, rows);
+    expire_due(session, &mut workspace, |it| {
+        holds::crowded(chunk, it.rows())
+    })
+    .await?;
+    let (rows, effects) = (workspace.rows().to_vec(), workspace.into_effects());
+    if effects.changes_a_count() {
+        session.store(&effects).await?;
+    }
+    Ok(rows)
 }
 
 /// Adds the chunk's deltas, and returns the indexes of those that would overflow.

@@ -10,34 +10,45 @@ use std::{
 
 use async_trait::async_trait;
 use futures_util::FutureExt;
+use parking_lot::Mutex;
 
 use super::{
     Database, Session, Step, Wait,
     doubt::{Doubt, commit_on},
+    erasure,
+    expiry::{self, ROUND_RESERVATIONS},
+    folding::Folder,
     loading::load,
     membership::Membership,
+    merging,
     retry::{Context, retrying},
     settle::{Delivery, settle},
     writers::{self, Retiring},
 };
 use crate::{
-    Batch, Entry, Error, Key, Laggards, Maintenance, Records, Result, Retirement, Scan, Scanner,
-    StoreId, TokenUse, Writer, Writers,
-    limits::{BATCH_OPERATIONS, MEMBER_BYTES, check_rows, check_text},
+    Batch, Entry, Error, Key, Laggards, Maintenance, Merged, OpenReservation, Records,
+    ReservationStats, Result, Retirement, Scan, Scanner, Selection, Stats, StoreId, TokenUse,
+    Writer, Writers,
+    limits::{BATCH_OPERATIONS, MEMBER_BYTES, check_name, check_rows, check_text},
     protocol::{AnyClock, barrier},
     rules::{Effects, Wanted},
     settle::{Chunk, Settlement, Standing, WriterId},
+    sorted::sorted,
 };
 
 const TIME_FOR_A_KEY: Duration = Duration::from_millis(1);
 /// The most silent writers that one round of maintenance retires.
 const ROUND_WRITERS: usize = 100;
+/// The most names and periods that one query finds. Each is a round trip.
+const PAGE_SELECTIONS: usize = 50;
 
 /// All of a store but its batches and reads. Exempt from the compatibility promise.
 pub struct Transactions {
     pub(super) context: Context,
     retire_after: Option<Duration>,
     closed: AtomicBool,
+    folder: Folder,
+    reservations: Mutex<Option<ReservationStats>>,
 }
 
 impl Transactions {
@@ -57,6 +68,8 @@ impl Transactions {
             },
             retire_after,
             closed: AtomicBool::new(false),
+            folder: Folder::default(),
+            reservations: Mutex::default(),
         }
     }
 
@@ -71,6 +84,53 @@ impl Transactions {
             true => Err(Error::closed()),
             false => Ok(()),
         }
+    }
+
+    /// Folds every pending add that was committed before now, and tells of any that were dropped.
+    pub async fn flush(&self) -> Result<()> {
+        let folded = async {
+            self.folder.fold_all(&self.context).await?;
+            self.folder.tell_dropped()
+        };
+        self.call(folded).await
+    }
+
+    /// Folds the pending adds of the counters that nobody keeps locked.
+    pub async fn fold(&self) -> Result<()> {
+        self.call(self.folder.pass(&self.context, &mut None))
+            .await
+            .map(drop)
+    }
+
+    /// Counts the reservations again, for the statistics.
+    pub async fn count_reservations(&self) -> Result<()> {
+        let counts = self
+            .query(|| self.context.database.count_reservations())
+            .await?;
+        *self.reservations.lock() = counts;
+        Ok(())
+    }
+
+    /// The statistics of reservations and of pending adds.
+    pub fn stats(&self) -> Stats {
+        Stats {
+            reservations: *self.reservations.lock(),
+            pending: Some(self.folder.stats()),
+            ..Stats::default()
+        }
+    }
+
+    async fn expire_reservations(&self, cleared: &mut Maintenance) -> Result<()> {
+        let due = self
+            .query(|| self.context.database.keys_with_due(ROUND_RESERVATIONS))
+            .await?;
+        let (is_full, keys) = (due.len() == ROUND_RESERVATIONS, sorted(due.into_iter()));
+        if !keys.is_empty() {
+            let expired = (self.context).repeat(&keys[..], |on, it| expiry::expire(on, it).boxed());
+            cleared.reservations = self.call(expired).await? as u64;
+            cleared.unfinished |= is_full && cleared.reservations > 0;
+        }
+        Ok(())
     }
 
     pub(super) async fn call<T>(&self, call: impl Future<Output = Result<T>>) -> Result<T> {
@@ -139,9 +199,61 @@ impl Records for Transactions {
             .await
     }
 
+    async fn erase_member(&self, member: &str, name: Option<&str>) -> Result<u64> {
+        check_text("member", member, MEMBER_BYTES)?;
+        check_name(name)?;
+        self.call(erasure::erase(&self.context, member, name)).await
+    }
+
+    async fn list_reservations(
+        &self,
+        name: Option<&str>,
+        after: Option<(&Key, &str)>,
+        limit: usize,
+    ) -> Result<Vec<OpenReservation>> {
+        check_name(name)?;
+        check_rows(limit)?;
+        self.query(|| self.context.database.list_reservations(name, after, limit))
+            .await
+    }
+
+    async fn selections(&self, name: Option<&str>) -> Result<Vec<Selection>> {
+        check_name(name)?;
+        let (database, mut found) = (&self.context.database, Vec::new());
+        loop {
+            let page = self
+                .query(|| database.selections(name, found.last(), PAGE_SELECTIONS))
+                .await?;
+            let is_last = page.len() < PAGE_SELECTIONS;
+            found.extend(page);
+            if is_last {
+                return Ok(found);
+            }
+        }
+    }
+
+    async fn entries(&self, keys: &[Key]) -> Result<Vec<Entry>> {
+        self.check_open()?;
+        let mut found = Vec::new();
+        for keys in sorted(keys.iter().cloned()).chunks(BATCH_OPERATIONS) {
+            found.extend(self.query(|| self.context.database.entries(keys)).await?);
+        }
+        Ok(found)
+    }
+
+    async fn merge(&self, from: &Key, to: &Key) -> Result<Merged> {
+        if from == to {
+            return Err(Error::invalid(format!("{from} cannot move to itself")));
+        }
+        self.call(merging::merge(&self.context, from, to)).await
+    }
+
     #[tracing::instrument(level = "debug", skip_all)]
     async fn maintain(&self) -> Result<Maintenance> {
         let mut cleared = self.query(|| self.context.database.maintain()).await?;
+        self.expire_reservations(&mut cleared).await?;
+        self.fold().await?;
+        self.count_reservations().await?;
         let Some(longest_silence) = self.retire_after else {
             return Ok(cleared);
         };
@@ -199,6 +311,7 @@ impl Writers for Transactions {
     }
 
     async fn wait_for_writers(&self) -> Result<Laggards> {
+        self.call(self.folder.fold_all(&self.context)).await?;
         barrier::pass(self, &self.context.clock, None, self.context.deadline).await
     }
 }

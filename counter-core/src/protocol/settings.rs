@@ -20,6 +20,8 @@ pub struct Settings {
     #[serde(default, deserialize_with = "optional")]
     pub token_retention: Option<Duration>,
     #[serde(default, deserialize_with = "optional")]
+    pub reservation_retention: Option<Duration>,
+    #[serde(default, deserialize_with = "optional")]
     pub maintenance_interval: Option<Duration>,
     #[serde(default, deserialize_with = "optional")]
     pub retire_after: Option<Duration>,
@@ -47,6 +49,9 @@ macro_rules! setters_of_settings {
             /// How long, at least, a token is remembered, from 1 ms to 100 years. The default is
             /// seven days.
             token_retention: std::time::Duration;
+            /// How long, at least, a SQL store remembers how a reservation ended, from 1 ms to a year.
+            /// A late or repeated commit must come within that time. The default is a day.
+            reservation_retention: std::time::Duration;
             /// How often an open SQL store clears up by itself, from 1 ms to a year. The default is
             /// a minute.
             maintenance_interval: std::time::Duration;
@@ -84,6 +89,7 @@ impl fmt::Debug for Settings {
             .field("table_schema", &self.table_schema)
             .field("deadline", &self.deadline)
             .field("token_retention", &self.token_retention)
+            .field("reservation_retention", &self.reservation_retention)
             .field("maintenance_interval", &self.maintenance_interval)
             .field("retire_after", &self.retire_after)
             .field("max_connections", &self.max_connections)

@@ -13,6 +13,10 @@ impl NewHold {
     fn expected(counter: usize, request: &HoldRequest) -> Option<Self> {
         let ((units, [least_room, most_room]), (.., cap)) =
             (request.expected_grant()?, request.ask());
+        // Only the locked path expires the reservations that may be in the way.
+        if units < request.ask().0 {
+            return None;
+        }
         let total = |room: Option<i64>, otherwise| match room {
             Some(room) => cap.checked_sub(room)?.checked_add(units),
             None => Some(otherwise),

@@ -32,6 +32,23 @@ pub(crate) fn stated(chunk: &Chunk, held: &BTreeMap<Key, Hold>) -> Vec<Hold> {
     chunk.holds().iter().map(|it| hold(it.key())).collect()
 }
 
+/// The keys of the requests that held units may keep from being granted, given their rows.
+pub(crate) fn crowded(chunk: &Chunk, rows: &[Row]) -> Vec<Key> {
+    let requests = chunk.holds().iter().zip(rows).filter(|(request, row)| {
+        let (need, _, cap) = request.ask();
+        need > 0 && row.is_crowded(need.into(), cap)
+    });
+    requests.map(|(request, _)| request.key().clone()).collect()
+}
+
+impl Row {
+    /// Whether some units are held, and so many more would then pass the cap.
+    pub(super) fn is_crowded(&self, units: i128, cap: i64) -> bool {
+        let (value, held) = (i128::from(self.reading.value()), self.reading.held());
+        held > 0 && value + i128::from(held) + units > cap.into()
+    }
+}
+
 /// Decides the chunk's requests, given each one's present hold and its row after the chunk's deltas.
 /// It leaves the new holds in `holds`.
 pub(crate) fn grant(chunk: &Chunk, holds: &mut [Hold], rows: Vec<Row>) -> Effects {
@@ -44,7 +61,7 @@ pub(crate) fn grant(chunk: &Chunk, holds: &mut [Hold], rows: Vec<Row>) -> Effect
         if std::mem::replace(hold, new) != new {
             (effects.holds).push((chunk.writer(), request.key().clone(), new));
         }
-        effects.change_counter(request.key(), row, reading);
+        effects.change_counter(request.key(), row, reading, 0);
     }
     effects
 }
@@ -60,7 +77,8 @@ pub(crate) fn end(
     for ((key, hold), row) in held.iter().zip(rows) {
         let (own, reading) = hold.collect(row.reading);
         effects.holds.push((writer, key.clone(), Hold::default()));
-        effects.change_counter(key, row, hold.ending(how).end_hold(own, reading));
+        let ended = hold.ending(how).end_hold(own, reading);
+        effects.change_counter(key, row, ended, ended.value() - reading.value());
     }
     effects
 }
@@ -113,13 +131,21 @@ impl Hold {
 }
 
 impl Effects {
-    fn change_counter(&mut self, key: &Key, row: Row, new: Reading) {
+    fn change_counter(&mut self, key: &Key, row: Row, new: Reading, charged: i64) {
         if !new.exists() && new.held() == 0 {
             self.sweep.push(key.clone());
         }
         if new != row.reading {
             let reading = new.at_version(row.reading.version() + 1);
-            self.counters.push((key.clone(), Row { reading, ..row }));
+            let charged = row.charged.saturating_add(charged);
+            self.counters.push((
+                key.clone(),
+                Row {
+                    reading,
+                    charged,
+                    ..row
+                },
+            ));
         }
     }
 }

@@ -67,6 +67,13 @@ pub(crate) fn prospect(batch: &Batch, asked: &[Question], seen: &[Seen]) -> Pros
             None => return Prospect::NeedsLocks,
         }
     }
+    if batch
+        .operations()
+        .iter()
+        .any(|it| it.action().reservation().is_some())
+    {
+        return Prospect::NeedsLocks;
+    }
     // The first question about a key or a member is as good as any other.
     let reading = |key: &Key| {
         let Seen { reading, hold, .. } = *find(question(batch, key, None, false));
@@ -86,7 +93,7 @@ pub(crate) fn prospect(batch: &Batch, asked: &[Question], seen: &[Seen]) -> Pros
     let reading = |key: &Key| reading(key).unwrap_or(Reading::absent(0));
     let is_member =
         |key: &Key, member: &str| find(question(batch, key, Some(member), false)).is_member;
-    match decide_with_draws(batch, reading, is_member) {
+    match decide_with_draws(batch, reading, is_member, |_, _| None) {
         Ok(decision) if !decision.changes.is_empty() => Prospect::Applies,
         Ok(decision)
             if batch.token_text().is_none()

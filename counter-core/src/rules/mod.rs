@@ -6,18 +6,26 @@
 
 mod batches;
 mod chunk_plan;
+mod counter;
+pub(crate) mod folds;
 pub(crate) mod holds;
 pub(crate) mod look;
+pub(crate) mod merges;
 mod next_chunk;
 mod plan;
+mod reservations;
 mod state;
 pub(crate) mod tokens;
 pub(crate) mod workspace;
 pub(crate) mod writers;
 
-pub use batches::{Change, Decision, decide, overflow};
+pub use batches::{Decision, decide};
+pub use counter::{Change, overflow};
 pub use look::{Question, Seen};
 pub use next_chunk::{NewHold, NextChunk};
 pub use plan::{Bounds, EarlierReading, Increment, NewToken, Plan, WritersPart};
-pub use state::{Effects, Hold, Loaded, Member, Row, TokenRecord, Wanted, WriterChange, WriterRow};
+pub use state::{
+    Effects, Hold, Loaded, Member, Pending, ReservationRow, ReservationState, Row, TokenRecord,
+    Wanted, WriterChange, WriterRow,
+};
 pub use tokens::token_reused;

@@ -159,7 +159,10 @@ impl Plan {
                         self.leaves.push((counter, member.clone()));
                         sums.add(-1, None, None);
                     }
-                    Action::Set { .. } | Action::Remove => return None,
+                    Action::Set { .. }
+                    | Action::Remove
+                    | Action::Raise { .. }
+                    | Action::Reservation { .. } => return None,
                 }
             }
             sums.versions += is_written.then_some(u32::from(lender.is_none()))?;
@@ -214,7 +217,12 @@ impl Plan {
             self.leaves.binary_search_by(order).is_ok()
         };
         let outcome = |batch: &&Batch| {
-            let decision = decide_with_draws(batch, |key| readings[position(key)], was_member)?;
+            let decision = decide_with_draws(
+                batch,
+                |key| readings[position(key)],
+                was_member,
+                |_, _| None,
+            )?;
             for change in decision.changes {
                 readings[position(change.key)] = change.reading;
             }

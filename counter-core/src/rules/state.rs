@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use crate::{Key, Origin, Reading, Retirement, TokenUse, settle::WriterId};
+use crate::{Key, OnExpiry, Origin, Reading, Retirement, TokenUse, settle::WriterId};
 
 /// A counter's row. Its reading is absent if the counter was removed, or was only locked.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -15,6 +15,8 @@ pub struct Row {
     /// Only members of this generation count. It is the version of the last `remove`, or the
     /// version at which the row was made.
     pub generation: u64,
+    /// See [`Entry::charged`](crate::Entry::charged).
+    pub charged: i64,
 }
 
 impl Row {
@@ -24,6 +26,7 @@ impl Row {
         Self {
             reading: Reading::absent(version_floor),
             generation: version_floor,
+            charged: 0,
         }
     }
 }
@@ -37,6 +40,54 @@ pub struct Member {
     pub generation: u64,
     /// Who is counted.
     pub member: String,
+}
+
+/// A reservation's row, apart from its time, which only the store knows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct ReservationRow {
+    /// The units that it holds while it is open.
+    pub amount: i64,
+    /// What expiry does with them.
+    pub on_expiry: OnExpiry,
+    /// Whether it has ended, and how.
+    pub state: ReservationState,
+}
+
+/// How far a reservation has come. The numbers are stored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum ReservationState {
+    /// It holds its units, even past its deadline.
+    Open = 0,
+    /// It was committed while it was open.
+    Committed = 1,
+    /// It was committed after its expiry.
+    CommittedLate = 2,
+    /// It was cancelled, perhaps before it was made.
+    Cancelled = 3,
+    /// It has expired, and can still be committed.
+    Expired = 4,
+}
+
+impl ReservationState {
+    /// Each at the index of its number.
+    pub const ALL: [Self; 5] = [
+        Self::Open,
+        Self::Committed,
+        Self::CommittedLate,
+        Self::Cancelled,
+        Self::Expired,
+    ];
+}
+
+/// An add that a caller's transaction has committed, and that is not yet in its counter.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Pending {
+    /// The row's number, from 1. Numbers rise, but their rows do not commit in that order.
+    pub seq: u64,
+    /// The counter.
+    pub key: Key,
+    /// What to add.
+    pub delta: i64,
 }
 
 /// A token's row.
@@ -97,6 +148,15 @@ pub enum Wanted {
     Counters(Vec<Key>),
     /// Find out which of these members are stored. Their counters are locked.
     Members(Vec<Member>),
+    /// Read the first so many members of the same counter and generation that come after this one. The
+    /// counter is locked.
+    MembersAfter(Member, usize),
+    /// Read those of these reservations that are stored. Their counters are locked.
+    Reservations(Vec<(Key, String)>),
+    /// Read at most so many open reservations of these locked counters that are past their deadline.
+    Due(Vec<Key>, usize),
+    /// Read those of these pending adds that are still there. Their counters are locked.
+    Pending(Vec<u64>),
     /// Lock those holds that the writer has on these keys.
     Holds(WriterId, Vec<Key>),
 }
@@ -104,8 +164,12 @@ pub enum Wanted {
 impl Wanted {
     pub(crate) fn is_nothing(&self) -> bool {
         match self {
-            Self::NewWriter(_) | Self::Writer(_) | Self::AllHolds(_) => false,
-            Self::Holds(_, keys) | Self::Counters(keys) => keys.is_empty(),
+            Self::NewWriter(_) | Self::Writer(_) | Self::AllHolds(_) | Self::MembersAfter(..) => {
+                false
+            }
+            Self::Holds(_, keys) | Self::Counters(keys) | Self::Due(keys, _) => keys.is_empty(),
+            Self::Reservations(names) => names.is_empty(),
+            Self::Pending(numbers) => numbers.is_empty(),
             Self::Tokens(tokens) => tokens.is_empty(),
             Self::Members(members) => members.is_empty(),
         }
@@ -126,6 +190,10 @@ pub struct Loaded {
     pub counters: Vec<Row>,
     /// The members that are stored.
     pub members: BTreeSet<Member>,
+    /// The reservations, by counter and id.
+    pub reservations: BTreeMap<(Key, String), ReservationRow>,
+    /// The pending adds, in any order.
+    pub pending: Vec<Pending>,
 }
 
 /// Changes to rows that the transaction has locked.
@@ -140,6 +208,12 @@ pub struct Effects {
     pub sweep: Vec<Key>,
     /// Who is (`true`) or is no longer a member.
     pub members: BTreeMap<Member, bool>,
+    /// The new rows of reservations. An open one has its deadline after the time given, and one that
+    /// has ended is to be kept for the store's retention time.
+    pub reservations: BTreeMap<(Key, String), (ReservationRow, Option<Duration>)>,
+    /// Pending adds that are now in these counters, and whose rows are to be deleted. Such a write
+    /// leaves a recount's differences as they are, like one in a caller's transaction.
+    pub folded: Vec<u64>,
     /// Tokens that are used for the first time. Each is to be kept for at least the time given, or
     /// else for the store's retention time.
     pub tokens: BTreeMap<String, (TokenRecord, Option<Duration>)>,

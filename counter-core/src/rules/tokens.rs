@@ -31,7 +31,9 @@ pub(super) fn replay(batch: &Batch, token: &str, record: &TokenRecord) -> Result
     let readings = keys.zip(first.readings().iter().copied()).collect();
     Ok(match first.refusal() {
         Some(refusal) => Outcome::refused(refusal, readings).into_replay(),
-        None => Outcome::applied(readings).into_replay(),
+        None => Outcome::applied(readings)
+            .with_late(first.is_late())
+            .into_replay(),
     })
 }
 
@@ -39,8 +41,13 @@ pub(super) fn replay(batch: &Batch, token: &str, record: &TokenRecord) -> Result
 pub(crate) fn confirms_a_write(answer: &Result<Outcome>) -> bool {
     match answer {
         Ok(outcome) => {
+            use Reason::{AlreadyCommitted, AlreadyMember, AlreadyReserved, NotMember};
             let reason = outcome.reason();
-            outcome.is_replay() || matches!(reason, Some(Reason::AlreadyMember | Reason::NotMember))
+            outcome.is_replay()
+                || matches!(
+                    reason,
+                    Some(AlreadyMember | NotMember | AlreadyReserved | AlreadyCommitted)
+                )
         }
         Err(error) => error.first_use().is_some(),
     }

@@ -3,10 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
-    Effects, Hold, Loaded, Member, Row, TokenRecord, Wanted, batches::decide_with_draws, tokens,
+    Effects, Hold, Loaded, Member, ReservationRow, Row, TokenRecord, Wanted,
+    batches::decide_with_draws, tokens,
 };
 use crate::{
-    Batch, Error, Key, Operation, Outcome, Reading, Result, settle::WriterId, sorted::sorted,
+    Action, Batch, Error, Key, Operation, Outcome, Reading, ReservationStep, Result,
+    settle::WriterId, sorted::sorted,
 };
 
 #[derive(Default)]
@@ -16,6 +18,7 @@ pub(crate) struct Workspace {
     stored_rows: Vec<Row>,
     rows: Vec<Row>,
     stored_members: BTreeSet<Member>,
+    stored_reservations: BTreeMap<(Key, String), ReservationRow>,
     stored_tokens: BTreeMap<String, TokenRecord>,
     /// The holds that batches draw on.
     loans: BTreeMap<(WriterId, Key), Loan>,
@@ -31,8 +34,26 @@ struct Loan {
 
 impl Workspace {
     /// What to load, in order. Each step may depend on what those before it have found.
-    pub(crate) const LOADS: [fn(&Self, &[&Batch]) -> Wanted; 3] =
-        [Self::tokens, Self::counters, Self::members];
+    pub(crate) const LOADS: [fn(&Self, &[&Batch]) -> Wanted; 4] = [
+        Self::tokens,
+        Self::counters,
+        Self::members,
+        Self::reservations,
+    ];
+
+    /// With the rows of these sorted keys, which are locked already.
+    pub(crate) fn of_rows(keys: Vec<Key>, rows: Vec<Row>) -> Self {
+        Self {
+            keys,
+            stored_rows: rows.clone(),
+            rows,
+            ..Self::default()
+        }
+    }
+
+    pub(crate) fn rows(&self) -> &[Row] {
+        &self.rows
+    }
 
     fn tokens(&self, batches: &[&Batch]) -> Wanted {
         let tokens = batches.iter().filter_map(|batch| batch.token_text());
@@ -51,6 +72,44 @@ impl Workspace {
         let member = |it: &Operation| Some(self.member(it.key(), it.action().member()?));
         let operations = self.undecided(batches).flat_map(Batch::operations);
         Wanted::Members(sorted(operations.filter_map(member)))
+    }
+
+    fn reservations(&self, batches: &[&Batch]) -> Wanted {
+        let name = |it: &Operation| Some((it.key().clone(), it.action().reservation()?.to_owned()));
+        let operations = self.undecided(batches).flat_map(Batch::operations);
+        Wanted::Reservations(sorted(operations.filter_map(name)))
+    }
+
+    /// The keys on which held units may refuse one of the batches. It errs towards naming a key.
+    pub(crate) fn crowded(&self, batches: &[&Batch]) -> Vec<Key> {
+        let is_used = |row: &Row| row.reading.held() > 0;
+        if !self.rows.iter().any(is_used) {
+            return Vec::new();
+        }
+        let (mut rises, mut crowded) = (vec![0_i128; self.keys.len()], BTreeSet::new());
+        for operation in self.undecided(batches).flat_map(Batch::operations) {
+            let Ok(at) = self.keys.binary_search(operation.key()) else {
+                continue;
+            };
+            rises[at] += most_rise(operation.action(), self.rows[at].reading.value()).max(0);
+            if let Some((_, cap)) = operation.action().capped_units()
+                && self.rows[at].is_crowded(rises[at], cap)
+            {
+                crowded.insert(operation.key());
+            }
+        }
+        crowded.into_iter().cloned().collect()
+    }
+
+    /// Expires those of these reservations that are still open, and tells how many.
+    pub(crate) fn expire(&mut self, due: BTreeMap<(Key, String), ReservationRow>) -> Result<usize> {
+        let before = self.effects.reservations.len();
+        for ((key, id), row) in due {
+            let expiry = Batch::new().abandon(&key, &id);
+            self.stored_reservations.insert((key, id), row);
+            drop(self.decide(&expiry)?);
+        }
+        Ok(self.effects.reservations.len() - before)
     }
 
     /// The keys on which the batches draw, by writer. Their holds are locked after the other loads.
@@ -84,6 +143,7 @@ impl Workspace {
         }
         self.stored_tokens.append(&mut loaded.tokens);
         self.stored_members.append(&mut loaded.members);
+        self.stored_reservations.append(&mut loaded.reservations);
     }
 
     /// Applies one of the batches, on top of those before it. An error changes nothing.
@@ -118,7 +178,14 @@ impl Workspace {
             let changed = self.effects.members.get(&member).copied();
             changed.unwrap_or_else(|| self.stored_members.contains(&member))
         };
-        let decision = decide_with_draws(batch, reading, is_member)?;
+        let reservation = |key: &Key, id: &str| {
+            let name = (key.clone(), id.to_owned());
+            let changed = self.effects.reservations.get(&name).map(|(row, _)| row);
+            changed
+                .or_else(|| self.stored_reservations.get(&name))
+                .copied()
+        };
+        let decision = decide_with_draws(batch, reading, is_member, reservation)?;
         let mut holds = Vec::new();
         for change in &decision.changes {
             if let Some((writer, before)) = batch.draws_on(change.key).zip(drawn.get(change.key)) {
@@ -140,6 +207,12 @@ impl Workspace {
         for change in changes.filter(|it| !drawn.contains_key(it.key)) {
             let position = self.position(change.key);
             self.rows[position].reading = change.reading;
+            self.rows[position].charged = change.charged_after(self.rows[position].charged);
+            for (id, row) in change.reservations {
+                self.effects
+                    .reservations
+                    .insert((change.key.clone(), id.to_owned()), row);
+            }
             if change.removed {
                 self.rows[position].generation = change.reading.version();
             }
@@ -199,6 +272,27 @@ impl Workspace {
             generation: self.rows[self.position(key)].generation,
             member: member.to_owned(),
         }
+    }
+}
+
+/// The most that an action can add to the sum of a value and its held units.
+fn most_rise(action: &Action, value: i64) -> i128 {
+    match *action {
+        Action::Add { delta, .. } => delta.into(),
+        Action::Join { .. } => 1,
+        Action::Set { value: new } | Action::Raise { at_least: new } => {
+            i128::from(new) - i128::from(value)
+        }
+        Action::Remove => -i128::from(value),
+        Action::Reservation { step, .. } => match step {
+            ReservationStep::Reserve { amount, .. } => amount.into(),
+            // A late one frees nothing.
+            ReservationStep::Commit { actual, .. } => actual.unwrap_or(i64::MAX).into(),
+            ReservationStep::Cancel { .. }
+            | ReservationStep::Abandon
+            | ReservationStep::Extend { .. } => 0,
+        },
+        Action::Require { .. } | Action::Leave { .. } => 0,
     }
 }
 

@@ -89,9 +89,13 @@ fn a_scan_is_bounded() {
     assert_text_limit("name", 256, |it| {
         Scan::new(&Selection::new(it), by_id(""), 1)
     });
-    Scan::new(&all(), Order::ValueDescending, 100_000).unwrap();
+    Scan::new(&all(), Order::ValueDescending { after: None }, 100_000).unwrap();
     assert_eq!(
-        complaint(Scan::new(&all(), Order::ValueDescending, 100_001)),
+        complaint(Scan::new(
+            &all(),
+            Order::ValueDescending { after: None },
+            100_001
+        )),
         "100001 rows were asked for at once; the limit is 100000"
     );
 }

@@ -1,5 +1,6 @@
 //! A store that keeps its tables in memory.
 
+mod reservations;
 mod store;
 mod tables;
 

@@ -2,12 +2,13 @@ use std::{fmt, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use counter_core::{
-    Batch, CounterStore, Durability, Entry, Freshness, Guarantee, Key, Maintenance, Outcome,
-    Reading, Records, Result, Scan, Scanner, StoreId, Writer, Writers,
+    Batch, CounterStore, Durability, Entry, Freshness, Guarantee, Key, Maintenance,
+    OpenReservation, Outcome, Reading, Records, ReservationStats, Result, Scan, Scanner, Selection,
+    Stats, StoreId, Writer, Writers,
     commit::{Database, Failure, Session, Step, Transactions, Wait, apply_in},
     limits::TOKEN_RETENTION,
     protocol::{AnyClock, Clock, TokioClock},
-    rules::{Effects, Loaded, Wanted},
+    rules::{Effects, Loaded, Member, Wanted},
     settle::{Standing, WriterId},
 };
 use futures_util::lock::{Mutex, OwnedMutexGuard};
@@ -106,6 +107,18 @@ impl CounterStore for VolatileStore {
         Guarantee::new(Freshness::Linearizable, Durability::Volatile)
     }
 
+    fn stats(&self) -> Stats {
+        let mut stats = Stats::default();
+        // While a call has the tables, the count of the last maintenance stands in.
+        let counted = self
+            .memory
+            .tables
+            .try_lock()
+            .map(|it| it.reservations.stats());
+        stats.reservations = counted.or(self.transactions.stats().reservations);
+        stats
+    }
+
     fn scanner(&self) -> Result<&dyn Scanner> {
         Ok(&self.transactions)
     }
@@ -155,6 +168,48 @@ impl Database for Memory {
         Ok(self.tables.lock().await.list_members(key, after, limit))
     }
 
+    async fn find_member(
+        &self,
+        member: &str,
+        name: Option<&str>,
+        limit: usize,
+    ) -> Step<Vec<Member>> {
+        Ok(self.tables.lock().await.find_member(member, name, limit))
+    }
+
+    async fn selections(
+        &self,
+        name: Option<&str>,
+        after: Option<&Selection>,
+        limit: usize,
+    ) -> Step<Vec<Selection>> {
+        let found = self.tables.lock().await.selections(name, after, limit);
+        found.map_err(Failure::Rejected)
+    }
+
+    async fn entries(&self, keys: &[Key]) -> Step<Vec<Entry>> {
+        Ok(self.tables.lock().await.entries(keys))
+    }
+
+    async fn list_reservations(
+        &self,
+        name: Option<&str>,
+        after: Option<(&Key, &str)>,
+        limit: usize,
+    ) -> Step<Vec<OpenReservation>> {
+        let reservations = &self.tables.lock().await.reservations;
+        Ok(reservations.list(name, after, limit, self.clock.now()))
+    }
+
+    async fn keys_with_due(&self, limit: usize) -> Step<Vec<Key>> {
+        let reservations = &self.tables.lock().await.reservations;
+        Ok(reservations.keys_with_due(self.clock.now(), limit))
+    }
+
+    async fn count_reservations(&self) -> Step<Option<ReservationStats>> {
+        Ok(Some(self.tables.lock().await.reservations.stats()))
+    }
+
     async fn list_writers(&self) -> Step<Vec<Writer>> {
         Ok(self.tables.lock().await.list_writers(self.clock.now()))
     }
@@ -172,7 +227,9 @@ impl Database for Memory {
 
     async fn maintain(&self) -> Step<Maintenance> {
         let mut cleared = Maintenance::default();
-        cleared.tokens = self.tables.lock().await.expire_tokens(self.clock.now());
+        let (mut tables, now) = (self.tables.lock().await, self.clock.now());
+        cleared.tokens = tables.expire_tokens(now);
+        tables.reservations.forget(now);
         Ok(cleared)
     }
 }
@@ -188,8 +245,10 @@ impl Session for Turn {
     }
 
     async fn load(&mut self, wanted: &Wanted) -> Step<Loaded> {
-        if let Wanted::Tokens(_) = wanted {
-            self.tables.expire_tokens(self.now);
+        match wanted {
+            Wanted::Tokens(_) => drop(self.tables.expire_tokens(self.now)),
+            Wanted::Reservations(_) => self.tables.reservations.forget(self.now),
+            _ => {}
         }
         Ok(self.tables.load(wanted, self.now))
     }

@@ -8,10 +8,13 @@ use std::{
 };
 
 use counter_core::{
-    Entry, Key, Order, Reading, Result, Scan, Writer,
-    rules::{Effects, Hold, Loaded, Member, Row, TokenRecord, Wanted, WriterRow},
+    Entry, Key, Order, Period, Reading, Result, Scan, Selection, Writer,
+    limits::RESERVATION_RETENTION,
+    rules::{Effects, Hold, Loaded, Member, Pending, Row, TokenRecord, Wanted, WriterRow},
     settle::WriterId,
 };
+
+use super::reservations::Reservations;
 
 /// The tables of the volatile store, and of the model checker's simulated database.
 #[derive(Clone, Default, Hash)]
@@ -27,6 +30,10 @@ pub struct Tables {
     pub writers: BTreeMap<WriterId, (WriterRow, Duration)>,
     /// Each writer's holds.
     pub holds: BTreeMap<WriterId, BTreeMap<Key, Hold>>,
+    /// The reservations.
+    pub reservations: Reservations,
+    /// Pending adds, by their numbers. Only the model checker records any.
+    pub pending: BTreeMap<u64, Pending>,
 }
 
 impl Tables {
@@ -69,6 +76,24 @@ impl Tables {
             Wanted::Counters(keys) => {
                 loaded.counters = keys.iter().map(|key| self.row(key)).collect()
             }
+            Wanted::MembersAfter(after, limit) => {
+                loaded.members = self.members_after(after).take(*limit).cloned().collect()
+            }
+            Wanted::Reservations(names) => {
+                let row = |name: &(Key, String)| Some((name.clone(), self.reservations.get(name)?));
+                loaded.reservations = names.iter().filter_map(row).collect();
+            }
+            Wanted::Due(keys, limit) => {
+                let due = keys.iter().flat_map(|key| self.reservations.due(key, now));
+                loaded.reservations = due.take(*limit).collect();
+            }
+            Wanted::Pending(numbers) => {
+                loaded.pending = numbers
+                    .iter()
+                    .filter_map(|it| self.pending.get(it))
+                    .cloned()
+                    .collect();
+            }
             Wanted::Members(members) => {
                 loaded.members = members
                     .iter()
@@ -88,6 +113,13 @@ impl Tables {
                 true => self.members.insert(member.clone()),
                 false => self.members.remove(member),
             };
+        }
+        for (name, (row, ttl)) in &effects.reservations {
+            let due = now.saturating_add(ttl.unwrap_or(RESERVATION_RETENTION));
+            self.reservations.put(name, *row, due);
+        }
+        for number in &effects.folded {
+            self.pending.remove(number);
         }
         for (token, (record, life)) in &effects.tokens {
             let expiry = now.saturating_add(life.unwrap_or(token_retention));
@@ -120,6 +152,7 @@ impl Tables {
         let Row {
             reading,
             generation,
+            ..
         } = self.row(key);
         let first_of = |generation| Member {
             key: key.clone(),
@@ -149,18 +182,22 @@ impl Tables {
         let (name, period, prefix) = scan.selection().parts();
         let after = match scan.order() {
             Order::Id { after } => after,
-            Order::ValueDescending => "",
+            Order::ValueDescending { .. } => "",
         };
         // No id is empty or holds NUL, so none sorts below "\u{1}".
         let first = Key::from_parts(name, period, prefix.max(after).max("\u{1}"))?;
         let selected = (self.counters.range(first..))
             .take_while(|(key, _)| scan.selection().contains(key))
             .filter(|(key, row)| key.id() != after && row.reading.exists())
-            .map(|(key, row)| Entry::new(key.clone(), row.reading.value()));
-        if *scan.order() != Order::ValueDescending {
+            .map(entry);
+        let Order::ValueDescending { after } = scan.order() else {
             return Ok(selected.take(scan.limit()).collect());
-        }
-        let mut entries: Vec<Entry> = selected.collect();
+        };
+        let is_later = |it: &Entry| {
+            (after.as_ref())
+                .is_none_or(|(value, id)| (Reverse(it.value()), it.id()) > (Reverse(*value), id))
+        };
+        let mut entries: Vec<Entry> = selected.filter(is_later).collect();
         entries.sort_by_key(|entry| Reverse(entry.value()));
         entries.truncate(scan.limit());
         Ok(entries)
@@ -172,11 +209,67 @@ impl Tables {
             generation: self.row(key).generation,
             member: after.to_owned(),
         };
+        let later = self.members_after(&before).take(limit);
+        later.map(|it| it.member.clone()).collect()
+    }
+
+    /// Those of the same counter and generation.
+    fn members_after(&self, after: &Member) -> impl Iterator<Item = &Member> {
         let later = self
             .members
-            .range((Bound::Excluded(&before), Bound::Unbounded));
-        let own = later.take_while(|it| it.key == *key).take(limit);
-        own.map(|it| it.member.clone()).collect()
+            .range((Bound::Excluded(after), Bound::Unbounded));
+        later.take_while(|it| (&it.key, it.generation) == (&after.key, after.generation))
+    }
+
+    /// At most `limit` rows of a member, of any generation.
+    pub fn find_member(&self, member: &str, name: Option<&str>, limit: usize) -> Vec<Member> {
+        let is_wanted =
+            |it: &&Member| it.member == member && name.is_none_or(|name| name == it.key.name());
+        self.members
+            .iter()
+            .filter(is_wanted)
+            .take(limit)
+            .cloned()
+            .collect()
+    }
+
+    /// The first `limit` names and periods after `after` that have counters.
+    pub fn selections(
+        &self,
+        name: Option<&str>,
+        after: Option<&Selection>,
+        limit: usize,
+    ) -> Result<Vec<Selection>> {
+        let mut last = after.map(|it| (it.parts().0, it.parts().1));
+        // No id is empty or holds NUL, so none sorts below "\u{1}".
+        let first = last
+            .or(name.map(|name| (name, "")))
+            .map(|(name, period)| Key::from_parts(name, period, "\u{1}"));
+        let first = first.transpose()?.map_or(Bound::Unbounded, Bound::Included);
+        let later = self.counters.range((first, Bound::Unbounded));
+        let named = later.take_while(|(key, _)| name.is_none_or(|it| it == key.name()));
+        let parts = named
+            .filter(|(_, row)| row.reading.exists())
+            .map(|(key, _)| (key.name(), key.parts().1));
+        let selection = |(name, period): (&str, &str)| match period {
+            "" => Ok(Selection::new(name)),
+            label => Ok(Selection::new(name).in_period(&Period::new(label)?)),
+        };
+        parts
+            .filter(|it| last.replace(*it) != Some(*it))
+            .take(limit)
+            .map(selection)
+            .collect()
+    }
+
+    /// The entries of those keys that exist or have held units.
+    pub fn entries(&self, keys: &[Key]) -> Vec<Entry> {
+        let rows = keys
+            .iter()
+            .filter_map(|key| self.counters.get_key_value(key));
+        rows.filter(|(_, row)| row.reading.exists() || row.reading.held() > 0)
+            .map(entry)
+            .collect()
     }
 
     /// The writers that are not retired, by id.
@@ -194,4 +287,8 @@ impl Tables {
             .map(describe)
             .collect()
     }
+}
+
+fn entry((key, row): (&Key, &Row)) -> Entry {
+    Entry::new(key.clone(), row.reading.value()).with_units(row.reading.held(), row.charged)
 }

@@ -30,6 +30,9 @@ pub(crate) trait Lanes: Send + Sync {
     /// Stops trusting the entries, as this many readings were answered without a publish.
     fn give_up(&self, unpublished: usize, cause: Error);
 
+    /// Stops trusting the entries that there are, as writes have gone round them.
+    fn distrust(&self);
+
     /// Waits for the attempt to connect that is under way, and tells why if it fails.
     async fn connect_error(&self) -> Option<Error>;
 
@@ -68,6 +71,10 @@ impl<N: Connection, C: Clock> Lanes for Handles<N, C> {
 
     fn give_up(&self, unpublished: usize, cause: Error) {
         self.link.give_up(unpublished, cause);
+    }
+
+    fn distrust(&self) {
+        self.link.publish_failed(0);
     }
 
     async fn connect_error(&self) -> Option<Error> {

@@ -222,6 +222,8 @@ pub(crate) struct Definitions {
     pub(crate) exclusively: fn(&str, &str) -> String,
     /// Goes in front of a change, for which everybody else would queue up while it waits for its lock.
     pub(crate) briefly: &'static str,
+    /// A statement that gives everybody the rights on the second table that they have on the first.
+    pub(crate) copy_rights: Option<fn(&str, &str) -> String>,
 }
 
 /// How the column `counter_id` of an application's query is read.

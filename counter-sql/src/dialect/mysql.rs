@@ -117,6 +117,7 @@ pub(crate) const MYSQL: Dialect = Dialect {
         random_id: "REPLACE(UUID(), '-', SPACE(0))",
         exclusively: |script, _| script.into(),
         briefly: "",
+        copy_rights: None,
     },
     // Numbers have the character set `binary`, as bytes do, and neither may be converted.
     recounts: Recounts {

@@ -116,6 +116,7 @@ pub(crate) const POSTGRES: Dialect = Dialect {
         },
         // The statements of one request are one transaction.
         briefly: "SET LOCAL lock_timeout = 200; ",
+        copy_rights: Some(copy_rights),
     },
     recounts: Recounts {
         text: "TEXT",
@@ -183,6 +184,16 @@ fn allow_long_reads(milliseconds: u128, schemas: &[String]) -> String {
     let path = text(&Vec::from_iter(schemas.iter().map(|it| identifier(it))).join(", "));
     format!(
         "SET LOCAL statement_timeout = {milliseconds}; SELECT set_config('search_path', {path}, true)"
+    )
+}
+
+fn copy_rights(from: &str, to: &str) -> String {
+    let (from, to) = (text(from), text(to));
+    format!(
+        "DO $$ DECLARE r record; BEGIN FOR r IN SELECT a.privilege_type, a.grantee FROM pg_class c, \
+         aclexplode(COALESCE(c.relacl, acldefault('r', c.relowner))) a WHERE c.oid = {from}::regclass \
+         LOOP EXECUTE format('GRANT %s ON %s TO %s', r.privilege_type, {to}, \
+         CASE r.grantee WHEN 0 THEN 'PUBLIC' ELSE r.grantee::regrole::text END); END LOOP; END $$"
     )
 }
 

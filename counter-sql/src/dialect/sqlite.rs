@@ -90,6 +90,7 @@ pub(crate) const SQLITE: Dialect = Dialect {
         random_id: "lower(hex(randomblob(16)))",
         exclusively: |script, _| format!("BEGIN IMMEDIATE; {script} COMMIT"),
         briefly: "",
+        copy_rights: None,
     },
     recounts: Recounts {
         text: "TEXT",

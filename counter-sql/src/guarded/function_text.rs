@@ -56,6 +56,8 @@ impl Text {
             names: names.clone(),
             id: StoreId::new(0),
             token_retention: Duration::ZERO,
+            reservation_retention: Duration::ZERO,
+            is_migrated: true,
             program: None,
         };
         let schema = POSTGRES.literal(names.schema().unwrap_or_default());

@@ -13,6 +13,8 @@ use super::{
     members::{self, Members},
     meta,
     names::Names,
+    pending::{self, PendingAdds},
+    reservations::{self, Reservations},
     sweep::{self, Sweep},
     tokens::{self, Tokens},
     values::{self, Values},
@@ -21,13 +23,15 @@ use super::{
 use crate::{dialect::Dialect, link::Link};
 
 /// The meta table comes last, so that a store which has its row is whole.
-pub(crate) const TABLES: [Table; 7] = [
+pub(crate) const TABLES: [Table; 9] = [
     values::TABLE,
     members::TABLE,
     tokens::TABLE,
     writers::TABLE,
     holds::TABLE,
     sweep::TABLE,
+    reservations::TABLE,
+    pending::TABLE,
     meta::TABLE,
 ];
 
@@ -51,6 +55,8 @@ pub(crate) struct Tables {
     pub(crate) members: Members,
     pub(crate) tokens: Tokens,
     pub(crate) writers: Writers,
+    pub(crate) reservations: Reservations,
+    pub(crate) pending: PendingAdds,
     holds: Holds,
     sweep: Sweep,
 }
@@ -64,6 +70,8 @@ impl Tables {
             members: Members::new(layout),
             tokens: Tokens::new(layout),
             writers: Writers::new(layout),
+            reservations: Reservations::new(layout),
+            pending: PendingAdds::new(layout),
             holds: Holds::new(layout),
             sweep: Sweep::new(layout),
         }
@@ -88,6 +96,16 @@ impl Tables {
             }
             Wanted::Tokens(tokens) => loaded.tokens = self.tokens.load(link, wait, tokens).await?,
             Wanted::Counters(keys) => loaded.counters = self.values.load(link, wait, keys).await?,
+            Wanted::MembersAfter(after, limit) => {
+                loaded.members = self.members.after(link, after, *limit).await?
+            }
+            Wanted::Reservations(names) => {
+                loaded.reservations = self.reservations.load(link, wait, names).await?
+            }
+            Wanted::Due(keys, limit) => {
+                loaded.reservations = self.reservations.due(link, wait, keys, *limit).await?
+            }
+            Wanted::Pending(numbers) => loaded.pending = self.pending.load(link, numbers).await?,
             Wanted::Members(members) => {
                 loaded.members = self.members.load(link, wait, members).await?
             }
@@ -103,6 +121,8 @@ impl Tables {
     ) -> Step<()> {
         self.values.store(link, wait, effects).await?;
         self.members.store(link, &effects.members).await?;
+        self.reservations.store(link, &effects.reservations).await?;
+        self.pending.delete(link, &effects.folded).await?;
         self.tokens.store(link, effects).await?;
         self.sweep.store(link, &effects.sweep).await?;
         self.holds.store(link, &effects.holds).await?;

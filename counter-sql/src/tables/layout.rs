@@ -16,7 +16,7 @@ pub(crate) struct Table {
     /// Any integer column, for a statement that only tries the account's rights.
     pub(crate) int_column: &'static str,
     /// The script that makes it. It can be run again.
-    pub(super) definition: fn(&Dialect, &Names) -> String,
+    pub(crate) definition: fn(&Dialect, &Names) -> String,
 }
 
 /// The definition of a counter's key.
@@ -30,6 +30,9 @@ pub(crate) struct Layout {
     pub(crate) names: Names,
     pub(crate) id: StoreId,
     pub(crate) token_retention: Duration,
+    pub(crate) reservation_retention: Duration,
+    /// Tables that can only be read may still have the first format.
+    pub(crate) is_migrated: bool,
     /// The dialect's, unless it is a function that the store lacks.
     pub(crate) program: Option<Program>,
 }

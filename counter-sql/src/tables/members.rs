@@ -60,6 +60,8 @@ pub(crate) struct Members {
     /// Gives the number and the time of joining.
     find: Statement<(u64, i64)>,
     lock: Statement<(u64, i64)>,
+    /// The number is how many it gives at most.
+    after: Statement<Member>,
     /// The number is 1 for a member, and 0 for a placeholder, which has no time.
     write: Statement,
     delete: Statement,
@@ -90,7 +92,15 @@ impl Members {
             );
             dialect.upsert(&members, &MEMBER_KEY, "joined_ms", &rows, &keep)
         };
+        let after = |given: &Given| {
+            let ([.., member, limit], same) = (given.cells::<6>(), given.matches(&MEMBER_KEY[..4]));
+            format!(
+                "SELECT {} FROM {members} t WHERE {same} AND member_id > {member} ORDER BY member_id LIMIT {limit}",
+                MEMBER_KEY.join(", ")
+            )
+        };
         Self {
+            after: Statement::for_one(dialect, &inputs, after),
             find: Statement::for_many(dialect, &inputs, find),
             lock: Statement::for_many(dialect, &inputs, lock),
             write: Statement::for_any(dialect, &inputs, write),
@@ -127,6 +137,19 @@ impl Members {
                 .await?;
         }
         Ok(stored)
+    }
+
+    pub(super) async fn after(
+        &self,
+        link: &mut dyn Link,
+        after: &Member,
+        limit: usize,
+    ) -> Step<BTreeSet<Member>> {
+        let cells = cells_with([(after, limit as i64)].into_iter());
+        self.after
+            .run_once(link, &cells)
+            .await
+            .map(BTreeSet::from_iter)
     }
 
     pub(super) async fn store(

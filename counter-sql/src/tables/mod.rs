@@ -9,6 +9,8 @@ mod look;
 pub(crate) mod members;
 pub(crate) mod meta;
 mod names;
+pub(crate) mod pending;
+pub(crate) mod reservations;
 mod sweep;
 pub(crate) mod tokens;
 pub(crate) mod values;

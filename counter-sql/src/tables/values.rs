@@ -8,7 +8,7 @@ use counter_core::{
 
 use super::{
     layout::{Layout, Table, key_columns},
-    locker::{ByWait, Locker},
+    locker::Locker,
 };
 use crate::{
     columns::{Columns, Cursor},
@@ -35,6 +35,7 @@ pub(super) const TABLE: Table = Table {
     updated_ms {int} NOT NULL,
     joint_writes {int},
     set_ms {int},
+    charged {int},
     PRIMARY KEY (name, period, id)
 ){};\n",
             names.of("values"),
@@ -44,7 +45,7 @@ pub(super) const TABLE: Table = Table {
 };
 
 /// The columns that a [`Row`] is read from.
-pub(crate) const ROW: &str = "value, held, version, created_ms, generation";
+pub(crate) const ROW: &str = "value, held, version, created_ms, generation, charged";
 /// The columns that a new row needs beside its key.
 pub(super) const NEW_COLUMNS: &str = "value, version, generation, created_ms, updated_ms";
 
@@ -58,10 +59,11 @@ impl Columns for Reading {
 
 impl Columns for Row {
     fn read(row: &mut Cursor<'_>) -> Step<Self> {
-        let (reading, generation) = row.take()?;
+        let (reading, generation, charged): (_, _, Option<i64>) = row.take()?;
         Ok(Self {
             reading,
             generation,
+            charged: charged.unwrap_or(0),
         })
     }
 }
@@ -127,7 +129,8 @@ impl Upsert<'_> {
 pub(crate) struct Values {
     read: Statement<(i64, Reading)>,
     locker: Locker<Key, Row>,
-    write: ByWait<Statement>,
+    write: Statement,
+    write_jointly: Statement,
 }
 
 impl Values {
@@ -164,8 +167,9 @@ impl Values {
                 |it| lock.text(layout, it),
                 ROW,
             ),
-            write: ByWait::new(|wait| {
-                Statement::for_any(dialect, &keyed(&[Int; 6]), |it| write(layout, it, wait))
+            write: Statement::for_any(dialect, &keyed(&[Int; 7]), |it| write(layout, it, false)),
+            write_jointly: Statement::for_any(dialect, &keyed(&[Int; 7]), |it| {
+                write(layout, it, true)
             }),
         }
     }
@@ -191,49 +195,41 @@ impl Values {
         wait: Wait,
         effects: &Effects,
     ) -> Step<()> {
-        let cells = effects.counters.iter().flat_map(
-            |(
+        let cells = effects.counters.iter().flat_map(|(key, row)| {
+            let (reading, generation) = (row.reading, row.generation.cast_signed());
+            let (version, exists) = (reading.version().cast_signed(), reading.exists().into());
+            let set_version = version * i64::from(effects.overwritten.contains(key));
+            key_with(
                 key,
-                Row {
-                    reading,
+                [
+                    reading.value(),
+                    version,
                     generation,
-                },
-            )| {
-                let (version, generation) =
-                    (reading.version().cast_signed(), generation.cast_signed());
-                let set_version = version * i64::from(effects.overwritten.contains(key));
-                let exists = reading.exists().into();
-                key_with(
-                    key,
-                    [
-                        reading.value(),
-                        version,
-                        generation,
-                        exists,
-                        set_version,
-                        reading.held(),
-                    ],
-                )
-            },
-        );
-        self.write
-            .get(wait)
-            .run(link, &Vec::from_iter(cells))
-            .await
-            .map(drop)
+                    exists,
+                    set_version,
+                    reading.held(),
+                    row.charged,
+                ],
+            )
+        });
+        let write = match wait == Wait::Callers || !effects.folded.is_empty() {
+            true => &self.write_jointly,
+            false => &self.write,
+        };
+        write.run(link, &Vec::from_iter(cells)).await.map(drop)
     }
 }
 
-fn write(layout: &Layout, given: &Given, wait: Wait) -> String {
+fn write(layout: &Layout, given: &Given, is_joint: bool) -> String {
     let (dialect, old, now) = (
         layout.dialect,
         layout.names.of("values"),
         layout.dialect.now,
     );
-    let [.., exists, set_version, held] = given.cells::<9>();
+    let [.., exists, set_version, held, charged] = given.cells::<10>();
     let rows = format!(
         "SELECT {}, CASE WHEN {exists} = 1 THEN {now} END, {now}, {set_version}, {held}, \
-         CASE WHEN {set_version} <> 0 THEN {now} END {}",
+         CASE WHEN {set_version} <> 0 THEN {now} END, NULLIF({charged}, 0) {}",
         given.list(6),
         given.from()
     );
@@ -245,6 +241,7 @@ fn write(layout: &Layout, given: &Given, wait: Wait) -> String {
         set_version,
         created,
         updated,
+        charged,
     ] = dialect.inserted([
         "value",
         "held",
@@ -253,8 +250,9 @@ fn write(layout: &Layout, given: &Given, wait: Wait) -> String {
         "set_version",
         "created_ms",
         "updated_ms",
+        "charged",
     ]);
-    let joint = if wait == Wait::Callers {
+    let joint = if is_joint {
         joint_write(&old)
     } else {
         String::new()
@@ -264,8 +262,9 @@ fn write(layout: &Layout, given: &Given, wait: Wait) -> String {
          THEN COALESCE({old}.created_ms, {created}) ELSE {created} END, \
          set_ms = CASE WHEN {set_version} = 0 AND {old}.generation = {generation} THEN {old}.set_ms ELSE {updated} END, \
          set_version = CASE WHEN {set_version} = 0 THEN {old}.set_version ELSE {set_version} END, \
-         value = {value}, held = {held}, version = {version}, generation = {generation}, updated_ms = {updated}"
+         value = {value}, held = {held}, version = {version}, generation = {generation}, updated_ms = {updated}, \
+         charged = {charged}"
     );
-    let columns = format!("{NEW_COLUMNS}, set_version, held, set_ms");
+    let columns = format!("{NEW_COLUMNS}, set_version, held, set_ms, charged");
     dialect.upsert(&old, &KEY, &columns, &rows, &assignments)
 }

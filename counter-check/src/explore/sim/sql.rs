@@ -72,7 +72,15 @@ impl Statement {
             Self::Load(Wanted::Holds(writer, keys)) => {
                 Vec::from_iter(keys.iter().map(|key| Lock::Hold(*writer, key.clone())))
             }
-            Self::Load(Wanted::NewWriter(None) | Wanted::AllHolds(_) | Wanted::Members(_))
+            Self::Load(
+                Wanted::NewWriter(None)
+                | Wanted::AllHolds(_)
+                | Wanted::Members(_)
+                | Wanted::MembersAfter(..)
+                | Wanted::Reservations(_)
+                | Wanted::Due(..)
+                | Wanted::Pending(_),
+            )
             | Self::Read(_)
             | Self::Look(_)
             | Self::Begin(_)

@@ -2,8 +2,8 @@
 
 use async_trait::async_trait;
 use counter_core::{
-    Batch, CounterStore, Guarantee, Key, Maintenance, Outcome, Reading, Records, Result, StoreId,
-    TokenUse, Writers, commit::GroupCommit,
+    Batch, CounterStore, Entry, Guarantee, Key, Maintenance, Merged, OpenReservation, Outcome,
+    Reading, Records, Result, Selection, StoreId, TokenUse, Writers, commit::GroupCommit,
 };
 
 use super::mailbox::Mailbox;
@@ -70,6 +70,34 @@ impl Records for Witnessed {
 
     async fn list_members(&self, key: &Key, after: &str, limit: usize) -> Result<Vec<String>> {
         self.store.records()?.list_members(key, after, limit).await
+    }
+
+    async fn erase_member(&self, member: &str, name: Option<&str>) -> Result<u64> {
+        self.store.records()?.erase_member(member, name).await
+    }
+
+    async fn list_reservations(
+        &self,
+        name: Option<&str>,
+        after: Option<(&Key, &str)>,
+        limit: usize,
+    ) -> Result<Vec<OpenReservation>> {
+        self.store
+            .records()?
+            .list_reservations(name, after, limit)
+            .await
+    }
+
+    async fn selections(&self, name: Option<&str>) -> Result<Vec<Selection>> {
+        self.store.records()?.selections(name).await
+    }
+
+    async fn entries(&self, keys: &[Key]) -> Result<Vec<Entry>> {
+        self.store.records()?.entries(keys).await
+    }
+
+    async fn merge(&self, from: &Key, to: &Key) -> Result<Merged> {
+        self.store.records()?.merge(from, to).await
     }
 
     async fn maintain(&self) -> Result<Maintenance> {

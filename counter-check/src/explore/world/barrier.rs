@@ -85,6 +85,7 @@ impl World {
                 && !record.has_crashed(other.process);
             for operation in batch.operations().iter().filter(|it| it.key() == key) {
                 match *operation.action() {
+                    Action::Raise { .. } | Action::Reservation { .. } => todo!(),
                     Action::Add { delta, .. } if is_earlier => earlier += i128::from(delta),
                     Action::Add { delta, .. } => others.push(delta.into()),
                     Action::Require { .. }

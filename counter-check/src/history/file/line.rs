@@ -168,6 +168,7 @@ impl Asked {
 impl Step {
     fn new(action: &Action) -> Self {
         match action.clone() {
+            Action::Raise { .. } | Action::Reservation { .. } => todo!(),
             Action::Add { delta, floor, cap } => Self::Add { delta, floor, cap },
             Action::Require { min, max } => Self::Require { min, max },
             Action::Join { member, cap } => Self::Join { member, cap },

@@ -179,9 +179,11 @@ impl Names {
                 let after = self.text_or_empty(after).to_owned();
                 scan(self.selection(scope, prefix), Order::Id { after }, limit)
             }
-            Step::Top(scope, prefix, limit) => {
-                scan(self.selection(scope, prefix), Order::ValueDescending, limit)
-            }
+            Step::Top(scope, prefix, limit) => scan(
+                self.selection(scope, prefix),
+                Order::ValueDescending { after: None },
+                limit,
+            ),
             Step::Purge(scope, prefix) => Call::Purge(self.selection(scope, prefix)),
         }
     }
@@ -242,6 +244,7 @@ fn every_action_is_generated() {
     let mut seen = [false; 6];
     for _ in 0..500 {
         seen[match acts.new_tree(&mut runner).unwrap().current() {
+            Act::Plain(Action::Raise { .. } | Action::Reservation { .. }) => todo!(),
             Act::Plain(Action::Add { .. }) => 0,
             Act::Plain(Action::Require { .. }) => 1,
             Act::Join(..) | Act::Plain(Action::Join { .. }) => 2,
