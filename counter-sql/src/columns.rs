@@ -1,11 +1,16 @@
 //! Reads a row of a result into a tuple, which must take every one of its columns.
 
+use std::borrow::Cow;
+
 use counter_core::{
     Error, ErrorKind, Key,
     commit::{Failure, Step},
 };
 
-use crate::{failures::malformed, wire::RawRow};
+use crate::{
+    failures::malformed,
+    wire::{Column, RawRow},
+};
 
 /// A value that is read from some columns in a row.
 pub(crate) trait Columns: Sized + Send {
@@ -31,10 +36,10 @@ impl<'a> Cursor<'a> {
         R::read(self)
     }
 
-    fn column<T>(&mut self, read: fn(&'a dyn RawRow, usize) -> Result<T, String>) -> Step<T> {
+    fn column<T>(&mut self, read: fn(&'a dyn RawRow, usize) -> Column<T>) -> Step<Option<T>> {
         self.next += 1;
         let value = read(self.row, self.next - 1);
-        value.map_err(|why| Failure::Rejected(Error::new(ErrorKind::NotApplied, why)))
+        value.map_err(|why| Failure::Rejected(Error::new(ErrorKind::NotApplied, why.to_string())))
     }
 }
 
@@ -50,7 +55,7 @@ impl Columns for Option<i64> {
 
 impl Columns for Option<String> {
     fn read(row: &mut Cursor<'_>) -> Step<Self> {
-        Ok(row.column(RawRow::text)?.map(str::to_owned))
+        Ok(row.column(RawRow::text)?.map(Cow::into_owned))
     }
 }
 
@@ -60,7 +65,7 @@ impl Columns for Option<Key> {
         let (Some(name), Some(period), Some(id)) = (text()?, text()?, text()?) else {
             return Ok(None);
         };
-        let key = Key::from_parts(name, period, id).map(Some);
+        let key = Key::from_parts(&name, &period, &id).map(Some);
         key.map_err(|error| malformed(format!("key ({})", error.message())))
     }
 }
@@ -114,11 +119,11 @@ mod tests {
             self.0.len()
         }
 
-        fn int(&self, column: usize) -> Result<Option<i64>, String> {
+        fn int(&self, column: usize) -> Column<i64> {
             self.0.get(column).copied().ok_or("no such column".into())
         }
 
-        fn text(&self, _: usize) -> Result<Option<&str>, String> {
+        fn text(&self, _: usize) -> Column<Cow<'_, str>> {
             Err("no text".into())
         }
     }

@@ -3,13 +3,16 @@
 use std::{ops::ControlFlow, sync::Arc};
 
 use async_trait::async_trait;
-use counter_core::commit::{Failure, Step};
+use counter_core::{
+    Error, ErrorKind,
+    commit::{Failure, Step},
+};
 
 use crate::{
     columns::{Columns, decode},
     dialect::Dialect,
     failures::{malformed, transaction_ended},
-    wire::{Parameter, RawRow, Request, Visit, Wire},
+    wire::{Database, Fault, OwnedWire, Parameter, RawRow, Request, Visit, Wire},
 };
 
 /// What a part of a long input may weigh, unless the server takes less.
@@ -23,7 +26,7 @@ pub(crate) trait Link: Send {
     /// The most that one request may weigh.
     fn packet_bytes(&self) -> usize;
 
-    /// See [`Wire::execute`].
+    /// See [`OwnedWire::execute`]. On the caller's connection the script must be one statement.
     async fn execute(&mut self, script: &Arc<str>) -> Step<usize>;
 
     /// See [`Wire::query`].
@@ -101,22 +104,72 @@ fn once<'a>(sql: &'a Arc<str>, parameters: &'a [Parameter<'a>]) -> Request<'a> {
     }
 }
 
+/// Whose connection a link has borrowed.
+pub(crate) enum Lent<'a> {
+    Ours(&'a mut dyn OwnedWire),
+    Callers(&'a mut dyn Wire),
+}
+
+impl<'a, 'w: 'a> From<&'a mut (dyn OwnedWire + 'w)> for Lent<'a> {
+    fn from(wire: &'a mut (dyn OwnedWire + 'w)) -> Self {
+        Self::Ours(wire)
+    }
+}
+
+impl<'a, 'w: 'a> From<&'a mut (dyn Wire + 'w)> for Lent<'a> {
+    fn from(wire: &'a mut (dyn Wire + 'w)) -> Self {
+        Self::Callers(wire)
+    }
+}
+
 /// A connection outside the pool: the caller's, or one that is being opened.
 pub(crate) struct Borrowed<'a> {
-    wire: &'a mut dyn Wire,
+    lent: Lent<'a>,
     dialect: &'static Dialect,
     packet_bytes: usize,
     is_known_open: bool,
 }
 
 impl<'a> Borrowed<'a> {
-    pub(crate) fn new(wire: &'a mut dyn Wire, dialect: &'static Dialect) -> Self {
+    pub(crate) fn new(wire: impl Into<Lent<'a>>, dialect: &'static Dialect) -> Self {
         Self {
-            wire,
+            lent: wire.into(),
             dialect,
             packet_bytes: USUAL_PACKET_BYTES,
             is_known_open: false,
         }
+    }
+
+    fn wire(&mut self) -> &mut dyn Wire {
+        match &mut self.lent {
+            Lent::Ours(wire) => &mut **wire,
+            Lent::Callers(wire) => &mut **wire,
+        }
+    }
+
+    /// The other databases are always asked, as they can end a transaction unknown to the driver.
+    async fn check_postgres_has_begun(&mut self) -> Step<()> {
+        const NO_ACTIVE_TRANSACTION: &str = "25P01";
+        let Lent::Callers(wire) = &mut self.lent else {
+            return Ok(());
+        };
+        if wire.database() != Database::Postgres
+            || self.is_known_open
+            || wire.is_surely_in_transaction()
+        {
+            return Ok(());
+        }
+        match wire
+            .run_script("SAVEPOINT counter_store; RELEASE counter_store")
+            .await
+        {
+            Err(Fault::Reported(code, _)) if code.state == NO_ACTIVE_TRANSACTION => {
+                Err(not_begun())
+            }
+            probed => probed.map_err(|fault| self.dialect.failure(fault)),
+        }?;
+        self.is_known_open = true;
+        Ok(())
     }
 
     pub(crate) fn with_packet_bytes(self, packet_bytes: usize) -> Self {
@@ -138,29 +191,54 @@ impl Link for Borrowed<'_> {
     }
 
     async fn execute(&mut self, script: &Arc<str>) -> Step<usize> {
-        let rows = self.wire.execute(script).await;
-        rows.map_err(|fault| self.dialect.failure(fault))
+        if let Lent::Ours(wire) = &mut self.lent {
+            let rows = wire.execute(script).await;
+            return rows.map_err(|fault| self.dialect.failure(fault));
+        }
+        let mut rows = 0;
+        let mut count = |_: &dyn RawRow| {
+            rows += 1;
+            ControlFlow::Continue(())
+        };
+        let request = Request {
+            stays_prepared: true,
+            ..once(script, &[])
+        };
+        self.query(request, &mut count).await.map(|()| rows)
     }
 
     async fn query(&mut self, mut request: Request<'_>, visit: Visit<'_>) -> Step<()> {
+        self.check_postgres_has_begun().await?;
         // Behind a pooler, a statement that stays prepared would be run by other clients.
         request.stays_prepared &= self.dialect.pooler.is_none();
-        let done = self.wire.query(request, visit).await;
+        let done = self.wire().query(request, visit).await;
         done.map_err(|fault| self.dialect.failure(fault))
     }
 
     async fn before_writing(&mut self) -> Step<()> {
-        let was_known_open = std::mem::replace(&mut self.is_known_open, true);
-        let Some(probe) = self.dialect.transactions.probe.filter(|_| !was_known_open) else {
+        let Some(probe) = self.dialect.transactions.probe else {
             return Ok(());
         };
+        if std::mem::replace(&mut self.is_known_open, true) {
+            return Ok(());
+        }
+        let probed = self.wire().run_script(probe.script).await;
         match (
-            self.execute(&probe.script.into()).await,
+            probed.map_err(|fault| self.dialect.failure(fault)),
             probe.succeeds_inside,
         ) {
-            (Ok(_), true) | (Err(Failure::Rejected(_)), false) => Ok(()),
-            (Ok(_) | Err(Failure::Rejected(_)), _) => Err(transaction_ended()),
+            (Ok(()), true) | (Err(Failure::Rejected(_)), false) => Ok(()),
+            (Ok(()) | Err(Failure::Rejected(_)), _) => match self.wire().is_surely_in_transaction()
+            {
+                true => Err(transaction_ended()),
+                false => Err(not_begun()),
+            },
             (Err(failure), _) => Err(failure),
         }
     }
+}
+
+fn not_begun() -> Failure {
+    let message = "the connection has no open transaction: none was begun, or it has already ended; nothing was counted";
+    Failure::Rejected(Error::new(ErrorKind::TransactionAborted, message))
 }

@@ -17,7 +17,8 @@ use tokio_postgres::{
 
 use super::{
     stream::{Route, Unreachable},
-    wire::{PostgresWire, code, describe},
+    values::{code, describe},
+    wire::PostgresWire,
 };
 use crate::{
     address::{Address, Host},

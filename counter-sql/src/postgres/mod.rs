@@ -5,6 +5,7 @@
 
 mod connector;
 mod stream;
+pub(crate) mod values;
 mod wire;
 
 pub(crate) use connector::PostgresConnector;

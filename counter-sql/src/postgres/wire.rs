@@ -2,10 +2,8 @@
 
 use std::{
     collections::HashMap,
-    error::Error as StdError,
     future::poll_fn,
     io,
-    pin::pin,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering::SeqCst},
@@ -13,19 +11,20 @@ use std::{
 };
 
 use async_trait::async_trait;
-use counter_core::{Error, ErrorKind, protocol::Scheme};
-use futures_util::{TryStreamExt, future::join3};
+use counter_core::{Error, ErrorKind};
+use futures_util::future::join3;
 use tokio::{io::AsyncReadExt, net::TcpStream, task::JoinHandle};
 use tokio_postgres::{
-    AsyncMessage, Client, Connection, Row, RowStream, SimpleQueryMessage, Statement,
-    error::{Severity, SqlState},
-    types::{FromSql, ToSql, Type},
+    AsyncMessage, Client, Connection, SimpleQueryMessage, Statement, error::SqlState, types::Type,
 };
 
-use super::stream::{Bound, Io, Opened, Route};
+use super::{
+    stream::{Bound, Io, Opened, Route},
+    values::{fault, fault_in_commit, stream, typed},
+};
 use crate::{
     address::Address,
-    wire::{Cell, Code, Fault, Health, OwnedWire, Parameter, RawRow, Request, Visit, Wire},
+    wire::{Database, Fault, Health, OwnedWire, Request, Visit, Wire},
 };
 
 /// More than the store has statements of its own.
@@ -91,7 +90,8 @@ impl PostgresWire {
         let serving = serving
             .map_err(fault)?
             .first()
-            .and_then(|row| row.int(0).ok()?);
+            .and_then(|row| row.try_get::<_, i32>(0).ok())
+            .map(i64::from);
         wire.is_pooled = wire.address.unprepared || serving != wire.announced_process().await;
         Ok(wire)
     }
@@ -128,25 +128,14 @@ impl PostgresWire {
     }
 }
 
-fn typed<'a>(parameter: &'a Parameter<'_>) -> (&'a (dyn ToSql + Sync), Type) {
-    match parameter {
-        Parameter::One(Cell::Int(number)) => (number, Type::INT8),
-        Parameter::One(Cell::Text(text)) => (text, Type::TEXT),
-        Parameter::Ints(numbers) => (numbers, Type::INT8_ARRAY),
-        Parameter::Texts(texts) => (texts, Type::TEXT_ARRAY),
-    }
-}
-
 #[async_trait]
 impl Wire for PostgresWire {
-    fn scheme(&self) -> Scheme {
-        Scheme::Postgres
+    fn database(&self) -> Database {
+        Database::Postgres
     }
 
-    async fn execute(&mut self, script: &Arc<str>) -> Result<usize, Fault> {
-        let messages = self.client.simple_query(script).await.map_err(fault)?;
-        let is_row = |message: &&_| matches!(message, SimpleQueryMessage::Row(_));
-        self.check_replicated(messages.iter().filter(is_row).count())
+    async fn run_script(&mut self, script: &str) -> Result<(), Fault> {
+        self.execute(&script.into()).await.map(drop)
     }
 
     async fn query(&mut self, request: Request<'_>, visit: Visit<'_>) -> Result<(), Fault> {
@@ -164,24 +153,14 @@ impl Wire for PostgresWire {
     }
 }
 
-async fn stream(
-    rows: Result<RowStream, tokio_postgres::Error>,
-    visit: Visit<'_>,
-) -> Result<(), Fault> {
-    let mut rows = pin!(rows.map_err(fault)?);
-    loop {
-        match rows.try_next().await {
-            Ok(Some(row)) if visit(&row).is_continue() => {}
-            Ok(_) => return Ok(()),
-            // Outside a transaction, the commit follows the statement's last word.
-            Err(cause) if rows.rows_affected().is_some() => return Err(fault_in_commit(cause)),
-            Err(cause) => return Err(fault(cause)),
-        }
-    }
-}
-
 #[async_trait]
 impl OwnedWire for PostgresWire {
+    async fn execute(&mut self, script: &Arc<str>) -> Result<usize, Fault> {
+        let messages = self.client.simple_query(script).await.map_err(fault)?;
+        let is_row = |message: &&_| matches!(message, SimpleQueryMessage::Row(_));
+        self.check_replicated(messages.iter().filter(is_row).count())
+    }
+
     fn is_pooled(&self) -> bool {
         self.is_pooled
     }
@@ -263,70 +242,5 @@ impl OwnedWire for PostgresWire {
 async fn until_closed(twin: Option<std::net::TcpStream>) {
     if let Some(Ok(mut socket)) = twin.map(TcpStream::from_std) {
         let _ = tokio::io::copy(&mut socket, &mut tokio::io::sink()).await;
-    }
-}
-
-/// An integer of any width.
-struct Integer(i64);
-
-impl FromSql<'_> for Integer {
-    fn from_sql(kind: &Type, bytes: &[u8]) -> Result<Self, Box<dyn StdError + Sync + Send>> {
-        Ok(Self(match *kind {
-            Type::INT4 => i32::from_sql(kind, bytes)?.into(),
-            _ => i64::from_sql(kind, bytes)?,
-        }))
-    }
-
-    fn accepts(kind: &Type) -> bool {
-        matches!(*kind, Type::INT4 | Type::INT8)
-    }
-}
-
-impl RawRow for Row {
-    fn width(&self) -> usize {
-        self.len()
-    }
-
-    fn int(&self, column: usize) -> Result<Option<i64>, String> {
-        let number: Option<Integer> = self.try_get(column).map_err(|it| describe(&it))?;
-        Ok(number.map(|it| it.0))
-    }
-
-    fn text(&self, column: usize) -> Result<Option<&str>, String> {
-        self.try_get(column).map_err(|it| describe(&it))
-    }
-}
-
-pub(super) fn describe(cause: &tokio_postgres::Error) -> String {
-    match (cause.as_db_error(), cause.source()) {
-        (Some(reported), _) => reported.message().to_owned(),
-        (None, Some(source)) => format!("{cause}: {source}"),
-        (None, None) => cause.to_string(),
-    }
-}
-
-pub(super) fn code(state: &SqlState) -> Code {
-    Code {
-        state: state.code().to_owned(),
-        ..Code::default()
-    }
-}
-
-/// Only a plain ERROR leaves the session alive and says that the statement was undone.
-fn fault(cause: tokio_postgres::Error) -> Fault {
-    let reported = cause.as_db_error();
-    let reported = reported.filter(|it| it.parsed_severity() == Some(Severity::Error));
-    let code = reported.map(|it| code(it.code()));
-    let error = Error::new(ErrorKind::NotApplied, describe(&cause)).with_source(cause);
-    match code {
-        Some(code) => Fault::Reported(code, error),
-        None => Fault::Lost(error),
-    }
-}
-
-fn fault_in_commit(cause: tokio_postgres::Error) -> Fault {
-    match fault(cause) {
-        Fault::Reported(code, error) => Fault::ReportedInCommit(code, error),
-        other => other,
     }
 }

@@ -1,7 +1,7 @@
 //! Everything that names a connection of sqlx 0.9. A later sqlx gets a module beside this one.
 
 #[cfg(any(feature = "mysql", feature = "postgres", feature = "sqlite"))]
-mod driver;
+pub(crate) mod driver;
 #[cfg(feature = "mysql")]
 pub(crate) mod mysql;
 #[cfg(all(feature = "mysql", any(feature = "tls-native", feature = "tls-rustls")))]

@@ -4,7 +4,6 @@ use async_trait::async_trait;
 use counter_core::{
     Error, ErrorKind, PasswordSource,
     commit::{Failure, Step},
-    protocol::Scheme,
 };
 use sqlx::{
     ConnectOptions, Connection, MySqlConnection,
@@ -12,17 +11,15 @@ use sqlx::{
     mysql::{MySqlConnectOptions, MySqlDatabaseError, MySqlSslMode},
 };
 
-use super::driver::{Driver, fault};
+use super::driver::{Driver, execute, fault, query, wire_for_transactions};
 use crate::{
     address::{Address, Host},
     dialect::mysql::MYSQL,
     tls::{self, Mode},
-    wire::{Code, Connector, OwnedWire, Wire},
+    wire::{Code, Connector, Database, Fault, OwnedWire, Request, Visit, Wire},
 };
 
 impl Driver for sqlx::MySql {
-    const SCHEME: Scheme = Scheme::Mysql;
-
     fn code(reported: &dyn DatabaseError) -> Code {
         let details = reported.try_downcast_ref::<MySqlDatabaseError>();
         Code {
@@ -30,18 +27,37 @@ impl Driver for sqlx::MySql {
             number: details.map_or(0, |it| it.number().into()),
         }
     }
+}
 
-    fn wire(connection: &mut Self::Connection) -> &mut dyn Wire {
-        connection
+wire_for_transactions!(sqlx::MySql, Database::Mysql);
+
+struct MysqlWire(MySqlConnection);
+
+#[async_trait]
+impl Wire for MysqlWire {
+    fn database(&self) -> Database {
+        Database::Mysql
+    }
+
+    async fn run_script(&mut self, script: &str) -> Result<(), Fault> {
+        self.execute(&script.into()).await.map(drop)
+    }
+
+    async fn query(&mut self, request: Request<'_>, visit: Visit<'_>) -> Result<(), Fault> {
+        query::<sqlx::MySql>(&mut self.0, request, visit).await
     }
 }
 
 #[async_trait]
-impl OwnedWire for MySqlConnection {
+impl OwnedWire for MysqlWire {
+    async fn execute(&mut self, script: &Arc<str>) -> Result<usize, Fault> {
+        execute::<sqlx::MySql>(&mut self.0, script.clone()).await
+    }
+
     async fn hang_up(mut self: Box<Self>, is_busy: bool) {
         // The session's timers end the statement; a ping is answered only after that.
-        if !is_busy || self.ping().await.is_ok() {
-            let _ = self.close().await;
+        if !is_busy || self.0.ping().await.is_ok() {
+            let _ = self.0.close().await;
         }
     }
 }
@@ -133,7 +149,7 @@ impl Connector for MysqlConnector {
         let connection = connection.map_err(|cause| MYSQL.failure(fault::<sqlx::MySql>(cause)))?;
         #[cfg(any(feature = "tls-native", feature = "tls-rustls"))]
         self.authority.note_login();
-        Ok(Box::new(connection))
+        Ok(Box::new(MysqlWire(connection)))
     }
 }
 

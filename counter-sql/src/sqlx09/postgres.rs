@@ -1,18 +1,15 @@
 //! The caller's transactions on PostgreSQL.
 
-use counter_core::protocol::Scheme;
 use sqlx::{
     Arguments,
     error::{BoxDynError, DatabaseError},
     postgres::PgArguments,
 };
 
-use super::driver::Driver;
-use crate::wire::{Code, Parameter, Wire};
+use super::driver::{Driver, execute, query, wire_for_transactions};
+use crate::wire::{Code, Database, Fault, Request, Value, Visit, Wire};
 
 impl Driver for sqlx::Postgres {
-    const SCHEME: Scheme = Scheme::Postgres;
-
     fn code(reported: &dyn DatabaseError) -> Code {
         Code {
             state: reported.code().unwrap_or_default().into(),
@@ -20,15 +17,13 @@ impl Driver for sqlx::Postgres {
         }
     }
 
-    fn bind_array(arguments: &mut PgArguments, array: &Parameter<'_>) -> Result<(), BoxDynError> {
+    fn bind_array(arguments: &mut PgArguments, array: Value<'_>) -> Result<(), BoxDynError> {
         match array {
-            Parameter::Ints(numbers) => arguments.add(numbers),
-            Parameter::Texts(texts) => arguments.add(texts),
-            Parameter::One(_) => Err("not an array".into()),
+            Value::Ints(numbers) => arguments.add(numbers),
+            Value::Texts(texts) => arguments.add(texts),
+            Value::Int(_) | Value::Text(_) => Err("not an array".into()),
         }
     }
-
-    fn wire(connection: &mut Self::Connection) -> &mut dyn Wire {
-        connection
-    }
 }
+
+wire_for_transactions!(sqlx::Postgres, Database::Postgres);

@@ -21,18 +21,16 @@ use sqlx::{
 };
 
 use super::{
-    driver::{Driver, fault},
+    driver::{Driver, execute, fault, query, wire_for_transactions},
     sqlite_file::{self, WatchedFile},
 };
 use crate::{
     dialect::sqlite::SQLITE,
-    link::{Borrowed, row},
-    wire::{Code, Connector, Fault, Health, OwnedWire, Request, Visit, Wire},
+    link::{Borrowed, Lent, row},
+    wire::{Code, Connector, Database, Fault, Health, OwnedWire, Request, Visit, Wire},
 };
 
 impl Driver for sqlx::Sqlite {
-    const SCHEME: Scheme = Scheme::Sqlite;
-
     fn code(reported: &dyn DatabaseError) -> Code {
         Code {
             number: reported
@@ -42,11 +40,9 @@ impl Driver for sqlx::Sqlite {
             ..Code::default()
         }
     }
-
-    fn wire(connection: &mut Self::Connection) -> &mut dyn Wire {
-        connection
-    }
 }
+
+wire_for_transactions!(sqlx::Sqlite, Database::Sqlite);
 
 pub(crate) struct SqliteConnector {
     options: SqliteConnectOptions,
@@ -186,14 +182,19 @@ impl Connector for SqliteConnector {
 
 /// A connection that has read its database once, and the path of that database's file.
 async fn open(options: &SqliteConnectOptions) -> Step<(SqliteConnection, String)> {
-    let mut connection = options
+    let connection = options
         .connect()
         .await
         .map_err(|cause| SQLITE.failure(fault::<sqlx::Sqlite>(cause)))?;
     let sql = "SELECT file FROM pragma_database_list, (SELECT COUNT(*) FROM sqlite_schema) \
                WHERE name = 'main'";
-    let path = row(&mut Borrowed::new(&mut connection, &SQLITE), sql).await?;
-    Ok((connection, path))
+    let mut wire = SqliteWire {
+        file: None,
+        snapshot: None,
+        connection,
+    };
+    let path = row(&mut Borrowed::new(Lent::Ours(&mut wire), &SQLITE), sql).await?;
+    Ok((wire.connection, path))
 }
 
 /// SQLite goes on writing to a file that has been deleted, so each answer is checked against it.
@@ -225,23 +226,27 @@ impl SqliteWire {
 
 #[async_trait]
 impl Wire for SqliteWire {
-    fn scheme(&self) -> Scheme {
-        Scheme::Sqlite
+    fn database(&self) -> Database {
+        Database::Sqlite
     }
 
-    async fn execute(&mut self, script: &Arc<str>) -> Result<usize, Fault> {
-        let rows = Wire::execute(&mut self.connection, script).await?;
-        self.check().map(|()| rows)
+    async fn run_script(&mut self, script: &str) -> Result<(), Fault> {
+        self.execute(&script.into()).await.map(drop)
     }
 
     async fn query(&mut self, request: Request<'_>, visit: Visit<'_>) -> Result<(), Fault> {
-        self.connection.query(request, visit).await?;
+        query::<sqlx::Sqlite>(&mut self.connection, request, visit).await?;
         self.check()
     }
 }
 
 #[async_trait]
 impl OwnedWire for SqliteWire {
+    async fn execute(&mut self, script: &Arc<str>) -> Result<usize, Fault> {
+        let rows = execute::<sqlx::Sqlite>(&mut self.connection, script.clone()).await?;
+        self.check().map(|()| rows)
+    }
+
     fn health(&self) -> Health {
         self.check().map_or(Health::Broken, |()| Health::Sound)
     }
