@@ -16,6 +16,18 @@ pub struct Question {
     pub token: Option<String>,
 }
 
+impl Question {
+    /// About a counter alone.
+    pub fn about(key: &Key) -> Self {
+        Self {
+            key: key.clone(),
+            lender: None,
+            member: None,
+            token: None,
+        }
+    }
+}
+
 /// What a store has of those rows.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Seen {

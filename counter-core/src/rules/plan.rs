@@ -47,6 +47,18 @@ pub struct Increment {
     pub bounds: Option<Bounds>,
 }
 
+impl Increment {
+    /// One add without bounds.
+    pub fn plain(key: Key, delta: i64) -> Self {
+        Self {
+            key,
+            delta,
+            versions: 1,
+            bounds: None,
+        }
+    }
+}
+
 /// Limits on a counter's new value, all of them inclusive.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Bounds {
