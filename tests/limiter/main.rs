@@ -1,1 +1,11 @@
 //! Rate limits.
+
+mod buckets;
+mod cleaning;
+mod knocking;
+mod layer;
+mod reference;
+mod rig;
+mod stacks;
+mod tokens;
+mod windows;
