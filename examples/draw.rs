@@ -4,125 +4,196 @@
 //! ```sh
 //! cargo run --example draw --features sqlite
 //! COUNTER_DB=postgres://… COUNTER_CACHE=redis://… cargo run --example draw --features sqlite,postgres,redis
+//! cargo run --example draw --features sea-orm-sqlite -- sea-orm 7
 //! ```
+//!
+//! The arguments are the driver and the draw's number. Kill a draw at any moment, and start it
+//! again under its number: it goes on, and its counters still match its rows.
 
-use std::{error::Error, time::SystemTime};
+#[cfg(any(
+    feature = "sea-orm-mysql",
+    feature = "sea-orm-postgres",
+    feature = "sea-orm-sqlite"
+))]
+#[path = "draw/with_sea_orm.rs"]
+mod with_sea_orm;
+#[path = "draw/with_sqlx.rs"]
+mod with_sqlx;
+
+use std::{env, error::Error, time::SystemTime};
 
 use counter_store::{
     Batch, Config, Counters, Key, MinorUnits, Reason, Receipt, Recount, Selection, SqlStore,
 };
-use futures_util::future::{try_join, try_join_all};
-use sqlx::{AssertSqlSafe, Pool, QueryBuilder};
+use futures_util::future::try_join3;
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
 const DEFAULT_URL: &str = "sqlite://draw.db";
 /// Stock and payout in cents.
 const PRIZES: [(i64, i64); 2] = [(2, 10_000), (10, 550)];
-const EARLY_ENTRANTS: i64 = 40;
-const ENTRANTS: i64 = 200;
+const EARLY_ENTRANTS: usize = 40;
+const ENTRANTS: usize = 200;
+const PAGE: usize = 5;
 
-/// An application has one of these. The example takes whichever its URL names.
-enum Database {
-    #[cfg(feature = "sqlite")]
-    Sqlite(Pool<sqlx::Sqlite>),
-    #[cfg(feature = "postgres")]
-    Postgres(Pool<sqlx::Postgres>),
-    #[cfg(feature = "mysql")]
-    Mysql(Pool<sqlx::MySql>),
-}
+/// All that the draw asks of a driver. Its statements hold only numbers, so they need no parameters.
+trait Database {
+    async fn run(&self, statement: String) -> Result<()>;
 
-macro_rules! on_pool {
-    ($database:expr, $pool:ident => $body:expr) => {
-        match $database {
-            #[cfg(feature = "sqlite")]
-            Database::Sqlite($pool) => $body,
-            #[cfg(feature = "postgres")]
-            Database::Postgres($pool) => $body,
-            #[cfg(feature = "mysql")]
-            Database::Mysql($pool) => $body,
-        }
-    };
+    /// Applies the batch and, unless that is refused, inserts the row, in one transaction.
+    async fn count_and_insert(
+        &self,
+        sql: &SqlStore,
+        batch: Batch,
+        insert: String,
+    ) -> Result<Receipt>;
 }
 
 struct Draw {
     id: i64,
-    database: Database,
     counters: Counters,
     sql: SqlStore,
 }
 
+fn guest(person: usize) -> String {
+    format!("guest-{person}")
+}
+
 impl Draw {
+    async fn hold(&self, database: impl Database) -> Result<()> {
+        self.adopt(&database).await?;
+        // Everybody tries twice.
+        let crowd = || self.enter_everybody(&database);
+        try_join3(crowd(), crowd(), self.reconcile()).await?;
+        self.print_totals().await?;
+        self.print_winners().await?;
+        self.erase(&database, 45).await?;
+        self.print_winners().await?;
+        println!("audit: {} corrections", self.reconcile().await?);
+        Ok(self.counters.close().await?)
+    }
+
+    /// Makes the rows of a time without counters, and imports their people, who must not enter again.
+    async fn adopt(&self, database: &impl Database) -> Result<()> {
+        let (id, early) = (self.id, 0..EARLY_ENTRANTS);
+        let columns =
+            "draw BIGINT, person BIGINT, prize BIGINT, cents BIGINT, UNIQUE (draw, person)";
+        let rows = Vec::from_iter(
+            early
+                .clone()
+                .map(|person| format!("({id}, {person}, NULL, 0)")),
+        );
+        for statement in [
+            format!("CREATE TABLE IF NOT EXISTS draw_tickets ({columns})"),
+            format!("DELETE FROM draw_tickets WHERE draw = {id} AND person < {EARLY_ENTRANTS}"),
+            format!("INSERT INTO draw_tickets VALUES {}", rows.join(", ")),
+        ] {
+            database.run(statement).await?;
+        }
+        let (entrants, early) = (self.key("entrants")?, Vec::from_iter(early.map(guest)));
+        self.counters.import_members(&entrants, &early).await?;
+        Ok(())
+    }
+
     /// Every fifth person is drawn for a prize, and wins it if there is stock left.
-    async fn enter(&self, person: i64) -> Result<()> {
-        let prize = (person % 5 == 0).then_some(person as usize % PRIZES.len());
-        if self.try_to_enter(person, prize).await? == Some(Reason::Cap) {
-            self.try_to_enter(person, None).await?;
+    async fn enter_everybody(&self, database: &impl Database) -> Result<()> {
+        for person in 0..ENTRANTS {
+            let prize = (person % 5 == 0).then_some(person % PRIZES.len());
+            if self.enter(database, person, prize).await? == Some(Reason::Cap) {
+                self.enter(database, person, None).await?;
+            }
         }
         Ok(())
     }
 
-    async fn try_to_enter(&self, person: i64, prize: Option<usize>) -> Result<Option<Reason>> {
-        let mut batch = Batch::new().join(&self.key("entrants")?, person.to_string());
+    /// Tells why, if the entry is refused.
+    async fn enter(
+        &self,
+        database: &impl Database,
+        person: usize,
+        prize: Option<usize>,
+    ) -> Result<Option<Reason>> {
+        let mut batch = Batch::new().join(&self.key("entrants")?, guest(person));
+        let mut winnings = "NULL, 0".to_owned();
         if let Some(prize) = prize {
             let (stock, cents) = PRIZES[prize];
             batch = batch
-                .add_capped(
-                    &Key::new("taken", format!("{}/{prize}", self.id))?,
-                    1,
-                    stock,
-                )
-                .add(&self.key("winners")?, 1)
+                .add_capped(&self.taken(prize)?, 1, stock)
+                .join(&self.key("winners")?, guest(person))
                 .add(&self.key("payout")?, cents);
+            winnings = format!("{prize}, {cents}");
         }
-        let cents = prize.map_or(0, |prize| PRIZES[prize].1);
-        let receipt: Receipt = on_pool!(&self.database, pool => {
-            let mut transaction = pool.begin().await?;
-            let receipt = self.sql.apply_in(&mut transaction, batch).await?;
-            if receipt.outcome().is_applied() {
-                let mut insert = QueryBuilder::new("INSERT INTO draw_entries ");
-                insert.push_values([()], |mut row, ()| {
-                    row.push_bind(self.id).push_bind(person);
-                    row.push_bind(prize.map(|prize| prize as i64)).push_bind(cents);
-                });
-                insert.build().execute(&mut *transaction).await?;
-            }
-            transaction.commit().await?;
-            receipt
-        });
+        let insert = format!(
+            "INSERT INTO draw_tickets VALUES ({}, {person}, {winnings})",
+            self.id
+        );
+        let receipt = database.count_and_insert(&self.sql, batch, insert).await?;
         let refusal = receipt.outcome().reason();
         self.counters.refresh(receipt).await?;
         Ok(refusal)
     }
 
+    async fn print_totals(&self) -> Result<()> {
+        let keys = [
+            self.key("entrants")?,
+            self.key("winners")?,
+            self.key("payout")?,
+        ];
+        let values = self.counters.get_many(&keys).await?;
+        let payout = MinorUnits::new(2)?.format(values[2]);
+        println!(
+            "{} entrants, {} winners, {payout} paid",
+            values[0], values[1]
+        );
+        let prizes = Selection::new("taken").with_prefix(format!("{}/", self.id));
+        for (taken, (stock, _)) in self.counters.list(&prizes).await?.iter().zip(PRIZES) {
+            println!("{} of {stock} taken", taken.value());
+        }
+        Ok(())
+    }
+
+    async fn print_winners(&self) -> Result<()> {
+        let (winners, mut last) = (self.key("winners")?, None);
+        loop {
+            let page = self.counters.members_page(&winners, last.as_deref(), PAGE);
+            let mut page = page.await?;
+            if page.is_empty() {
+                return Ok(());
+            }
+            println!("winners: {}", page.join(" "));
+            last = page.pop();
+        }
+    }
+
+    /// Forgets who somebody was, in every draw. Their tickets stay, so the totals do too.
+    async fn erase(&self, database: &impl Database, person: usize) -> Result<()> {
+        let update = format!("UPDATE draw_tickets SET person = NULL WHERE person = {person}");
+        database.run(update).await?;
+        let erased = self.counters.erase_member(&guest(person), None).await?;
+        println!("erased {} from {erased} counters", guest(person));
+        Ok(())
+    }
+
     /// Sets every counter right from the rows, and tells how many were wrong.
     async fn reconcile(&self) -> Result<usize> {
-        let rows = format!("FROM draw_entries WHERE draw = {}", self.id);
-        let of_key = |name, total| {
-            Result::Ok(Recount::of_key(
-                &self.key(name)?,
-                format!("SELECT {total} {rows}"),
-            ))
-        };
-        let mut recounts = vec![
-            of_key("entrants", "COUNT(*)")?,
-            of_key("winners", "COUNT(prize)")?,
-            of_key("payout", "SUM(cents)")?,
+        let mut totals = vec![
+            (self.key("entrants")?, "COUNT(*)".to_owned()),
+            (self.key("winners")?, "COUNT(prize)".to_owned()),
+            (self.key("payout")?, "SUM(cents)".to_owned()),
         ];
         for prize in 0..PRIZES.len() {
-            let taken = Key::new("taken", format!("{}/{prize}", self.id))?;
-            let query = format!("SELECT COUNT(*) {rows} AND prize = {prize}");
-            recounts.push(Recount::of_key(&taken, query));
+            totals.push((
+                self.taken(prize)?,
+                format!("COUNT(CASE prize WHEN {prize} THEN 1 END)"),
+            ));
         }
         let mut corrections = 0;
-        for recount in &recounts {
-            for correction in self.sql.reconcile(recount).await? {
+        for (key, total) in totals {
+            let query = format!("SELECT {total} FROM draw_tickets WHERE draw = {}", self.id);
+            if let [correction] = &*self.sql.reconcile(&Recount::of_key(&key, query)).await? {
                 let by = correction.after() - correction.before();
-                println!("corrected {} by {by}", correction.key().name());
-                self.counters
-                    .store()
-                    .refresh(&[correction.key().clone()])
-                    .await?;
+                println!("corrected {} by {by}", key.name());
+                self.counters.store().refresh(&[key]).await?;
                 corrections += 1;
             }
         }
@@ -133,81 +204,35 @@ impl Draw {
         Ok(Key::new(name, self.id)?)
     }
 
-    async fn execute(&self, sql: String) -> Result<()> {
-        let sql = sqlx::raw_sql(AssertSqlSafe(sql));
-        Ok(on_pool!(&self.database, pool => sql.execute(pool).await.map(drop))?)
+    fn taken(&self, prize: usize) -> Result<Key> {
+        Ok(Key::new("taken", format!("{}/{prize}", self.id))?)
     }
 }
 
 #[tokio::main]
 async fn main() -> Result<()> {
+    let driver = env::args().nth(1).unwrap_or("sqlx".into());
+    let id = match env::args().nth(2) {
+        Some(number) => number
+            .parse()
+            .map_err(|_| "the second argument must be the draw's number")?,
+        None => SystemTime::UNIX_EPOCH.elapsed()?.as_micros() as i64,
+    };
     let (counters, sql) = Config::from_env_or(DEFAULT_URL)?.open_with_sql().await?;
-    let url = std::env::var("COUNTER_DB")
-        .ok()
-        .filter(|url| !url.is_empty());
-    let database = match url.as_deref().unwrap_or(DEFAULT_URL) {
-        #[cfg(feature = "sqlite")]
-        url if url.starts_with("sqlite") => Database::Sqlite(Pool::connect(url).await?),
+    let draw = Draw { id, counters, sql };
+
+    let url = env::var("COUNTER_DB").ok().filter(|url| !url.is_empty());
+    let url = url.as_deref().unwrap_or(DEFAULT_URL);
+    match (&*driver, url.split(':').next().unwrap_or_default()) {
+        ("sqlx", "sqlite") => draw.hold(sqlx::SqlitePool::connect(url).await?).await,
         #[cfg(feature = "postgres")]
-        url if url.starts_with("postgres") => Database::Postgres(Pool::connect(url).await?),
+        ("sqlx", "postgres" | "postgresql") => draw.hold(sqlx::PgPool::connect(url).await?).await,
         #[cfg(feature = "mysql")]
-        url if url.starts_with('m') => Database::Mysql(Pool::connect(url).await?),
-        _ => return Err("the draw needs a SQL database".into()),
-    };
-    let id = SystemTime::UNIX_EPOCH.elapsed()?.as_micros() as i64;
-    let draw = Draw {
-        id,
-        database,
-        counters,
-        sql,
-    };
-
-    // The application as it was: rows, and no counters.
-    let columns =
-        "draw BIGINT, person BIGINT, prize BIGINT, cents BIGINT, PRIMARY KEY (draw, person)";
-    draw.execute(format!(
-        "CREATE TABLE IF NOT EXISTS draw_entries ({columns})"
-    ))
-    .await?;
-    let early = Vec::from_iter((0..EARLY_ENTRANTS).map(|person| person.to_string()));
-    let rows = Vec::from_iter(
-        early
-            .iter()
-            .map(|person| format!("({id}, {person}, NULL, 0)")),
-    );
-    draw.execute(format!(
-        "INSERT INTO draw_entries VALUES {}",
-        rows.join(", ")
-    ))
-    .await?;
-
-    // Members first, so that nobody from before can enter again. Then everybody tries twice.
-    draw.counters
-        .import_members(&draw.key("entrants")?, &early)
-        .await?;
-    let crowd = async |_| {
-        for person in 0..ENTRANTS {
-            draw.enter(person).await?;
-        }
-        Ok(())
-    };
-    try_join(try_join_all([(); 2].map(crowd)), draw.reconcile()).await?;
-
-    let keys = [
-        draw.key("entrants")?,
-        draw.key("winners")?,
-        draw.key("payout")?,
-    ];
-    let values = draw.counters.get_many(&keys).await?;
-    let payout = MinorUnits::new(2)?.format(values[2]);
-    println!(
-        "{} entrants, {} winners, {payout} paid",
-        values[0], values[1]
-    );
-    let prizes = Selection::new("taken").with_prefix(format!("{id}/"));
-    for (taken, (stock, _)) in draw.counters.list(&prizes).await?.iter().zip(PRIZES) {
-        println!("{} of {stock} taken", taken.value());
+        ("sqlx", "mysql" | "mariadb") => draw.hold(sqlx::MySqlPool::connect(url).await?).await,
+        #[cfg(any(feature = "sea-orm-mysql", feature = "sea-orm-postgres", feature = "sea-orm-sqlite"))]
+        ("sea-orm", _) => draw.hold(sea_orm::Database::connect(url).await?).await,
+        (_, scheme) => Err(format!(
+            "this build has no driver {driver:?} for {scheme}; try sqlx, or sea-orm with its feature"
+        ).into()),
     }
-    println!("audit: {} corrections", draw.reconcile().await?);
-    Ok(draw.counters.close().await?)
 }

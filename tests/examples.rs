@@ -4,29 +4,38 @@
 use std::{
     io::{BufRead, BufReader, Read, Write},
     net::TcpStream,
-    path::Path,
+    path::{Path, PathBuf},
     process::{Child, Command, Stdio},
+    time::{Duration, Instant},
 };
 
 use counter_check::servers::{Kind, shared_url, unique_prefix};
-use counter_store::Key;
+use counter_store::{Counters, Key, SqlConfig, SqlStore};
 use rustix::process::{Pid, Signal, kill_process};
 
 type Settings<'a> = &'a [(&'a str, &'a str)];
 
-fn example(name: &str, folder: &Path, settings: Settings) -> Command {
+/// The examples are beside the test's own folder, unless Cargo has a build directory apart.
+fn program(name: &str) -> PathBuf {
     let tests = std::env::current_exe().unwrap();
-    let program = tests
-        .ancestors()
-        .nth(2)
-        .unwrap()
-        .join("examples")
-        .join(name);
-    assert!(
-        program.exists(),
-        "build the examples: cargo test --examples"
-    );
-    let mut command = Command::new(program);
+    let beside = tests.ancestors().nth(2).unwrap();
+    let target = match std::env::var_os("CARGO_TARGET_DIR") {
+        Some(folder) => PathBuf::from(folder),
+        None => Path::new(env!("CARGO_MANIFEST_DIR")).join("target"),
+    };
+    let apart = std::path::absolute(target.join(beside.file_name().unwrap())).unwrap();
+    // Where both exist, one is left over from a build with other settings.
+    let built = |program: &PathBuf| program.metadata().and_then(|it| it.modified()).ok();
+    [beside, &apart]
+        .map(|folder| folder.join("examples").join(name))
+        .into_iter()
+        .filter(|program| program.exists())
+        .max_by_key(built)
+        .expect("build the examples: cargo test --examples")
+}
+
+fn example(name: &str, folder: &Path, settings: Settings) -> Command {
+    let mut command = Command::new(program(name));
     command
         .current_dir(folder)
         .env_clear()
@@ -37,7 +46,11 @@ fn example(name: &str, folder: &Path, settings: Settings) -> Command {
 
 fn output(name: &str, settings: Settings) -> String {
     let folder = tempfile::tempdir().unwrap();
-    let output = example(name, folder.path(), settings).output().unwrap();
+    output_of(&mut example(name, folder.path(), settings))
+}
+
+fn output_of(command: &mut Command) -> String {
+    let output = command.output().unwrap();
     assert!(
         output.status.success(),
         "{}",
@@ -114,11 +127,64 @@ async fn the_blog_counts_a_visitor_once_and_stores_every_hit_on_sigterm() {
     }
 }
 
+const BACKFILL: &str = "corrected entrants by 40\n";
+const RESULTS: &str = "\
+200 entrants, 12 winners, 255.00 paid
+2 of 2 taken
+10 of 10 taken
+winners: guest-105 guest-115 guest-125 guest-135 guest-40
+winners: guest-45 guest-50 guest-55 guest-65 guest-75
+winners: guest-85 guest-95
+erased guest-45 from 2 counters
+winners: guest-105 guest-115 guest-125 guest-135 guest-40
+winners: guest-50 guest-55 guest-65 guest-75 guest-85
+winners: guest-95
+audit: 0 corrections
+";
+
 fn assert_draw(settings: Settings) {
+    assert_eq!(output("draw", settings), format!("{BACKFILL}{RESULTS}"));
+}
+
+/// Kills one draw again and again while people enter, and then lets it finish.
+async fn assert_draw_survives_kills(url: &str, driver: &str) {
+    let (folder, prefix) = (tempfile::tempdir().unwrap(), unique_prefix());
+    let store = SqlStore::open(SqlConfig::new(url).table_prefix(&prefix)).await;
+    let (counters, id) = (Counters::new(store.unwrap()), fastrand::i64(1..));
+    let entered = async || {
+        counters
+            .get(&Key::new("entrants", id).unwrap())
+            .await
+            .unwrap()
+    };
+    let settings = [("COUNTER_DB", url), ("COUNTER_TABLE_PREFIX", &prefix)];
+    let mut draw = example("draw", folder.path(), &settings);
+    draw.args([driver, &id.to_string()]).stdout(Stdio::piped());
+
+    let (mut printed, mut kills) = (String::new(), 0);
+    // The last prize goes to the 96th newcomer.
+    while entered().await < 100 {
+        let (goal, started) = (entered().await + fastrand::i64(5..30), Instant::now());
+        let mut child = draw.spawn().unwrap();
+        while entered().await < goal && started.elapsed() < Duration::from_secs(60) {
+            assert_eq!(child.try_wait().unwrap(), None, "the draw ended by itself");
+            tokio::time::sleep(Duration::from_millis(1)).await;
+        }
+        child.kill().unwrap();
+        printed += str::from_utf8(&child.wait_with_output().unwrap().stdout).unwrap();
+        assert!(entered().await >= goal, "nobody enters");
+        kills += 1;
+    }
+    assert!(
+        kills > 1,
+        "the draw was over before it could be killed twice"
+    );
+    // Each run reconciles, so a count that a kill had lost or doubled would show as a correction.
+    printed += &output_of(&mut draw);
     assert_eq!(
-        output("draw", settings),
-        "corrected entrants by 40\n200 entrants, 12 winners, 255.00 paid\n\
-         2 of 2 taken\n10 of 10 taken\naudit: 0 corrections\n"
+        printed.replacen(BACKFILL, "", 1),
+        RESULTS,
+        "{driver} on {url}"
     );
 }
 
@@ -134,15 +200,25 @@ fn the_draw_matches_its_rows() {
     assert_draw(&[]);
 }
 
+#[tokio::test]
+async fn the_draws_audit_corrects_nothing_after_kills() {
+    for driver in ["sqlx", "sea-orm"] {
+        let folder = tempfile::tempdir().unwrap();
+        let url = format!("sqlite://{}/draw.db", folder.path().display());
+        assert_draw_survives_kills(&url, driver).await;
+    }
+}
+
 #[test]
 fn the_ad_server_delivers_exactly_its_caps() {
     assert_ads(&[]);
     assert_ads(&[("COUNTER_ESCROW", "shown=100")]);
 }
 
-#[test]
+// One test, because all draws on a server share their table, and each erases somebody from it.
+#[tokio::test]
 #[ignore = "needs PostgreSQL, MariaDB and Redis"]
-fn only_the_configuration_changes_the_backend() {
+async fn only_the_configuration_changes_the_backend() {
     for database in [Kind::Postgres, Kind::Mysql] {
         let (url, cache, prefix) = (
             shared_url(database),
@@ -152,5 +228,8 @@ fn only_the_configuration_changes_the_backend() {
         let place = [("COUNTER_DB", &*url), ("COUNTER_TABLE_PREFIX", &prefix)];
         assert_draw(&[&place[..], &[("COUNTER_CACHE", &cache)]].concat());
         assert_ads(&[&place[..], &[("COUNTER_ESCROW", "shown=100")]].concat());
+        for driver in ["sqlx", "sea-orm"] {
+            assert_draw_survives_kills(&url, driver).await;
+        }
     }
 }
