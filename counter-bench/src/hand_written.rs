@@ -36,8 +36,12 @@ macro_rules! on_pool {
 
 impl Pool {
     pub async fn connect(database: Database, url: &str) -> Result<Self> {
-        fn options<DB: sqlx::Database>() -> PoolOptions<DB> {
-            let options = PoolOptions::new().max_connections(10);
+        Self::of_size(10, database, url).await
+    }
+
+    pub async fn of_size(size: u32, database: Database, url: &str) -> Result<Self> {
+        fn options<DB: sqlx::Database>(size: u32) -> PoolOptions<DB> {
+            let options = PoolOptions::new().max_connections(size);
             options.test_before_acquire(false).acquire_timeout(PATIENCE)
         }
         Ok(match database {
@@ -47,10 +51,10 @@ impl Pool {
                     .journal_mode(SqliteJournalMode::Wal)
                     .synchronous(SqliteSynchronous::Full)
                     .busy_timeout(PATIENCE);
-                Self::Sqlite(options().connect_with(file).await?)
+                Self::Sqlite(options(size).connect_with(file).await?)
             }
-            Database::Postgres => Self::Postgres(options().connect(url).await?),
-            Database::Mariadb => Self::Mariadb(options().connect(url).await?),
+            Database::Postgres => Self::Postgres(options(size).connect(url).await?),
+            Database::Mariadb => Self::Mariadb(options(size).connect(url).await?),
         })
     }
 

@@ -8,5 +8,6 @@ pub mod chart;
 pub mod comparison;
 pub mod hand_written;
 mod hand_written_calls;
+mod hand_written_quotas;
 pub mod load;
 pub mod measure;

@@ -103,7 +103,7 @@ async fn compare(options: Compare) -> Result<Vec<Row>> {
     let mut cases = cases::all();
     let left_out = match cfg!(feature = "peers") {
         true => "",
-        false => "; record-peer, record-distkit and escrow need --features peers",
+        false => "; quota-peer, record-peer, record-distkit and escrow need --features peers",
     };
     for prefix in &options.only {
         let known = cases.iter().any(|case| case.name.starts_with(prefix));

@@ -3,9 +3,15 @@
 mod ads;
 mod flush;
 mod guarded;
+mod open_reservations;
 #[cfg(feature = "peers")]
 mod peers;
+mod place;
+mod quotas;
+#[cfg(feature = "peers")]
+mod quotas_peer;
 mod record;
+mod record_in;
 mod redis;
 mod sql;
 
@@ -16,6 +22,11 @@ pub fn all() -> Vec<Case> {
     cases.extend(sql::cases());
     cases.extend(guarded::cases());
     cases.extend(ads::cases());
+    cases.extend(quotas::cases());
+    #[cfg(feature = "peers")]
+    cases.extend(quotas_peer::cases());
+    cases.extend(open_reservations::cases());
+    cases.extend(record_in::cases());
     cases.extend(redis::cases());
     cases.extend(record::cases());
     #[cfg(feature = "peers")]

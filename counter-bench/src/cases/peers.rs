@@ -33,7 +33,7 @@ pub fn cases() -> Vec<Case> {
 }
 
 /// limitador's errors are not `Send`.
-fn told(error: impl std::fmt::Display) -> anyhow::Error {
+pub(super) fn told(error: impl std::fmt::Display) -> anyhow::Error {
     anyhow::anyhow!("{error}")
 }
 
