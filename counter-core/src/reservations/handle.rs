@@ -22,6 +22,8 @@ const TRIES_AFTER_DROP: u32 = 8;
 pub struct Reservation {
     counters: Counters,
     id: String,
+    /// Whether we made the id, so that nobody else would use it again.
+    is_ours: bool,
     /// Each counter with the amount reserved there.
     parts: Vec<(Key, i64)>,
     /// What is applied if it is dropped now.
@@ -82,6 +84,7 @@ impl Counters {
                     .iter()
                     .map(|(key, amount, _)| (key.clone(), *amount)),
             ),
+            is_ours,
             on_drop: None,
             runtime: Handle::try_current().ok(),
         };
@@ -102,7 +105,7 @@ impl Counters {
             reservation.on_drop = None;
             return Ok(Err(outcome));
         }
-        reservation.on_drop = is_ours.then(|| reservation.steps(|_, _| ReservationStep::Abandon));
+        reservation.on_drop = is_ours.then(|| reservation.abandoning());
         Ok(Ok(reservation))
     }
 }
@@ -171,6 +174,10 @@ impl Reservation {
         })
     }
 
+    fn abandoning(&self) -> Batch {
+        self.steps(|_, _| ReservationStep::Abandon)
+    }
+
     fn cancelling(&self) -> Batch {
         self.steps(|_, reserved| ReservationStep::Cancel { reserved })
     }
@@ -194,7 +201,9 @@ impl Reservation {
             // Dropping it tries again, so the caller cannot be told that nothing was applied.
             Err(error) if may_pass(&error) => Err(error.with_kind(ErrorKind::OutcomeUnknown)),
             answer => {
-                self.on_drop = None;
+                // After an overflow, say, it is still open.
+                let is_open = answer.is_err() && self.is_ours;
+                self.on_drop = is_open.then(|| self.abandoning());
                 answer
             }
         }

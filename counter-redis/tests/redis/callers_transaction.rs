@@ -68,3 +68,22 @@ async fn a_refresh_that_cannot_read_evicts() {
     assert!(cache.store().refresh(&[key(1)]).await.is_err());
     assert_eq!(names(&redis), [""; 0]);
 }
+
+#[tokio::test]
+#[ignore = "needs Redis"]
+async fn a_read_after_a_flush_sees_a_recorded_add_whoever_folded_it() {
+    let (redis, place) = (redis(), Place::sqlite());
+    let store = place.store().await;
+    let cache = open_trusting(Counters::new(store.clone()), config(&redis.url())).await;
+    warm(&cache, &[key(1)]).await;
+    cache.flush().await.unwrap();
+    assert_eq!(hit(&cache, &key(1)).await, 0);
+
+    let pool = Pool::<sqlx::Sqlite>::connect(&place.url).await.unwrap();
+    let mut transaction = pool.begin().await.unwrap();
+    store.record_in(&mut transaction, &key(1), 5).await.unwrap();
+    transaction.commit().await.unwrap();
+    place.open().await.flush().await.unwrap();
+    cache.flush().await.unwrap();
+    assert_eq!(cache.get(&key(1)).await.unwrap(), 5);
+}

@@ -41,7 +41,10 @@ async fn a_transaction_that_the_database_has_ended_counts_nothing(place: Place) 
         let error = transaction.apply(&store, batch).await.unwrap_err();
         assert_eq!(error.kind(), ErrorKind::TransactionAborted);
         assert!(error.message().contains("already ended"), "{error}");
+        let error = transaction.record(&store, &key(1), 1).await.unwrap_err();
+        assert!(error.message().contains("already ended"), "{error}");
     }
+    counters.flush().await.unwrap();
     assert_eq!(counters.get(&key(1)).await.unwrap(), 0);
 }
 

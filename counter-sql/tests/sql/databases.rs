@@ -252,6 +252,10 @@ impl Transaction {
         Ok(receipt.outcome().clone())
     }
 
+    pub async fn record(&mut self, store: &SqlStore, key: &Key, delta: i64) -> Result<()> {
+        either!(Open, &mut self.open, open => store.record_in(open, key, delta).await)
+    }
+
     pub async fn get(&mut self, store: &SqlStore, key: &Key) -> Result<i64> {
         either!(Open, &mut self.open, open => store.get_in(open, key).await)
     }

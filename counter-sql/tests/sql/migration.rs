@@ -113,5 +113,9 @@ async fn an_account_that_may_not_upgrade_is_told_who_can(place: Place) {
     assert_eq!(error.kind(), ErrorKind::Unsupported);
     assert!(error.message().contains("counter migrate"), "{error}");
     place.open().await;
-    assert_eq!(open(config).await.1.add(&key(1), 1).await.unwrap(), 8);
+    let (_, counters) = open(config).await;
+    assert_eq!(counters.add(&key(1), 1).await.unwrap(), 8);
+    // The account has the same rights on the tables that the owner's migration has made.
+    counters.flush().await.unwrap();
+    assert_eq!(counters.reservations_page(None, None, 1).await.unwrap(), []);
 }

@@ -32,6 +32,8 @@ async fn it_counts_nothing_and_leaves_the_transaction_usable(place: Place) {
             assert_eq!(error.kind(), ErrorKind::Invalid, "{batch:?}: {error}");
             assert!(error.message().contains("another database"), "{error}");
         }
+        let error = transaction.record(&store, key, 1).await.unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::Invalid, "{error}");
         let error = transaction.get(&store, key).await.unwrap_err();
         assert_eq!(error.kind(), ErrorKind::Invalid, "{error}");
     }
@@ -41,7 +43,7 @@ async fn it_counts_nothing_and_leaves_the_transaction_usable(place: Place) {
     transaction.commit().await;
     let sum = "SELECT MAX(value) FROM @values";
     assert_eq!(place.application().await.number(sum).await, 105);
-    for (table, rows) in [("values", 1), ("members", 0), ("tokens", 0)] {
+    for (table, rows) in [("values", 1), ("members", 0), ("tokens", 0), ("pending", 0)] {
         assert_eq!(place.count(table).await, rows, "{table}");
     }
 }

@@ -1,5 +1,7 @@
 //! The volatile store passes the shared suite.
 
+mod reservations;
+
 use counter_check::suite::Subject;
 use counter_core::Counters;
 use counter_memory::VolatileStore;
