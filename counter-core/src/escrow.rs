@@ -151,13 +151,17 @@ pub enum Retirement {
     Charge,
     /// They are freed. A cap can be passed by as many as the writer had spent and not flushed.
     Release,
+    /// As `Charge`, for a writer that ends itself with nothing left to flush. A barrier that is waiting
+    /// for it then need not expect it back under a new id.
+    #[doc(hidden)]
+    Close,
 }
 
 impl Retirement {
     /// A counter's reading once a hold of `units` on it has ended this way.
     pub fn end_hold(self, units: i64, reading: Reading) -> Reading {
         let value = match self {
-            Self::Charge => Some(reading.value().saturating_add(units)),
+            Self::Charge | Self::Close => Some(reading.value().saturating_add(units)),
             Self::Release => reading.exists().then_some(reading.value()),
         };
         next(reading, value, reading.held().saturating_sub(units).max(0))

@@ -173,10 +173,15 @@ impl Outcome {
     pub(crate) fn with_readings_from(self, earlier: &Self) -> Self {
         let latest = |(key, old): &(Key, Reading)| (key.clone(), self.reading(key).unwrap_or(*old));
         let readings = earlier.readings.iter().map(latest).collect();
-        Self { readings, ..self }
+        Self {
+            readings,
+            late: self.late || earlier.late,
+            ..self
+        }
     }
 
-    /// Whether the batch committed a reservation that had already expired.
+    /// Whether the batch committed a reservation that had already expired, or was refused as the repeat
+    /// of such a commit.
     pub fn is_late(&self) -> bool {
         self.late
     }

@@ -137,6 +137,7 @@ pub trait Writers: Send + Sync {
 
     /// Asks a writer to flush, and returns the request's number, which is higher than any before. The
     /// answers to its chunks [tell it](Settlement::flush_request) until it [has](Chunk::with_flush_done).
+    /// It is 0 for a writer that has flushed everything and closed.
     async fn ask_to_flush(&self, writer: WriterId) -> Result<u64>;
 
     /// Waits, until the deadline at most, for the writers to flush all that they acknowledged before

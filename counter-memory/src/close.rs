@@ -131,7 +131,7 @@ impl<'a> Closing<'a> {
         let retired = self
             .shared
             .backing
-            .retire_writer(writer, Retirement::Charge)
+            .retire_writer(writer, Retirement::Close)
             .await;
         if let Err(error) = &retired {
             tracing::warn!(%error, %writer, "the writer stays registered");

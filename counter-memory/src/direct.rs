@@ -316,8 +316,9 @@ impl Direct {
 /// The outcome without its replay flag, for a caller that gave no token.
 fn as_news(outcome: &Outcome) -> Outcome {
     let readings = outcome.readings().to_vec();
-    match outcome.refusal() {
+    let news = match outcome.refusal() {
         Some(refusal) => Outcome::refused(refusal, readings),
         None => Outcome::applied(readings),
-    }
+    };
+    news.with_late(outcome.is_late())
 }

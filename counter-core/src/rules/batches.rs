@@ -6,7 +6,7 @@ use super::{
     ReservationRow,
     counter::{Change, Counter, Named},
 };
-use crate::{Batch, Error, Key, Outcome, Reading, Refusal, Result};
+use crate::{Batch, Error, Key, Outcome, Reading, Reason, Refusal, Result};
 
 /// What a batch does. A backend stores the changes, atomically, and answers with the outcome.
 #[derive(Debug)]
@@ -120,14 +120,15 @@ fn decide_among<'a>(
         let pair = |counter: &Counter| (counter.key().clone(), of(counter));
         counters.iter().map(pair).collect()
     };
+    let is_late = counters.iter().any(|it| it.is_late);
     Ok(match refusal {
         Some(refusal) => Decision {
-            outcome: Outcome::refused(refusal, readings(|counter| counter.before)),
+            outcome: Outcome::refused(refusal, readings(|counter| counter.before))
+                .with_late(is_late && refusal.reason() == Reason::AlreadyCommitted),
             changes: Vec::new(),
         },
         None => Decision {
-            outcome: Outcome::applied(readings(|counter| counter.after()))
-                .with_late(counters.iter().any(|it| it.is_late)),
+            outcome: Outcome::applied(readings(|counter| counter.after())).with_late(is_late),
             changes: counters
                 .into_iter()
                 .filter_map(Counter::into_change)

@@ -109,7 +109,12 @@ impl<'a> Counter<'a> {
                 let changed = change.reservations.get(&**id).map(|(row, _)| *row);
                 let row = changed.or_else(|| (stored.reservation)(change.key, id));
                 let transition = match reservations::judge(id, *step, row)? {
-                    Verdict::Refused(reason) => return Ok(Some(reason)),
+                    Verdict::Refused(reason) => {
+                        // Whoever repeats a commit may never have heard that it was late.
+                        self.is_late =
+                            row.is_some_and(|it| it.state == ReservationState::CommittedLate);
+                        return Ok(Some(reason));
+                    }
                     Verdict::WritesNothing => None,
                     Verdict::Writes(transition) => Some(transition),
                 };

@@ -29,12 +29,11 @@ pub(super) fn replay(batch: &Batch, token: &str, record: &TokenRecord) -> Result
     let keys = batch.operations().iter().map(|operation| operation.key());
     let keys = keys.filter(|key| seen.insert(*key)).cloned();
     let readings = keys.zip(first.readings().iter().copied()).collect();
-    Ok(match first.refusal() {
-        Some(refusal) => Outcome::refused(refusal, readings).into_replay(),
-        None => Outcome::applied(readings)
-            .with_late(first.is_late())
-            .into_replay(),
-    })
+    let outcome = match first.refusal() {
+        Some(refusal) => Outcome::refused(refusal, readings),
+        None => Outcome::applied(readings),
+    };
+    Ok(outcome.with_late(first.is_late()).into_replay())
 }
 
 /// Whoever repeats a write of unknown outcome takes these answers to mean that it is stored.

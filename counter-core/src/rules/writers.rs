@@ -6,10 +6,13 @@ use crate::{
     settle::{Chunk, Disposition, Settlement, WriterId},
 };
 
+/// The flushes done of a writer that has closed, and so has met every request that can come.
+const ALL_FLUSHES: u64 = i64::MAX as u64;
+
 /// What becomes of a chunk, unless a lock is in its way.
 pub(crate) fn judge(chunk: &Chunk, row: Option<&WriterRow>) -> Disposition {
     match row.map(|row| (row.retired, row.mark)) {
-        Some((Some(Retirement::Charge), _)) => Disposition::Charged,
+        Some((Some(Retirement::Charge | Retirement::Close), _)) => Disposition::Charged,
         Some((Some(Retirement::Release), _)) | None => Disposition::Fenced,
         Some((None, mark)) if chunk.number() == mark + 1 => Disposition::Applied,
         Some((None, _)) => Disposition::Skipped,
@@ -59,6 +62,9 @@ pub(crate) fn answer(
 /// was last seen is that of its retirement.
 pub(crate) fn retire(id: WriterId, mut row: WriterRow, how: Retirement) -> Option<WriterChange> {
     let was_live = row.retired.replace(how).is_none();
+    if how == Retirement::Close {
+        (row.retired, row.flushes_done) = (Some(Retirement::Charge), ALL_FLUSHES);
+    }
     was_live.then_some(WriterChange {
         id,
         row,
@@ -71,6 +77,9 @@ pub(crate) fn ask_to_flush(writer: Option<(WriterId, WriterRow)>) -> (u64, Optio
     let Some((id, mut row)) = writer else {
         return (1, None);
     };
+    if row.flushes_done == ALL_FLUSHES {
+        return (0, None);
+    }
     row.flushes_asked += 1;
     let is_seen = false;
     (row.flushes_asked, Some(WriterChange { id, row, is_seen }))

@@ -18,7 +18,11 @@ struct Budget {
 impl Budget {
     fn new() -> Self {
         let store = FailingStore::new(Counters::new(VolatileStore::new()));
-        Self { counters: store.counters(), key: Key::new("spend", 1).unwrap(), store }
+        Self {
+            counters: store.counters(),
+            key: Key::new("spend", 1).unwrap(),
+            store,
+        }
     }
 
     fn claim(&self) -> Claim {
@@ -62,7 +66,12 @@ async fn a_drop_a_panic_and_a_cancelled_task_end_it_as_expiry_would() {
 async fn a_dropped_commit_still_commits_and_a_dropped_cancel_charges_nothing() {
     let budget = Budget::new();
     drop(budget.reserve(budget.claim()).await.commit(7));
-    drop(budget.reserve(budget.claim().charge_on_expiry()).await.cancel());
+    drop(
+        budget
+            .reserve(budget.claim().charge_on_expiry())
+            .await
+            .cancel(),
+    );
     assert_eq!(budget.settled().await, (7, 0));
 }
 
@@ -71,7 +80,11 @@ async fn a_reserve_that_is_dropped_or_never_answered_cancels() {
     let budget = Budget::new();
     let claim = budget.claim().charge_on_expiry();
     (0..3).for_each(|_| budget.store.fail_next_after_applying(OutcomeUnknown));
-    let error = budget.counters.reserve_all(claim.clone()).await.unwrap_err();
+    let error = budget
+        .counters
+        .reserve_all(claim.clone())
+        .await
+        .unwrap_err();
     assert_eq!(error.kind(), OutcomeUnknown);
     assert_eq!(budget.settled().await, (0, 0));
 
@@ -79,7 +92,9 @@ async fn a_reserve_that_is_dropped_or_never_answered_cancels() {
     let mut was_dropped = false;
     for spent in 0..200 {
         tokio::task::yield_now().await;
-        (0..spent).for_each(|_| drop(tokio::task::coop::consume_budget().now_or_never()));
+        for _ in 0..spent {
+            tokio::task::coop::consume_budget().now_or_never();
+        }
         budget.store.fail_next_after_applying(OutcomeUnknown);
         let answer = budget.counters.reserve_all(claim.clone()).now_or_never();
         was_dropped |= answer.is_none() && budget.store.failures_left() == 0;
@@ -101,6 +116,12 @@ async fn lost_replies_and_an_outage_count_the_cost_once() -> Result<()> {
     (0..4).for_each(|_| budget.store.fail_next(NotApplied));
     assert_eq!(held.commit(5).await.unwrap_err().kind(), OutcomeUnknown);
     assert_eq!(budget.settled().await, (12, 0));
+
+    let held = budget.reserve(budget.claim()).await;
+    sleep(2 * HOUR).await;
+    budget.counters.maintain().await?;
+    budget.store.fail_next_after_applying(OutcomeUnknown);
+    assert!(held.commit(1).await?.is_late());
     Ok(())
 }
 
@@ -111,10 +132,17 @@ async fn a_named_or_detached_one_outlives_its_value() -> Result<()> {
     drop(budget.reserve(budget.claim().named("order")).await);
     let id = budget.reserve(budget.claim()).await.detach();
     assert_eq!(budget.settled().await, (0, 60));
-    budget.reserve(budget.claim().named("order")).await.commit(1).await?;
+    budget
+        .reserve(budget.claim().named("order"))
+        .await
+        .commit(1)
+        .await?;
     for is_repeat in [false, true] {
         let outcome = counters.commit(&keys, &id, None).await?;
-        assert_eq!((outcome.is_applied(), outcome.is_replay()), (true, is_repeat));
+        assert_eq!(
+            (outcome.is_applied(), outcome.is_replay()),
+            (true, is_repeat)
+        );
     }
     assert_eq!(budget.settled().await, (31, 0));
     let again = counters.reserve_all(budget.claim().named("order")).await?;
@@ -127,11 +155,20 @@ async fn a_repeat_on_one_counter_is_no_success_for_the_others() -> Result<()> {
     let budget = Budget::new();
     let (counters, team) = (&budget.counters, Key::new("spend", "team")?);
     drop(budget.reserve(budget.claim().named("a")).await);
-    let wider = counters.reserve_all(budget.claim().of(&team, 30, 100).named("a")).await?;
+    let wider = counters
+        .reserve_all(budget.claim().of(&team, 30, 100).named("a"))
+        .await?;
     assert_eq!(wider.unwrap_err().reason(), Some(Reason::NotReserved));
 
-    let held = budget.reserve(budget.claim().of(&team, 10, 100).named("b")).await;
-    assert!(counters.commit(std::slice::from_ref(&budget.key), "b", 4).await?.is_applied());
+    let held = budget
+        .reserve(budget.claim().of(&team, 10, 100).named("b"))
+        .await;
+    assert!(
+        counters
+            .commit(std::slice::from_ref(&budget.key), "b", 4)
+            .await?
+            .is_applied()
+    );
     let committed = held.commit_each(&[4, 9]).await?;
     assert_eq!((committed.value(), counters.get(&team).await?), (4, 9));
     Ok(())
@@ -141,11 +178,19 @@ async fn a_repeat_on_one_counter_is_no_success_for_the_others() -> Result<()> {
 async fn a_cost_that_cannot_be_counted_is_an_error_and_frees_the_units() -> Result<()> {
     let budget = Budget::new();
     let negative = budget.reserve(budget.claim()).await.commit(-1).await;
-    let too_many = budget.reserve(budget.claim()).await.commit_each(&[1, 2]).await;
+    let too_many = budget
+        .reserve(budget.claim())
+        .await
+        .commit_each(&[1, 2])
+        .await;
     budget.counters.set(&budget.key, 1).await?;
     let too_large = budget.reserve(budget.claim()).await.commit(i64::MAX).await;
+    assert_eq!(budget.settled().await, (1, 0));
     let held = budget.reserve(budget.claim()).await;
-    budget.counters.cancel(std::slice::from_ref(&budget.key), held.id()).await?;
+    budget
+        .counters
+        .cancel(std::slice::from_ref(&budget.key), held.id())
+        .await?;
     assert!(!held.extend(HOUR).await?);
     for result in [negative, too_many, too_large, held.commit(1).await] {
         assert_eq!(result.unwrap_err().kind(), Invalid);

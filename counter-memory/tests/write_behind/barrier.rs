@@ -135,3 +135,43 @@ async fn a_set_still_waits_behind_a_failing_store() -> Result<()> {
     assert_eq!(stack.stored(&[key(1)]).await?, [0]);
     Ok(())
 }
+
+/// The barrier once took every writer that left the list for one that had closed.
+#[tokio::test(start_paused = true)]
+async fn a_live_writer_that_is_retired_during_a_barrier_is_still_waited_for() -> Result<()> {
+    for comes_back in [true, false] {
+        let stack = Stack::volatile(NO_JOURNAL);
+        let (database, (store, link)) = (stack.database().await?, stack.open(0, manual()).await?);
+        store.record(&key("k"), 5).await?;
+        link.link().down = true;
+        let writer = database.writers().await?[0].id();
+        let retire = async {
+            sleep(Duration::from_millis(200)).await;
+            database
+                .retire_writer(writer, Retirement::Charge)
+                .await
+                .unwrap();
+            sleep(Duration::from_secs(1)).await;
+            link.link().down = !comes_back;
+        };
+        let barrier = async { database.barrier().await.and(database.get(&key("k")).await) };
+        match tokio::join!(barrier, retire).0 {
+            Ok(stored) => assert_eq!((stored, comes_back), (5, true)),
+            Err(error) => assert_eq!((error.writers()[0].id(), comes_back), (writer, false)),
+        }
+    }
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_writer_that_closes_during_a_barrier_is_not_expected_back() -> Result<()> {
+    let stack = Stack::volatile(NO_JOURNAL);
+    let config = manual().heartbeat_interval(Duration::from_secs(20));
+    let (database, (store, _)) = (stack.database().await?, stack.open(0, config).await?);
+    store.record(&key("k"), 5).await?;
+    let close = async {
+        sleep(Duration::from_millis(200)).await;
+        store.close().await
+    };
+    tokio::try_join!(database.barrier(), close).map(drop)
+}

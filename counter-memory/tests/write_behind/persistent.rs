@@ -23,7 +23,10 @@ pub async fn subject(database: Database, journal: Option<JournalMode>) -> Subjec
 pub async fn insist(store: &Counters, batch: Batch) -> Result<Outcome> {
     loop {
         let outcome = store.apply(batch.clone()).await?;
-        if outcome.reason() != Some(Reason::HeldElsewhere) {
+        // An open reservation gives that reason for as long as it lasts.
+        if outcome.reason() != Some(Reason::HeldElsewhere)
+            || !store.reservations_page(None, None, 1).await?.is_empty()
+        {
             return Ok(outcome);
         }
         tokio::time::sleep(Duration::from_millis(5)).await;

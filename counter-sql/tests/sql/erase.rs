@@ -13,17 +13,24 @@ on_databases!([
 
 async fn join_all(counters: &Counters, key: &Key, members: impl Iterator<Item = String>) {
     for members in Vec::from_iter(members).chunks(1_000) {
-        let batch = members.iter().fold(Batch::new(), |batch, it| batch.join(key, it));
+        let batch = members
+            .iter()
+            .fold(Batch::new(), |batch, it| batch.join(key, it));
         assert!(counters.apply(batch).await.unwrap().is_applied());
     }
 }
 
 async fn a_member_is_erased_from_removed_counters_too(place: Place) {
     let (_, counters) = place.open().await;
-    let joins = (0..450).fold(Batch::new(), |batch, id| batch.join(&key(id), "ann").join(&key(id), "anna"));
+    let joins = (0..450).fold(Batch::new(), |batch, id| {
+        batch.join(&key(id), "ann").join(&key(id), "anna")
+    });
     assert!(counters.apply(joins).await.unwrap().is_applied());
     counters.remove(&key(0)).await.unwrap();
-    assert_eq!(counters.erase_member("ann", Some("other")).await.unwrap(), 0);
+    assert_eq!(
+        counters.erase_member("ann", Some("other")).await.unwrap(),
+        0
+    );
     assert_eq!(counters.erase_member("ann", None).await.unwrap(), 449);
     assert_eq!(place.count("members").await, 450);
     assert_eq!(place.count("members WHERE member_id = 'ann'").await, 0);
@@ -33,10 +40,21 @@ async fn a_member_is_erased_from_removed_counters_too(place: Place) {
 async fn a_move_takes_any_number_of_members(place: Place) {
     let (_, counters) = place.open().await;
     join_all(&counters, &key("old"), (0..11_000).map(|it| it.to_string())).await;
-    join_all(&counters, &key("new"), (10_000..12_000).map(|it| it.to_string())).await;
+    join_all(
+        &counters,
+        &key("new"),
+        (10_000..12_000).map(|it| it.to_string()),
+    )
+    .await;
     assert_eq!(counters.move_id("n", "old", "new").await.unwrap(), 1);
-    assert_eq!(counters.get_many(&[key("old"), key("new")]).await.unwrap(), [0, 12_000]);
-    let members = counters.members_page(&key("new"), None, 20_000).await.unwrap();
+    assert_eq!(
+        counters.get_many(&[key("old"), key("new")]).await.unwrap(),
+        [0, 12_000]
+    );
+    let members = counters
+        .members_page(&key("new"), None, 20_000)
+        .await
+        .unwrap();
     assert_eq!(members.len(), 12_000);
 }
 
@@ -57,10 +75,20 @@ async fn no_move_carries_a_member_past_an_erasure(place: Place) {
 fn traces(place: &Place, text: &str) -> usize {
     // Another process reads them, as closing a file here would drop SQLite's locks on it.
     let count = |file: std::io::Result<std::fs::DirEntry>| {
-        let bytes = std::process::Command::new("cat").arg(file.unwrap().path()).output().unwrap().stdout;
-        bytes.windows(text.len()).filter(|it| *it == text.as_bytes()).count()
+        let bytes = std::process::Command::new("cat")
+            .arg(file.unwrap().path())
+            .output()
+            .unwrap()
+            .stdout;
+        bytes
+            .windows(text.len())
+            .filter(|it| *it == text.as_bytes())
+            .count()
     };
-    std::fs::read_dir(place.folder.path()).unwrap().map(count).sum()
+    std::fs::read_dir(place.folder.path())
+        .unwrap()
+        .map(count)
+        .sum()
 }
 
 #[cfg(unix)]
@@ -77,7 +105,10 @@ async fn a_sqlite_file_keeps_no_trace_and_the_application_keeps_its_rowids() {
         join_all(&counters, &key(id), others.chain([ann.to_owned()])).await;
     }
     // These leave her name in free pages, where no search finds it.
-    counters.purge_members(&Selection::new("n").with_prefix("1")).await.unwrap();
+    counters
+        .purge_members(&Selection::new("n").with_prefix("1"))
+        .await
+        .unwrap();
     counters.maintain().await.unwrap();
     assert!(counters.leave(&key(2), ann).await.unwrap().is_applied());
     assert!(traces(&place, ann) > 28);
@@ -85,7 +116,10 @@ async fn a_sqlite_file_keeps_no_trace_and_the_application_keeps_its_rowids() {
     assert_eq!(counters.erase_member(ann, None).await.unwrap(), 28);
     assert_eq!(traces(&place, ann), 0);
     assert!(traces(&place, "member-7") > 0);
-    assert_eq!(application.number("SELECT rowid FROM \"no \"\"key\"").await, 70);
+    assert_eq!(
+        application.number("SELECT rowid FROM \"no \"\"key\"").await,
+        70
+    );
     assert_eq!(application.number("SELECT rowid FROM indexed").await, 80);
     let left = "SELECT COUNT(*) FROM sqlite_schema WHERE name LIKE '%keeps_rowids%'";
     assert_eq!(application.number(left).await, 0);

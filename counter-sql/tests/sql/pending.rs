@@ -43,7 +43,10 @@ async fn an_add_counts_only_if_its_transaction_commits(place: Place) {
     transaction.record(&store, &key(1), 100).await.unwrap();
     transaction.rollback().await;
     record(&place, &store, &[(&key(1), 5), (&key(1), -2), (&key(2), 0)]).await;
-    eventually("the store folds by itself", async || counters.stats().pending.unwrap().folded == 3).await;
+    eventually("the store folds by itself", async || {
+        counters.stats().pending.unwrap().folded == 3
+    })
+    .await;
     assert_eq!(counters.get(&key(1)).await.unwrap(), 3);
     assert!(counters.read(&key(2)).await.unwrap().exists());
     assert_eq!(counters.stats().pending.unwrap().recorded, 4);
@@ -83,7 +86,10 @@ async fn an_overflow_is_dropped_and_told_and_blocks_nothing(place: Place) {
     assert_eq!(error.kind(), ErrorKind::Invalid);
     assert!(error.message().contains("add of 2 was dropped"), "{error}");
     counters.flush().await.unwrap();
-    assert_eq!(counters.get_many(&[key(1), key(2)]).await.unwrap(), [i64::MAX, 7]);
+    assert_eq!(
+        counters.get_many(&[key(1), key(2)]).await.unwrap(),
+        [i64::MAX, 7]
+    );
     assert_eq!(counters.stats().pending.unwrap().dropped, 1);
 }
 
@@ -94,10 +100,15 @@ async fn many_folders_take_each_add_once(place: Place) {
     let keys = ["a", "b", "c"].map(key);
     join_all(stores.iter().map(async |(_, counters)| {
         counters.flush().await.unwrap();
-        assert_eq!(counters.get_many(&keys).await.unwrap(), [4_000, 8_000, 12_000]);
+        assert_eq!(
+            counters.get_many(&keys).await.unwrap(),
+            [4_000, 8_000, 12_000]
+        );
     }))
     .await;
-    let folded = stores.iter().map(|(_, it)| it.stats().pending.unwrap().folded);
+    let folded = stores
+        .iter()
+        .map(|(_, it)| it.stats().pending.unwrap().folded);
     assert_eq!(folded.sum::<u64>(), 12_000);
 }
 
@@ -120,11 +131,19 @@ async fn a_locked_counter_keeps_only_its_own_adds_waiting(place: Place) {
     counters.set(&key("locked"), 0).await.unwrap();
     counters.set(&key("free"), 0).await.unwrap();
     let mut holder = place.begin().await;
-    drop(holder.apply(&store, Batch::new().add(&key("locked"), 1)).await.unwrap());
+    drop(
+        holder
+            .apply(&store, Batch::new().add(&key("locked"), 1))
+            .await
+            .unwrap(),
+    );
     leave_pending(&place, &[("locked", 10), ("free", 5)]).await;
     let error = counters.flush().await.unwrap_err();
     assert_eq!(error.kind(), ErrorKind::NotApplied);
-    assert!(error.message().contains("locked by another transaction"), "{error}");
+    assert!(
+        error.message().contains("locked by another transaction"),
+        "{error}"
+    );
     assert_eq!(counters.get(&key("free")).await.unwrap(), 5);
     assert_eq!(counters.stats().pending.unwrap().backlog, 1);
     holder.commit().await;

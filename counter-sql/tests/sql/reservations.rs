@@ -34,7 +34,8 @@ async fn units(counters: &Counters, key: &Key) -> (i64, i64) {
 async fn one_call_expires_as_many_as_it_needs(place: Place) {
     let (_, counters) = place.open().await;
     for batch in 0..3 {
-        let reserve = |all: Batch, id| all.reserve(&key(1), format!("{batch}.{id}"), 1, 9_000, MOMENT);
+        let reserve =
+            |all: Batch, id| all.reserve(&key(1), format!("{batch}.{id}"), 1, 9_000, MOMENT);
         apply(&counters, (0..1_000).fold(Batch::new(), reserve)).await;
     }
     sleep(20 * MOMENT).await;
@@ -45,7 +46,10 @@ async fn one_call_expires_as_many_as_it_needs(place: Place) {
 
 async fn an_ended_reservation_is_forgotten_after_its_retention(place: Place) {
     let (_, counters) = open(place.config().reservation_retention(MOMENT)).await;
-    let both = Batch::new().reserve(&key(1), "ended", 2, 9, HOUR).reserve(&key(1), "open", 3, 9, HOUR);
+    let both =
+        Batch::new()
+            .reserve(&key(1), "ended", 2, 9, HOUR)
+            .reserve(&key(1), "open", 3, 9, HOUR);
     apply(&counters, both.commit(&key(1), "ended", None)).await;
     sleep(20 * MOMENT).await;
     counters.maintain().await.unwrap();
@@ -61,9 +65,14 @@ async fn the_statistics_count_them_without_being_asked(place: Place) {
     for id in ["a", "b", "c", "d", "e", "f"] {
         batch = batch.reserve(&key(1), id, 1, 9, HOUR);
     }
-    let abandoned = ["a", "b", "c"].into_iter().fold(batch, |all, id| all.abandon(&key(1), id));
+    let abandoned = ["a", "b", "c"]
+        .into_iter()
+        .fold(batch, |all, id| all.abandon(&key(1), id));
     apply(&counters, abandoned.commit(&key(1), "a", 1)).await;
-    eventually("they are counted", async || counters.stats().reservations.is_some()).await;
+    eventually("they are counted", async || {
+        counters.stats().reservations.is_some()
+    })
+    .await;
     let counts = counters.stats().reservations.unwrap();
     assert_eq!((counts.open, counts.expired, counts.late), (3, 2, 1));
     assert_eq!(store.status().await.unwrap().reservations, counts);
@@ -71,21 +80,40 @@ async fn the_statistics_count_them_without_being_asked(place: Place) {
 
 async fn they_commit_and_roll_back_with_the_callers_transaction(place: Place) {
     let (store, counters) = place.open().await;
-    apply(&counters, Batch::new().reserve(&key(1), "stale", 9, 9, MOMENT)).await;
+    apply(
+        &counters,
+        Batch::new().reserve(&key(1), "stale", 9, 9, MOMENT),
+    )
+    .await;
     sleep(20 * MOMENT).await;
-    let steps = Batch::new().reserve(&key(1), "r", 5, 9, HOUR).reserve(&key(1), "s", 4, 9, HOUR);
+    let steps = Batch::new()
+        .reserve(&key(1), "r", 5, 9, HOUR)
+        .reserve(&key(1), "s", 4, 9, HOUR);
     for commits in [false, true] {
         let mut transaction = place.begin().await;
-        let unknown = transaction.apply(&store, Batch::new().commit(&key(1), "none", 1)).await;
+        let unknown = transaction
+            .apply(&store, Batch::new().commit(&key(1), "none", 1))
+            .await;
         assert_eq!(unknown.unwrap().reason(), Some(Reason::NotReserved));
-        assert!(transaction.apply(&store, steps.clone()).await.unwrap().is_applied());
-        let commit = transaction.apply(&store, Batch::new().commit(&key(1), "r", 2)).await;
+        assert!(
+            transaction
+                .apply(&store, steps.clone())
+                .await
+                .unwrap()
+                .is_applied()
+        );
+        let commit = transaction
+            .apply(&store, Batch::new().commit(&key(1), "r", 2))
+            .await;
         assert_eq!(commit.unwrap().value(), 2);
         match commits {
             true => transaction.commit().await,
             false => transaction.rollback().await,
         }
-        assert_eq!(units(&counters, &key(1)).await, if commits { (2, 4) } else { (0, 9) });
+        assert_eq!(
+            units(&counters, &key(1)).await,
+            if commits { (2, 4) } else { (0, 9) }
+        );
     }
     assert_eq!(place.count("reservations").await, 3);
 }
@@ -95,7 +123,9 @@ async fn an_old_snapshot_commits_nothing_twice(place: Place) {
     apply(&counters, Batch::new().reserve(&key(1), "r", 5, 9, HOUR)).await;
     let mut transaction = place.begin().await;
     if place.database == Database::Postgres {
-        transaction.run("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ").await;
+        transaction
+            .run("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
+            .await;
     }
     transaction.run("SELECT COUNT(*) FROM @reservations").await;
     let commit = Batch::new().commit(&key(1), "r", 3);
