@@ -91,6 +91,10 @@ mod manual {
     struct Testing;
     #[doc = include_str!("../docs/your-tests.md")]
     struct YourTests;
+    #[doc = include_str!("../docs/reservations.md")]
+    struct Reservations;
+    #[doc = include_str!("../docs/people-and-ids.md")]
+    struct PeopleAndIds;
     #[doc = include_str!("../docs/rate-limits.md")]
     struct RateLimits;
     #[doc = include_str!("../docs/popularity.md")]

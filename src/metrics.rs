@@ -55,8 +55,8 @@ pub fn record_metrics(counters: &Counters, store: &str) {
     if let Some(pending) = stats.pending {
         total("counter_store_recorded_adds_total", pending.recorded);
         total("counter_store_folded_adds_total", pending.folded);
-        total("counter_store_dropped_pending_adds_total", pending.dropped);
-        level("counter_store_pending_adds", pending.backlog as f64);
+        total("counter_store_dropped_recorded_adds_total", pending.dropped);
+        level("counter_store_unfolded_adds", pending.backlog as f64);
     }
     if let Some(cache) = stats.cache {
         total("counter_store_cache_hits_total", cache.hits);
