@@ -3,18 +3,24 @@
 use counter_core::{
     Batch, Error, ErrorKind, Key, Outcome, Reading, Receipt, Result,
     commit::{self, Wait},
-    protocol::{TokioClock, timeout},
+    protocol::{Scheme, TokioClock, timeout},
 };
 use futures_util::future::BoxFuture;
 use tracing::Instrument;
 
 use crate::{
-    SqlStore, Transaction, link::Borrowed, session::SqlSession, store::has_reservation, wire::Wire,
+    SqlStore, Transaction,
+    link::Borrowed,
+    session::SqlSession,
+    store::has_reservation,
+    wire::{Database, Wire},
 };
 
 impl SqlStore {
     /// Applies a batch inside the caller's transaction on the same database, so that it commits or
     /// rolls back with the caller's own rows. Its keys stay locked until then.
+    ///
+    /// The module [`driver`](crate::driver) says which transactions it takes.
     ///
     /// A refusal does not end the transaction: check the receipt before committing.
     ///
@@ -22,7 +28,8 @@ impl SqlStore {
     /// [`Invalid`](ErrorKind::Invalid) leaves the counters and the transaction as they were. It is
     /// also the error for a transaction on a database with another store's tables. After
     /// [`TransactionAborted`](ErrorKind::TransactionAborted), or if this call is cancelled, roll
-    /// the transaction back; it never retries by itself.
+    /// the transaction back; it never retries by itself. That is also the error for a connection
+    /// that is in no transaction.
     pub async fn apply_in(
         &self,
         transaction: &mut impl Transaction,
@@ -118,13 +125,18 @@ impl SqlStore {
     fn session_in<'a>(&self, wire: &'a mut dyn Wire) -> Result<SqlSession<Borrowed<'a>>> {
         self.check_open()?;
         let (pool, dialect) = (self.pool(), self.pool().layout().dialect);
-        let (ours, theirs) = (dialect.scheme, wire.scheme());
+        let ours = dialect.scheme;
+        let theirs = match wire.database() {
+            Database::Sqlite => Scheme::Sqlite,
+            Database::Postgres => Scheme::Postgres,
+            Database::Mysql => Scheme::Mysql,
+        };
         if ours != theirs {
             return Err(Error::invalid(format!(
                 "the transaction is on {theirs:?}, but the store is on {ours:?}"
             )));
         }
-        let link = Borrowed::new(wire, dialect).with_packet_bytes(pool.packet_bytes());
+        let link = Borrowed::from_caller(wire, dialect).with_packet_bytes(pool.packet_bytes());
         Ok(SqlSession::new(
             link,
             pool.statements().clone(),

@@ -105,21 +105,9 @@ fn once<'a>(sql: &'a Arc<str>, parameters: &'a [Parameter<'a>]) -> Request<'a> {
 }
 
 /// Whose connection a link has borrowed.
-pub(crate) enum Lent<'a> {
+enum Lent<'a> {
     Ours(&'a mut dyn OwnedWire),
     Callers(&'a mut dyn Wire),
-}
-
-impl<'a, 'w: 'a> From<&'a mut (dyn OwnedWire + 'w)> for Lent<'a> {
-    fn from(wire: &'a mut (dyn OwnedWire + 'w)) -> Self {
-        Self::Ours(wire)
-    }
-}
-
-impl<'a, 'w: 'a> From<&'a mut (dyn Wire + 'w)> for Lent<'a> {
-    fn from(wire: &'a mut (dyn Wire + 'w)) -> Self {
-        Self::Callers(wire)
-    }
 }
 
 /// A connection outside the pool: the caller's, or one that is being opened.
@@ -131,9 +119,17 @@ pub(crate) struct Borrowed<'a> {
 }
 
 impl<'a> Borrowed<'a> {
-    pub(crate) fn new(wire: impl Into<Lent<'a>>, dialect: &'static Dialect) -> Self {
+    pub(crate) fn new(wire: &'a mut dyn OwnedWire, dialect: &'static Dialect) -> Self {
+        Self::of(Lent::Ours(wire), dialect)
+    }
+
+    pub(crate) fn from_caller(wire: &'a mut dyn Wire, dialect: &'static Dialect) -> Self {
+        Self::of(Lent::Callers(wire), dialect)
+    }
+
+    fn of(lent: Lent<'a>, dialect: &'static Dialect) -> Self {
         Self {
-            lent: wire.into(),
+            lent,
             dialect,
             packet_bytes: USUAL_PACKET_BYTES,
             is_known_open: false,
@@ -159,15 +155,11 @@ impl<'a> Borrowed<'a> {
         {
             return Ok(());
         }
-        match wire
-            .run_script("SAVEPOINT counter_store; RELEASE counter_store")
-            .await
-        {
-            Err(Fault::Reported(code, _)) if code.state == NO_ACTIVE_TRANSACTION => {
-                Err(not_begun())
-            }
-            probed => probed.map_err(|fault| self.dialect.failure(fault)),
-        }?;
+        let probe = "SAVEPOINT counter_store; RELEASE counter_store";
+        wire.run_script(probe).await.map_err(|fault| match fault {
+            Fault::Reported(code, _) if code.state == NO_ACTIVE_TRANSACTION => not_begun(),
+            other => self.dialect.failure(other),
+        })?;
         self.is_known_open = true;
         Ok(())
     }
@@ -223,17 +215,15 @@ impl Link for Borrowed<'_> {
             return Ok(());
         }
         let probed = self.wire().run_script(probe.script).await;
-        match (
-            probed.map_err(|fault| self.dialect.failure(fault)),
-            probe.succeeds_inside,
-        ) {
-            (Ok(()), true) | (Err(Failure::Rejected(_)), false) => Ok(()),
-            (Ok(()) | Err(Failure::Rejected(_)), _) => match self.wire().is_surely_in_transaction()
-            {
-                true => Err(transaction_ended()),
-                false => Err(not_begun()),
-            },
-            (Err(failure), _) => Err(failure),
+        let is_open = match probed.map_err(|fault| self.dialect.failure(fault)) {
+            Ok(()) => probe.succeeds_inside,
+            Err(Failure::Rejected(_)) => !probe.succeeds_inside,
+            Err(failure) => return Err(failure),
+        };
+        match is_open {
+            true => Ok(()),
+            false if self.wire().is_surely_in_transaction() => Err(transaction_ended()),
+            false => Err(not_begun()),
         }
     }
 }

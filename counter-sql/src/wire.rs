@@ -3,7 +3,7 @@
 use std::{borrow::Cow, error::Error as StdError, ops::ControlFlow, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
-use counter_core::{Error, ErrorKind, commit::Step, protocol::Scheme};
+use counter_core::{Error, ErrorKind, commit::Step};
 
 /// A connection that runs the store's statements. Whatever implements it can be passed to
 /// [`apply_in`](crate::SqlStore::apply_in) as the caller's transaction.
@@ -25,16 +25,6 @@ pub trait Wire: Send {
 
     /// Runs one statement to its end, and shows each of its rows to `visit`. It may have none.
     async fn query(&mut self, request: Request<'_>, visit: Visit<'_>) -> Result<(), Fault>;
-}
-
-impl dyn Wire + '_ {
-    pub(crate) fn scheme(&self) -> Scheme {
-        match self.database() {
-            Database::Sqlite => Scheme::Sqlite,
-            Database::Postgres => Scheme::Postgres,
-            Database::Mysql => Scheme::Mysql,
-        }
-    }
 }
 
 /// A kind of database.

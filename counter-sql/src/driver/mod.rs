@@ -1,6 +1,6 @@
 //! The caller's own database driver.
 //!
-//! [`apply_in`](crate::SqlStore::apply_in) and its relatives take any of these as the transaction:
+//! [`apply_in`](crate::SqlStore::apply_in), `get_in` and `record_in` take any of these as the transaction:
 //!
 //! | driver | type | features |
 //! |---|---|---|

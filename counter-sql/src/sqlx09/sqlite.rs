@@ -26,7 +26,7 @@ use super::{
 };
 use crate::{
     dialect::sqlite::SQLITE,
-    link::{Borrowed, Lent, row},
+    link::{Borrowed, row},
     wire::{Code, Connector, Database, Fault, Health, OwnedWire, Request, Visit, Wire},
 };
 
@@ -193,7 +193,7 @@ async fn open(options: &SqliteConnectOptions) -> Step<(SqliteConnection, String)
         snapshot: None,
         connection,
     };
-    let path = row(&mut Borrowed::new(Lent::Ours(&mut wire), &SQLITE), sql).await?;
+    let path = row(&mut Borrowed::new(&mut wire, &SQLITE), sql).await?;
     Ok((wire.connection, path))
 }
 

@@ -30,6 +30,7 @@ macro_rules! every_case {
             counts_commit_and_roll_back_with_the_rows,
             a_savepoint_takes_back_only_its_own_counts,
             members_tokens_and_caps_hold_for_any_text,
+            a_recorded_add_counts_only_if_it_commits,
             a_cap_holds_at_each_isolation_level,
             an_old_snapshot_decides_nothing_at_any_level
         ] on $($database),+);
@@ -40,6 +41,9 @@ macro_rules! every_case {
         ] on $($database),+);
         crate::drivers::with_driver!(locks, $connect, failures [
             a_deadlock_aborts_one_side
+        ] on $($server),+);
+        crate::drivers::with_driver!(hot_keys, $connect, cases [
+            recorded_adds_do_not_wait_for_each_other_at_any_level
         ] on $($server),+);
     };
 }

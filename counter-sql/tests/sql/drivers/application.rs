@@ -115,6 +115,11 @@ impl Transaction<'_> {
         Ok(receipt.outcome().clone())
     }
 
+    pub async fn record(&mut self, key: &Key, delta: i64) -> Result<()> {
+        let (store, wire) = (&self.application.store, self.open.wire());
+        store.record_in(&mut AnyWire(wire), key, delta).await
+    }
+
     pub async fn get(&mut self, key: &Key) -> Result<i64> {
         let (store, wire) = (&self.application.store, self.open.wire());
         store.get_in(&mut AnyWire(wire), key).await

@@ -98,6 +98,41 @@ pub async fn members_tokens_and_caps_hold_for_any_text(app: Application) {
     assert_eq!(again.reason(), Some(Reason::AlreadyMember));
 }
 
+pub async fn a_recorded_add_counts_only_if_it_commits(app: Application) {
+    let (mut connection, likes) = (app.connect().await, &key("Zoë's 🎟"));
+    for (commits, value) in [(false, 0), (true, -99)] {
+        let mut transaction = app.begin(&mut connection).await;
+        transaction.record(likes, 1).await.unwrap();
+        for (keeps, delta) in [(false, 10), (true, -100)] {
+            let mut savepoint = transaction.savepoint().await;
+            savepoint.record(likes, delta).await.unwrap();
+            savepoint.end(keeps).await;
+        }
+        transaction.end(commits).await;
+        app.counters.flush().await.unwrap();
+        assert_eq!(app.counters.get(likes).await.unwrap(), value);
+        assert_eq!(app.place.count("pending").await, 0);
+    }
+}
+
+// One task holds both transactions open, so any wait would end in an error at the deadline.
+pub async fn recorded_adds_do_not_wait_for_each_other_at_any_level(app: Application) {
+    let (mut one, mut other) = (app.connect().await, app.connect().await);
+    for level in app.isolation_levels() {
+        let mut first = app.begin_at(&mut one, level).await;
+        let mut second = app.begin_at(&mut other, level).await;
+        first.record(&key(level), 1).await.unwrap();
+        second.record(&key(level), 10).await.unwrap();
+        second.commit().await.unwrap();
+        app.counters.flush().await.unwrap();
+        assert_eq!(app.counters.get(&key(level)).await.unwrap(), 10, "{level}");
+        first.record(&key(level), 100).await.unwrap();
+        first.commit().await.unwrap();
+        app.counters.flush().await.unwrap();
+        assert_eq!(app.counters.get(&key(level)).await.unwrap(), 111, "{level}");
+    }
+}
+
 pub async fn a_cap_holds_at_each_isolation_level(app: Application) {
     const PEOPLE: usize = 6;
     const CAP: i64 = 4;

@@ -65,7 +65,10 @@ pub async fn another_database_with_the_same_tables_counts_nothing(app: Applicati
     let twin = twin_of(&app.place).await;
     let mut connection = (app.connect)(&twin).await;
     let mut transaction = app.begin(&mut connection).await;
-    let mut errors = vec![transaction.get(&key("a")).await.unwrap_err()];
+    let mut errors = vec![
+        transaction.get(&key("a")).await.unwrap_err(),
+        transaction.record(&key("a"), 1).await.unwrap_err(),
+    ];
     for batch in batches("a") {
         errors.push(transaction.apply(batch).await.unwrap_err());
     }
@@ -85,7 +88,7 @@ pub async fn another_database_with_the_same_tables_counts_nothing(app: Applicati
 }
 
 async fn assert_is_empty(place: &Place) {
-    for table in ["values", "members", "tokens"] {
+    for table in ["values", "members", "tokens", "pending"] {
         assert_eq!(place.count(table).await, 0, "{table}");
     }
 }
@@ -123,6 +126,8 @@ pub async fn a_deadlock_aborts_one_side(app: Application) {
             // MySQL has rolled back, and would commit this by itself.
             let careless = transaction.apply(add("careless")).await.unwrap_err();
             assert_eq!(careless.kind(), ErrorKind::TransactionAborted);
+            let careless = transaction.record(&key("careless"), 1).await.unwrap_err();
+            assert_eq!(careless.kind(), ErrorKind::TransactionAborted);
         }
         transaction.end(error.is_none()).await;
         error
@@ -133,6 +138,7 @@ pub async fn a_deadlock_aborts_one_side(app: Application) {
         panic!("exactly one side must give way");
     };
     assert_eq!(error.kind(), ErrorKind::TransactionAborted, "{error}");
+    app.counters.flush().await.unwrap();
     let keys = [key("a"), key("b"), key("careless")];
     assert_eq!(app.counters.get_many(&keys).await.unwrap(), [1, 1, 0]);
     assert_eq!(app.place.count("entrants").await, 1);
@@ -141,7 +147,10 @@ pub async fn a_deadlock_aborts_one_side(app: Application) {
 /// For drivers whose types let a connection be passed outside a transaction.
 pub async fn assert_counts_only_after_begin(place: Place, connection: &mut impl Wire) {
     let (store, counters) = place.open().await;
-    let mut errors = vec![store.get_in(connection, &key("a")).await.unwrap_err()];
+    let mut errors = vec![
+        store.get_in(connection, &key("a")).await.unwrap_err(),
+        store.record_in(connection, &key("a"), 1).await.unwrap_err(),
+    ];
     for batch in batches("a") {
         errors.push(store.apply_in(connection, batch).await.unwrap_err());
     }
@@ -167,6 +176,7 @@ pub async fn assert_nothing_stays_prepared(connect: Connect) {
     for batch in batches("a") {
         assert!(transaction.apply(batch).await.unwrap().is_applied());
     }
+    transaction.record(&key("a"), 1).await.unwrap();
     let list = "INSERT INTO @entrants SELECT row_number() OVER () FROM pg_prepared_statements \
                 WHERE strpos(statement, '@') > 0";
     transaction.run(list).await.unwrap();
