@@ -15,6 +15,7 @@ pub struct Recount {
     pub(crate) arguments: Vec<Argument>,
     pub(crate) deadline: Duration,
     pub(crate) pause: Duration,
+    pub(crate) has_members: bool,
     pub(crate) zeroes_absent: bool,
     pub(crate) is_dry_run: bool,
     pub(crate) is_all_time: bool,
@@ -51,6 +52,7 @@ impl Recount {
             arguments: Vec::new(),
             deadline: Duration::from_secs(60 * 60),
             pause: Duration::from_secs(3),
+            has_members: false,
             zeroes_absent: false,
             is_dry_run: false,
             is_all_time: false,
@@ -66,6 +68,14 @@ impl Recount {
     /// Binds the query's next parameter to text.
     pub fn bind_text(mut self, value: impl Into<String>) -> Self {
         self.arguments.push(Argument::Text(value.into()));
+        self
+    }
+
+    /// Says that the query gives a member in each row in place of a value, as in
+    /// `SELECT draw, entrant FROM entrants`. Each counter then gets exactly those members, and their
+    /// number as its value. A member may be neither NULL nor given twice for one counter.
+    pub fn members(mut self) -> Self {
+        self.has_members = true;
         self
     }
 
@@ -103,7 +113,7 @@ impl Recount {
     }
 }
 
-/// What a reconcile did about a counter whose value differed from the query's.
+/// What a reconcile did about a counter that differed from the query.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Verdict {
@@ -113,13 +123,24 @@ pub enum Verdict {
     Absent {
         /// The counter.
         key: Key,
-        /// Its value, which is not 0.
+        /// Its value. That is not 0, unless a recount of members has found some.
         value: i64,
     },
-    /// It was left alone, because it or its rows were being written other than by `apply_in`.
+    /// It was left alone, because it or its rows were being written other than by `apply_in` or
+    /// `record_in`.
     Busy {
         /// The counter.
         key: Key,
+    },
+    /// It was left alone, because it has more members than the query's value. Their leaving would
+    /// take it below 0. A recount of [members](Recount::members) sets both right.
+    BelowMembers {
+        /// The counter.
+        key: Key,
+        /// The query's value.
+        true_value: i64,
+        /// How many members it has.
+        members: u64,
     },
 }
 
@@ -129,6 +150,8 @@ pub struct Correction {
     pub(crate) key: Key,
     pub(crate) before: i64,
     pub(crate) after: i64,
+    pub(crate) members_added: u64,
+    pub(crate) members_removed: u64,
 }
 
 impl Correction {
@@ -145,5 +168,15 @@ impl Correction {
     /// Its value just after.
     pub fn after(&self) -> i64 {
         self.after
+    }
+
+    /// How many members it lacked, in a recount of [members](Recount::members).
+    pub fn members_added(&self) -> u64 {
+        self.members_added
+    }
+
+    /// How many of its members had no row, in such a recount.
+    pub fn members_removed(&self) -> u64 {
+        self.members_removed
     }
 }

@@ -22,7 +22,7 @@ pub(super) fn check(differences: &mut Differences) -> Result<()> {
     let hash = |it: &Difference| hasher.hash_one(fold(&it.key));
     for pass in 0..passes {
         let mut absent = HashSet::new();
-        for difference in differences.read()? {
+        for difference in differences.counters.read()? {
             let difference = Some(difference?).filter(|it| !it.has_row);
             absent.extend(
                 difference
@@ -51,7 +51,8 @@ pub(super) fn check(differences: &mut Differences) -> Result<()> {
 }
 
 fn find(all: &mut Differences, is_it: impl Fn(&Difference) -> bool) -> Result<Option<Difference>> {
-    all.read()?
+    all.counters
+        .read()?
         .find(|it| it.as_ref().map_or(true, &is_it))
         .transpose()
 }

@@ -1,15 +1,16 @@
 //! Looks until each difference has lasted, or the looks are used up.
 
 use counter_core::{
-    Result, Writers,
+    Key, Result, Writers,
     commit::retrying,
     protocol::{TokioClock, timeout},
 };
 
 use super::{
-    correct::{self, unfinished},
-    differences::{Difference, Differences},
+    correct::{self, MEMBERS_AT_ONCE, Task, unfinished},
+    differences::{Difference, Differences, WrongMember},
     look, lookalikes,
+    spool::Spool,
 };
 use crate::{Recount, Verdict, pool::Pool, recount::Scope};
 
@@ -53,9 +54,7 @@ impl Run<'_> {
     async fn all_looks(&mut self) -> Result<()> {
         let recount = self.recount;
         let mut latest = self.look().await?;
-        let mut is_settled = !latest
-            .read()?
-            .any(|it| it.is_ok_and(|it| recount.corrects(&it)));
+        let mut is_settled = !latest.any(|it| recount.covers(it))?;
         let looks = if recount.is_dry_run { 1 } else { MOST_LOOKS };
         for further in (0..looks).rev() {
             if is_settled {
@@ -66,12 +65,25 @@ impl Run<'_> {
             is_settled = self
                 .correct_lasting(&mut earlier, &mut latest, further == 0)
                 .await?;
+            // A transaction may delete a row and commit although its leave was refused. That leaves
+            // no trace in the counter, so only another look shows that we have added one too many.
+            if is_settled && further > 0 && latest.any(|it| it.wrong.count() > 0)? {
+                latest = self.look().await?;
+                is_settled = !latest.any(|it| recount.corrects(it))?;
+            }
         }
-        for difference in latest.read()? {
+        for difference in latest.counters.read()? {
             let difference = difference?;
-            if !recount.corrects(&difference) {
-                let (key, value) = (difference.key()?, difference.value);
+            let key = difference.key()?;
+            if !recount.covers(&difference) {
+                let value = difference.value.clamp(i64::MIN.into(), i64::MAX.into()) as i64;
                 (self.visit)(Verdict::Absent { key, value });
+            } else if difference.is_below_members() {
+                (self.visit)(Verdict::BelowMembers {
+                    key,
+                    true_value: difference.true_value,
+                    members: difference.members,
+                });
             }
         }
         Ok(())
@@ -94,21 +106,29 @@ impl Run<'_> {
         latest: &mut Differences,
         is_last: bool,
     ) -> Result<bool> {
-        let (mut earlier, mut lasting, mut is_settled) = (earlier.read()?, Vec::new(), true);
-        let (mut before, mut latest) = (earlier.next().transpose()?, latest.read()?.peekable());
+        let (mut lasting, mut members, mut is_settled) = (Vec::new(), 0, true);
+        let (mut earlier, wrong) = (earlier.counters.read()?, &mut latest.members);
+        let mut before = earlier.next().transpose()?;
+        let mut latest = latest.counters.read()?.peekable();
         while let Some(difference) = latest.next().transpose()? {
             while before.as_ref().is_some_and(|it| it.key < difference.key) {
                 before = earlier.next().transpose()?;
             }
             let mut moving = Vec::new();
             if self.recount.corrects(&difference) {
-                match before.as_ref().is_some_and(|it| it.is_same(&difference)) {
-                    true => lasting.push(difference),
-                    false => moving.push(difference.key()?),
+                if !before.as_ref().is_some_and(|it| it.is_same(&difference)) {
+                    moving.push(difference.key()?);
+                } else if self.recount.is_dry_run {
+                    (self.visit)(Verdict::Corrected(correct::rehearse(&difference)?));
+                } else {
+                    members += difference.wrong.count();
+                    lasting.push(Task::new(&difference, wrong)?);
                 }
             }
-            if lasting.len() == KEYS_AT_ONCE || latest.peek().is_none() {
-                moving.extend(self.correct(&std::mem::take(&mut lasting)).await?);
+            let is_full = lasting.len() == KEYS_AT_ONCE || members >= MEMBERS_AT_ONCE;
+            if is_full || latest.peek().is_none() {
+                moving.extend(self.correct(std::mem::take(&mut lasting), wrong).await?);
+                members = 0;
             }
             is_settled &= moving.is_empty();
             for key in moving.into_iter().filter(|_| is_last) {
@@ -119,27 +139,29 @@ impl Run<'_> {
     }
 
     /// Returns the keys that had been written meanwhile.
-    async fn correct(&mut self, differences: &[Difference]) -> Result<Vec<counter_core::Key>> {
-        let (pool, mut moving) = (self.pool, Vec::new());
-        let mut parts = Vec::from_iter(differences.chunks(KEYS_AT_ONCE));
-        while let Some(part) = parts.pop() {
-            let verdicts = match self.recount.is_dry_run {
-                true => Some(part.iter().map(correct::rehearse).collect::<Result<_>>()?),
-                false => {
-                    retrying(&self.clock, self.recount.deadline, || {
-                        correct::apply(pool, part)
-                    })
-                    .await?
-                }
-            };
-            let Some(verdicts) = verdicts else {
-                parts.extend(part.chunks(part.len().div_ceil(2)).rev());
+    async fn correct(
+        &mut self,
+        tasks: Vec<Task>,
+        members: &mut Spool<WrongMember>,
+    ) -> Result<Vec<Key>> {
+        let (pool, mut moving, mut parts) = (self.pool, Vec::new(), vec![tasks]);
+        while let Some(mut part) = parts.pop().filter(|it| !it.is_empty()) {
+            let apply = || correct::apply(pool, &part);
+            let Some(steps) = retrying(&self.clock, self.recount.deadline, apply).await? else {
+                parts.extend([part.split_off(part.len() / 2), part]);
                 continue;
             };
-            for verdict in verdicts {
-                match verdict {
-                    Verdict::Busy { key } => moving.push(key),
-                    corrected => (self.visit)(corrected),
+            for (mut task, step) in part.into_iter().zip(steps) {
+                match step.map(|it| task.advance(it, members)).transpose()? {
+                    Some(true) => {
+                        parts.push(vec![task]);
+                        continue;
+                    }
+                    Some(false) => {}
+                    None => moving.push(task.key),
+                }
+                if let Some(correction) = task.done {
+                    (self.visit)(Verdict::Corrected(correction));
                 }
             }
         }
@@ -148,7 +170,12 @@ impl Run<'_> {
 }
 
 impl Recount {
-    fn corrects(&self, difference: &Difference) -> bool {
+    /// Whether the query says what the counter should be.
+    fn covers(&self, difference: &Difference) -> bool {
         difference.has_row || self.zeroes_absent
+    }
+
+    fn corrects(&self, difference: &Difference) -> bool {
+        self.covers(difference) && !difference.is_below_members()
     }
 }

@@ -11,6 +11,8 @@ use futures_util::future::join_all;
 
 use crate::databases::{Database, Place, key, on_databases};
 
+pub(crate) mod pending;
+
 on_databases!([
     a_whole_name_is_backfilled_and_audited,
     a_wrong_query_changes_nothing,

@@ -23,7 +23,7 @@ on_databases!([
     more_differences_than_fit_in_memory_are_corrected,
 ] on sqlite, postgres, mysql);
 
-async fn verdicts(store: &SqlStore, recount: &Recount) -> Vec<Verdict> {
+pub(crate) async fn verdicts(store: &SqlStore, recount: &Recount) -> Vec<Verdict> {
     let mut all = Vec::new();
     store.audit(recount, |it| all.push(it)).await.unwrap();
     all
