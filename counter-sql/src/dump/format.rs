@@ -2,12 +2,13 @@
 
 use std::io::{self, BufRead, Read, Write};
 
-use counter_core::{Batch, Error, Key, Result};
+use counter_core::{Batch, Error, Key, Result, rules::ReservationState};
 use serde::{Deserialize, Serialize};
 
 use crate::tables::tokens;
 
-const VERSION: u32 = 1;
+/// The first had neither reservations nor pending adds, and no held or charged units.
+const VERSION: u32 = 2;
 /// Far above the line of the longest key, or of the outcome of the largest batch.
 const LINE_BYTES: u64 = 1 << 20;
 
@@ -21,6 +22,10 @@ pub struct Dumped {
     pub members: u64,
     /// How many tokens.
     pub tokens: u64,
+    /// How many reservations, open or ended.
+    pub reservations: u64,
+    /// How many pending adds.
+    pub pending: u64,
     /// The write-behind writers that the dump could not wait for. It may lack their latest adds.
     pub unflushed: Vec<counter_core::Writer>,
 }
@@ -45,12 +50,27 @@ enum Line {
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub(super) enum Row {
-    /// Name, period, id, value, version, and the times at which it was made and last changed.
-    Counter(String, String, String, i64, i64, i64, i64),
+    /// Name, period, id, value, version, the times at which it was made and last changed, the units
+    /// that reservations hold, and those that were charged. An absent counter has no time of making.
+    Counter(
+        String,
+        String,
+        String,
+        i64,
+        i64,
+        Option<i64>,
+        i64,
+        #[serde(default)] i64,
+        #[serde(default)] i64,
+    ),
     /// Name, period, id, member, and the time at which it joined.
     Member(String, String, String, String, i64),
     /// Token, fingerprint, outcome, and the time at which it expires.
     Token(String, String, String, i64),
+    /// Name, period, id, its own id, amount, whether expiry charges, state, and the time it is due.
+    Reservation(String, String, String, String, i64, i64, i64, i64),
+    /// Name, period, id, delta, and the time at which it was recorded.
+    Pending(String, String, String, i64, i64),
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
@@ -58,6 +78,10 @@ pub(super) struct Totals {
     pub(super) counters: u64,
     pub(super) members: u64,
     pub(super) tokens: u64,
+    #[serde(default)]
+    pub(super) reservations: u64,
+    #[serde(default)]
+    pub(super) pending: u64,
 }
 
 impl Totals {
@@ -66,6 +90,8 @@ impl Totals {
             Row::Counter(..) => self.counters += 1,
             Row::Member(..) => self.members += 1,
             Row::Token(..) => self.tokens += 1,
+            Row::Reservation(..) => self.reservations += 1,
+            Row::Pending(..) => self.pending += 1,
         }
     }
 }
@@ -76,6 +102,8 @@ impl From<Totals> for Dumped {
             counters: totals.counters,
             members: totals.members,
             tokens: totals.tokens,
+            reservations: totals.reservations,
+            pending: totals.pending,
             unflushed: Vec::new(),
         }
     }
@@ -84,7 +112,16 @@ impl From<Totals> for Dumped {
 impl Row {
     fn validate(&self) -> Result<()> {
         match self {
-            Self::Counter(name, period, id, ..) => Key::from_parts(name, period, id).map(drop),
+            Self::Counter(name, period, id, ..) | Self::Pending(name, period, id, ..) => {
+                Key::from_parts(name, period, id).map(drop)
+            }
+            Self::Reservation(name, period, id, reservation, _, _, state, _) => {
+                if !(0..ReservationState::ALL.len() as i64).contains(state) {
+                    return Err(Error::invalid("the reservation's state is unknown"));
+                }
+                let key = Key::from_parts(name, period, id)?;
+                Batch::new().cancel(&key, reservation).validate()
+            }
             Self::Member(name, period, id, member, _) => Batch::new()
                 .join(&Key::from_parts(name, period, id)?, member)
                 .validate(),
@@ -165,9 +202,11 @@ impl<R: BufRead> Reader<R> {
         let header = reader.next_line()?.unwrap_or_default();
         reader.checksum.update(&header);
         match serde_json::from_slice(&header) {
-            Ok(Line::CounterDump { version: VERSION }) => Ok(reader),
+            Ok(Line::CounterDump {
+                version: 1..=VERSION,
+            }) => Ok(reader),
             Ok(Line::CounterDump { version }) => Err(Error::invalid(format!(
-                "the dump has version {version}, and this release reads version {VERSION}; upgrade counter-store"
+                "the dump has version {version}, and this release reads none above {VERSION}; upgrade counter-store"
             ))),
             _ => Err(Error::invalid(
                 "this is not a dump as `counter dump` writes it, in UTF-8 and not compressed; a CSV file is for `counter import`",

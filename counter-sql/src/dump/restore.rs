@@ -3,9 +3,9 @@
 use std::io::BufRead;
 
 use counter_core::{
-    Error, ErrorKind, Result, StoreId,
+    CounterStore, Error, ErrorKind, Result, StoreId,
     commit::{Failure, Step, retrying},
-    limits::MEMBER_BYTES,
+    limits::{MEMBER_BYTES, RESERVATION_BYTES},
     protocol::{TokioClock, timeout},
 };
 
@@ -19,7 +19,7 @@ use crate::{
     },
     link::{Link, rows},
     opening::{self, Opened},
-    statement::{Statement, keyed},
+    statement::{Given, Statement, keyed},
     tables::{
         Names, TABLES,
         meta::{OLDEST_CLIENT, RESTORING},
@@ -34,6 +34,7 @@ const ROWS_AT_ONCE: usize = 2_000;
 impl SqlStore {
     /// Loads a [`dump`](Self::dump) into an empty store, which it makes if need be. The store gets a
     /// new id and has no writers, so the journals and cache entries of the old one cannot reach it.
+    /// Open reservations keep their units and their deadlines, and pending adds are folded.
     ///
     /// Memory stays bounded. The calling thread waits whenever `input` does.
     ///
@@ -42,7 +43,7 @@ impl SqlStore {
     /// or the database fails, the store refuses to open until another restore has succeeded.
     pub async fn restore(config: SqlConfig, input: impl BufRead + Send) -> Result<Dumped> {
         let mut reader = Reader::start(input)?;
-        let (dialer, clock) = (Dialer::new(config.settings)?, TokioClock::default());
+        let (dialer, clock) = (Dialer::new(config.settings.clone())?, TokioClock::default());
         let begin = || async {
             let mut opened = opening::open(&dialer, true).await?;
             bar(&mut opened).await.map(|()| opened)
@@ -76,6 +77,11 @@ impl SqlStore {
         }
         .await;
         timeout(&clock, dialer.patience(), dialed.wire.hang_up(false)).await;
+        if loaded.as_ref().is_ok_and(|it| it.pending > 0)
+            && let Err(error) = fold_pending(config).await
+        {
+            tracing::warn!(%error, "the dump is restored, but some of its adds may still be pending");
+        }
         loaded.map(Dumped::from).map_err(|error| {
             let message = format!(
                 "{}; the store opens only once a restore has succeeded",
@@ -84,6 +90,12 @@ impl SqlStore {
             Error::new(error.kind(), message).with_source(error)
         })
     }
+}
+
+/// Otherwise the first reads of the restored store would lack them.
+async fn fold_pending(config: SqlConfig) -> Result<()> {
+    let store = SqlStore::open(config).await?;
+    store.flush().await.and(store.close().await)
 }
 
 async fn in_time(dialer: &Dialer, step: impl Future<Output = Step<()>>) -> Result<()> {
@@ -97,14 +109,16 @@ async fn bar(opened: &mut Opened) -> Step<()> {
     let (link, names) = (&mut opened.dialed.split().0, &opened.located.names);
     let [meta, values, tokens, writers] =
         ["meta", "values", "tokens", "writers"].map(|it| names.of(it));
+    let [reservations, pending] = ["reservations", "pending"].map(|it| names.of(it));
     let sql = format!(
         "SELECT 1 FROM {meta} WHERE oldest_client != {RESTORING} AND (EXISTS (SELECT 1 FROM {values} \
          WHERE created_ms IS NOT NULL) OR EXISTS (SELECT 1 FROM {tokens} WHERE LENGTH(outcome) > 0) \
-         OR EXISTS (SELECT 1 FROM {writers} WHERE retired = 0))"
+         OR EXISTS (SELECT 1 FROM {writers} WHERE retired = 0) OR EXISTS (SELECT 1 FROM {reservations}) \
+         OR EXISTS (SELECT 1 FROM {pending}))"
     );
     if !rows::<i64>(link, &sql, &[]).await?.is_empty() {
         return Err(Failure::Rejected(Error::invalid(format!(
-            "the store of {values} has counters, tokens or write-behind writers, and a dump is restored only into an empty one"
+            "the store of {values} has counters, tokens, reservations, pending adds or write-behind writers, and a dump is restored only into an empty one"
         ))));
     }
     opened.id = StoreId::new(uuid::Uuid::new_v4().as_u128());
@@ -142,7 +156,7 @@ async fn release(link: &mut dyn Link, names: &Names, id: StoreId, floor: i64) ->
 }
 
 /// Plain inserts, so that a row which anybody else has written meanwhile is an error.
-struct Loader([Statement; 3]);
+struct Loader([Statement; 5]);
 
 impl Loader {
     fn new(dialect: &'static Dialect, names: &Names, id: StoreId) -> Self {
@@ -150,55 +164,79 @@ impl Loader {
         let (meta, lock) = (names.of("meta"), dialect.locks.for_share);
         let is_ours =
             format!("(SELECT 1 FROM {meta} WHERE id = 1 AND store_id = '{id}' {lock}) = 1");
-        let insert = |table: &str, inputs: &[Input], columns: &str, constants: &str| {
+        let insert = |table: &str, inputs: &[Input], columns: &str, row: fn(&Given) -> String| {
             Statement::for_many(dialect, inputs, |given| {
-                let (table, cells) = (names.of(table), given.list(inputs.len()));
-                format!(
-                    "INSERT INTO {table} ({columns}) SELECT {cells}{constants} {} AND {is_ours}",
-                    given.from()
-                )
+                let (table, row, from) = (names.of(table), row(given), given.from());
+                format!("INSERT INTO {table} ({columns}) SELECT {row} {from} AND {is_ours}")
             })
         };
+        let as_given = |given: &Given| given.all().join(", ");
         Self([
             insert(
                 "values",
-                &keyed(&[Int; 4]),
-                "name, period, id, value, version, created_ms, updated_ms, generation",
-                ", 0",
+                &keyed(&[Int; 7]),
+                "name, period, id, value, version, updated_ms, held, charged, created_ms, generation",
+                |given| {
+                    let ([.., charged, created, exists], first) =
+                        (given.cells::<10>(), given.list(7));
+                    format!(
+                        "{first}, NULLIF({charged}, 0), CASE WHEN {exists} = 1 THEN {created} END, 0"
+                    )
+                },
             ),
             insert(
                 "members",
                 &keyed(&[Text(MEMBER_BYTES), Int]),
                 "name, period, id, member_id, joined_ms, generation",
-                ", 0",
+                |given| given.list(5) + ", 0",
             ),
             insert(
                 "tokens",
                 &tokens::INPUTS,
                 "token, fingerprint, outcome, expires_ms",
-                "",
+                as_given,
+            ),
+            insert(
+                "reservations",
+                &keyed(&[Text(RESERVATION_BYTES), Int, Int, Int, Int]),
+                "name, period, id, reservation_id, amount, charges, state, due_ms",
+                as_given,
+            ),
+            insert(
+                "pending",
+                &keyed(&[Int; 2]),
+                "name, period, id, delta, recorded_ms",
+                as_given,
             ),
         ])
     }
 
     async fn insert(&self, link: &mut dyn Link, rows: &[Row]) -> Step<()> {
-        let mut cells = [Vec::new(), Vec::new(), Vec::new()];
+        let mut cells = [const { Vec::new() }; 5];
         for row in rows {
             let (table, texts, numbers) = match row {
-                Row::Counter(name, period, id, value, version, created, updated) => (
-                    0,
-                    vec![name, period, id],
-                    vec![value, version, created, updated],
-                ),
+                Row::Counter(name, period, id, value, version, created, updated, held, charged) => {
+                    let (created, exists) = (created.unwrap_or(0), created.is_some().into());
+                    let numbers =
+                        vec![*value, *version, *updated, *held, *charged, created, exists];
+                    (0, vec![name, period, id], numbers)
+                }
                 Row::Member(name, period, id, member, joined) => {
-                    (1, vec![name, period, id, member], vec![joined])
+                    (1, vec![name, period, id, member], vec![*joined])
                 }
                 Row::Token(token, fingerprint, outcome, expires) => {
-                    (2, vec![token, fingerprint, outcome], vec![expires])
+                    (2, vec![token, fingerprint, outcome], vec![*expires])
+                }
+                Row::Reservation(name, period, id, own_id, amount, charges, state, due) => {
+                    let numbers = vec![*amount, *charges, *state, *due];
+                    (3, vec![name, period, id, own_id], numbers)
+                }
+                Row::Pending(name, period, id, delta, recorded) => {
+                    (4, vec![name, period, id], vec![*delta, *recorded])
                 }
             };
             cells[table].extend(texts.into_iter().map(|it| Cell::Text(it)));
-            cells[table].extend(numbers.into_iter().map(|it| Cell::Int(*it)));
+            cells[table].extend(numbers.into_iter().map(Cell::Int));
         }
         for (statement, cells) in self.0.iter().zip(&cells) {
             statement.run(link, cells).await?;

@@ -1,6 +1,9 @@
 //! Writes a dump.
 
-use std::io::{self, BufRead, Write};
+use std::{
+    collections::BTreeMap,
+    io::{self, BufRead, Write},
+};
 
 use counter_core::{CounterStore, Error, ErrorKind, Result};
 
@@ -8,11 +11,16 @@ use super::{
     format::{self, Dumped, Item, Row},
     snapshot::Snapshot,
 };
-use crate::{SqlStore, tables::members::COUNTS};
+use crate::{
+    SqlStore,
+    failures::malformed,
+    tables::{Layout, members::COUNTS},
+};
 
 impl SqlStore {
-    /// Writes the whole store, members and tokens included, as it was at one moment. It first waits
-    /// for the write-behind writers to flush. Units that writers hold are written as spent.
+    /// Writes the whole store as it was at one moment, with its members, tokens, reservations and
+    /// pending adds. It first waits for the write-behind writers to flush. Units that writers hold are
+    /// written as spent and [charged](counter_core::Entry::charged).
     ///
     /// Memory stays bounded. The calling thread waits whenever `output` does.
     ///
@@ -26,41 +34,7 @@ impl SqlStore {
         let mut writer = format::Writer::start(output).map_err(cannot_write)?;
         let mut write = |row| writer.row(row).map_err(cannot_write);
 
-        let mut floor = 0;
-        let note_floor = |stored: i64| {
-            floor = stored;
-            Ok(())
-        };
-        snapshot
-            .for_each(&layout.select_floor(), note_floor)
-            .await?;
-        let sql = format!(
-            "SELECT name, period, id, value, held, version, created_ms, updated_ms FROM {values}"
-        );
-        let counter = |((name, period, id), value, held, version, created, updated): (
-            _,
-            i64,
-            i64,
-            i64,
-            Option<i64>,
-            _,
-        )| {
-            if created.is_none() && held == 0 {
-                floor = floor.max(version);
-                return Ok(());
-            }
-            let (value, version) = (value.saturating_add(held), version + i64::from(held != 0));
-            write(Row::Counter(
-                name,
-                period,
-                id,
-                value,
-                version,
-                created.unwrap_or(updated),
-                updated,
-            ))
-        };
-        snapshot.for_each(&sql, counter).await?;
+        let floor = write_counters(&mut snapshot, layout, &mut write).await?;
 
         let sql = format!(
             "SELECT m.name, m.period, m.id, m.member_id, m.joined_ms FROM {members} m JOIN {values} t ON {COUNTS}"
@@ -76,6 +50,9 @@ impl SqlStore {
         let token =
             |(token, print, outcome, expires)| write(Row::Token(token, print, outcome, expires));
         snapshot.for_each(&sql, token).await?;
+        if layout.is_migrated {
+            write_reservations_and_pending(&mut snapshot, layout, &mut write).await?;
+        }
 
         Ok(Dumped {
             unflushed: laggards.into_all(),
@@ -95,6 +72,107 @@ impl SqlStore {
             }
         }
     }
+}
+
+type Rows<'a> = &'a mut (dyn FnMut(Row) -> Result<()> + Send);
+type Parts = (String, String, String);
+
+/// Returns the version floor of a store that lacks the counters which are left out.
+async fn write_counters(snapshot: &mut Snapshot, layout: &Layout, write: Rows<'_>) -> Result<i64> {
+    let mut floor = 0;
+    let note_floor = |stored: i64| {
+        floor = stored;
+        Ok(())
+    };
+    snapshot
+        .for_each(&layout.select_floor(), note_floor)
+        .await?;
+    let drawn = drawn_units(snapshot, layout).await?;
+    let [values, reservations] = layout.tables(["values", "reservations"]);
+    // A sum is a decimal on some servers.
+    let reserved_and_charged = match layout.is_migrated {
+        true => format!(
+            "CASE WHEN t.held <> 0 THEN (SELECT CAST(SUM(r.amount) AS {}) FROM {reservations} r WHERE \
+             r.name = t.name AND r.period = t.period AND r.id = t.id AND r.state = 0) END, t.charged",
+            layout.dialect.recounts.text
+        ),
+        false => "'0', t.held * 0".to_owned(),
+    };
+    let sql = format!(
+        "SELECT t.name, t.period, t.id, t.value, t.held, t.version, t.created_ms, t.updated_ms, \
+         {reserved_and_charged} FROM {values} t"
+    );
+    type Stored = (
+        Parts,
+        (i64, i64, i64),
+        (Option<i64>, i64),
+        Option<String>,
+        Option<i64>,
+    );
+    let counter = |(key, (value, held, version), (created, updated), reserved, charged): Stored| {
+        let reserved = reserved.map_or(Ok(0), |sum| sum.parse::<i64>());
+        let reserved = reserved.map_err(|_| malformed("sum of reservations").into_error())?;
+        // The restored store has no writers to give their units back.
+        let of_writers = held.saturating_sub(reserved).max(0);
+        let created = created.or((of_writers > 0).then_some(updated));
+        if created.is_none() && reserved == 0 {
+            floor = floor.max(version);
+            return Ok(());
+        }
+        let not_known_spent = of_writers - drawn.get(&key).map_or(0, |it| of_writers.min(*it));
+        let (name, period, id) = key;
+        write(Row::Counter(
+            name,
+            period,
+            id,
+            value.saturating_add(of_writers),
+            version + i64::from(of_writers > 0),
+            created,
+            updated,
+            reserved,
+            charged.unwrap_or(0).saturating_add(not_known_spent),
+        ))
+    };
+    snapshot.for_each(&sql, counter).await?;
+    Ok(floor)
+}
+
+/// The units of writers' holds that batches have spent. Only holds that are lent just now have any.
+async fn drawn_units(snapshot: &mut Snapshot, layout: &Layout) -> Result<BTreeMap<Parts, i64>> {
+    let (holds, mut drawn) = (layout.names.of("holds"), BTreeMap::new());
+    let add = |(key, units): (Parts, i64)| {
+        let sum = drawn.entry(key).or_default();
+        *sum = units.saturating_add(*sum);
+        Ok(())
+    };
+    if layout.is_migrated {
+        let sql = format!("SELECT name, period, id, drawn FROM {holds} WHERE drawn > 0");
+        snapshot.for_each(&sql, add).await?;
+    }
+    Ok(drawn)
+}
+
+async fn write_reservations_and_pending(
+    snapshot: &mut Snapshot,
+    layout: &Layout,
+    write: Rows<'_>,
+) -> Result<()> {
+    let [reservations, pending] = layout.tables(["reservations", "pending"]);
+    let sql = format!(
+        "SELECT name, period, id, reservation_id, amount, charges, state, due_ms FROM {reservations}"
+    );
+    let reservation = |((name, period, id), own_id, amount, charges, state, due)| {
+        write(Row::Reservation(
+            name, period, id, own_id, amount, charges, state, due,
+        ))
+    };
+    snapshot.for_each(&sql, reservation).await?;
+
+    let sql = format!("SELECT name, period, id, delta, recorded_ms FROM {pending} ORDER BY seq");
+    let add = |(name, period, id, delta, recorded)| {
+        write(Row::Pending(name, period, id, delta, recorded))
+    };
+    snapshot.for_each(&sql, add).await
 }
 
 fn cannot_write(cause: io::Error) -> Error {

@@ -9,7 +9,10 @@ use counter_core::{Batch, Counters, ErrorKind, Key, Period, Reason, Selection};
 use counter_memory::{WriteBehind, WriteBehindConfig};
 use counter_sql::SqlStore;
 
-use crate::databases::{Place, key, on_databases, refusal};
+use crate::{
+    databases::{Place, eventually, key, on_databases, refusal},
+    reconcile::pending::add_past_the_folder,
+};
 
 on_databases!([
     a_store_moves_to_another_kind_and_back,
@@ -19,9 +22,14 @@ on_databases!([
     a_dump_waits_for_buffers_and_charges_holds,
     dumps_and_exports_show_one_moment,
     the_first_format_is_restored,
+    the_second_format_is_restored,
+    reservations_and_pending_adds_move_too,
+    a_store_with_only_a_pending_add_is_not_empty,
 ] on sqlite, postgres, mysql);
 
 const AWKWARD: &str = "a'\"\\\n\t 计数😀";
+
+const HOUR: Duration = Duration::from_secs(3_600);
 
 async fn dump(store: &SqlStore) -> Vec<u8> {
     let mut bytes = Vec::new();
@@ -133,6 +141,8 @@ async fn a_dump_waits_for_buffers_and_charges_holds(place: Place) {
     let buffer = Counters::new(WriteBehind::open(place.open().await.1, slow).await.unwrap());
     let views = Key::new("views", 1).unwrap();
     buffer.record(&views, 100).await.unwrap();
+    let reserve = Batch::new().reserve(&key("quota"), "job", 200, 1_000, HOUR);
+    assert!(counters.apply(reserve).await.unwrap().is_applied());
     for _ in 0..3 {
         assert!(
             buffer
@@ -144,12 +154,17 @@ async fn a_dump_waits_for_buffers_and_charges_holds(place: Place) {
     }
     let (bytes, target) = (dump(&store).await, Place::sqlite());
     let quota = counters.read(&key("quota")).await.unwrap();
-    assert!(quota.value() == 3 && quota.held() > 0, "{quota:?}");
+    let of_writer = quota.held() - 200;
+    assert!(quota.value() == 3 && of_writer > 0, "{quota:?}");
 
     SqlStore::restore(target.config(), &*bytes).await.unwrap();
     let (_, restored) = target.open().await;
     let values = restored.get_many(&[views, key("quota")]).await.unwrap();
-    assert_eq!(values, [100, 3 + quota.held()]);
+    assert_eq!(values, [100, 3 + of_writer]);
+    assert_eq!(
+        units(&restored, "quota").await,
+        (3 + of_writer, 200, of_writer)
+    );
     assert_eq!(restored.writers().await.unwrap(), []);
     buffer.close().await.unwrap();
 }
@@ -231,4 +246,83 @@ async fn a_store_with_tokens_is_not_empty(place: Place) {
         .unwrap_err();
     assert!(error.message().contains("tokens"), "{error}");
     assert!(counters.token_use("t").await.unwrap().is_some());
+}
+
+/// A counter's value, held units and charged ones.
+async fn units(counters: &Counters, id: &str) -> (i64, i64, i64) {
+    let entry = counters.entry(&key(id)).await.unwrap().unwrap();
+    (entry.value(), entry.held(), entry.charged())
+}
+
+async fn fill_with_reservations(place: &Place, counters: &Counters) {
+    let (quota, removed, year) = (key("quota"), key("removed"), HOUR * 24 * 365);
+    for batch in [
+        Batch::new().reserve(&quota, AWKWARD, 30, 100, year),
+        Batch::new().reserve(&quota, "paid", 10, 100, year),
+        Batch::new().commit(&quota, "paid", 7),
+        Batch::new().reserve_charging(&quota, "lost", 20, 100, year),
+        Batch::new().abandon(&quota, "lost"),
+        Batch::new().cancel(&quota, "unwanted"),
+        Batch::new().reserve_charging(&removed, "job", 5, 5, year),
+        Batch::new().remove(&removed),
+    ] {
+        assert!(counters.apply(batch).await.unwrap().is_applied());
+    }
+    add_past_the_folder(place, -1, "quota", 4).await;
+    add_past_the_folder(place, -2, "new", 9).await;
+}
+
+async fn expect_reservations(counters: &Counters) {
+    let quota = [key("quota")];
+    assert_eq!(units(counters, "quota").await, (31, 30, 20));
+    assert_eq!(units(counters, "new").await, (9, 0, 0));
+    assert_eq!(units(counters, "removed").await, (0, 5, 0));
+    assert!(!counters.read(&key("removed")).await.unwrap().exists());
+    let commit = async |id, actual| counters.commit(&quota, id, actual).await.unwrap();
+    assert!(commit("paid", 7).await.is_replay());
+    let cancelled = commit("unwanted", 1).await;
+    assert_eq!(cancelled.reason(), Some(Reason::ReservationEnded));
+    assert!(commit("lost", 21).await.is_late());
+    assert!(commit(AWKWARD, 2).await.is_applied());
+    assert_eq!(units(counters, "quota").await, (34, 0, 0));
+}
+
+async fn reservations_and_pending_adds_move_too(place: Place) {
+    let (store, counters) = place.open().await;
+    fill_with_reservations(&place, &counters).await;
+    let mut next = Place::at(&place.url);
+    next.direct.clone_from(&place.direct);
+    let restored = SqlStore::restore(next.config(), &*dump(&store).await).await;
+    let restored = restored.unwrap();
+    assert_eq!((restored.reservations, restored.pending), (5, 2));
+    let sql = "SELECT due_ms FROM @reservations WHERE reservation_id = 'job'";
+    assert_eq!(
+        next.application().await.number(sql).await,
+        place.application().await.number(sql).await
+    );
+    let (_, counters) = next.open().await;
+    expect_reservations(&counters).await;
+
+    let sql = "UPDATE @reservations SET due_ms = 1 WHERE reservation_id = 'job'";
+    next.application().await.run(sql).await;
+    eventually("the restored reservation is charged", async || {
+        counters.maintain().await.unwrap();
+        units(&counters, "removed").await == (5, 0, 5)
+    })
+    .await;
+}
+
+/// Every later release must load this file. All its reservations are due in the year 2200.
+async fn the_second_format_is_restored(place: Place) {
+    let file = include_bytes!("format-2.dump");
+    SqlStore::restore(place.config(), &file[..]).await.unwrap();
+    expect_reservations(&place.open().await.1).await;
+}
+
+async fn a_store_with_only_a_pending_add_is_not_empty(place: Place) {
+    let file = dump(&place.open().await.0).await;
+    add_past_the_folder(&place, -1, "new", 9).await;
+    let error = SqlStore::restore(place.config(), &*file).await.unwrap_err();
+    assert!(error.message().contains("pending adds"), "{error}");
+    assert_eq!(place.count("pending").await, 1);
 }
