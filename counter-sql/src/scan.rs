@@ -1,14 +1,16 @@
-//! `list`, `top` and the list of members: each a range of a primary key.
+//! `list`, `top` and the list of members: each a range of an index.
 
 use counter_core::{
     Entry, Key, Order, Scan,
     commit::{Session, Step},
     limits::{ID_BYTES, MEMBER_BYTES},
+    protocol::Scheme,
 };
 
 use crate::{
-    dialect::Input,
+    dialect::{Dialect, Input},
     failures::malformed,
+    link::{Link, rows},
     pool::Pool,
     statement::{KEY, KEY_INPUTS, Statement, key_with, keyed},
     tables::Layout,
@@ -16,43 +18,91 @@ use crate::{
 };
 
 pub(crate) async fn scan(pool: &Pool, scan: &Scan) -> Step<Vec<Entry>> {
-    let (order, after, below) = match scan.order() {
-        Order::Id { after } => ("id", after.as_str(), None),
-        Order::ValueDescending { after } => ("value DESC, id", "", after.as_ref()),
+    let (layout, mut session) = (pool.layout(), pool.snapshot().await?);
+    let link = &mut session.link;
+    let rows = match scan.order() {
+        Order::Id { after } => by_id(link, layout, scan, after).await?,
+        Order::ValueDescending { .. } => rows(link, &top_statement(layout, scan), &[]).await?,
     };
-    let ([name, period, id], layout) = (KEY_INPUTS, pool.layout());
-    // A range, because LIKE has wildcards and on SQLite ignores case.
-    let inputs = [name, period, id, id, id, id, Input::Int, Input::Int];
-    let statement = Statement::for_one(layout.dialect, &inputs, |given| {
-        let [name, period, first, last, after, tied, value, limit] = given.cells();
-        let is_later =
-            below.map(|_| format!("AND value <= {value} AND (value < {value} OR id > {tied})"));
-        format!(
-            "SELECT id, {} FROM {} t WHERE name = {name} AND period = {period} \
-             AND id >= {first} AND id <= {last} AND id != {after} AND created_ms IS NOT NULL {} \
-             ORDER BY {order} LIMIT {limit}",
-            numbers(layout),
-            layout.names.of("values"),
-            is_later.unwrap_or_default()
-        )
-    });
-    let (name, period, prefix) = scan.selection().parts();
-    let (last, (value, tied)) = (
-        last_id(prefix),
-        below.map_or((0, ""), |(value, id)| (*value, id)),
-    );
-    let mut cells =
-        Vec::from([name, period, prefix.max(after), &last, after, tied].map(Cell::Text));
-    cells.extend([value, scan.limit() as i64].map(Cell::Int));
-
-    let mut session = pool.snapshot().await?;
-    let rows = statement.run_once(&mut session.link, &cells).await?;
     session.rollback().await?;
+    let (name, period, _) = scan.selection().parts();
     let entry = |(id, numbers): (String, Numbers)| {
         let key = Key::from_parts(name, period, &id).map_err(|_| malformed("id"))?;
         Ok(entry((key, numbers)))
     };
     rows.into_iter().map(entry).collect()
+}
+
+async fn by_id(
+    link: &mut dyn Link,
+    layout: &Layout,
+    scan: &Scan,
+    after: &str,
+) -> Step<Vec<(String, Numbers)>> {
+    let [name, period, id] = KEY_INPUTS;
+    // A range, because LIKE has wildcards and on SQLite ignores case.
+    let inputs = [name, period, id, id, id, Input::Int];
+    let statement = Statement::for_one(layout.dialect, &inputs, |given| {
+        let [name, period, first, last, after, limit] = given.cells();
+        format!(
+            "SELECT id, {} FROM {} t WHERE name = {name} AND period = {period} \
+             AND id >= {first} AND id <= {last} AND id != {after} AND created_ms IS NOT NULL \
+             ORDER BY id LIMIT {limit}",
+            numbers(layout),
+            layout.names.of("values"),
+        )
+    });
+    let (name, period, prefix) = scan.selection().parts();
+    let last = last_id(prefix);
+    let mut cells = Vec::from([name, period, prefix.max(after), &last, after].map(Cell::Text));
+    cells.push(Cell::Int(scan.limit() as i64));
+    statement.run_once(link, &cells).await
+}
+
+/// It has no parameters, as a plan that is made for any name cannot use the index of one.
+pub(crate) fn top_statement(layout: &Layout, scan: &Scan) -> String {
+    let (dialect, (name, period, prefix)) = (layout.dialect, scan.selection().parts());
+    let mut sql = format!(
+        "{}SELECT id, {} FROM {} t WHERE {} AND period = {}",
+        dialect.label,
+        numbers(layout),
+        layout.names.of("values"),
+        counters_of(dialect, name),
+        constant(dialect, period),
+    );
+    // A range of all ids would only draw the server to the primary key.
+    if !prefix.is_empty() {
+        let [first, last] = [prefix, &last_id(prefix)].map(|it| constant(dialect, it));
+        sql += &format!(" AND id >= {first} AND id <= {last}");
+    }
+    if let Order::ValueDescending {
+        after: Some((value, id)),
+    } = scan.order()
+    {
+        let id = constant(dialect, id);
+        sql += &format!(" AND value <= {value} AND (value < {value} OR id > {id})");
+    }
+    format!("{sql} ORDER BY value DESC, id LIMIT {}", scan.limit())
+}
+
+/// The condition of a name's index, which a query must repeat to use it.
+pub(crate) fn counters_of(dialect: &Dialect, name: &str) -> String {
+    format!(
+        "name = {} AND created_ms IS NOT NULL",
+        constant(dialect, name)
+    )
+}
+
+/// On PostgreSQL the dialect's literal is a call, which the condition of an index may not hold.
+fn constant(dialect: &Dialect, text: &str) -> String {
+    if dialect.scheme != Scheme::Postgres {
+        return dialect.literal(text);
+    }
+    let escape = |byte: u8| match byte.is_ascii_alphanumeric() || b" _-.:".contains(&byte) {
+        true => char::from(byte).to_string(),
+        false => format!("\\x{byte:02x}"),
+    };
+    format!("E'{}'", String::from_iter(text.bytes().map(escape)))
 }
 
 /// A counter's value, its held units and its charged ones.
