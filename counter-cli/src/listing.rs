@@ -4,27 +4,27 @@ use anyhow::Result;
 use counter_store::{Counters, Entry, Key, Selection};
 use serde_json::json;
 
-use crate::output::{Output, Report};
+use crate::{
+    arguments::{Top, Units},
+    output::{Columns, Output, Report},
+};
 
 const PAGE_ROWS: usize = 10_000;
 
 pub async fn list(
     counters: &Counters,
     selection: &Selection,
+    units: &Units,
     output: &mut Output,
 ) -> Result<Report> {
-    for_each(counters, selection, |entry| print(entry, output)).await?;
+    for_each(counters, selection, |entry| print(entry, units, output)).await?;
     Ok(Report::default())
 }
 
-pub async fn top(
-    counters: &Counters,
-    selection: &Selection,
-    count: usize,
-    output: &mut Output,
-) -> Result<Report> {
-    for entry in counters.top(selection, count).await? {
-        print(&entry, output)?;
+pub async fn top(counters: &Counters, top: &Top, output: &mut Output) -> Result<Report> {
+    let after = top.after.as_ref().map(|(value, id)| (*value, id.as_str()));
+    for entry in (counters.top_page(&top.counters.selection()?, after, top.count)).await? {
+        print(&entry, &Units { held: false }, output)?;
     }
     Ok(Report::default())
 }
@@ -64,8 +64,19 @@ pub async fn for_each(
     }
 }
 
-fn print(entry: &Entry, output: &mut Output) -> Result<()> {
-    let (id, value) = (entry.id(), entry.value());
-    let json = || json!({"id": id, "value": value});
-    Ok(output.line(format_args!("{id}\t{value}"), json)?)
+/// A counter's value, and its held and charged units if those are asked for.
+pub fn amounts(entry: &Entry, units: &Units) -> Columns {
+    let value = Columns::default().and("value", entry.value());
+    match units.held {
+        true => value
+            .and("held", entry.held())
+            .and("charged", entry.charged()),
+        false => value,
+    }
+}
+
+fn print(entry: &Entry, units: &Units, output: &mut Output) -> Result<()> {
+    let (id, amounts) = (entry.id(), amounts(entry, units));
+    let json = || amounts.clone().and("id", id).json();
+    Ok(output.line(format_args!("{id}\t{amounts}"), json)?)
 }

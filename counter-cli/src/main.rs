@@ -1,9 +1,11 @@
 //! The `counter` command.
 
 mod arguments;
+mod batch;
 mod count;
 mod doctor;
 mod failure;
+mod ids;
 mod journal;
 mod listing;
 mod one;
@@ -11,12 +13,15 @@ mod operate;
 mod options;
 mod output;
 mod period;
+mod popularity;
 mod reconcile;
+mod reservations;
 mod retry;
 mod secrets;
 mod stderr;
 mod store;
 mod text;
+mod throttle;
 mod transfer;
 mod usage;
 mod writers;
@@ -98,7 +103,10 @@ async fn run(
             return transfer::restore(&stack()?.database, &file).await;
         }
         Command::Journal { folder } => return journal::show(&folder, output),
-        Command::OnStore(command) => {
+        Command::OnStore(mut command) => {
+            if let StoreCommand::Apply { file, batch } = &mut command {
+                *batch = batch::read(file.as_deref())?;
+            }
             let purpose = command.purpose();
             let drains = journal::needs_draining(&command, stack()?)?;
             let store = stack()?.open(&purpose).await?;
@@ -134,11 +142,19 @@ async fn run_on(
     let counters = &store.counters;
     match command {
         StoreCommand::One(command) => one::run(counters, command).await,
-        StoreCommand::List(many) => listing::list(counters, &many.selection()?, output).await,
-        StoreCommand::Top {
+        StoreCommand::List {
             counters: many,
-            count,
-        } => listing::top(counters, &many.selection()?, count, output).await,
+            units,
+        } => listing::list(counters, &many.selection()?, &units, output).await,
+        StoreCommand::Top(top) => listing::top(counters, &top, output).await,
+        StoreCommand::Id(command) => ids::run(counters, command, output).await,
+        StoreCommand::Reservation(command) => reservations::run(counters, command, output).await,
+        StoreCommand::Throttle(options) => throttle::run(counters, options).await,
+        StoreCommand::Apply { batch, .. } => batch::apply(counters, batch).await,
+        StoreCommand::View(addition) => popularity::view(store.sql()?, &addition).await,
+        StoreCommand::Index { name, addition } => {
+            popularity::index(store.sql()?, &name, &addition).await
+        }
         StoreCommand::Members(one) => listing::members(counters, &one.key()?, output).await,
         StoreCommand::Count(count) => count::run(store, count).await,
         StoreCommand::Export(export) => transfer::export(store, &export, output).await,

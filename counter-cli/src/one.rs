@@ -1,16 +1,22 @@
 //! The commands that act on one counter.
 
 use anyhow::Result;
-use counter_store::{Action, Batch, Counters, Reading, Reason};
+use counter_store::{Action, Batch, Counters, Entry, Reading, Reason};
 use serde_json::json;
 
-use crate::{arguments::OneCommand, output::Report};
+use crate::{arguments::OneCommand, listing, output::Report};
 
 pub async fn run(counters: &Counters, command: OneCommand) -> Result<Report> {
     let quiet = matches!(command, OneCommand::Set { .. } | OneCommand::Remove(_));
     let mut batch = Batch::new();
     let (counter, action) = match command {
-        OneCommand::Get(counter) => {
+        OneCommand::Get { counter, units } if units.held => {
+            let key = counter.key()?;
+            let entry = counters.entry(&key).await?;
+            let entry = entry.unwrap_or_else(|| Entry::new(key, 0));
+            return Ok(listing::amounts(&entry, &units).report());
+        }
+        OneCommand::Get { counter, .. } => {
             let reading = counters.read(&counter.key()?).await?;
             let json = json!({"value": reading.value(), "exists": reading.exists()});
             return Ok(Report::new(reading.value(), json));

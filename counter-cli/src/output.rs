@@ -1,6 +1,9 @@
 //! Results, as text or as JSON.
 
-use std::io::{self, BufWriter, Stdout, Write};
+use std::{
+    fmt,
+    io::{self, BufWriter, Stdout, Write},
+};
 
 use counter_store::Key;
 use serde_json::{Value, json};
@@ -16,11 +19,7 @@ impl Output {
         Self { json, stdout }
     }
 
-    pub fn line(
-        &mut self,
-        text: impl std::fmt::Display,
-        json: impl Fn() -> Value,
-    ) -> io::Result<()> {
+    pub fn line(&mut self, text: impl fmt::Display, json: impl Fn() -> Value) -> io::Result<()> {
         match self.json {
             true => writeln!(self.stdout, "{}", json()),
             false => writeln!(self.stdout, "{text}"),
@@ -72,6 +71,46 @@ impl Report {
             (None, Some(json)) => output.only_json(json.clone()),
             _ => Ok(()),
         }
+    }
+}
+
+/// One line with tabs between its values, or one object.
+#[derive(Clone, Default)]
+pub struct Columns(Vec<(&'static str, Value)>);
+
+impl Columns {
+    pub fn of_key(key: &Key) -> Self {
+        let named = Self::default().and("name", key.name());
+        named.and("period", key.period()).and("id", key.id())
+    }
+
+    pub fn and(mut self, name: &'static str, value: impl Into<Value>) -> Self {
+        self.0.push((name, value.into()));
+        self
+    }
+
+    pub fn then(mut self, more: Self) -> Self {
+        self.0.extend(more.0);
+        self
+    }
+
+    pub fn json(&self) -> Value {
+        self.0.iter().cloned().collect()
+    }
+
+    pub fn print(&self, output: &mut Output) -> io::Result<()> {
+        output.line(self, || self.json())
+    }
+
+    pub fn report(&self) -> Report {
+        Report::new(self, self.json())
+    }
+}
+
+impl fmt::Display for Columns {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let texts = self.0.iter().map(|(_, value)| plain(value));
+        f.write_str(&Vec::from_iter(texts).join("\t"))
     }
 }
 

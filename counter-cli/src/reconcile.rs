@@ -6,7 +6,7 @@ use serde_json::json;
 
 use crate::{
     arguments::Reconcile,
-    output::{Output, Report},
+    output::{Columns, Output, Report},
     stderr,
     store::Store,
 };
@@ -18,6 +18,7 @@ pub async fn run(store: &Store, options: Reconcile, output: &mut Output) -> Resu
     let mut recount = Recount::of_selection(&options.counters.selection()?, options.query);
     for (is_given, apply) in [
         (options.zero_absent, Recount::zero_absent as fn(_) -> _),
+        (options.members, Recount::members),
         (options.dry_run, Recount::dry_run),
         (options.all_time, Recount::all_time),
     ] {
@@ -27,23 +28,37 @@ pub async fn run(store: &Store, options: Reconcile, output: &mut Output) -> Resu
     let mut print = |verdict| {
         let (key, code, why) = match verdict {
             Verdict::Corrected(correction) => {
-                let (id, before, after) = (
-                    correction.key().id(),
-                    correction.before(),
-                    correction.after(),
-                );
-                let json = || json!({"id": id, "before": before, "after": after});
-                return output.line(format_args!("{id}\t{before}\t{after}"), json);
+                let mut amounts = Columns::default()
+                    .and("before", correction.before())
+                    .and("after", correction.after());
+                if options.members {
+                    amounts = (amounts.and("members_added", correction.members_added()))
+                        .and("members_removed", correction.members_removed());
+                }
+                let id = Columns::default().and("id", correction.key().id());
+                return id.then(amounts).print(output);
             }
             Verdict::Absent { key, .. } => (
                 key,
                 "absent",
-                "the query gives no row for it; --zero-absent sets it to 0",
+                "the query gives no row for it; --zero-absent sets it to 0".to_owned(),
             ),
             Verdict::Busy { key } => (
                 key,
                 "busy",
-                "it is being written outside its rows' transactions",
+                "it is being written outside its rows' transactions".to_owned(),
+            ),
+            Verdict::BelowMembers {
+                key,
+                true_value,
+                members,
+            } => (
+                key,
+                "below_members",
+                format!(
+                    "the query gives {true_value}, which is less than the number of its members, \
+                     {members}; a recount with --members sets both right"
+                ),
             ),
             _ => return Ok(()),
         };

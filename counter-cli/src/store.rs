@@ -99,7 +99,9 @@ impl Stack {
         }
         tracing::info!(guarantee = ?counters.guarantee(), "the store is open");
         // Listings see only what is stored, and a recovered journal may hold more.
-        counters.flush().await?;
+        if counters.stats().write_behind.is_some() {
+            counters.flush().await?;
+        }
         Ok(Store {
             counters,
             sql,

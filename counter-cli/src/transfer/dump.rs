@@ -51,5 +51,7 @@ pub async fn restore(config: &Config, path: &Path) -> Result<Report> {
         ("counters", restored.counters.into()),
         ("members", restored.members.into()),
         ("tokens", restored.tokens.into()),
+        ("reservations", restored.reservations.into()),
+        ("pending_adds", restored.pending.into()),
     ]))
 }

@@ -56,7 +56,7 @@ async fn a_short_command_that_writes_also_maintains() {
     leave_a_tombstone().await;
     assert_eq!(
         shell.ok("maintain"),
-        "tokens\t0\nmembers\t0\ntombstones\t1\n"
+        "tokens\t0\nmembers\t0\ntombstones\t1\nreservations\t0\nlimits\t0\n"
     );
 }
 
@@ -86,4 +86,37 @@ fn the_schema_and_completions_need_no_database() {
     assert!(schema.contains("CREATE TABLE IF NOT EXISTS app_values") && schema.contains("InnoDB"));
     assert!(shell.ok("completions bash").contains("--write-behind"));
     assert!(!shell.path("counters.db").exists());
+}
+
+#[test]
+fn reconcile_names_a_counter_with_too_many_members_and_can_put_those_right() {
+    let shell = Shell::new();
+    shell.ok("join draw 7 ann --cap 2");
+    shell.ok("join draw 7 bo --cap 2");
+    let recount = |more: &[&str]| finish(shell.start(&[&["reconcile", "draw"], more].concat()));
+    let named = recount(&["--query", "SELECT 7, 1", "--json"]).fails(0, "--members");
+    assert_eq!(named, "{\"id\":\"7\",\"left_alone\":\"below_members\"}\n");
+    let corrected = recount(&["--query", "SELECT 7, 'ann'", "--members"]);
+    assert_eq!(corrected.ok(), "7\t2\t1\t0\t1\n");
+    assert_eq!(shell.ok("join draw 7 bo --cap 2"), "2\n");
+}
+
+#[tokio::test]
+async fn status_shows_pending_adds_and_flush_folds_them() {
+    let shell = Shell::new();
+    shell.ok("add likes 1");
+    let url = format!("sqlite://{}", shell.path("counters.db").display());
+    let (counters, sql) = Config::new(&url).open_with_sql().await.unwrap();
+    let pool = sqlx::SqlitePool::connect(&url).await.unwrap();
+    let mut transaction = pool.begin().await.unwrap();
+    let key = Key::new("likes", 1).unwrap();
+    sql.record_in(&mut transaction, &key, 5).await.unwrap();
+    // The application is gone before it can fold the add.
+    counters.close().await.unwrap();
+    transaction.commit().await.unwrap();
+
+    assert_eq!(shell.run("status --json").json(0)["pending_adds"], 1);
+    shell.ok("flush");
+    assert_eq!(shell.run("status --json").json(0)["pending_adds"], 0);
+    assert_eq!(shell.ok("get likes 1"), "6\n");
 }
