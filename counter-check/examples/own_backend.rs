@@ -39,7 +39,7 @@ async fn subject() -> counter_check::suite::Subject {
 }
 
 #[cfg(test)]
-counter_check::suite!(file_store, subject(), without: [scan]);
+counter_check::suite!(file_store, subject(), without: [scan, reservations]);
 
 fn open_in(folder: &Path) -> Result<Counters> {
     let database = Arc::new(Folder(folder.into()));
@@ -144,7 +144,11 @@ impl Session for Turn {
                 let record = |it: &String| Some((it.clone(), contents.tokens.get(it)?.clone()));
                 loaded.tokens = tokens.iter().filter_map(record).collect();
             }
-            _ => return Err(Failure::unsupported("stand behind write-behind")),
+            _ => {
+                return Err(Failure::unsupported(
+                    "keep reservations or stand behind write-behind",
+                ));
+            }
         }
         Ok(loaded)
     }

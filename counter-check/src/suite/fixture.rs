@@ -15,7 +15,11 @@ use super::{Process, Subject, search::time_factor};
 /// A case that takes this long is taken to hang.
 const CASE_DEADLINE: Duration = Duration::from_secs(180);
 /// Added to a declared bound, because a loaded machine may not run a timer on time.
-const SLACK: Duration = Duration::from_secs(5);
+pub(super) const SLACK: Duration = Duration::from_secs(5);
+/// The life of a reservation that no case outlasts.
+pub(super) const HOUR: Duration = Duration::from_secs(3_600);
+/// The shortest life of a reservation.
+pub(super) const MOMENT: Duration = Duration::from_millis(1);
 
 /// Runs one case on a runtime of its own, and closes the handles that it opened.
 ///
@@ -37,7 +41,7 @@ pub fn run(subject: impl Future<Output = Subject>, case: impl AsyncFnOnce(&Fixtu
         match timeout(CASE_DEADLINE.saturating_mul(time_factor()), whole).await {
             Ok(Ok(_)) => {}
             Ok(Err(error)) if error.kind() == ErrorKind::Unsupported => {
-                panic!("{error}; a store that cannot scan opts out by `without: [scan]`")
+                panic!("{error}; a store that lacks an ability opts out by `without: [scan]`, `[ids]` or `[reservations]`")
             }
             Ok(Err(error)) => panic!("a call failed: {error}"),
             Err(_) => panic!("the store hangs"),
@@ -80,6 +84,16 @@ impl Fixture {
 
 pub(super) fn key(id: impl Display) -> Key {
     Key::new("n", id).expect("the suite's keys are valid")
+}
+
+/// Lets a [`MOMENT`] pass by a store's clock, which may count whole milliseconds.
+pub(super) async fn let_a_moment_pass() {
+    sleep(5 * MOMENT).await;
+}
+
+/// A counter's value and held units.
+pub(super) async fn units(store: &Counters, key: &Key) -> Result<(i64, i64)> {
+    store.read(key).await.map(|it| (it.value(), it.held()))
 }
 
 pub(super) fn is_buffered(counters: &Counters) -> bool {

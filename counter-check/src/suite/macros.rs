@@ -8,6 +8,8 @@
 /// | `without` | leaves out |
 /// |---|---|
 /// | `scan` | `list`, `top`, `purge`, and the calls that read members |
+/// | `ids` | `erase_member`, `show_id`, `forget_id` and `move_id`, which `scan` leaves out too |
+/// | `reservations` | reservations, which the store must then refuse before it writes anything |
 /// | `processes` | closing one handle and opening another on the same data |
 ///
 /// ```
@@ -28,6 +30,9 @@ macro_rules! suite {
                 members_survive_set_and_not_remove
                 a_token_has_one_outcome
                 a_tokens_first_outcome_is_told
+                a_raise_never_lowers
+                a_full_bucket_admits_exactly_its_burst
+                a_reservation_is_kept_or_refused_whole
                 versions_never_fall
                 reads_keep_their_order
                 a_closed_store_refuses_calls
@@ -61,7 +66,53 @@ macro_rules! suite {
                 a_recount_does_not_undo_racing_changes
                 a_stampede_outlives_its_first_reader
             );
-            $crate::__suite_abilities!([$(#[$attribute])*] scan processes; $($($lacks)*)?);
+            $crate::__suite_needing!([scan] [$($($lacks)*)?] [$(#[$attribute])*]
+                lists_go_by_bytes_and_top_by_value
+                a_prefix_has_no_wildcards
+                purge_removes_only_its_selection
+                purge_refuses_an_empty_prefix
+                long_selections_are_paged_and_purged
+                random_scans_match_the_model
+                members_are_found_and_listed_as_in_the_model
+                one_call_asks_about_very_many_counters
+                bad_questions_about_members_are_invalid
+            );
+            $crate::__suite_needing!([scan ids] [$($($lacks)*)?] [$(#[$attribute])*]
+                an_erased_member_is_forgotten_everywhere
+                an_id_is_shown_and_forgotten_in_every_period
+                a_moved_id_counts_each_member_once
+                an_id_that_is_still_written_to_does_not_move
+                random_ids_match_the_model
+            );
+            $crate::__suite_needing!([scan ids reservations] [$($($lacks)*)?] [$(#[$attribute])*]
+                a_move_waits_while_units_are_held
+            );
+            $crate::__suite_needing!([reservations] [$($($lacks)*)?] [$(#[$attribute])*]
+                reserved_units_are_held_until_they_are_committed
+                every_step_meets_every_state
+                a_repeated_step_refuses_its_batch_before_any_cap
+                a_cancel_bars_a_delayed_reserve
+                set_and_remove_keep_reservations
+                bad_reservations_change_nothing
+                open_reservations_are_paged
+                concurrent_reservers_never_pass_a_cap
+                racing_endings_count_once
+                a_call_that_needs_room_expires_what_is_due
+                a_charge_can_refuse_the_call_that_expired_it
+                maintenance_expires_and_a_late_commit_counts
+                three_of_ten_estimates_fit_a_budget
+                a_claim_takes_all_its_caps_or_none
+                dropping_never_leaves_a_cap_blocked
+                a_named_or_detached_reservation_outlives_its_value
+                random_reservations_match_the_model
+            );
+            $crate::__suite_needing!([processes] [$($($lacks)*)?] [$(#[$attribute])*]
+                closing_loses_nothing
+                members_and_tokens_outlive_a_process
+                a_quiet_count_reaches_other_processes
+                a_barrier_waits_for_every_process
+                a_reset_is_not_overtaken
+            );
         }
     };
 }
@@ -70,7 +121,7 @@ macro_rules! suite {
 /// behind write-behind.
 #[macro_export]
 macro_rules! settle_suite {
-    ($(#[$attribute:meta])* $name:ident, $subject:expr $(,)?) => {
+    ($(#[$attribute:meta])* $name:ident, $subject:expr $(, without: [$($lacks:ident),* $(,)?])? $(,)?) => {
         mod $name {
             $crate::__suite_opener!($subject);
             $crate::__suite_tests!([$(#[$attribute])*]
@@ -91,6 +142,9 @@ macro_rules! settle_suite {
                 random_holds_match_the_model
                 racing_holders_share_exactly_the_cap
             );
+            $crate::__suite_needing!([reservations] [$($($lacks)*)?] [$(#[$attribute])*]
+                a_grant_expires_what_is_due
+            );
         }
     };
 }
@@ -101,12 +155,15 @@ macro_rules! settle_suite {
 /// through [`Process::link`](crate::suite::Process::link).
 #[macro_export]
 macro_rules! recovery_suite {
-    ($(#[$attribute:meta])* $name:ident, $subject:expr $(,)?) => {
+    ($(#[$attribute:meta])* $name:ident, $subject:expr $(, without: [$($lacks:ident),* $(,)?])? $(,)?) => {
         mod $name {
             $crate::__suite_opener!($subject);
             $crate::__suite_tests!([$(#[$attribute])*]
                 random_lost_messages_count_once
                 random_crashes_keep_the_guarantee
+            );
+            $crate::__suite_needing!([reservations] [$($($lacks)*)?] [$(#[$attribute])*]
+                random_faults_end_each_reservation_once
             );
         }
     };
@@ -125,43 +182,35 @@ macro_rules! __suite_opener {
     };
 }
 
-/// Takes the abilities left, then those to strike out.
+/// Makes the tests unless the store lacks one of the abilities that they need.
 #[doc(hidden)]
 #[macro_export]
-macro_rules! __suite_abilities {
-    ($attributes:tt $scan:tt $processes:tt; scan $($rest:tt)*) => {
-        $crate::__suite_abilities!($attributes - $processes; $($rest)*);
+macro_rules! __suite_needing {
+    ([] $lacks:tt $($tests:tt)*) => { $crate::__suite_tests!($($tests)*); };
+    ([$next:ident $($needs:ident)*] $lacks:tt $($tests:tt)*) => {
+        $crate::__suite_needing!(@find $next $lacks [$($needs)*] $lacks $($tests)*);
     };
-    ($attributes:tt $scan:tt $processes:tt; processes $($rest:tt)*) => {
-        $crate::__suite_abilities!($attributes $scan -; $($rest)*);
+    (@find $need:ident [] $($rest:tt)*) => { $crate::__suite_needing!($($rest)*); };
+    (@find scan [scan $($others:ident)*] $($rest:tt)*) => {};
+    (@find ids [ids $($others:ident)*] $($rest:tt)*) => {};
+    (@find processes [processes $($others:ident)*] $($rest:tt)*) => {};
+    (@find reservations [reservations $($others:ident)*] $($rest:tt)*) => {};
+    (@find $need:ident [$other:ident $($others:ident)*] $($rest:tt)*) => {
+        $crate::__suite_ability!($other);
+        $crate::__suite_needing!(@find $need [$($others)*] $($rest)*);
     };
-    ($attributes:tt $scan:tt $processes:tt; $unknown:ident $($rest:tt)*) => {
-        ::core::compile_error!("`without` takes `scan` and `processes`");
+}
+
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __suite_ability {
+    (scan) => {};
+    (ids) => {};
+    (processes) => {};
+    (reservations) => {};
+    ($unknown:ident) => {
+        ::core::compile_error!("`without` takes `scan`, `ids`, `processes` and `reservations`");
     };
-    ($attributes:tt scan $processes:tt;) => {
-        $crate::__suite_tests!($attributes
-            lists_go_by_bytes_and_top_by_value
-            a_prefix_has_no_wildcards
-            purge_removes_only_its_selection
-            purge_refuses_an_empty_prefix
-            long_selections_are_paged_and_purged
-            random_scans_match_the_model
-            members_are_found_and_listed_as_in_the_model
-            one_call_asks_about_very_many_counters
-            bad_questions_about_members_are_invalid
-        );
-        $crate::__suite_abilities!($attributes - $processes;);
-    };
-    ($attributes:tt - processes;) => {
-        $crate::__suite_tests!($attributes
-            closing_loses_nothing
-            members_and_tokens_outlive_a_process
-            a_quiet_count_reaches_other_processes
-            a_barrier_waits_for_every_process
-            a_reset_is_not_overtaken
-        );
-    };
-    ($attributes:tt - -;) => {};
 }
 
 #[doc(hidden)]

@@ -1,11 +1,13 @@
 //! Makes each call on a store and on the model, and compares the answers.
 
-use std::{collections::HashMap, fmt::Debug};
+use std::{collections::HashMap, fmt::Debug, slice, time::Duration};
 
-use counter_core::{Batch, Counters, ErrorKind, Key, Outcome, Reading, Scan, Selection};
+use counter_core::{
+    Batch, Counters, ErrorKind, Key, OpenReservation, Outcome, Reading, Scan, Selection,
+};
 
 use super::{
-    fixture::is_buffered,
+    fixture::{MOMENT, is_buffered, let_a_moment_pass},
     model::{Model, use_without_versions, without_version, without_versions},
 };
 
@@ -24,6 +26,16 @@ pub(super) enum Call {
     Flush,
     Barrier,
     TokenUse(String),
+    Entry(Key),
+    /// Brings a reservation's deadline forward, and has maintenance expire it.
+    Expire(Key, String),
+    /// Lists the open reservations of a name, in pages of this size.
+    Reservations(String, usize),
+    /// Of a name, and an id.
+    ShowId(String, String),
+    /// In a name, a member.
+    Erase(String, String),
+    Merge(Key, Key),
 }
 
 #[derive(Default)]
@@ -42,8 +54,13 @@ impl Mirror {
     }
 
     pub async fn check(&mut self, store: &Counters, call: &Call) -> Verdict {
-        // Scans and purges see committed values.
-        if is_buffered(store) && matches!(call, Call::Scan(_) | Call::Purge(_)) {
+        // These see committed values.
+        if is_buffered(store)
+            && matches!(
+                call,
+                Call::Scan(_) | Call::Purge(_) | Call::Entry(_) | Call::Merge(..)
+            )
+        {
             answered(store.flush().await)?;
         }
         let backend = store.store();
@@ -66,10 +83,68 @@ impl Mirror {
                 Err(error) if error.kind() == ErrorKind::Unsupported => Ok(()),
                 first => same(
                     answered(first)?.as_ref().map(use_without_versions),
-                    self.model.token_use(token),
+                    self.model
+                        .token_use(token)
+                        .as_ref()
+                        .map(use_without_versions),
                 ),
             },
+            Call::Entry(key) => same(answered(store.entry(key).await)?, self.model.entry(key)),
+            Call::Expire(key, id) => self.expire(store, key, id).await,
+            Call::Reservations(name, page) => self.list_reservations(store, name, *page).await,
+            Call::ShowId(name, id) => same(
+                answered(store.show_id(id, Some(name)).await)?,
+                self.model.show_id(name, id),
+            ),
+            Call::Erase(name, member) => same(
+                answered(store.erase_member(member, Some(name)).await)?,
+                self.model.erase_member(name, member),
+            ),
+            Call::Merge(from, to) => {
+                let merged = answered(backend.records())?.merge(from, to).await;
+                same(unless_invalid(merged)?, self.model.merge(from, to))?;
+                let keys = [from.clone(), to.clone()];
+                self.compare(store, &keys, &answered(backend.refresh(&keys).await)?)
+            }
         }
+    }
+
+    async fn expire(&mut self, store: &Counters, key: &Key, id: &str) -> Verdict {
+        let before = self.model.read(key).held();
+        self.apply(store, &Batch::new().extend(key, id, MOMENT))
+            .await?;
+        drop(self.model.apply(&Batch::new().abandon(key, id)));
+        if self.model.read(key).held() == before {
+            return Ok(());
+        }
+        let_a_moment_pass().await;
+        answered(store.maintain().await)?;
+        // Maintenance goes round any cache.
+        let keys = slice::from_ref(key);
+        self.compare(store, keys, &answered(store.store().refresh(keys).await)?)
+    }
+
+    async fn list_reservations(&self, store: &Counters, name: &str, page: usize) -> Verdict {
+        let timeless = |it: &OpenReservation| {
+            OpenReservation::new(
+                it.key().clone(),
+                it.id().into(),
+                it.amount(),
+                it.on_expiry(),
+                Duration::ZERO,
+            )
+        };
+        let (expected, mut after) = (self.model.open_reservations(name), None);
+        for expected in expected.chunks(page).chain([&[][..]]) {
+            let mut listed = answered(
+                store
+                    .reservations_page(Some(name), after.as_ref(), page)
+                    .await,
+            )?;
+            same(&Vec::from_iter(listed.iter().map(timeless))[..], expected)?;
+            after = listed.pop();
+        }
+        Ok(())
     }
 
     async fn apply(&mut self, store: &Counters, batch: &Batch) -> Verdict {

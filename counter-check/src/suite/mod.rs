@@ -49,11 +49,18 @@ pub use wrapper::{Wrapper, wrapped};
 pub mod protocol {
     pub use super::{
         cases::{
-            batches::*, concurrent::*, holds::*, known_failures::*, limits::*, members::*,
-            processes::*, scans::*, settle::*, writers::*,
+            batches::*, claims::*, concurrent::*, expiry::*, holds::*, ids::*, known_failures::*,
+            limits::*, members::*, processes::*, raises::*, reservations::*, scans::*, settle::*,
+            writers::*,
         },
         fixture::{Fixture, run},
-        random::{random_batches_match_the_model, random_scans_match_the_model},
-        recovery::{random_crashes_keep_the_guarantee, random_lost_messages_count_once},
+        random::{
+            random_batches_match_the_model, random_ids_match_the_model,
+            random_reservations_match_the_model, random_scans_match_the_model,
+        },
+        recovery::{
+            random_crashes_keep_the_guarantee, random_faults_end_each_reservation_once,
+            random_lost_messages_count_once,
+        },
     };
 }

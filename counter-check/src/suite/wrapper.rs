@@ -67,6 +67,31 @@ pub trait Wrapper: Send + Sync + 'static {
         self.carry(self.inner().token_use(token)).await
     }
 
+    async fn erase_member(&self, member: &str, name: Option<&str>) -> Result<u64> {
+        self.carry(self.inner().erase_member(member, name)).await
+    }
+
+    async fn list_reservations(
+        &self,
+        name: Option<&str>,
+        after: Option<(&Key, &str)>,
+        limit: usize,
+    ) -> Result<Vec<OpenReservation>> {
+        let records = self.inner().store().records()?;
+        self.carry(records.list_reservations(name, after, limit))
+            .await
+    }
+
+    async fn entries(&self, keys: &[Key]) -> Result<Vec<Entry>> {
+        self.carry(self.inner().store().records()?.entries(keys))
+            .await
+    }
+
+    async fn merge(&self, from: &Key, to: &Key) -> Result<Merged> {
+        self.carry(self.inner().store().records()?.merge(from, to))
+            .await
+    }
+
     async fn settle(&self, chunk: &Chunk) -> Result<Settlement> {
         self.carry(self.inner().store().writers()?.settle(chunk))
             .await
@@ -211,9 +236,7 @@ impl<W: Wrapper> Records for Wrapped<W> {
     }
 
     async fn erase_member(&self, member: &str, name: Option<&str>) -> Result<u64> {
-        self.0
-            .carry(self.inner().records()?.erase_member(member, name))
-            .await
+        self.0.erase_member(member, name).await
     }
 
     async fn list_reservations(
@@ -222,13 +245,7 @@ impl<W: Wrapper> Records for Wrapped<W> {
         after: Option<(&Key, &str)>,
         limit: usize,
     ) -> Result<Vec<OpenReservation>> {
-        self.0
-            .carry(
-                self.inner()
-                    .records()?
-                    .list_reservations(name, after, limit),
-            )
-            .await
+        self.0.list_reservations(name, after, limit).await
     }
 
     async fn selections(&self, name: Option<&str>) -> Result<Vec<Selection>> {
@@ -236,11 +253,11 @@ impl<W: Wrapper> Records for Wrapped<W> {
     }
 
     async fn entries(&self, keys: &[Key]) -> Result<Vec<Entry>> {
-        self.0.carry(self.inner().records()?.entries(keys)).await
+        self.0.entries(keys).await
     }
 
     async fn merge(&self, from: &Key, to: &Key) -> Result<Merged> {
-        self.0.carry(self.inner().records()?.merge(from, to)).await
+        self.0.merge(from, to).await
     }
 
     async fn list_members(&self, key: &Key, after: &str, limit: usize) -> Result<Vec<String>> {

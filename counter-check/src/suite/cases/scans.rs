@@ -43,6 +43,14 @@ pub async fn lists_go_by_bytes_and_top_by_value(fixture: &Fixture) -> Result<()>
             by_value[..count.min(7)]
         );
     }
+    for (index, (id, value)) in by_value.into_iter().enumerate() {
+        let page = store.top_page(&all, Some((value, id)), 2).await?;
+        assert_eq!(
+            rows(&page),
+            by_value[index + 1..7.min(index + 3)],
+            "the page after {id}"
+        );
+    }
     Ok(())
 }
 

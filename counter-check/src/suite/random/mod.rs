@@ -1,11 +1,12 @@
 //! Random sequences of calls, with every answer compared with the model's.
 
+pub(super) mod names;
 pub(super) mod steps;
 
 use counter_core::Result;
 use proptest::{collection::vec, prelude::*};
 
-use self::steps::{Names, Step};
+use self::{names::Names, steps::Step};
 use super::{
     fixture::{Fixture, in_step},
     mirror::{Call, Mirror},
@@ -24,6 +25,16 @@ pub async fn random_batches_match_the_model(fixture: &Fixture) -> Result<()> {
 /// The same, between lists, tops and purges.
 pub async fn random_scans_match_the_model(fixture: &Fixture) -> Result<()> {
     match_the_model(fixture, steps::with_scans()).await
+}
+
+/// The same, between erasures of members and merges of counters.
+pub async fn random_ids_match_the_model(fixture: &Fixture) -> Result<()> {
+    match_the_model(fixture, steps::with_ids()).await
+}
+
+/// The same, with reservations, some of which expire.
+pub async fn random_reservations_match_the_model(fixture: &Fixture) -> Result<()> {
+    match_the_model(fixture, steps::with_reservations()).await
 }
 
 async fn match_the_model(fixture: &Fixture, step: impl Strategy<Value = Step>) -> Result<()> {

@@ -1,20 +1,20 @@
 //! Generates steps. They name keys by small numbers, so that they collide often and shrink well.
 
-use counter_core::{Action, Batch, Key, Order, Period, Scan, Selection};
+use counter_core::{Action, OnExpiry, ReservationStep};
 use proptest::{collection::vec, option, prelude::*, sample::select};
 
-use crate::suite::{mirror::Call, texts::FAMILIES};
+use crate::suite::fixture::HOUR;
 
 /// An index into a family of texts.
-type Text = usize;
-const TEXTS: usize = 4;
-/// The texts of the name and the period.
-const SCOPES: [(Text, Option<Text>); 4] = [(0, None), (1, None), (0, Some(0)), (0, Some(1))];
+pub type Text = usize;
+pub const TEXTS: usize = 4;
+/// How many pairs of a name and a period there are.
+pub const SCOPES: usize = 4;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Slot {
-    scope: usize,
-    id: Text,
+    pub scope: usize,
+    pub id: Text,
 }
 
 #[derive(Clone, Debug)]
@@ -22,6 +22,7 @@ pub enum Act {
     Plain(Action),
     Join(Text, Option<i64>),
     Leave(Text),
+    Reservation(Text, ReservationStep),
 }
 
 #[derive(Clone, Debug)]
@@ -37,12 +38,18 @@ pub enum Step {
     TokenUse(Text),
     Maintain,
     List(usize, Option<Text>, Option<Text>, usize),
-    Top(usize, Option<Text>, usize),
+    Top(usize, Option<Text>, Option<(i64, Text)>, usize),
     Purge(usize, Option<Text>),
+    Entry(Slot),
+    Expire(Slot, Text),
+    Reservations(Text, usize),
+    ShowId(Text, Text),
+    Erase(Text, Text),
+    Merge(Slot, Slot),
 }
 
 fn scope() -> impl Strategy<Value = usize> {
-    prop_oneof![5 => Just(0), 1 => 0..SCOPES.len()]
+    prop_oneof![5 => Just(0), 1 => 0..SCOPES]
 }
 
 fn text() -> impl Strategy<Value = Text> {
@@ -87,6 +94,7 @@ fn act(number: fn() -> BoxedStrategy<i64>) -> impl Strategy<Value = Act> {
         1 => (number(), -1..8_i64).prop_map(require),
         2 => number().prop_map(|value| Act::Plain(Action::Set { value })),
         2 => Just(Act::Plain(Action::Remove)),
+        2 => number().prop_map(|at_least| Act::Plain(Action::Raise { at_least })),
     ]
 }
 
@@ -129,110 +137,75 @@ pub fn with_scans() -> impl Strategy<Value = Step> {
         14 => without_scans(),
         3 => (scope(), maybe(), maybe(), limit())
             .prop_map(|(scope, prefix, after, limit)| Step::List(scope, prefix, after, limit)),
-        2 => (scope(), maybe(), limit())
-            .prop_map(|(scope, prefix, limit)| Step::Top(scope, prefix, limit)),
+        2 => (scope(), maybe(), option::of((any_size(), text())), limit())
+            .prop_map(|(scope, prefix, after, limit)| Step::Top(scope, prefix, after, limit)),
         1 => (scope(), maybe()).prop_map(|(scope, prefix)| Step::Purge(scope, prefix)),
     ]
 }
 
-/// Turns the steps of one run into calls, on keys and tokens that no other run has.
-pub struct Names {
-    run: usize,
-    texts: [&'static str; TEXTS],
-    with_tokens: Vec<Batch>,
+pub fn with_ids() -> impl Strategy<Value = Step> {
+    let join = (slot(), text()).prop_map(|(slot, who)| (slot, Act::Join(who, None)));
+    prop_oneof![
+        6 => without_scans(),
+        6 => join.prop_map(|it| Step::Apply(vec![it], None)),
+        1 => (0..2_usize, text()).prop_map(|(name, id)| Step::ShowId(name, id)),
+        1 => (0..2_usize, text()).prop_map(|(name, member)| Step::Erase(name, member)),
+        3 => (slot(), slot()).prop_map(|(from, to)| Step::Merge(from, to)),
+    ]
 }
 
-impl Names {
-    pub fn new(run: usize, family: usize) -> Self {
-        Self {
-            run,
-            texts: FAMILIES[family],
-            with_tokens: Vec::new(),
-        }
-    }
+/// Mostly one counter, so that a reservation meets several steps.
+fn busy_slot() -> impl Strategy<Value = Slot> {
+    prop_oneof![2 => Just(Slot { scope: 0, id: 0 }), 1 => slot()]
+}
 
-    pub fn all_keys(&self) -> Vec<Key> {
-        let slots =
-            (0..SCOPES.len()).flat_map(|scope| (0..TEXTS).map(move |id| Slot { scope, id }));
-        slots.map(|slot| self.key(slot)).collect()
-    }
+/// A hint of the amount reserved is as often wrong as right.
+fn reservation_step(number: fn() -> BoxedStrategy<i64>) -> impl Strategy<Value = ReservationStep> {
+    let amount = || prop_oneof![8 => Just(3), 1 => 1..6_i64, 1 => number()];
+    let hint = || option::of(2..4_i64);
+    let cap = prop_oneof![4 => 3..20_i64, 1 => number()];
+    let reserve = |(amount, cap, on_expiry)| ReservationStep::Reserve {
+        amount,
+        cap,
+        ttl: HOUR,
+        on_expiry,
+    };
+    let actual = option::weighted(0.7, prop_oneof![4 => 0..6_i64, 1 => number()]);
+    prop_oneof![
+        8 => (amount(), cap, select(vec![OnExpiry::Release, OnExpiry::Charge])).prop_map(reserve),
+        5 => (actual, hint()).prop_map(|(actual, reserved)| ReservationStep::Commit { actual, reserved }),
+        1 => hint().prop_map(|reserved| ReservationStep::Cancel { reserved }),
+        3 => Just(ReservationStep::Abandon),
+        1 => Just(ReservationStep::Extend { ttl: HOUR }),
+    ]
+}
 
-    pub fn call(&mut self, step: &Step) -> Call {
-        let keys = |slots: &[Slot]| slots.iter().map(|&slot| self.key(slot)).collect();
-        let scan = |selection, order, limit| {
-            Call::Scan(Scan::new(&selection, order, limit).expect("the suite's scans are valid"))
-        };
-        match *step {
-            Step::Record(slot, delta) => Call::Record(self.key(slot), delta),
-            Step::Read(ref slots) => Call::Read(keys(slots)),
-            Step::Refresh(ref slots) => Call::Refresh(keys(slots)),
-            Step::Apply(ref operations, token) => Call::Apply(self.batch(operations, token)),
-            Step::Repeat(back) => {
-                let earlier = self.with_tokens.iter().rev().cycle().nth(back);
-                Call::Apply(earlier.cloned().unwrap_or_default())
-            }
-            Step::Flush => Call::Flush,
-            Step::Barrier => Call::Barrier,
-            Step::TokenUse(token) => Call::TokenUse(self.own(token)),
-            Step::Maintain => Call::Maintain,
-            Step::List(scope, prefix, after, limit) => {
-                let after = self.text_or_empty(after).to_owned();
-                scan(self.selection(scope, prefix), Order::Id { after }, limit)
-            }
-            Step::Top(scope, prefix, limit) => scan(
-                self.selection(scope, prefix),
-                Order::ValueDescending { after: None },
-                limit,
-            ),
-            Step::Purge(scope, prefix) => Call::Purge(self.selection(scope, prefix)),
-        }
-    }
+fn reserving_act(number: fn() -> BoxedStrategy<i64>) -> impl Strategy<Value = Act> {
+    let step =
+        (0..TEXTS, reservation_step(number)).prop_map(|(id, step)| Act::Reservation(id, step));
+    prop_oneof![4 => step, 1 => act(number)]
+}
 
-    fn batch(&mut self, operations: &[(Slot, Act)], token: Option<Text>) -> Batch {
-        let mut batch = Batch::new();
-        for (slot, act) in operations {
-            let key = self.key(*slot);
-            batch = match *act {
-                Act::Plain(ref action) => batch.then(&key, action.clone()),
-                Act::Join(who, None) => batch.join(&key, self.texts[who]),
-                Act::Join(who, Some(cap)) => batch.join_capped(&key, self.texts[who], cap),
-                Act::Leave(who) => batch.leave(&key, self.texts[who]),
-            };
-        }
-        if let Some(token) = token {
-            batch = batch.token(self.own(token));
-            self.with_tokens.push(batch.clone());
-        }
-        batch
-    }
+fn reserving_write(number: fn() -> BoxedStrategy<i64>) -> impl Strategy<Value = Step> {
+    let operations = |length| vec((busy_slot(), reserving_act(number)), length);
+    let operations = prop_oneof![2 => operations(1..2), 1 => operations(2..5)];
+    (operations, option::weighted(0.1, 0..TEXTS))
+        .prop_map(|(operations, token)| Step::Apply(operations, token))
+}
 
-    fn own(&self, text: Text) -> String {
-        format!("{}/{}", self.run, self.texts[text])
-    }
+/// Writes that never overflow, most of them on reservations.
+pub fn small_reserving_write() -> impl Strategy<Value = Step> {
+    reserving_write(small)
+}
 
-    fn text_or_empty(&self, text: Option<Text>) -> &'static str {
-        text.map_or("", |text| self.texts[text])
-    }
-
-    fn key(&self, slot: Slot) -> Key {
-        let (name, period) = SCOPES[slot.scope];
-        Key::from_parts(
-            &self.own(name),
-            self.text_or_empty(period),
-            self.texts[slot.id],
-        )
-        .expect("the suite's keys are valid")
-    }
-
-    fn selection(&self, scope: usize, prefix: Option<Text>) -> Selection {
-        let (name, period) = SCOPES[scope];
-        let prefix = prefix.map(|text| self.texts[text]).into_iter();
-        let selection = prefix.fold(Selection::new(self.own(name)), Selection::with_prefix);
-        match period.map(|period| Period::new(self.texts[period])) {
-            Some(period) => selection.in_period(&period.expect("the suite's periods are valid")),
-            None => selection,
-        }
-    }
+pub fn with_reservations() -> impl Strategy<Value = Step> {
+    prop_oneof![
+        14 => reserving_write(any_size),
+        4 => without_scans(),
+        2 => busy_slot().prop_map(Step::Entry),
+        2 => (busy_slot(), 0..TEXTS).prop_map(|(slot, id)| Step::Expire(slot, id)),
+        1 => (0..2_usize, 1..4_usize).prop_map(|(name, page)| Step::Reservations(name, page)),
+    ]
 }
 
 /// Its `match` stops compiling when there is a new action, which the generator must then learn.
@@ -240,18 +213,27 @@ impl Names {
 fn every_action_is_generated() {
     use proptest::{strategy::ValueTree, test_runner::TestRunner};
 
-    let (acts, mut runner) = (act(|| (0..9_i64).boxed()), TestRunner::deterministic());
-    let mut seen = [false; 6];
-    for _ in 0..500 {
+    let (acts, mut runner) = (reserving_act(small), TestRunner::deterministic());
+    let mut seen = [false; 12];
+    for _ in 0..2_000 {
         seen[match acts.new_tree(&mut runner).unwrap().current() {
-            Act::Plain(Action::Raise { .. } | Action::Reservation { .. }) => todo!(),
             Act::Plain(Action::Add { .. }) => 0,
             Act::Plain(Action::Require { .. }) => 1,
             Act::Join(..) | Act::Plain(Action::Join { .. }) => 2,
             Act::Leave(_) | Act::Plain(Action::Leave { .. }) => 3,
             Act::Plain(Action::Set { .. }) => 4,
             Act::Plain(Action::Remove) => 5,
+            Act::Plain(Action::Raise { .. }) => 6,
+            Act::Reservation(_, step) | Act::Plain(Action::Reservation { step, .. }) => {
+                match step {
+                    ReservationStep::Reserve { .. } => 7,
+                    ReservationStep::Commit { .. } => 8,
+                    ReservationStep::Cancel { .. } => 9,
+                    ReservationStep::Abandon => 10,
+                    ReservationStep::Extend { .. } => 11,
+                }
+            }
         }] = true;
     }
-    assert_eq!(seen, [true; 6]);
+    assert_eq!(seen, [true; 12]);
 }

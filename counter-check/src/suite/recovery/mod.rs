@@ -17,7 +17,10 @@ use super::{
     link::Fault,
     mirror::{Call, Verdict, answered, unless_invalid},
     model::without_versions,
-    random::steps::{self, Names, Step},
+    random::{
+        names::Names,
+        steps::{self, Step},
+    },
     search::{Story, search},
 };
 
@@ -45,6 +48,20 @@ pub async fn random_crashes_keep_the_guarantee(fixture: &Fixture) -> Result<()> 
     let fault = select(vec![Fault::DieBeforeReply, Fault::LoseReply]);
     let call = call(option::weighted(0.15, fault));
     run(fixture, prop_oneof![8 => call, 1 => Just(Event::Crash)]).await
+}
+
+/// Both kinds of fault, on the steps of reservations.
+pub async fn random_faults_end_each_reservation_once(fixture: &Fixture) -> Result<()> {
+    let faults = vec![
+        Fault::LoseReply,
+        Fault::LoseReply,
+        Fault::LoseRequest,
+        Fault::DieBeforeReply,
+    ];
+    let fault = || option::weighted(0.3, select(faults.clone()));
+    let step = (steps::small_reserving_write(), fault())
+        .prop_map(|(step, fault)| Event::Call(step, fault));
+    run(fixture, prop_oneof![4 => step, 1 => call(fault())]).await
 }
 
 fn call(fault: impl Strategy<Value = Option<Fault>>) -> impl Strategy<Value = Event> {

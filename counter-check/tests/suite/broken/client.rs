@@ -188,7 +188,8 @@ fn with_readings(outcome: &Outcome, readings: Vec<(Key, Reading)>) -> Outcome {
     let changed = match outcome.refusal() {
         Some(refusal) => Outcome::refused(refusal, readings),
         None => Outcome::applied(readings),
-    };
+    }
+    .with_late(outcome.is_late());
     if outcome.is_replay() {
         return changed.into_replay();
     }

@@ -2,6 +2,7 @@
 
 mod buffer;
 mod client;
+mod quotas;
 mod replay;
 
 counter_check::suite!(sound_client, client::subject(client::Flaw::Sound));
@@ -121,4 +122,62 @@ caught! { buffer:
     ClearsAfterSending { overlapping_flushes_count_once: "not 50" }
     DropsAFailedFlush { random_lost_messages_count_once: "the model allows" }
     RenumbersAResend { random_lost_messages_count_once: "the model allows" }
+}
+
+caught! { quotas:
+    RaisesBySetting {
+        a_raise_never_lowers: "the model says",
+        random_batches_match_the_model: "the model says",
+    }
+    ReadsThenRaises { a_full_bucket_admits_exactly_its_burst: "right: 10" }
+    IgnoresReservations {
+        a_reservation_is_kept_or_refused_whole: "right: (8, 4)",
+        a_named_or_detached_reservation_outlives_its_value: "right: (0, 10)",
+        a_claim_takes_all_its_caps_or_none: "the second cap is held",
+    }
+    ChecksThenReserves {
+        concurrent_reservers_never_pass_a_cap: "the cap was passed",
+        three_of_ten_estimates_fit_a_budget: "requests that were admitted",
+    }
+    CommitsTwice {
+        a_repeated_step_refuses_its_batch_before_any_cap: "reads 12",
+        racing_endings_count_once: "for n \"k\", not",
+        every_step_meets_every_state: "the model says",
+        random_reservations_match_the_model: "the model says",
+    }
+    CommitsTheEstimate {
+        reserved_units_are_held_until_they_are_committed: "right: (2, 4)",
+        bad_reservations_change_nothing: "right: Some(Invalid)",
+    }
+    TrustsTheHint { random_reservations_match_the_model: "the model says" }
+    ForgetsAnEarlyCancel { a_cancel_bars_a_delayed_reserve: "right: Some(ReservationEnded)" }
+    RemoveCancels { set_and_remove_keep_reservations: "the model says" }
+    NeverExpires {
+        a_call_that_needs_room_expires_what_is_due: "stays blocked",
+        maintenance_expires_and_a_late_commit_counts: "after its expiry",
+        a_grant_expires_what_is_due: "right: [5]",
+    }
+    NeverCharges {
+        a_charge_can_refuse_the_call_that_expired_it: "right: (Some(Cap), 8)",
+        a_move_waits_while_units_are_held: "charged: 5",
+        random_reservations_match_the_model: "the model says",
+    }
+    IgnoresAbandon { dropping_never_leaves_a_cap_blocked: "left: (0, 5)" }
+    HidesLateness {
+        maintenance_expires_and_a_late_commit_counts: "the commit was late",
+        random_reservations_match_the_model: "the model says",
+    }
+    HidesCharges { a_grant_expires_what_is_due: "right: (2, 8, 2)" }
+    CommitsAfterALostReply { random_faults_end_each_reservation_once: "the model allows" }
+    SkipsACountersLastReservations { open_reservations_are_paged: "the model says" }
+    SkipsTiesOnTheNextPage { lists_go_by_bytes_and_top_by_value: "the page after B" }
+    ErasesInEveryName { an_erased_member_is_forgotten_everywhere: "right: 2" }
+    MovesMembersTwice {
+        a_moved_id_counts_each_member_once: "left: [0, 4, 1",
+        random_ids_match_the_model: "the model says",
+    }
+    TakesAnIdForAPrefix {
+        an_id_is_shown_and_forgotten_in_every_period: "left: [",
+        a_moved_id_counts_each_member_once: "right: 2",
+    }
 }

@@ -1,13 +1,21 @@
 //! The reference model: what one store in one thread should answer.
 //!
 //! It is a plain map, and shares no logic with [`counter_core::rules`], so that the two can
-//! disagree. It has no versions or expiry of tokens.
+//! disagree. It has no versions and no clock.
+
+mod batches;
+mod lists;
+mod reservations;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use counter_core::{
-    Action, Batch, Entry, Key, Operation, Order, Origin, Outcome, Reading, Reason, Refusal,
-    Retirement, Scan, Selection, TokenUse, limits, settle::WriterId,
+    Batch, Key, Operation, Origin, Outcome, Reading, Retirement, TokenUse, settle::WriterId,
+};
+
+use self::{
+    batches::{Stop, is_within_limits, without_hints},
+    reservations::Reservations,
 };
 
 /// The state of a correct store.
@@ -26,6 +34,9 @@ use counter_core::{
 pub struct Model {
     values: BTreeMap<Key, i64>,
     members: BTreeSet<(Key, String)>,
+    reservations: Reservations,
+    /// The part of each value that is not known to have been spent.
+    charged: BTreeMap<Key, i64>,
     holds: BTreeMap<(Key, WriterId), i64>,
     /// For each hold that is lent to the store, the units that batches have drawn.
     loans: BTreeMap<(Key, WriterId), i64>,
@@ -34,12 +45,6 @@ pub struct Model {
     writers: BTreeMap<WriterId, Option<Origin>>,
     /// For each writer, the latest request to flush, and the latest that it has met.
     flushes: BTreeMap<WriterId, (u64, u64)>,
-}
-
-/// Why a batch does not apply.
-enum Stop {
-    Refused(Refusal),
-    Overflow,
 }
 
 impl Model {
@@ -177,8 +182,7 @@ impl Model {
                 *units = left;
             }
             if how == Retirement::Charge && !was_lent {
-                let value = self.values.entry(key.clone()).or_default();
-                *value = value.saturating_add(left);
+                self.charge(key, left);
             }
         }
         ended
@@ -186,7 +190,9 @@ impl Model {
 
     fn held(&self, key: &Key) -> i64 {
         let holds = self.holds.iter().filter(|((held, _), _)| held == key);
-        holds.map(|(_, units)| units).sum()
+        let held =
+            holds.map(|(_, units)| i128::from(*units)).sum::<i128>() + self.reservations.held(key);
+        held.try_into().unwrap_or(i64::MAX)
     }
 
     /// Applies a batch. The readings are at version 0. `None` stands for an
@@ -197,50 +203,20 @@ impl Model {
         }
         let (operations, token) = (batch.operations(), batch.token_text());
         if let Some((first, outcome)) = token.and_then(|token| self.tokens.get(token)) {
-            return (first == operations).then(|| outcome.clone().into_replay());
+            return (*first == without_hints(batch)).then(|| outcome.clone().into_replay());
         }
         let outcome = match self.run(operations) {
-            Ok(()) => Outcome::applied(self.readings(operations)),
-            Err(Stop::Refused(refusal)) => Outcome::refused(refusal, self.readings(operations)),
-            Err(Stop::Overflow) => return None,
+            Ok(is_late) => Outcome::applied(self.readings(operations)).with_late(is_late),
+            Err(Stop::Refused(refusal, is_late)) => {
+                Outcome::refused(refusal, self.readings(operations)).with_late(is_late)
+            }
+            Err(Stop::Invalid) => return None,
         };
         if let Some(token) = token {
-            let first = (operations.to_vec(), outcome.clone());
+            let first = (without_hints(batch), outcome.clone());
             self.tokens.insert(token.to_owned(), first);
         }
         Some(outcome)
-    }
-
-    /// The rows of a scan.
-    pub fn scan(&self, scan: &Scan) -> Vec<Entry> {
-        let mut rows = self.selected(scan.selection());
-        match scan.order() {
-            Order::Id { after } => rows.retain(|row| row.id().as_bytes() > after.as_bytes()),
-            Order::ValueDescending { .. } => rows.sort_by_key(|row| -i128::from(row.value())),
-        }
-        rows.truncate(scan.limit());
-        rows
-    }
-
-    /// Removes the selected counters and tells how many there were.
-    pub fn purge(&mut self, selection: &Selection) -> u64 {
-        let rows = self.selected(selection);
-        for row in &rows {
-            self.values.remove(row.key());
-            self.members.retain(|(key, _)| key != row.key());
-        }
-        rows.len() as u64
-    }
-
-    fn selected(&self, selection: &Selection) -> Vec<Entry> {
-        let (name, period, prefix) = selection.parts();
-        let mut rows: Vec<Entry> = (self.values.iter())
-            .filter(|(key, _)| key.name() == name && key.period().unwrap_or("") == period)
-            .filter(|(key, _)| key.id().as_bytes().starts_with(prefix.as_bytes()))
-            .map(|(key, &value)| Entry::new(key.clone(), value))
-            .collect();
-        rows.sort_by(|a, b| a.id().as_bytes().cmp(b.id().as_bytes()));
-        rows
     }
 
     fn readings(&self, operations: &[Operation]) -> Vec<(Key, Reading)> {
@@ -250,76 +226,6 @@ impl Model {
             .map(|key| (key.clone(), self.read(key)))
             .collect()
     }
-
-    /// Works on copies, and keeps them only if every operation goes through.
-    fn run(&mut self, operations: &[Operation]) -> Result<(), Stop> {
-        let (mut members, mut values) = (self.members.clone(), self.values.clone());
-        // Membership is judged first, for the whole batch.
-        for (index, operation) in operations.iter().enumerate() {
-            let refuse = |reason| Err(Stop::Refused(Refusal::new(index, reason)));
-            let pair = |member: &String| (operation.key().clone(), member.clone());
-            match operation.action() {
-                Action::Raise { .. } | Action::Reservation { .. } => todo!(),
-                Action::Join { member, .. } if !members.insert(pair(member)) => {
-                    return refuse(Reason::AlreadyMember);
-                }
-                Action::Leave { member } if !members.remove(&pair(member)) => {
-                    return refuse(Reason::NotMember);
-                }
-                Action::Remove => members.retain(|(key, _)| key != operation.key()),
-                Action::Join { .. }
-                | Action::Leave { .. }
-                | Action::Add { .. }
-                | Action::Require { .. }
-                | Action::Set { .. } => {}
-            }
-        }
-        for (index, operation) in operations.iter().enumerate() {
-            let key = operation.key();
-            let after = step(values.get(key).copied(), self.held(key), operation.action())
-                .map_err(|reason| Stop::Refused(Refusal::new(index, reason)))?;
-            match after.map(i64::try_from) {
-                Some(Ok(value)) => values.insert(key.clone(), value),
-                Some(Err(_)) => return Err(Stop::Overflow),
-                None => values.remove(key),
-            };
-        }
-        (self.members, self.values) = (members, values);
-        Ok(())
-    }
-}
-
-/// The value after an action, as if integers had no ends; `None` while absent.
-fn step(before: Option<i64>, held: i64, action: &Action) -> Result<Option<i128>, Reason> {
-    let now = i128::from(before.unwrap_or(0));
-    let (next, floor, cap) = match *action {
-        Action::Raise { .. } | Action::Reservation { .. } => todo!(),
-        Action::Add { delta, floor, cap } => (now + i128::from(delta), floor, cap),
-        Action::Join { cap, .. } => (now + 1, None, cap),
-        Action::Leave { .. } => (now - 1, None, None),
-        Action::Set { value } => (value.into(), None, None),
-        Action::Remove => return Ok(None),
-        Action::Require { min, max } if now < min.into() || now > max.into() => {
-            return Err(Reason::OutOfRange);
-        }
-        Action::Require { .. } => return Ok(before.map(i128::from)),
-    };
-    match (floor, cap) {
-        (_, Some(cap)) if next > now && next > cap.into() => Err(Reason::Cap),
-        (_, Some(cap)) if next > now && next + i128::from(held) > cap.into() => {
-            Err(Reason::HeldElsewhere)
-        }
-        (Some(floor), _) if next < now && next < floor.into() => Err(Reason::Floor),
-        _ => Ok(Some(next)),
-    }
-}
-
-fn is_within_limits(batch: &Batch) -> bool {
-    let fits = |text: &str, most| (1..=most).contains(&text.len()) && !text.contains('\0');
-    let mut members = (batch.operations().iter()).filter_map(|it| it.action().member());
-    batch.operations().len() <= limits::BATCH_OPERATIONS
-        && (batch.token_text()).is_none_or(|token| fits(token, limits::TOKEN_BYTES))
-        && members.all(|member| fits(member, limits::MEMBER_BYTES))
 }
 
 /// The outcome as the model would give it: with every version 0.
@@ -329,16 +235,21 @@ pub fn without_versions(outcome: &Outcome) -> Outcome {
     let plain = match outcome.refusal() {
         Some(refusal) => Outcome::refused(refusal, readings.collect()),
         None => Outcome::applied(readings.collect()),
-    };
+    }
+    .with_late(outcome.is_late());
     if outcome.is_replay() {
         return plain.into_replay();
     }
     plain
 }
 
-pub(super) fn use_without_versions(first: &TokenUse) -> TokenUse {
+/// The refusal, the readings at version 0, and whether it was late.
+pub(super) fn use_without_versions(first: &TokenUse) -> (TokenUse, bool) {
     let readings = first.readings().iter().copied().map(without_version);
-    TokenUse::new(first.refusal(), readings.collect())
+    (
+        TokenUse::new(first.refusal(), readings.collect()),
+        first.is_late(),
+    )
 }
 
 pub(super) fn without_version(reading: Reading) -> Reading {
