@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use parking_lot::Mutex;
 
-use crate::{Action, Batch, Key, Operation, Outcome};
+use crate::{Action, Batch, Key, Operation, Outcome, ReservationStep as Step};
 
 const MOST_KEYS: usize = 4096;
 
@@ -16,7 +16,7 @@ pub(super) struct Refusing(Mutex<BTreeSet<Key>>);
 impl Refusing {
     /// Whether the batch is likely to write nothing.
     pub(super) fn suspects(&self, batch: &Batch) -> bool {
-        if batch.is_plain() {
+        if is_rarely_refused(batch) {
             return false;
         }
         let only_reads = |it: &Operation| matches!(it.action(), Action::Require { .. });
@@ -28,23 +28,41 @@ impl Refusing {
     }
 
     pub(super) fn learn(&self, batch: &Batch, outcome: &Outcome) {
-        if batch.is_plain() {
-            return;
-        }
-        let (mut keys, operations) = (self.0.lock(), batch.operations());
-        let refused = outcome.refusal().map(|it| it.operation());
-        match refused.or(outcome.is_replay().then_some(0)) {
-            Some(index) => {
-                if keys.len() == MOST_KEYS {
-                    keys.clear();
-                }
-                keys.extend(operations.get(index).map(|it| it.key().clone()));
-            }
-            None => {
-                for operation in operations {
-                    keys.remove(operation.key());
-                }
+        if let Some(key) = culprit(batch, outcome) {
+            self.suspect(key);
+        } else if !is_rarely_refused(batch) {
+            let mut keys = self.0.lock();
+            for operation in batch.operations() {
+                keys.remove(operation.key());
             }
         }
     }
+
+    pub(super) fn suspect(&self, key: &Key) {
+        let mut keys = self.0.lock();
+        if keys.len() == MOST_KEYS {
+            keys.clear();
+        }
+        keys.insert(key.clone());
+    }
+}
+
+/// The key that is to be suspected after this outcome.
+pub(super) fn culprit<'a>(batch: &'a Batch, outcome: &Outcome) -> Option<&'a Key> {
+    let refused = outcome.refusal().map(|it| it.operation());
+    let index = refused.or(outcome.is_replay().then_some(0))?;
+    let operation = batch.operations().get(index)?;
+    (!is_rarely_refused(batch)).then_some(operation.key())
+}
+
+/// No cap refuses the end of a reservation, and one who knows its amount seldom repeats it.
+fn is_rarely_refused(batch: &Batch) -> bool {
+    let ends_its_own = |it: &Operation| match it.action() {
+        Action::Reservation {
+            step: Step::Commit { reserved, .. } | Step::Cancel { reserved },
+            ..
+        } => reserved.is_some(),
+        _ => false,
+    };
+    batch.is_plain() || batch.operations().iter().all(ends_its_own)
 }

@@ -55,10 +55,8 @@ impl Plan {
         let increment = |key: Key| {
             let at = deltas.binary_search_by(|it| it.0.cmp(&key)).ok();
             Increment {
-                key,
-                delta: at.map_or(0, |at| deltas[at].1),
                 versions: at.is_some().into(),
-                bounds: None,
+                ..Increment::plain(key, at.map_or(0, |at| deltas[at].1))
             }
         };
         Some(Self {

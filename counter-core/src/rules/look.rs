@@ -1,7 +1,15 @@
 //! A batch that would write nothing can be answered from a plain read, with no lock and no commit.
 
-use super::{Hold, TokenRecord, batches::decide_with_draws, tokens};
-use crate::{Batch, Key, Outcome, Reading, Reason, Result, settle::WriterId, sorted::sorted};
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{
+    Change, Decision, Hold, ReservationRow, ReservationState, TokenRecord,
+    batches::decide_with_draws, tokens,
+};
+use crate::{
+    Action, Batch, Key, Operation, Outcome, Reading, Reason, ReservationStep as Step, Result,
+    settle::WriterId, sorted::sorted,
+};
 
 /// The rows that one operation of a batch depends on.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -12,6 +20,8 @@ pub struct Question {
     pub lender: Option<WriterId>,
     /// Somebody who may be a member of it.
     pub member: Option<String>,
+    /// The id of a reservation that it may have.
+    pub reservation: Option<String>,
     /// A token that may have been used.
     pub token: Option<String>,
 }
@@ -23,6 +33,7 @@ impl Question {
             key: key.clone(),
             lender: None,
             member: None,
+            reservation: None,
             token: None,
         }
     }
@@ -37,82 +48,210 @@ pub struct Seen {
     pub hold: Hold,
     /// Whether a member was named, and is one of the counter's present generation.
     pub is_member: bool,
+    /// The reservation's row, if one was named and is stored.
+    pub reservation: Option<ReservationRow>,
     /// The token's row, if it has been used.
     pub token: Option<TokenRecord>,
 }
 
-/// What a batch would do by itself, at the moment of a look.
+/// What a batch would do at the moment of a look.
 pub(crate) enum Prospect {
-    /// It writes nothing, so this answer stands.
+    /// By itself it writes nothing, so this answer stands.
     Answered(Result<Outcome>),
+    /// It applies after the earlier batches that do.
     Applies,
+    /// It applies by itself, but not together with those. It can be judged once they are stored.
+    Follows,
     /// It is refused under a token, which is a write, or for a cause that only a lock makes certain.
+    /// Or it applies in another way than its plan expects.
     NeedsLocks,
 }
 
-fn question(batch: &Batch, key: &Key, member: Option<&str>, is_first: bool) -> Question {
+fn question(batch: &Batch, key: &Key) -> Question {
     Question {
-        key: key.clone(),
         lender: batch.draws_on(key),
-        member: member.map(str::to_owned),
-        token: batch.token_text().filter(|_| is_first).map(str::to_owned),
+        ..Question::about(key)
     }
 }
 
 fn questions_of(batch: &Batch) -> impl Iterator<Item = Question> {
     let operations = batch.operations().iter().enumerate();
-    operations.map(|(index, it)| question(batch, it.key(), it.action().member(), index == 0))
+    operations.map(|(index, it)| Question {
+        member: it.action().member().map(str::to_owned),
+        reservation: it.action().reservation().map(str::to_owned),
+        token: batch.token_text().filter(|_| index == 0).map(str::to_owned),
+        ..question(batch, it.key())
+    })
 }
 
-/// Sorted, each once.
-pub(crate) fn questions<'a>(batches: impl Iterator<Item = &'a Batch>) -> Vec<Question> {
-    sorted(batches.flat_map(questions_of))
+/// Sorted, each once. A plain batch depends on no row.
+pub(crate) fn questions(batches: &[&Batch]) -> Vec<Question> {
+    let asking = batches.iter().filter(|it| !it.is_plain());
+    sorted(asking.flat_map(|it| questions_of(it)))
 }
 
-/// Judges one of the batches that `asked` is for, given one answer to each question.
-pub(crate) fn prospect(batch: &Batch, asked: &[Question], seen: &[Seen]) -> Prospect {
-    let find = |question: Question| &seen[asked.partition_point(|other| *other < question)];
-    if let Some(token) = batch.token_text() {
-        match questions_of(batch).next().map(|it| &find(it).token) {
-            Some(Some(record)) => return Prospect::Answered(tokens::replay(batch, token, record)),
-            Some(None) => {}
-            None => return Prospect::NeedsLocks,
+/// Judges the batches that `asked` is for, given one answer to each question.
+pub(crate) fn prospects(batches: &[&Batch], asked: &[Question], seen: &[Seen]) -> Vec<Prospect> {
+    let mut look = Look {
+        asked,
+        seen,
+        changed: BTreeMap::new(),
+        taken: BTreeSet::new(),
+    };
+    batches.iter().map(|it| look.prospect(it)).collect()
+}
+
+/// The outcome of a batch that these readings refuse, which were all committed at one moment.
+pub(crate) fn refusal_by(readings: &BTreeMap<Key, Reading>, batch: &Batch) -> Option<Outcome> {
+    let is_known = |it: &Operation| readings.contains_key(it.key());
+    if names(batch).next().is_some()
+        || batch.draws.is_some()
+        || !batch.operations().iter().all(is_known)
+    {
+        return None;
+    }
+    let decision = decide_with_draws(batch, |key| readings[key], |_, _| false, |_, _| None).ok()?;
+    stands_without_locks(batch, &decision).then_some(decision.outcome)
+}
+
+fn stands_without_locks(batch: &Batch, decision: &Decision<'_>) -> bool {
+    decision.changes.is_empty()
+        && batch.token_text().is_none()
+        && decision.outcome.reason() != Some(Reason::HeldElsewhere)
+}
+
+/// What a plan can write only once.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Name<'a> {
+    Token(&'a str),
+    Member(&'a Key, &'a str),
+    Reservation(&'a Key, &'a str),
+}
+
+fn names(batch: &Batch) -> impl Iterator<Item = Name<'_>> {
+    let of_operations = batch.operations().iter().filter_map(|it| {
+        let (key, action) = (it.key(), it.action());
+        let member = action.member().map(|it| Name::Member(key, it));
+        member.or(action.reservation().map(|it| Name::Reservation(key, it)))
+    });
+    of_operations.chain(batch.token_text().map(Name::Token))
+}
+
+struct Look<'a> {
+    asked: &'a [Question],
+    seen: &'a [Seen],
+    /// The readings and the names that the batches which apply have written so far.
+    changed: BTreeMap<(&'a Key, Option<WriterId>), Reading>,
+    taken: BTreeSet<Name<'a>>,
+}
+
+impl<'a> Look<'a> {
+    fn prospect(&mut self, batch: &'a Batch) -> Prospect {
+        if batch.is_plain() {
+            self.add_plainly(batch);
+            return Prospect::Applies;
+        }
+        if let Some(token) = batch.token_text() {
+            match questions_of(batch).next().map(|it| &self.find(&it).token) {
+                Some(Some(record)) => {
+                    return Prospect::Answered(tokens::replay(batch, token, record));
+                }
+                Some(None) => {}
+                None => return Prospect::NeedsLocks,
+            }
+        }
+        let mut drawn = batch.draws.iter().flat_map(|it| &it.keys);
+        if drawn.any(|key| self.stored(batch, key).is_none()) {
+            return Prospect::NeedsLocks;
+        }
+        let stored = |key: &Key| self.stored(batch, key).unwrap_or(Reading::absent(0));
+        match self.decide(batch, stored) {
+            Ok(alone) if stands_without_locks(batch, &alone) => {
+                return Prospect::Answered(Ok(alone.outcome));
+            }
+            Ok(alone) if !alone.changes.is_empty() => {}
+            Ok(_) | Err(_) => return Prospect::NeedsLocks,
+        }
+        if names(batch).any(|it| self.taken.contains(&it)) {
+            return Prospect::Follows;
+        }
+        let changed = |key: &Key| self.changed.get(&(key, batch.draws_on(key))).copied();
+        match self.decide(batch, |key| changed(key).unwrap_or_else(|| stored(key))) {
+            Ok(in_turn) if stands_without_locks(batch, &in_turn) => Prospect::Follows,
+            Ok(in_turn) if self.is_as_planned(batch, &in_turn) => {
+                let readings = in_turn.changes.iter();
+                (self.changed)
+                    .extend(readings.map(|it| ((it.key, batch.draws_on(it.key)), it.reading)));
+                self.taken.extend(names(batch));
+                Prospect::Applies
+            }
+            Ok(_) | Err(_) => Prospect::NeedsLocks,
         }
     }
-    if batch
-        .operations()
-        .iter()
-        .any(|it| it.action().reservation().is_some())
-    {
-        return Prospect::NeedsLocks;
+
+    /// The first question that begins like this one is as good as any other.
+    fn find(&self, question: &Question) -> &'a Seen {
+        &self.seen[self.asked.partition_point(|other| other < question)]
     }
-    // The first question about a key or a member is as good as any other.
-    let reading = |key: &Key| {
-        let Seen { reading, hold, .. } = *find(question(batch, key, None, false));
+
+    /// `None` for a draw on a hold that is not lent.
+    fn stored(&self, batch: &Batch, key: &Key) -> Option<Reading> {
+        let Seen { reading, hold, .. } = *self.find(&question(batch, key));
         match batch.draws_on(key) {
             Some(_) => hold.for_a_draw(reading),
             None => Some(reading),
         }
-    };
-    if batch
-        .draws
-        .iter()
-        .flat_map(|it| &it.keys)
-        .any(|key| reading(key).is_none())
-    {
-        return Prospect::NeedsLocks;
     }
-    let reading = |key: &Key| reading(key).unwrap_or(Reading::absent(0));
-    let is_member =
-        |key: &Key, member: &str| find(question(batch, key, Some(member), false)).is_member;
-    match decide_with_draws(batch, reading, is_member, |_, _| None) {
-        Ok(decision) if !decision.changes.is_empty() => Prospect::Applies,
-        Ok(decision)
-            if batch.token_text().is_none()
-                && decision.outcome.reason() != Some(Reason::HeldElsewhere) =>
-        {
-            Prospect::Answered(Ok(decision.outcome))
+
+    fn reservation(&self, batch: &Batch, key: &Key, id: &str) -> Option<ReservationRow> {
+        let mut question = question(batch, key);
+        question.reservation = Some(id.to_owned());
+        self.find(&question).reservation
+    }
+
+    fn decide(&self, batch: &'a Batch, reading: impl Fn(&Key) -> Reading) -> Result<Decision<'a>> {
+        let is_member = |key: &Key, member: &str| {
+            let mut question = question(batch, key);
+            question.member = Some(member.to_owned());
+            self.find(&question).is_member
+        };
+        let reservation = |key: &Key, id: &str| self.reservation(batch, key, id);
+        decide_with_draws(batch, reading, is_member, reservation)
+    }
+
+    /// Whether the batch applies, and in such a way that its plan would not miss.
+    fn is_as_planned(&self, batch: &Batch, decision: &Decision<'_>) -> bool {
+        let has_right_hint = |it: &Operation| match it.action() {
+            Action::Reservation {
+                id,
+                step: Step::Commit { reserved, .. } | Step::Cancel { reserved },
+            } => (self.reservation(batch, it.key(), id)).is_some_and(|row| {
+                row.state == ReservationState::Open && Some(row.amount) == *reserved
+            }),
+            _ => true,
+        };
+        let is_covered = |it: &Change<'_>| {
+            let Seen { reading, hold, .. } = self.find(&question(batch, it.key));
+            batch.draws_on(it.key).is_none()
+                || it.reading.value().saturating_sub(reading.value()) <= hold.units
+        };
+        !decision.changes.is_empty()
+            && batch.operations().iter().all(has_right_hint)
+            && (decision.changes.iter()).all(|it| it.reading.exists() && is_covered(it))
+    }
+
+    /// Only the counters that other batches have asked about matter.
+    fn add_plainly(&mut self, batch: &'a Batch) {
+        for operation in batch.operations() {
+            let key = operation.key();
+            let first = self.asked.partition_point(|other| other.key < *key);
+            if let Some(delta) = operation.action().plain_delta()
+                && self.asked.get(first).is_some_and(|it| it.key == *key)
+            {
+                let it = (self.changed.entry((key, None))).or_insert(self.seen[first].reading);
+                *it = Reading::new(it.value().saturating_add(delta), it.version())
+                    .with_held(it.held());
+            }
         }
-        Ok(_) | Err(_) => Prospect::NeedsLocks,
     }
 }

@@ -139,8 +139,11 @@ pub(crate) struct Pairs {
 pub(crate) struct Bounded<'a> {
     pub(crate) table: &'a str,
     pub(crate) assignments: &'a str,
-    /// The least and the most for the new value, and the most for its sum with the held units.
+    pub(crate) delta: &'a str,
+    /// The least and the most for the sum of the value and the delta, and the most with the held units.
     pub(crate) bounds: [&'a str; 3],
+    /// Empty, or `AND` and a further condition.
+    pub(crate) and: &'a str,
 }
 
 pub(crate) struct FloorOfNewRows<'a> {

@@ -52,9 +52,9 @@ pub(crate) const MARIADB: Dialect = Dialect {
 fn within(parts: &Bounded<'_>) -> String {
     let (table, assignments, [least, most, most_with_held]) =
         (parts.table, parts.assignments, parts.bounds);
-    let (value, largest) = (format!("{table}.value + VALUES(value)"), i64::MAX);
+    let (value, largest) = (format!("{table}.value + {}", parts.delta), i64::MAX);
     let fits = format!(
-        "{value} BETWEEN {least} AND {most} AND {value} + {table}.held <= {most_with_held}"
+        "{value} BETWEEN {least} AND {most} AND {value} + {table}.held <= {most_with_held}{}", parts.and
     );
     format!("held = {table}.held + 0 * (IF({fits}, 0, 1) + {largest}), {assignments}")
 }

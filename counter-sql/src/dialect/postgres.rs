@@ -200,9 +200,9 @@ fn copy_rights(from: &str, to: &str) -> String {
 fn within(parts: &Bounded<'_>) -> String {
     let (table, assignments, [least, most, most_with_held]) =
         (parts.table, parts.assignments, parts.bounds);
-    let value = format!("{table}.value::numeric + excluded.value");
+    let (value, and) = (format!("{table}.value::numeric + {}", parts.delta), parts.and);
     format!(
-        "{assignments} WHERE {value} BETWEEN {least} AND {most} AND {value} + {table}.held <= {most_with_held}"
+        "{assignments} WHERE {value} BETWEEN {least} AND {most} AND {value} + {table}.held <= {most_with_held}{and}"
     )
 }
 

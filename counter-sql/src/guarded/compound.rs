@@ -4,14 +4,15 @@ use std::{collections::HashMap, sync::Arc};
 
 use counter_core::{
     commit::Step,
-    limits::{MEMBER_BYTES, TOKEN_BYTES},
-    rules::{Increment, NewToken, Plan},
+    limits::{MEMBER_BYTES, RESERVATION_BYTES, TOKEN_BYTES},
+    rules::{Increment, NewToken, Plan, ReservationChange},
 };
 use parking_lot::Mutex;
 
 use super::{
+    compound_quotas::END_OF_ROWS,
     compound_text::{Form, Lists, Shape, document, program},
-    rows::{Applied, kept_readings, life_ms, numbers},
+    rows::{Applied, kept_readings, life_ms, numbers, quota_numbers, reservation_numbers},
 };
 use crate::{
     dialect::Input::{self, Int, LongText, Text},
@@ -30,16 +31,16 @@ pub(super) struct Compounds(Mutex<HashMap<Shape, Arc<Statement<Applied>>>>);
 
 fn inputs(shape: Shape) -> Lists<Vec<Input>> {
     let (token, member) = (Text(TOKEN_BYTES), keyed(&[Text(MEMBER_BYTES)]));
+    let for_quotas = |count| vec![Int; count * usize::from(shape.is_for_quotas)];
+    let kept = [Int, Int, Int, Text(32), Text(32), token, Text(32), Int, Int];
     [
         vec![token, Text(32), Int],
-        keyed(&[Int; 6]),
+        [keyed(&[Int; 6]), for_quotas(6)].concat(),
         member.clone(),
         member,
         keyed(&[Int; 7]),
-        keyed(
-            &[Int, Int, Int, Text(32), Text(32), token, Text(32), Int, Int]
-                [..8 + usize::from(shape.has_draws())],
-        ),
+        [keyed(&kept[..8 + usize::from(shape.has_draws())]), for_quotas(2)].concat(),
+        keyed(&[Text(RESERVATION_BYTES), Int, Int, Int, Int]),
     ]
 }
 
@@ -60,11 +61,15 @@ fn rows<'a>(plan: &'a Plan, prints: &'a [String], layout: &Layout) -> Lists<Vec<
     // No writer has the id 0.
     let lender_of =
         |counter: &Increment| lender.map(|it| if counter.versions == 0 { it } else { 0 });
+    let is_for_quotas = plan.is_for_quotas();
     let (mut counters, mut draws) = (Vec::new(), Vec::new());
     for (at, it) in (0..).zip(&plan.increments) {
         let row = key_with(&it.key, numbers(it)).chain([Cell::Int(at)]);
         match lender_of(it) {
-            None | Some(0) => counters.push(row.collect()),
+            None | Some(0) => {
+                let more = is_for_quotas.then(|| quota_numbers(it).map(Cell::Int));
+                counters.push(row.chain(more.into_iter().flatten()).collect());
+            }
             Some(lender) => draws.push(row.chain([Cell::Int(lender)]).collect()),
         }
     }
@@ -77,12 +82,20 @@ fn rows<'a>(plan: &'a Plan, prints: &'a [String], layout: &Layout) -> Lists<Vec<
     let kept = (0..)
         .zip(kept_readings(plan))
         .map(|(at, (index, it, around))| {
+            let more = is_for_quotas.then(|| [it.least, it.held].map(Cell::Int));
             key_with(key(it.counter), [it.units, it.versions.into(), at])
                 .chain(around.map(Cell::Text))
                 .chain(token(index))
                 .chain(lender_of(&plan.increments[it.counter]).map(Cell::Int))
+                .chain(more.into_iter().flatten())
                 .collect()
         });
+    let reservations = plan.reservations.iter().map(|it| {
+        key_with(key(it.counter), [])
+            .chain([Cell::Text(&it.id)])
+            .chain(reservation_numbers(it, layout.reservation_retention).map(Cell::Int))
+            .collect()
+    });
     [
         (0..plan.tokens.len()).map(token).collect(),
         counters,
@@ -90,6 +103,7 @@ fn rows<'a>(plan: &'a Plan, prints: &'a [String], layout: &Layout) -> Lists<Vec<
         members(&plan.leaves),
         draws,
         kept.collect(),
+        reservations.collect(),
     ]
 }
 
@@ -126,6 +140,8 @@ impl Compounds {
                 }),
             is_in_callers,
             has_token_of_many_keys,
+            is_for_quotas: plan.is_for_quotas(),
+            raises: plan.raises(),
         };
         let (mut documents, mut cells) = (Lists::<String>::default(), Vec::new());
         for ((rows, form), document) in lists.iter().zip(shape.forms).zip(&mut documents) {
@@ -138,17 +154,38 @@ impl Compounds {
                 }
             }
         }
+        // An upsert counts a row that it inserts once, and one that it changes twice.
+        let reservation_rows = plan.reservations.iter().map(|it| match it.change {
+            ReservationChange::Opens { .. } => 1,
+            ReservationChange::Ends(_) => 2,
+        });
         let counts = [
             plan.tokens.len(),
             plan.joins.len(),
             plan.leaves.len(),
             lists[4].len(),
+            reservation_rows.sum(),
         ];
         cells.extend(counts.map(|it| Cell::Int(it as i64)));
         let make = || Arc::new(statement(layout, shape));
         let statement = self.0.lock().entry(shape).or_insert_with(make).clone();
-        statement.send_into(link, &cells, applied).await
+        let ran = statement.send_into(link, &cells, applied).await;
+        if shape.raises {
+            keep_confirmed(applied, plan.increments.len());
+        }
+        ran
     }
+}
+
+/// A try that was undone after it gave its rows has not closed them with [`END_OF_ROWS`].
+fn keep_confirmed(rows: &mut Vec<Step<Applied>>, count: usize) {
+    let kept = match rows.pop() {
+        Some(Ok((END_OF_ROWS, _))) => count,
+        Some(Ok(_)) | None => 0,
+        // Nobody can tell whether this was the end.
+        Some(Err(failure)) => return rows.push(Err(failure)),
+    };
+    rows.drain(..rows.len().saturating_sub(kept));
 }
 
 fn statement(layout: &Layout, shape: Shape) -> Statement<Applied> {
@@ -161,7 +198,7 @@ fn statement(layout: &Layout, shape: Shape) -> Statement<Applied> {
             Form::OneRow => inputs,
             Form::Document => vec![LongText],
         });
-    Statement::for_one(dialect, &Vec::from_iter(all.chain([Int; 4])), |given| {
+    Statement::for_one(dialect, &Vec::from_iter(all.chain([Int; 5])), |given| {
         let (mut cells, mut forms) = (given.all().iter().cloned(), shape.forms.into_iter());
         let lists = inputs(shape).map(|inputs| match forms.next()? {
             Form::Absent => None,

@@ -1,5 +1,6 @@
 //! The text of MariaDB's program for batches, and what it shares with the one for chunks.
 
+use super::compound_quotas::{raise, write_reservations};
 use crate::{
     dialect::{Dialect, Input, mysql::json_table},
     statement::{Given, KEY},
@@ -16,8 +17,8 @@ const START: &str = "BEGIN NOT ATOMIC \
 /// An overflow, or a condition that has failed.
 const ON_MISS: &str = "DECLARE EXIT HANDLER FOR 1690, SQLSTATE '45000'";
 
-/// A plan's tokens, counters, joins, leaves, draws and kept readings.
-pub(super) type Lists<T> = [T; 6];
+/// A plan's tokens, counters, joins, leaves, draws, kept readings and reservations.
+pub(super) type Lists<T> = [T; 7];
 
 /// How a list reaches the server. Plain parameters are much faster than a JSON document.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -32,6 +33,9 @@ pub(super) struct Shape {
     pub(super) forms: Lists<Form>,
     pub(super) is_in_callers: bool,
     pub(super) has_token_of_many_keys: bool,
+    /// The rows of counters and of kept readings then end with more numbers.
+    pub(super) is_for_quotas: bool,
+    pub(super) raises: bool,
 }
 
 impl Shape {
@@ -76,12 +80,13 @@ fn insert_tokens(layout: &Layout) -> String {
     format!("INSERT INTO {tokens} (token, fingerprint, outcome, expires_ms)")
 }
 
-/// Runs the steps all or nothing. `counts` are those of the tokens, joins, leaves and draws.
+/// Runs the steps all or nothing. `counts` are those of the tokens, joins, leaves and draws, and the
+/// `ROW_COUNT()` for the reservations.
 pub(super) fn program(
     layout: &Layout,
     shape: Shape,
     lists: &Lists<Option<Given>>,
-    counts: [&str; 4],
+    counts: [&str; 5],
 ) -> String {
     let (dialect, steps) = (layout.dialect, steps(layout, shape, lists, counts));
     let (lock_tokens, are_unused) = match &lists[0] {
@@ -125,8 +130,8 @@ pub(super) fn program(
 fn steps(
     layout: &Layout,
     shape: Shape,
-    [new_tokens, counters, joins, leaves, draws, kept]: &Lists<Option<Given>>,
-    [token_count, join_count, leave_count, draw_count]: [&str; 4],
+    [new_tokens, counters, joins, leaves, draws, kept, reservations]: &Lists<Option<Given>>,
+    [token_count, join_count, leave_count, draw_count, reservation_rows]: [&str; 5],
 ) -> String {
     let (dialect, now) = (layout.dialect, layout.dialect.now);
     let [values, members, tokens, holds] = layout.tables(["values", "members", "tokens", "holds"]);
@@ -162,18 +167,22 @@ fn steps(
             true => (layout.may_join(), joint_write(&values)),
             false => (layout.may_commit(), String::new()),
         };
-        steps.push(adds::upsert(
-            layout,
-            given,
-            &condition,
-            &(joint + &adds::assignments(layout)),
-        ));
         let [.., position] = given.cells::<9>();
         let (mut is_outside, from) = (outside(given, &value, &held), with_counter(given));
+        let mut if_it_exists = "value";
+        if shape.is_for_quotas {
+            let [.., added, must_exist, least_held, most_held] = given.cells::<13>();
+            steps.push(adds::upsert_with_held(layout, given, &condition, &joint, [added, must_exist]));
+            is_outside += &format!(" OR {held} < {least_held} OR {held} > {most_held} OR ");
+            is_outside += if is_one_counter { "new_value IS NULL" } else { "t.created_ms IS NULL" };
+            if_it_exists = "CASE WHEN created_ms IS NOT NULL THEN value END";
+        } else {
+            steps.push(adds::upsert(layout, given, &condition, &(joint + &adds::assignments(layout))));
+        }
         let mut select = format!("SELECT {position}, {value}, {held}, {version}");
         if is_one_counter {
             steps.push(format!(
-                "SELECT value, held, version, generation INTO {value}, {held}, {version}, {generation} \
+                "SELECT {if_it_exists}, held, version, generation INTO {value}, {held}, {version}, {generation} \
                  FROM {values} t WHERE {} {lock}",
                 given.matches(&KEY)
             ));
@@ -211,6 +220,9 @@ fn steps(
             None => format!("FROM {members} m FORCE INDEX (PRIMARY) WHERE"),
         };
         steps.push(format!("DELETE m {from} {is_it}{}", counted(leave_count)));
+    }
+    if let Some(given) = reservations {
+        steps.push(write_reservations(layout, given) + &counted(reservation_rows));
     }
     if let Some(given) = draws {
         let ([.., delta], [.., position, writer]) = (given.cells::<4>(), given.cells::<10>());
@@ -258,6 +270,13 @@ fn steps(
             print,
             life,
         ] = given.cells::<11>();
+        let (value, held) = match given.all() {
+            [.., least, added] if shape.is_for_quotas => (
+                format!("GREATEST({value} - {units}, {least})"),
+                format!("{held} - {added}"),
+            ),
+            _ => (format!("{value} - {units}"), held.to_owned()),
+        };
         let on_duplicate = match new_tokens {
             Some(_) => format!(
                 "ON DUPLICATE KEY UPDATE outcome = CONCAT({tokens}.outcome, VALUES(outcome))"
@@ -271,13 +290,15 @@ fn steps(
         );
         steps.push(format!(
             "{insert_tokens} SELECT {token}, {print}, \
-             CONCAT({before}, {value} - {units}, ',', {held}, ',', {version} - {versions}, {after}), \
+             CONCAT({before}, {value}, ',', {held}, ',', {version} - {versions}, {after}), \
              {now} + {life} {from} {order} {lock} {on_duplicate}"
         ));
     }
+    let raised = counters.as_ref().filter(|_| shape.raises);
     steps
         .into_iter()
         .chain(results)
+        .chain(raised.map(|it| raise(layout, it)))
         .map(|it| it + "; ")
         .collect()
 }

@@ -9,8 +9,8 @@ use counter_core::{
 
 use super::{
     chunk_function_text::SETTLE,
-    function_text::{APPLY, Text},
-    rows::{Applied, hold_numbers, kept_readings, life_ms, numbers},
+    function_text::{APPLY, QUOTA, Text},
+    rows::{Applied, hold_numbers, kept_readings, life_ms, numbers, quota_numbers, reservation_numbers},
 };
 use crate::{
     dialect::{Program, postgres::POSTGRES},
@@ -19,7 +19,7 @@ use crate::{
     wire::{Cell, Parameter, Request},
 };
 
-const FUNCTIONS: [Text; 2] = [APPLY, SETTLE];
+const FUNCTIONS: [Text; 3] = [APPLY, SETTLE, QUOTA];
 
 /// Whether the store has this function so that we can use it, and whether this role may make it.
 ///
@@ -83,15 +83,17 @@ pub(crate) async fn provide(link: &mut dyn Link, names: &Names, is_allowed: bool
 }
 
 pub(super) struct Function {
-    committing: Arc<str>,
-    in_callers: Arc<str>,
+    /// The call that commits, and the one for a caller's transaction.
+    for_adds: [Arc<str>; 2],
+    for_quotas: [Arc<str>; 2],
     settling: Arc<str>,
 }
 
 impl Function {
     pub(super) fn new(layout: &Layout) -> Self {
         let call = |text: &Text| {
-            let numbers = (1..=text.parameters.split(',').count()).map(|it| format!("${it}"));
+            let count = text.parameters.iter().flat_map(|it| it.split(',')).count();
+            let numbers = (1..=count).map(|it| format!("${it}"));
             let arguments = Vec::from_iter(numbers).join(", ");
             format!(
                 "SELECT * FROM {}({arguments})",
@@ -99,9 +101,10 @@ impl Function {
             )
         };
         let committing = |text| format!("{} WHERE {}", call(text), layout.may_commit()).into();
+        let in_callers = |text| format!("{} WHERE {}", call(text), layout.may_join()).into();
         Self {
-            committing: committing(&APPLY),
-            in_callers: format!("{} WHERE {}", call(&APPLY), layout.may_join()).into(),
+            for_adds: [committing(&APPLY), in_callers(&APPLY)],
+            for_quotas: [committing(&QUOTA), in_callers(&QUOTA)],
             settling: committing(&SETTLE),
         }
     }
@@ -149,10 +152,21 @@ impl Function {
             texts(&kept, |it| it.2[0]),
             texts(&kept, |it| it.2[1]),
         ]);
-        let sql = match is_in_callers {
-            true => &self.in_callers,
-            false => &self.committing,
-        };
+        let mut calls = &self.for_adds;
+        if plan.is_for_quotas() {
+            let (reservations, retention) = (&plan.reservations, layout.reservation_retention);
+            parameters.extend((0..6).map(|at| ints(counters, |it| quota_numbers(it)[at])));
+            parameters.extend([
+                ints(&kept, |it| it.1.least),
+                ints(&kept, |it| it.1.held),
+                ints(reservations, |it| index(it.counter)),
+                texts(reservations, |it| &it.id),
+            ]);
+            let column = |at| ints(reservations, |it| reservation_numbers(it, retention)[at]);
+            parameters.extend([0, 1, 2, 3].map(column));
+            calls = &self.for_quotas;
+        }
+        let sql = &calls[usize::from(is_in_callers)];
         collect(link, request(sql, &parameters), rows).await
     }
 }

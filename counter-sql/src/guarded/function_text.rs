@@ -1,4 +1,4 @@
-//! The text of PostgreSQL's program for batches, and what it shares with the one for chunks.
+//! The text of PostgreSQL's programs for batches, and what they share with the one for chunks.
 //!
 //! One statement could not stand in for this function. That would read members from before its wait
 //! for a lock, and could undo its writes only by an error, which ends a caller's transaction.
@@ -13,27 +13,41 @@ use crate::{
     tables::{Layout, Names, adds},
 };
 
-/// A function beside the tables. Both give the same columns.
+/// A function beside the tables. All give the same columns.
 pub(super) struct Text {
     /// Two releases may share a store, so a change to the text needs a new number here.
     pub(super) suffix: &'static str,
     /// Arrays with one prefix are the columns of one list. A counter or a token is named by its index.
-    pub(super) parameters: &'static str,
+    pub(super) parameters: &'static [&'static str],
     /// Takes the layout, and a statement that returns if the function is in another schema than its
     /// tables, as it is in a renamed or copied one.
     pub(super) body: fn(&Layout, &str) -> String,
 }
 
-pub(super) const APPLY: Text = Text {
-    suffix: "apply_1",
-    parameters: "schema_name text, is_joint bigint, lender bigint,
+const BATCH_PARAMETERS: &str = "schema_name text, is_joint bigint, lender bigint,
     c_name text[], c_period text[], c_id text[], c_delta bigint[], c_versions bigint[],
     c_least bigint[], c_most bigint[], c_most_with_held bigint[],
     j_counter bigint[], j_member text[], l_counter bigint[], l_member text[],
     t_token text[], t_print text[], t_life bigint[],
     k_token bigint[], k_counter bigint[], k_units bigint[], k_versions bigint[],
-    k_before text[], k_after text[]",
-    body,
+    k_before text[], k_after text[]";
+
+pub(super) const APPLY: Text = Text {
+    suffix: "apply_1",
+    parameters: &[BATCH_PARAMETERS],
+    body: |layout, unless_at_home| body(layout, unless_at_home, &Steps::of_adds(layout)),
+};
+
+/// A function of its own, as each parameter and each step would slow the other plans.
+pub(super) const QUOTA: Text = Text {
+    suffix: "quota_1",
+    parameters: &[
+        BATCH_PARAMETERS,
+        "c_held bigint[], c_must_exist bigint[], c_least_held bigint[], c_most_held bigint[],
+    c_raises bigint[], c_raised bigint[], k_least bigint[], k_held bigint[],
+    r_counter bigint[], r_id text[], r_amount bigint[], r_charges bigint[], r_state bigint[], r_life bigint[]",
+    ],
+    body: |layout, unless_at_home| body(layout, unless_at_home, &Steps::of_quotas(layout)),
 };
 
 pub(super) const DECLARE_NOW: &str =
@@ -70,7 +84,7 @@ impl Text {
     /// The script that makes the function, which has only its caller's rights. It can be run again.
     pub(super) fn definition(&self, names: &Names) -> String {
         let (function, parameters, body) =
-            (names.of(self.suffix), self.parameters, self.body(names));
+            (names.of(self.suffix), self.parameters.join(",\n    "), self.body(names));
         // A schema's name could hold any one tag.
         let mut tags = (0..).map(|number| format!("$body{number}$"));
         let tag = tags.find(|it| !body.contains(it)).unwrap_or_default();
@@ -89,40 +103,130 @@ pub(super) fn increment(layout: &Layout) -> Given {
     Given::new(layout.dialect, cells.into(), None)
 }
 
-/// Inserts a row for each index `n` of an array, and misses unless each counts as inserted.
+/// Writes a row for each index `n` of an array, and misses unless `inserted` then counts them all.
 ///
 /// One row is faster without a series. The subquery hides the length of the series from the planner,
 /// which would otherwise plan again for each call.
-fn insert_each(array: &str, insert: &str, on_conflict: &str) -> String {
+fn for_each(array: &str, write: impl Fn(&str) -> String, count: &str) -> String {
+    let one = write("(SELECT 1) one (n)");
+    let many = write(&format!("generate_series(1, (SELECT pg_catalog.cardinality({array}))) n"));
     format!(
         "IF pg_catalog.cardinality({array}) > 0 THEN
             IF pg_catalog.cardinality({array}) = 1 THEN
-                {insert} FROM (SELECT 1) one (n) {on_conflict};
+                {one}
             ELSE
-                {insert} FROM generate_series(1, (SELECT pg_catalog.cardinality({array}))) n {on_conflict};
+                {many}
             END IF;
-            GET DIAGNOSTICS inserted = ROW_COUNT;
+            {count}
             IF inserted < pg_catalog.cardinality({array}) THEN RAISE no_data_found; END IF;
         END IF;"
     )
 }
 
-fn body(layout: &Layout, unless_at_home: &str) -> String {
-    let [values, members, tokens, holds] = layout.tables(["values", "members", "tokens", "holds"]);
-    let joint = format!(
+fn insert_each(array: &str, insert: &str, on_conflict: &str) -> String {
+    let write = |rows: &str| format!("{insert} FROM {rows} {on_conflict};");
+    for_each(array, write, "GET DIAGNOSTICS inserted = ROW_COUNT;")
+}
+
+const IS_COUNTER: &str = "name = c_name[i] AND period = c_period[i] AND id = c_id[i]";
+
+fn joint_write(layout: &Layout) -> String {
+    let values = layout.names.of("values");
+    format!(
         "joint_writes = CASE WHEN is_joint = 1 THEN COALESCE({values}.joint_writes, 0) + 1 \
          ELSE {values}.joint_writes END"
-    );
-    let assignments = format!("{joint}, {}", adds::assignments(layout));
-    let upsert = adds::upsert(layout, &increment(layout), "true", &assignments);
-    let is_counter = "name = c_name[i] AND period = c_period[i] AND id = c_id[i]";
+    )
+}
+
+/// The parts in which the two functions for batches differ.
+struct Steps {
+    /// What an increment also assigns to a row that exists.
+    assignments: &'static str,
+    upsert: String,
+    /// The columns that are also read from the new row, and their variables.
+    returning: [&'static str; 2],
+    variables: &'static str,
+    after_increment: String,
+    after_counters: String,
+    /// The value and the held units that a token keeps.
+    kept: [&'static str; 2],
+}
+
+impl Steps {
+    fn of_adds(layout: &Layout) -> Self {
+        let assignments = format!("{}, {}", joint_write(layout), adds::assignments(layout));
+        Self {
+            assignments: "created_ms = COALESCE(created_ms, now_ms)",
+            upsert: adds::upsert(layout, &increment(layout), "true", &assignments),
+            returning: ["", ""],
+            variables: "",
+            after_increment: String::new(),
+            after_counters: String::new(),
+            kept: ["amounts[counter] - k_units[i]", "helds[counter]"],
+        }
+    }
+
+    fn of_quotas(layout: &Layout) -> Self {
+        let [values, reservations] = layout.tables(["values", "reservations"]);
+        let (joint, more) = (joint_write(layout) + ", ", ["c_held[i]", "c_must_exist[i]"]);
+        // An upsert finds its row by the primary key, where an update might search all open ones.
+        let write = |rows: &str| {
+            format!(
+                "WITH written AS (
+                    INSERT INTO {reservations} AS t (name, period, id, reservation_id, amount, charges, state, due_ms)
+                    SELECT c_name[r_counter[n]], c_period[r_counter[n]], c_id[r_counter[n]],
+                        r_id[n], r_amount[n], r_charges[n], r_state[n], now_ms + r_life[n] FROM {rows}
+                    ON CONFLICT (name, period, id, reservation_id)
+                    DO UPDATE SET state = excluded.state, due_ms = excluded.due_ms
+                    WHERE excluded.state <> 0 AND t.state = 0 AND t.amount = excluded.amount
+                    RETURNING t.charges
+                ) SELECT pg_catalog.count(*) INTO inserted FROM written WHERE charges >= 0;"
+            )
+        };
+        Self {
+            assignments: "held = held + c_held[i],
+                created_ms = COALESCE(created_ms, CASE WHEN c_must_exist[i] = 0 THEN now_ms END)",
+            upsert: adds::upsert_with_held(layout, &increment(layout), "true", &joint, more),
+            returning: [", created_ms", ", new_created"],
+            variables: " new_created bigint;",
+            after_increment: format!(
+                "
+            IF new_created IS NULL OR new_held NOT BETWEEN c_least_held[i] AND c_most_held[i] THEN
+                RAISE no_data_found;
+            END IF;
+            IF c_raises[i] = 1 THEN
+                UPDATE {values} SET value = GREATEST(value, c_raised[i]), set_version = version, set_ms = now_ms
+                WHERE {IS_COUNTER};
+            END IF;"
+            ),
+            after_counters: format!("\n        {}", for_each("r_id", write, "")),
+            kept: [
+                "GREATEST(amounts[counter] - k_units[i], k_least[i])",
+                "helds[counter] - k_held[i]",
+            ],
+        }
+    }
+}
+
+fn body(layout: &Layout, unless_at_home: &str, steps: &Steps) -> String {
+    let [values, members, tokens, holds] = layout.tables(["values", "members", "tokens", "holds"]);
+    let Steps {
+        assignments,
+        upsert,
+        returning: [more_columns, more_variables],
+        variables,
+        after_increment,
+        after_counters,
+        kept: [kept_value, kept_held],
+    } = steps;
+    let joint = joint_write(layout);
     let check_and_keep = "IF NOT FOUND OR new_value NOT BETWEEN c_least[i] AND c_most[i]
                 OR new_value + new_held > c_most_with_held[i] THEN
                 RAISE no_data_found;
             END IF;
             amounts[i] := new_value; helds[i] := new_held; versions[i] := new_version;";
-    let returning = "RETURNING value, held, version, generation \
-         INTO new_value, new_held, new_version, new_generation";
+    let returning = format!("RETURNING value, held, version, generation{more_columns} \
+         INTO new_value, new_held, new_version, new_generation{more_variables}");
     let into_tokens = format!("INSERT INTO {tokens} (token, fingerprint, outcome, expires_ms)");
     let lock_tokens = insert_each(
         "t_token",
@@ -147,7 +251,7 @@ fn body(layout: &Layout, unless_at_home: &str) -> String {
         "
 DECLARE
     amounts bigint[]; helds bigint[]; versions bigint[]; generations bigint[]; outcomes text[];
-    new_generation bigint; inserted bigint;
+    new_generation bigint; inserted bigint;{variables}
     {DECLARE_NOW}
 BEGIN
     {unless_at_home}
@@ -160,14 +264,14 @@ BEGIN
         FOR i IN 1..pg_catalog.cardinality(c_id) LOOP
             CONTINUE WHEN c_versions[i] = 0;
             UPDATE {values} SET {joint}, value = value + c_delta[i], version = version + c_versions[i],
-                created_ms = COALESCE(created_ms, now_ms), updated_ms = now_ms
-            WHERE {is_counter} {returning};
+                {assignments}, updated_ms = now_ms
+            WHERE {IS_COUNTER} {returning};
             IF NOT FOUND THEN
                 {upsert} {returning};
             END IF;
             {check_and_keep}
-            generations[i] := new_generation;
-        END LOOP;
+            generations[i] := new_generation;{after_increment}
+        END LOOP;{after_counters}
         {join}
         FOR i IN 1..pg_catalog.cardinality(l_member) LOOP
             counter := l_counter[i];
@@ -179,18 +283,18 @@ BEGIN
         FOR i IN 1..pg_catalog.cardinality(c_id) LOOP
             CONTINUE WHEN c_versions[i] > 0;
             UPDATE {holds} SET drawn = drawn + c_delta[i]
-            WHERE writer = lender AND {is_counter} AND drawn + c_delta[i] <= units
+            WHERE writer = lender AND {IS_COUNTER} AND drawn + c_delta[i] <= units
             RETURNING drawn, units INTO new_value, new_held;
             IF NOT FOUND THEN RAISE no_data_found; END IF;
             SELECT value + new_value, held - new_held, version INTO new_value, new_held, new_version
-            FROM {values} WHERE {is_counter};
+            FROM {values} WHERE {IS_COUNTER};
             {check_and_keep}
         END LOOP;
         END IF;
         FOR i IN 1..pg_catalog.cardinality(k_token) LOOP
             counter := k_counter[i];
-            outcomes[k_token[i]] := pg_catalog.concat(outcomes[k_token[i]], k_before[i], amounts[counter] - k_units[i],
-                ',', helds[counter], ',', versions[counter] - k_versions[i], k_after[i]);
+            outcomes[k_token[i]] := pg_catalog.concat(outcomes[k_token[i]], k_before[i], {kept_value},
+                ',', {kept_held}, ',', versions[counter] - k_versions[i], k_after[i]);
         END LOOP;
         {keep_outcomes}
     EXCEPTION WHEN no_data_found OR numeric_value_out_of_range THEN

@@ -7,6 +7,7 @@
 mod chunk_compound;
 mod chunk_function_text;
 mod compound;
+mod compound_quotas;
 mod compound_text;
 pub(crate) mod function;
 mod function_text;

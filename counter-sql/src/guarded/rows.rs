@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use counter_core::{
-    Reading,
+    OnExpiry, Reading,
     commit::{Failure, Step},
-    rules::{Bounds, EarlierReading, Increment, NewHold, NewToken, Plan},
+    rules::{Bounds, EarlierReading, Increment, NewHold, NewToken, Plan, PlannedReservation, ReservationChange, ReservationState},
 };
 
 use crate::{statement::in_order, tables::tokens::around_reading};
@@ -24,6 +24,32 @@ pub(super) fn numbers(increment: &Increment) -> [i64; 5] {
         bounds.most,
         bounds.most_with_held,
     ]
+}
+
+/// What a plan for quotas also needs: the change in the held units, whether the counter must exist,
+/// the two bounds on the held units, whether it is raised, and to what.
+pub(super) fn quota_numbers(increment: &Increment) -> [i64; 6] {
+    let bounds = increment.bounds.unwrap_or(Bounds::WIDEST);
+    [
+        increment.held,
+        increment.must_exist.into(),
+        bounds.least_held,
+        bounds.most_held,
+        increment.raise.is_some().into(),
+        increment.raise.map_or(i64::MIN, |it| it.least),
+    ]
+}
+
+/// The amount, whether expiry charges, the state, and the time until it is due. For a reservation that
+/// ends, the second is -1, which marks a row that was inserted where one should have been found.
+pub(super) fn reservation_numbers(it: &PlannedReservation, retention: Duration) -> [i64; 4] {
+    let (charges, state, life) = match it.change {
+        ReservationChange::Opens { ttl, on_expiry } => {
+            ((on_expiry == OnExpiry::Charge).into(), ReservationState::Open, ttl)
+        }
+        ReservationChange::Ends(state) => (-1, state, retention),
+    };
+    [it.amount, charges, state as i64, life.as_millis() as i64]
 }
 
 /// The units, the drawn units or else -1, and the two bounds.
@@ -55,18 +81,20 @@ pub(super) fn most_bytes(plan: &Plan) -> usize {
                 .filter(|it| !it.is_ascii_alphanumeric())
                 .count()
     };
+    let numbers = if plan.is_for_quotas() { 400 } else { 250 };
     let row = |counter: usize| {
         let parts = <[&str; 3]>::from(plan.increments[counter].key.parts());
-        250 + parts.map(text).iter().sum::<usize>()
+        numbers + parts.map(text).iter().sum::<usize>()
     };
     // A document of counters is sent once for each of its uses.
-    let uses = if plan.chunk().is_some() { 7 } else { 3 };
+    let uses = if plan.chunk().is_some() { 7 } else { 3 + usize::from(plan.raises()) };
     let counters = (0..plan.increments.len()).map(|it| uses * row(it));
     let members = plan.joins.iter().chain(&plan.leaves);
     let members = members.map(|(counter, member)| row(*counter) + text(member));
+    let reservations = plan.reservations.iter().map(|it| row(it.counter) + text(&it.id));
     let token = |it: usize| 2 * text(&plan.tokens[it].token);
     let readings = kept_readings(plan).map(|(it, reading, _)| row(reading.counter) + token(it));
-    counters.chain(members).chain(readings).sum::<usize>() + 1024
+    counters.chain(members).chain(reservations).chain(readings).sum::<usize>() + 1024
 }
 
 /// The new readings, from the rows of a program that ran to its end.

@@ -1,4 +1,4 @@
-//! Adds to the table of counters that are one upsert, with no lock taken first.
+//! Chooses and sends the upsert for some increments.
 
 use std::collections::BTreeMap;
 
@@ -8,10 +8,7 @@ use counter_core::{
     rules::{Bounds, Increment, Plan},
 };
 
-use super::{
-    layout::Layout,
-    values::{Upsert, joint_write},
-};
+use super::text::{assignments, raising_assignments, raising_upsert, upsert};
 use crate::{
     dialect::{
         Bounded, Dialect,
@@ -20,7 +17,8 @@ use crate::{
     },
     failures::{astray, malformed},
     link::Link,
-    statement::{Given, KEY, KEY_INPUTS, Statement, in_order, key_with, keyed},
+    statement::{Given, KEY_INPUTS, Statement, in_order, key_with, keyed},
+    tables::{layout::Layout, values::{Upsert, joint_write}},
     wire::Cell,
 };
 
@@ -37,6 +35,8 @@ struct Adder {
     many: Statement<(Key, Added)>,
     /// Also takes bounds, which it checks unless the row is new.
     bounded: Option<Statement<Added>>,
+    /// Takes also the most held units and the value to raise to, and returns the raised value.
+    raising: Option<Statement<Added>>,
 }
 
 pub(crate) struct Adds {
@@ -48,7 +48,7 @@ pub(crate) struct Adds {
 }
 
 impl Adds {
-    pub(super) fn new(layout: &Layout) -> Self {
+    pub(in crate::tables) fn new(layout: &Layout) -> Self {
         let (dialect, old) = (layout.dialect, layout.names.of("values"));
         let (assignments, may_commit) = (&assignments(layout), layout.may_commit());
         let unless_overflow = dialect
@@ -80,7 +80,7 @@ impl Adds {
                 layout,
                 dialect.adds.without_waiting,
                 &may_commit,
-                assignments,
+                "",
                 "",
             ),
             in_callers: Adder::new(
@@ -91,7 +91,7 @@ impl Adds {
                     dialect.adds.is_in_transaction.unwrap_or("true"),
                     layout.may_join()
                 ),
-                &format!("{}{assignments}", joint_write(&old)),
+                &joint_write(&old),
                 &unless_overflow,
             ),
             in_bulk: Statement::for_any(dialect, &keyed(&[Int]), in_bulk),
@@ -112,7 +112,8 @@ impl Adds {
         };
         dialect.inserts.can_return
             && match &*plan.increments {
-                [one] => plan.only_adds() && fits_a_new_row(one),
+                [one] => {
+ plan.only_adds() && fits_a_new_row(one) && one.raise.is_none_or(|it| it.is_first) }
                 // In a caller's transaction, an overflow of one row must not leave another changed.
                 _ => plan.is_plain() && !is_in_callers,
             }
@@ -125,7 +126,7 @@ impl Adds {
         increments: &[Increment],
         is_in_callers: bool,
     ) -> Step<Vec<Reading>> {
-        let Adder { one, many, bounded } = if is_in_callers {
+        let Adder { one, many, bounded, raising } = if is_in_callers {
             &self.in_callers
         } else {
             &self.committing
@@ -144,11 +145,13 @@ impl Adds {
         let added: Step<Vec<Added>> = match increments {
             [
                 Increment {
-                    bounds: Some(it), ..
+                    bounds: Some(it), raise, ..
                 },
             ] => {
                 cells.extend([it.least, it.most, it.most_with_held].map(Cell::Int));
-                match bounded
+                let raised = raise.iter().flat_map(|raise| [it.most_held, raise.least]);
+                cells.extend(raised.map(Cell::Int));
+                match raise.map_or(bounded, |_| raising)
                     .as_ref()
                     .ok_or(Failure::Missed)?
                     .send(link, &cells)
@@ -221,80 +224,49 @@ impl Adds {
 }
 
 impl Adder {
-    /// `after` follows the assignments of an add that has no bounds.
-    fn new(layout: &Layout, before: &str, condition: &str, assignments: &str, after: &str) -> Self {
+    /// `first` precedes the assignments, and `after` follows those of an add that has no bounds.
+    fn new(layout: &Layout, before: &str, condition: &str, first: &str, after: &str) -> Self {
         let (dialect, inputs) = (layout.dialect, keyed(&[Int, Int]));
+        let (table, assignments) = (&layout.names.of("values"), &assignments(layout));
+        let returning =
+            |upsert: String, key: &str| format!("{before} {upsert} RETURNING {key} value, held, version");
         let text = |given: &Given, assignments: &str, key: &str| {
-            let upsert = upsert(layout, given, condition, assignments);
-            format!("{before} {upsert} RETURNING {key} value, held, version")
+            returning(upsert(layout, given, condition, assignments), key)
         };
         let bounded = |within: fn(&Bounded<'_>) -> String| {
             Statement::for_one(dialect, &keyed(&[Int; 5]), |given| {
                 let [.., least, most, most_with_held] = given.cells::<8>();
                 let parts = Bounded {
-                    table: &layout.names.of("values"),
-                    assignments,
+                    table,
+                    assignments: &format!("{first}{assignments}"),
+                    delta: &(dialect.inserts.inserted)("value"),
                     bounds: [least, most, most_with_held],
+                    and: "",
                 };
                 text(given, &within(&parts), "")
             })
         };
-        let plain = &format!("{assignments} {after}");
+        let raising = |within: fn(&Bounded<'_>) -> String| {
+            Statement::for_one(dialect, &keyed(&[Int; 7]), |given| {
+                let [.., delta, _, least, most, most_with_held, most_held, raised] = given.cells::<10>();
+                let parts = Bounded {
+                    table,
+                    assignments: &format!("{first}{}", raising_assignments(layout, given, raised)),
+                    delta,
+                    bounds: [least, most, most_with_held],
+                    and: &format!(" AND {table}.held <= {most_held}"),
+                };
+                returning(raising_upsert(layout, given, condition, raised, &within(&parts)), "")
+            })
+        };
+        let plain = &format!("{first}{assignments} {after}");
         Self {
             one: Statement::for_one(dialect, &inputs, |it| text(it, plain, "")),
             many: Statement::for_many(dialect, &inputs, |it| text(it, plain, "name, period, id,")),
             bounded: dialect.adds.within.map(bounded),
+            raising: dialect.adds.within.map(raising),
         }
     }
-}
-
-/// What an add does to a row that exists.
-pub(crate) fn assignments(layout: &Layout) -> String {
-    let old = layout.names.of("values");
-    let columns = ["value", "version", "generation", "created_ms", "updated_ms"];
-    let [value, version, generation, created, updated] = layout.dialect.inserted(columns);
-    format!(
-        "value = {old}.value + {value}, version = {old}.version + {version} - {generation}, \
-         created_ms = COALESCE({old}.created_ms, {created}), updated_ms = {updated}"
-    )
-}
-
-/// Applies increments, each given as a key, a delta and a number of versions.
-pub(crate) fn upsert(layout: &Layout, given: &Given, condition: &str, assignments: &str) -> String {
-    let (dialect, [.., value, versions]) = (layout.dialect, given.cells::<5>());
-    if given.rows().is_none() && dialect.adds.names_earlier_columns {
-        // This locks the floor once, and reads the clock once.
-        let (first, floor, now) = (given.list(4), layout.select_floor(), dialect.now);
-        let lock = dialect.locks.for_share;
-        let row = format!(
-            "VALUES ({first}, ({floor} AND {condition} {lock}), generation + {versions}, {now}, updated_ms)"
-        );
-        let columns = "value, generation, version, updated_ms, created_ms";
-        return dialect.upsert(&layout.names.of("values"), &KEY, columns, &row, assignments);
-    }
-    let upsert = Upsert {
-        value,
-        versions,
-        created: dialect.now,
-        expects_rows: true,
-        condition,
-        assignments,
-    };
-    upsert.text(layout, given)
-}
-
-/// As [`upsert`], where an increment of no versions only locks its counter.
-pub(crate) fn upsert_or_lock(layout: &Layout, given: &Given, condition: &str) -> String {
-    let [.., value, versions] = given.cells::<5>();
-    let upsert = Upsert {
-        value,
-        versions,
-        created: &format!("CASE WHEN {versions} > 0 THEN {} END", layout.dialect.now),
-        expects_rows: true,
-        condition,
-        assignments: &assignments(layout),
-    };
-    upsert.text(layout, given)
 }
 
 fn name_and_period(key: &Key) -> (&str, &str) {
