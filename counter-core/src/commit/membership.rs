@@ -26,10 +26,8 @@ impl Membership<'_> {
         let (mut joined, mut parts) = (BTreeSet::new(), vec![keys]);
         while let Some(part) = parts.pop() {
             let question = |key: &Key| Question {
-                key: key.clone(),
-                lender: None,
                 member: Some(self.member.to_owned()),
-                token: None,
+                ..Question::about(key)
             };
             match session
                 .look(&Vec::from_iter(part.iter().map(question)))

@@ -23,7 +23,10 @@ pub use batches::{Decision, decide};
 pub use counter::{Change, overflow};
 pub use look::{Question, Seen};
 pub use next_chunk::{NewHold, NextChunk};
-pub use plan::{Bounds, EarlierReading, Increment, NewToken, Plan, WritersPart};
+pub use plan::{
+    Bounds, EarlierReading, Increment, NewToken, Plan, PlannedReservation, Raise,
+    ReservationChange, WritersPart,
+};
 pub use state::{
     Effects, Hold, Loaded, Member, Pending, ReservationRow, ReservationState, Row, TokenRecord,
     Wanted, WriterChange, WriterRow,

@@ -54,7 +54,8 @@ fn within(parts: &Bounded<'_>) -> String {
         (parts.table, parts.assignments, parts.bounds);
     let (value, largest) = (format!("{table}.value + {}", parts.delta), i64::MAX);
     let fits = format!(
-        "{value} BETWEEN {least} AND {most} AND {value} + {table}.held <= {most_with_held}{}", parts.and
+        "{value} BETWEEN {least} AND {most} AND {value} + {table}.held <= {most_with_held}{}",
+        parts.and
     );
     format!("held = {table}.held + 0 * (IF({fits}, 0, 1) + {largest}), {assignments}")
 }

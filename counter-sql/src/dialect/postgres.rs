@@ -200,7 +200,10 @@ fn copy_rights(from: &str, to: &str) -> String {
 fn within(parts: &Bounded<'_>) -> String {
     let (table, assignments, [least, most, most_with_held]) =
         (parts.table, parts.assignments, parts.bounds);
-    let (value, and) = (format!("{table}.value::numeric + {}", parts.delta), parts.and);
+    let (value, and) = (
+        format!("{table}.value::numeric + {}", parts.delta),
+        parts.and,
+    );
     format!(
         "{assignments} WHERE {value} BETWEEN {least} AND {most} AND {value} + {table}.held <= {most_with_held}{and}"
     )

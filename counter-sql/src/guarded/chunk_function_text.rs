@@ -8,9 +8,11 @@ use crate::{
 
 pub(super) const SETTLE: Text = Text {
     suffix: "settle_1",
-    parameters: &["schema_name text, w_id bigint, w_number bigint, w_tag bigint,
+    parameters: &[
+        "schema_name text, w_id bigint, w_number bigint, w_tag bigint,
     c_name text[], c_period text[], c_id text[], c_delta bigint[], c_versions bigint[],
-    h_counter bigint[], h_units bigint[], h_drawn bigint[], h_least bigint[], h_most bigint[]"],
+    h_counter bigint[], h_units bigint[], h_drawn bigint[], h_least bigint[], h_most bigint[]",
+    ],
     body,
 };
 

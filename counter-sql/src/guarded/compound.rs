@@ -39,7 +39,11 @@ fn inputs(shape: Shape) -> Lists<Vec<Input>> {
         member.clone(),
         member,
         keyed(&[Int; 7]),
-        [keyed(&kept[..8 + usize::from(shape.has_draws())]), for_quotas(2)].concat(),
+        [
+            keyed(&kept[..8 + usize::from(shape.has_draws())]),
+            for_quotas(2),
+        ]
+        .concat(),
         keyed(&[Text(RESERVATION_BYTES), Int, Int, Int, Int]),
     ]
 }

@@ -16,7 +16,8 @@ pub(super) fn write_reservations(layout: &Layout, given: &Given) -> String {
     let (dialect, table) = (layout.dialect, layout.names.of("reservations"));
     let ([.., life], now, largest) = (given.cells::<8>(), dialect.now, i64::MAX);
     let rows = format!("SELECT {}, {now} + {life} {}", given.list(7), given.from());
-    let ends_it = format!("VALUES(state) <> 0 AND {table}.state = 0 AND {table}.amount = VALUES(amount)");
+    let ends_it =
+        format!("VALUES(state) <> 0 AND {table}.state = 0 AND {table}.amount = VALUES(amount)");
     let assignments = format!(
         "due_ms = VALUES(due_ms) + 0 * (IF({ends_it}, 0, 1) + {largest}), state = VALUES(state)"
     );
@@ -28,13 +29,21 @@ pub(super) fn write_reservations(layout: &Layout, given: &Given) -> String {
 /// still meet a lock and be tried again, a last row tells that those readings stand.
 pub(super) fn raise(layout: &Layout, counters: &Given) -> String {
     let (values, [.., raises, least]) = (layout.names.of("values"), counters.cells::<15>());
-    let from = counters.rows().map(|rows| format!("FROM {rows} WHERE {raises} = 1"));
-    let rows = format!("SELECT {}, {least}, 0, 0, 0 {}", counters.list(3), from.unwrap_or_default());
+    let from = counters
+        .rows()
+        .map(|rows| format!("FROM {rows} WHERE {raises} = 1"));
+    let rows = format!(
+        "SELECT {}, {least}, 0, 0, 0 {}",
+        counters.list(3),
+        from.unwrap_or_default()
+    );
     let assignments = format!(
         "value = GREATEST({values}.value, VALUES(value)), \
          set_version = {values}.version, set_ms = {values}.updated_ms"
     );
     let columns = "value, version, generation, updated_ms";
-    let upsert = layout.dialect.upsert(&values, &KEY, columns, &rows, &assignments);
+    let upsert = layout
+        .dialect
+        .upsert(&values, &KEY, columns, &rows, &assignments);
     format!("{upsert}; SELECT {END_OF_ROWS}, 0, 0, 0 LIMIT 1")
 }

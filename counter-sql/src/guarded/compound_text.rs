@@ -130,8 +130,22 @@ pub(super) fn program(
 fn steps(
     layout: &Layout,
     shape: Shape,
-    [new_tokens, counters, joins, leaves, draws, kept, reservations]: &Lists<Option<Given>>,
-    [token_count, join_count, leave_count, draw_count, reservation_rows]: [&str; 5],
+    [
+        new_tokens,
+        counters,
+        joins,
+        leaves,
+        draws,
+        kept,
+        reservations,
+    ]: &Lists<Option<Given>>,
+    [
+        token_count,
+        join_count,
+        leave_count,
+        draw_count,
+        reservation_rows,
+    ]: [&str; 5],
 ) -> String {
     let (dialect, now) = (layout.dialect, layout.dialect.now);
     let [values, members, tokens, holds] = layout.tables(["values", "members", "tokens", "holds"]);
@@ -172,12 +186,27 @@ fn steps(
         let mut if_it_exists = "value";
         if shape.is_for_quotas {
             let [.., added, must_exist, least_held, most_held] = given.cells::<13>();
-            steps.push(adds::upsert_with_held(layout, given, &condition, &joint, [added, must_exist]));
+            steps.push(adds::upsert_with_held(
+                layout,
+                given,
+                &condition,
+                &joint,
+                [added, must_exist],
+            ));
             is_outside += &format!(" OR {held} < {least_held} OR {held} > {most_held} OR ");
-            is_outside += if is_one_counter { "new_value IS NULL" } else { "t.created_ms IS NULL" };
+            is_outside += if is_one_counter {
+                "new_value IS NULL"
+            } else {
+                "t.created_ms IS NULL"
+            };
             if_it_exists = "CASE WHEN created_ms IS NOT NULL THEN value END";
         } else {
-            steps.push(adds::upsert(layout, given, &condition, &(joint + &adds::assignments(layout))));
+            steps.push(adds::upsert(
+                layout,
+                given,
+                &condition,
+                &(joint + &adds::assignments(layout)),
+            ));
         }
         let mut select = format!("SELECT {position}, {value}, {held}, {version}");
         if is_one_counter {

@@ -10,7 +10,9 @@ use counter_core::{
 use super::{
     chunk_function_text::SETTLE,
     function_text::{APPLY, QUOTA, Text},
-    rows::{Applied, hold_numbers, kept_readings, life_ms, numbers, quota_numbers, reservation_numbers},
+    rows::{
+        Applied, hold_numbers, kept_readings, life_ms, numbers, quota_numbers, reservation_numbers,
+    },
 };
 use crate::{
     dialect::{Program, postgres::POSTGRES},

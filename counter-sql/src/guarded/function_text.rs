@@ -83,8 +83,11 @@ impl Text {
 
     /// The script that makes the function, which has only its caller's rights. It can be run again.
     pub(super) fn definition(&self, names: &Names) -> String {
-        let (function, parameters, body) =
-            (names.of(self.suffix), self.parameters.join(",\n    "), self.body(names));
+        let (function, parameters, body) = (
+            names.of(self.suffix),
+            self.parameters.join(",\n    "),
+            self.body(names),
+        );
         // A schema's name could hold any one tag.
         let mut tags = (0..).map(|number| format!("$body{number}$"));
         let tag = tags.find(|it| !body.contains(it)).unwrap_or_default();
@@ -109,7 +112,9 @@ pub(super) fn increment(layout: &Layout) -> Given {
 /// which would otherwise plan again for each call.
 fn for_each(array: &str, write: impl Fn(&str) -> String, count: &str) -> String {
     let one = write("(SELECT 1) one (n)");
-    let many = write(&format!("generate_series(1, (SELECT pg_catalog.cardinality({array}))) n"));
+    let many = write(&format!(
+        "generate_series(1, (SELECT pg_catalog.cardinality({array}))) n"
+    ));
     format!(
         "IF pg_catalog.cardinality({array}) > 0 THEN
             IF pg_catalog.cardinality({array}) = 1 THEN
@@ -225,8 +230,10 @@ fn body(layout: &Layout, unless_at_home: &str, steps: &Steps) -> String {
                 RAISE no_data_found;
             END IF;
             amounts[i] := new_value; helds[i] := new_held; versions[i] := new_version;";
-    let returning = format!("RETURNING value, held, version, generation{more_columns} \
-         INTO new_value, new_held, new_version, new_generation{more_variables}");
+    let returning = format!(
+        "RETURNING value, held, version, generation{more_columns} \
+         INTO new_value, new_held, new_version, new_generation{more_variables}"
+    );
     let into_tokens = format!("INSERT INTO {tokens} (token, fingerprint, outcome, expires_ms)");
     let lock_tokens = insert_each(
         "t_token",

@@ -5,7 +5,10 @@ use std::time::Duration;
 use counter_core::{
     OnExpiry, Reading,
     commit::{Failure, Step},
-    rules::{Bounds, EarlierReading, Increment, NewHold, NewToken, Plan, PlannedReservation, ReservationChange, ReservationState},
+    rules::{
+        Bounds, EarlierReading, Increment, NewHold, NewToken, Plan, PlannedReservation,
+        ReservationChange, ReservationState,
+    },
 };
 
 use crate::{statement::in_order, tables::tokens::around_reading};
@@ -44,9 +47,11 @@ pub(super) fn quota_numbers(increment: &Increment) -> [i64; 6] {
 /// ends, the second is -1, which marks a row that was inserted where one should have been found.
 pub(super) fn reservation_numbers(it: &PlannedReservation, retention: Duration) -> [i64; 4] {
     let (charges, state, life) = match it.change {
-        ReservationChange::Opens { ttl, on_expiry } => {
-            ((on_expiry == OnExpiry::Charge).into(), ReservationState::Open, ttl)
-        }
+        ReservationChange::Opens { ttl, on_expiry } => (
+            (on_expiry == OnExpiry::Charge).into(),
+            ReservationState::Open,
+            ttl,
+        ),
         ReservationChange::Ends(state) => (-1, state, retention),
     };
     [it.amount, charges, state as i64, life.as_millis() as i64]
@@ -87,14 +92,26 @@ pub(super) fn most_bytes(plan: &Plan) -> usize {
         numbers + parts.map(text).iter().sum::<usize>()
     };
     // A document of counters is sent once for each of its uses.
-    let uses = if plan.chunk().is_some() { 7 } else { 3 + usize::from(plan.raises()) };
+    let uses = if plan.chunk().is_some() {
+        7
+    } else {
+        3 + usize::from(plan.raises())
+    };
     let counters = (0..plan.increments.len()).map(|it| uses * row(it));
     let members = plan.joins.iter().chain(&plan.leaves);
     let members = members.map(|(counter, member)| row(*counter) + text(member));
-    let reservations = plan.reservations.iter().map(|it| row(it.counter) + text(&it.id));
+    let reservations = plan
+        .reservations
+        .iter()
+        .map(|it| row(it.counter) + text(&it.id));
     let token = |it: usize| 2 * text(&plan.tokens[it].token);
     let readings = kept_readings(plan).map(|(it, reading, _)| row(reading.counter) + token(it));
-    counters.chain(members).chain(reservations).chain(readings).sum::<usize>() + 1024
+    counters
+        .chain(members)
+        .chain(reservations)
+        .chain(readings)
+        .sum::<usize>()
+        + 1024
 }
 
 /// The new readings, from the rows of a program that ran to its end.

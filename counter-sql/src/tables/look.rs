@@ -36,12 +36,19 @@ impl Look {
             );
             let columns = ", v.due_ms, \
                  COALESCE(v.amount, 0), COALESCE(v.charges, 0), COALESCE(v.state, 0)";
-            text(layout, given, columns, &(dialect.joins.left)(&reservations, "v", &is_it))
+            text(
+                layout,
+                given,
+                columns,
+                &(dialect.joins.left)(&reservations, "v", &is_it),
+            )
         };
         let texts = [MEMBER_BYTES, TOKEN_BYTES, RESERVATION_BYTES].map(Text);
         let inputs = keyed(&[&[Int, Int], &texts[..]].concat());
         Self {
-            without_reservations: Statement::for_any(dialect, &inputs[..7], |it| text(layout, it, "", "")),
+            without_reservations: Statement::for_any(dialect, &inputs[..7], |it| {
+                text(layout, it, "", "")
+            }),
             with_reservations: Statement::for_any(dialect, &inputs, with_reservations),
         }
     }
@@ -63,28 +70,27 @@ impl Look {
 /// `columns` and `join` are empty, or read one more table.
 fn text(layout: &Layout, given: &Given, columns: &str, join: &str) -> String {
     let left = layout.dialect.joins.left;
-        let [meta, values, holds, members, tokens] =
-            layout.tables(["meta", "values", "holds", "members", "tokens"]);
-            let [name, period, id, position, lender, member, token] = given.cells();
-            let is_hold = format!(
-                "h.writer = {lender} AND h.name = {name} AND h.period = {period} AND h.id = {id}"
-            );
-            let is_member = format!(
-                "j.name = {name} AND j.period = {period} AND j.id = {id} \
+    let [meta, values, holds, members, tokens] =
+        layout.tables(["meta", "values", "holds", "members", "tokens"]);
+    let [name, period, id, position, lender, member, token] = given.cells();
+    let is_hold =
+        format!("h.writer = {lender} AND h.name = {name} AND h.period = {period} AND h.id = {id}");
+    let is_member = format!(
+        "j.name = {name} AND j.period = {period} AND j.id = {id} \
          AND j.generation = t.generation AND j.member_id = {member}"
-            );
-            format!(
-                "SELECT {position}, COALESCE(t.value, 0), COALESCE(t.held, 0), \
+    );
+    format!(
+        "SELECT {position}, COALESCE(t.value, 0), COALESCE(t.held, 0), \
          COALESCE(t.version, m.version_floor), t.created_ms, COALESCE(h.units, 0), h.drawn, \
          j.joined_ms, k.fingerprint, k.outcome{columns} \
          FROM {meta} m {} {} {} {} {} {join} WHERE m.id = 1{}",
-                String::from_iter(given.rows().map(|rows| format!("CROSS JOIN {rows}"))),
-                left(&values, "t", &given.matches(&KEY)),
-                left(&holds, "h", &is_hold),
-                left(&members, "j", &is_member),
-                left(&tokens, "k", &format!("k.token = {token}")),
-                layout.and_guard()
-            )
+        String::from_iter(given.rows().map(|rows| format!("CROSS JOIN {rows}"))),
+        left(&values, "t", &given.matches(&KEY)),
+        left(&holds, "h", &is_hold),
+        left(&members, "j", &is_member),
+        left(&tokens, "k", &format!("k.token = {token}")),
+        layout.and_guard()
+    )
 }
 
 /// The statement takes the first `text_count` of a question's member, token and reservation.

@@ -22,6 +22,8 @@ mod in_callers {
     ] on postgres, mysql);
 }
 
+mod quotas;
+
 /// The fewest round trips of several calls, as the first must prepare its statement.
 async fn trips(proxy: &Proxy, mut call: impl AsyncFnMut(u8)) -> u64 {
     let mut fewest = u64::MAX;

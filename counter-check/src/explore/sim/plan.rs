@@ -5,8 +5,9 @@ use std::time::Duration;
 use counter_core::{
     Key, Reading, TokenUse,
     rules::{
-        Bounds, EarlierReading, Effects, Hold, Member, NextChunk, Plan, Question, Row, Seen,
-        TokenRecord, Wanted, WriterChange, WritersPart,
+        Bounds, EarlierReading, Effects, Hold, Member, NextChunk, Plan, PlannedReservation,
+        Question, ReservationChange, ReservationRow, ReservationState, Row, Seen, TokenRecord,
+        Wanted, WriterChange, WritersPart,
     },
     settle::WriterId,
 };
@@ -30,6 +31,7 @@ pub fn look(tables: &mut Tables, questions: &[Question]) -> Vec<Seen> {
                       key,
                       lender,
                       member,
+                      reservation,
                       token,
                   }: &Question| {
         let row = tables.row(key);
@@ -44,6 +46,8 @@ pub fn look(tables: &mut Tables, questions: &[Question]) -> Vec<Seen> {
                 .map(|it| hold_of(tables, it, key))
                 .unwrap_or_default(),
             is_member: member.is_some_and(|it| has_member(tables, &it)),
+            reservation: (reservation.clone())
+                .and_then(|id| tables.reservations.get(&(key.clone(), id))),
             token: token.as_ref().and_then(|it| record_of(tables, it)),
         }
     };
@@ -51,7 +55,7 @@ pub fn look(tables: &mut Tables, questions: &[Question]) -> Vec<Seen> {
 }
 
 /// Stores all of the plan, or nothing.
-pub fn apply(tables: &mut Tables, plan: &Plan, bug: Option<Bug>) -> Reply {
+pub fn apply(tables: &mut Tables, plan: &Plan, bug: Option<Bug>, now: Duration) -> Reply {
     let (mut effects, mut holds) = (Effects::default(), true);
     for increment in &plan.increments {
         let (key, row) = (&increment.key, tables.row(&increment.key));
@@ -83,9 +87,15 @@ pub fn apply(tables: &mut Tables, plan: &Plan, bug: Option<Bug>) -> Reply {
                 Reply::Missed
             };
         };
+        let Some(held) = held.checked_add(increment.held) else {
+            return Reply::Missed;
+        };
+        holds &= row.reading.exists() || !increment.must_exist;
         let fits = |it: Bounds| {
             let total = i128::from(value) + i128::from(held);
-            (it.least..=it.most).contains(&value) && total <= it.most_with_held.into()
+            (it.least..=it.most).contains(&value)
+                && total <= it.most_with_held.into()
+                && (!plan.is_for_quotas() || (it.least_held..=it.most_held).contains(&held))
         };
         let bounds = increment.bounds.unwrap_or(Bounds::WIDEST);
         holds &= plan.is_plain()
@@ -111,10 +121,26 @@ pub fn apply(tables: &mut Tables, plan: &Plan, bug: Option<Bug>) -> Reply {
             effects.members.insert(member, joins);
         }
     }
+    for planned in &plan.reservations {
+        let name = (
+            plan.increments[planned.counter].key.clone(),
+            planned.id.clone(),
+        );
+        let row = reservation_after(planned, tables.reservations.get(&name));
+        holds &= row.is_some();
+        effects.reservations.extend(row.map(|it| (name, it)));
+    }
     if let Some((writer, WritersPart::Chunk(chunk))) = &plan.writer {
         holds &= settle(tables, *writer, chunk, &mut effects, bug).is_some();
     }
     let readings = Vec::from_iter(effects.counters.iter().map(|(_, row)| row.reading));
+    for ((key, row), increment) in effects.counters.iter_mut().zip(&plan.increments) {
+        if let Some(raise) = increment.raise {
+            let (value, held) = (row.reading.value().max(raise.least), row.reading.held());
+            row.reading = Reading::new(value, row.reading.version()).with_held(held);
+            effects.overwritten.insert(key.clone());
+        }
+    }
     // A draw's reading is not that of its counter's row.
     effects
         .counters
@@ -130,10 +156,10 @@ pub fn apply(tables: &mut Tables, plan: &Plan, bug: Option<Bug>) -> Reply {
     let earlier = |it: &EarlierReading| {
         let last = readings[it.counter];
         Reading::new(
-            last.value() - it.units,
+            (last.value() - it.units).max(it.least),
             last.version() - u64::from(it.versions),
         )
-        .with_held(last.held())
+        .with_held(last.held() - it.held)
     };
     for token in &plan.tokens {
         let record = TokenRecord {
@@ -144,8 +170,30 @@ pub fn apply(tables: &mut Tables, plan: &Plan, bug: Option<Bug>) -> Reply {
             .tokens
             .insert(token.token.clone(), (record, token.life));
     }
-    tables.store(&effects, Duration::ZERO, Duration::ZERO);
+    tables.store(&effects, now, Duration::ZERO);
     Reply::Readings(readings)
+}
+
+/// The new row, with its time to live if it is open. `None` is a miss.
+fn reservation_after(
+    planned: &PlannedReservation,
+    stored: Option<ReservationRow>,
+) -> Option<(ReservationRow, Option<Duration>)> {
+    let (amount, open) = (planned.amount, ReservationState::Open);
+    match planned.change {
+        ReservationChange::Opens { ttl, on_expiry } => {
+            let row = ReservationRow {
+                amount,
+                on_expiry,
+                state: open,
+            };
+            stored.is_none().then_some((row, Some(ttl)))
+        }
+        ReservationChange::Ends(state) => {
+            let row = stored.filter(|it| it.state == open && it.amount == amount)?;
+            Some((ReservationRow { state, ..row }, None))
+        }
+    }
 }
 
 fn hold_of(tables: &Tables, writer: WriterId, key: &Key) -> Hold {

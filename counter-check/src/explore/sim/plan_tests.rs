@@ -8,10 +8,13 @@ use std::{
 
 use async_trait::async_trait;
 use counter_core::{
-    Action, Batch, Durability, Key, Outcome, Reading, Writers,
+    Action, Batch, Durability, Key, OnExpiry, Outcome, Reading, ReservationStep, Writers,
     commit::{Database, Session, Step, Transactions, Wait, apply_in},
     protocol::{AnyClock, TokioClock},
-    rules::{Effects, Hold, Loaded, Plan, Row, Wanted, WriterChange, WriterRow},
+    rules::{
+        Effects, Hold, Increment, Loaded, Plan, ReservationState, Row, Wanted, WriterChange,
+        WriterRow,
+    },
     settle::{Chunk, HoldRequest, WriterId},
 };
 use counter_memory::protocol::Tables;
@@ -104,6 +107,60 @@ fn some_batch(random: &mut Rng, tokens: u32) -> Batch {
     }
 }
 
+/// Most steps name the amount that goes with their id, so that many hints are right.
+fn some_step(random: &mut Rng, ids: u32, reserves: bool) -> Action {
+    let id = random.u32(..ids);
+    let amount = match random.u8(..12) {
+        0 => some_number(random).max(1),
+        _ => i64::from(id % 3) + 1,
+    };
+    let reserved = (random.u8(..12) > 0).then_some(amount);
+    let step = match random.u8(..3) {
+        _ if reserves => ReservationStep::Reserve {
+            amount,
+            cap: some_number(random).saturating_add(random.i64(0..30)),
+            ttl: Duration::from_secs(random.u64(3000..4000)),
+            on_expiry: [OnExpiry::Release, OnExpiry::Charge][random.usize(..2)],
+        },
+        0 => ReservationStep::Cancel { reserved },
+        _ => ReservationStep::Commit {
+            actual: random.bool().then(|| some_number(random).max(0)),
+            reserved,
+        },
+    };
+    let id = format!("r{id}");
+    Action::Reservation { id, step }
+}
+
+/// As [`some_drawing_batch`], with raises and reservations. Those with the first four ids are the
+/// ones that it ends, and its new ones are among the first `ids`.
+pub(super) fn some_quota_batch(random: &mut Rng, tokens: u32, ids: u32) -> Batch {
+    let mut batch = match random.u8(..6) {
+        0 => some_drawing_batch(random, tokens),
+        1 | 2 => Batch::new().token(format!("t{}", random.u32(..tokens))),
+        _ => Batch::new(),
+    };
+    for _ in 0..random.u8(1..3) {
+        let (key, now) = (Key::new("n", random.u8(..3)).unwrap(), some_number(random));
+        if batch.draws_on(&key).is_some() {
+            continue;
+        }
+        let cap = now.saturating_add(random.i64(0..30));
+        batch = match random.u8(..8) {
+            0 => batch.raise(&key, now),
+            1 => batch
+                .raise(&key, now)
+                .add_floored(&key, random.i64(-4..0), some_number(random)),
+            2 | 3 => batch
+                .raise(&key, now)
+                .add_capped(&key, random.i64(1..4), cap),
+            4 | 5 => batch.then(&key, some_step(random, ids, true)),
+            _ => batch.then(&key, some_step(random, 4, false)),
+        };
+    }
+    batch
+}
+
 pub(super) fn some_hold(random: &mut Rng) -> Hold {
     let units = random.i64(0..12);
     let drawn = (units > 0 && random.u8(..4) > 0).then(|| random.i64(0..=units / 2));
@@ -115,10 +172,18 @@ fn some_state(random: &mut Rng) -> Tables {
     for _ in 0..random.u8(..8) {
         store.apply(&some_batch(random, 12));
     }
+    for _ in 0..random.u8(..3) * 12 {
+        let key = Key::new("n", random.u8(..3)).unwrap();
+        store.apply(&match random.u8(..12) {
+            0 => Batch::new().abandon(&key, "r0"),
+            kind => Batch::new().then(&key, some_step(random, 4, kind > 1)),
+        });
+    }
     let key = Key::new("n", random.u8(..3)).unwrap();
     let row = store.0.row(&key);
     let value = random.bool().then(|| some_number(random));
-    let reading = Reading::of(value, row.reading.version() + 1).with_held(random.i64(0..3));
+    let held = row.reading.held().saturating_add(random.i64(0..3));
+    let reading = Reading::of(value, row.reading.version() + 1).with_held(held);
     let effects = Effects {
         counters: vec![(key, Row { reading, ..row })],
         ..Effects::default()
@@ -139,7 +204,9 @@ fn some_writer(tables: &Tables, random: &mut Rng) -> Effects {
     let mut effects = Effects::default();
     for key in (0..3).map(|id| Key::new("n", id).unwrap()) {
         let (row, hold) = (tables.row(&key), some_hold(random));
-        let reading = row.reading.with_held(row.reading.held() + hold.units);
+        let reading = row
+            .reading
+            .with_held(row.reading.held().saturating_add(hold.units));
         effects.counters.push((key.clone(), Row { reading, ..row }));
         effects.holds.push((WRITER, key, hold));
     }
@@ -188,35 +255,83 @@ fn digest(tables: &Tables) -> u64 {
     BuildHasherDefault::<DefaultHasher>::new().hash_one(tables)
 }
 
+/// Whether a plan may miss although its batches apply.
+fn may_be_too_careful(batches: &[&Batch], plan: &Plan, before: &Tables, after: &Tables) -> bool {
+    let is_far_down = |number: i64| number < i64::MIN / 2;
+    let mut operations = batches.iter().flat_map(|it| it.operations());
+    operations.any(|it| {
+        let (key, [old, new]) = (it.key(), [before, after].map(|of| of.row(it.key()).reading));
+        let is_not_open = |id: &String, amount: Option<i64>| {
+            let row = before.reservations.get(&(key.clone(), id.clone()));
+            row.is_none_or(|it| it.state != ReservationState::Open || Some(it.amount) != amount)
+        };
+        let is_unexpected = match it.action() {
+            Action::Reservation { id, step } => match *step {
+                ReservationStep::Commit { reserved, .. } => is_not_open(id, reserved),
+                ReservationStep::Cancel { reserved } => is_not_open(id, reserved) || !old.exists(),
+                _ => false,
+            },
+            // Without its raises, the sum might pass the lower end of an `i64`.
+            Action::Add { delta, .. } => {
+                plan.raises() && (is_far_down(*delta) || is_far_down(old.value()))
+            }
+            Action::Leave { .. } => plan.raises() && is_far_down(old.value()),
+            _ => false,
+        };
+        is_unexpected || new.value().checked_add(new.held()).is_none()
+    })
+}
+
+/// The readings of a session that returns raised values wherever it may.
+fn raised_first(plan: &Plan, readings: &[Reading]) -> Vec<Reading> {
+    let raised = |(increment, it): (&Increment, &Reading)| match increment.raise {
+        Some(raise) if raise.is_first => {
+            Reading::new(it.value().max(raise.least), it.version()).with_held(it.held())
+        }
+        _ => *it,
+    };
+    plan.increments.iter().zip(readings).map(raised).collect()
+}
+
+type Generator = fn(&mut Rng) -> Batch;
+const ADDS: Generator = |random| some_drawing_batch(random, 12);
+const QUOTAS: Generator = |random| some_quota_batch(random, 40, 24);
+
 /// Counts the plans that applied and those that missed, or gives the first case that differs.
-fn compare(bug: Option<Bug>) -> Result<[u32; 2], String> {
+/// `spoil` changes each increment before it is sent.
+fn compare(
+    some: Generator,
+    bug: Option<Bug>,
+    spoil: fn(&mut Increment),
+) -> Result<[u32; 2], String> {
     let (random, mut counts) = (&mut Rng::with_seed(seed()), [0; 2]);
     for _ in 0..20_000 {
         let before = some_state(random);
-        let batches = Vec::from_iter((0..random.u8(1..4)).map(|_| some_drawing_batch(random, 12)));
+        let batches = Vec::from_iter((0..random.u8(1..4)).map(|_| some(random)));
         let batches = Vec::from_iter(&batches);
-        let Some(plan) = Plan::of(&batches) else {
+        let Some(mut plan) = Plan::of(&batches) else {
             continue;
         };
+        plan.increments.iter_mut().for_each(spoil);
         let (mut by_plan, mut by_rules) = (before.clone(), Locked(before.clone(), Arc::default()));
         let outcomes: Option<Vec<_>> = batches.iter().map(|it| by_rules.apply(it)).collect();
-        let agrees = match (plan::apply(&mut by_plan, &plan, bug), outcomes) {
+        let agrees = match (
+            plan::apply(&mut by_plan, &plan, bug, Duration::ZERO),
+            outcomes,
+        ) {
             (Reply::Readings(readings), outcomes) => {
                 counts[0] += 1;
-                let ours = plan
-                    .outcomes(&batches, readings)
-                    .into_iter()
-                    .map(Result::ok);
+                let ours = |readings| {
+                    plan.outcomes(&batches, readings)
+                        .into_iter()
+                        .map(Result::ok)
+                };
                 outcomes.is_some()
-                    && outcomes == ours.collect()
+                    && outcomes == ours(raised_first(&plan, &readings)).collect()
+                    && outcomes == ours(readings).collect()
                     && digest(&by_plan) == digest(&by_rules.0)
             }
-            // The guard may be too careful only where a value and its held units pass an `i64`.
-            (_, Some(_)) => (plan
-                .increments
-                .iter()
-                .map(|it| by_rules.0.row(&it.key).reading))
-            .any(|it| it.value().checked_add(it.held()).is_none()),
+            (_, Some(_)) => may_be_too_careful(&batches, &plan, &before, &by_rules.0),
             (_, None) => {
                 counts[1] += 1;
                 digest(&by_plan) == digest(&before)
@@ -231,16 +346,35 @@ fn compare(bug: Option<Bug>) -> Result<[u32; 2], String> {
 
 #[test]
 fn a_plan_applies_exactly_when_its_batches_do_and_to_the_same_effect() {
-    let [applied, missed] = compare(None).unwrap();
-    assert!(applied > 1000 && missed > 1000, "{applied}, {missed}");
+    for some in [ADDS, QUOTAS] {
+        let [applied, missed] = compare(some, None, |_| {}).unwrap();
+        assert!(applied > 1000 && missed > 1000, "{applied}, {missed}");
+    }
 }
 
 #[test]
 fn a_guard_with_a_gap_is_caught() {
-    assert!(compare(Some(Bug::BoundsIgnored)).is_err());
-    assert!(compare(Some(Bug::UsedTokenIgnored)).is_err());
-    assert!(compare(Some(Bug::LoanIgnored)).is_err());
+    assert!(compare(ADDS, Some(Bug::BoundsIgnored), |_| {}).is_err());
+    assert!(compare(ADDS, Some(Bug::UsedTokenIgnored), |_| {}).is_err());
+    assert!(compare(ADDS, Some(Bug::LoanIgnored), |_| {}).is_err());
     assert!(compare_chunks(Some(Bug::BoundsIgnored)).is_err());
+}
+
+#[test]
+fn a_wrong_guard_for_a_raise_or_a_reservation_is_caught() {
+    let spoilers: [fn(&mut Increment); 5] = [
+        |it| it.must_exist = false,
+        |it| it.bounds.iter_mut().for_each(|it| it.most_held = i64::MAX),
+        |it| {
+            (it.bounds.iter_mut())
+                .for_each(|it| it.most_with_held = it.most_with_held.saturating_add(1))
+        },
+        |it| it.raise.iter_mut().for_each(|it| it.is_first = true),
+        |it| it.raise = None,
+    ];
+    for (index, spoil) in spoilers.into_iter().enumerate() {
+        assert!(compare(QUOTAS, None, spoil).is_err(), "{index}");
+    }
 }
 
 /// Takes chunks by the locked path alone.
@@ -268,7 +402,7 @@ fn compare_chunks(bug: Option<Bug>) -> Result<u32, String> {
             continue;
         };
         let mut agrees = true;
-        if let Reply::Readings(readings) = plan::apply(&mut by_plan, &plan, bug) {
+        if let Reply::Readings(readings) = plan::apply(&mut by_plan, &plan, bug, Duration::ZERO) {
             let (database, clock) = (
                 Shared(by_rules.clone()),
                 AnyClock::new(TokioClock::default()),

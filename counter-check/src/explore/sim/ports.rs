@@ -134,12 +134,7 @@ impl Session for SqlSession {
     }
 
     async fn add_in_bulk(&mut self, deltas: &[(Key, i64)]) -> Step<bool> {
-        let increment = |(key, delta): &(Key, i64)| Increment {
-            key: key.clone(),
-            delta: *delta,
-            versions: 1,
-            bounds: None,
-        };
+        let increment = |(key, delta): &(Key, i64)| Increment::plain(key.clone(), *delta);
         let add = Statement::AddInBulk(Box::new(Plan {
             increments: deltas.iter().map(increment).collect(),
             ..Plan::default()

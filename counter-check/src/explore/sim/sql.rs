@@ -220,8 +220,8 @@ fn run(tables: &mut Tables, statement: &Statement, bug: Option<Bug>) -> Reply {
             Reply::Done
         }
         Statement::Look(questions) => Reply::Seen(plan::look(tables, questions)),
-        Statement::Apply(it) => plan::apply(tables, it, bug),
-        Statement::AddInBulk(it) => match plan::apply(tables, it, bug) {
+        Statement::Apply(it) => plan::apply(tables, it, bug, Duration::ZERO),
+        Statement::AddInBulk(it) => match plan::apply(tables, it, bug, Duration::ZERO) {
             Reply::Readings(_) => Reply::Done,
             overflow => overflow,
         },

@@ -46,4 +46,3 @@ impl Plan {
         batches.iter().map(outcome).collect()
     }
 }
-

@@ -40,7 +40,8 @@ impl Plan {
         plan.tokens.sort_unstable_by(|a, b| a.token.cmp(&b.token));
         plan.joins.sort_unstable();
         plan.leaves.sort_unstable();
-        plan.reservations.sort_unstable_by(|a, b| a.name().cmp(&b.name()));
+        plan.reservations
+            .sort_unstable_by(|a, b| a.name().cmp(&b.name()));
         (!plan.increments.is_empty() && !plan.has_repeats()).then_some(plan)
     }
 

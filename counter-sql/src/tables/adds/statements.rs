@@ -18,7 +18,10 @@ use crate::{
     failures::{astray, malformed},
     link::Link,
     statement::{Given, KEY_INPUTS, Statement, in_order, key_with, keyed},
-    tables::{layout::Layout, values::{Upsert, joint_write}},
+    tables::{
+        layout::Layout,
+        values::{Upsert, joint_write},
+    },
     wire::Cell,
 };
 
@@ -76,13 +79,7 @@ impl Adds {
         };
         let [name, period, _] = KEY_INPUTS;
         Self {
-            committing: Adder::new(
-                layout,
-                dialect.adds.without_waiting,
-                &may_commit,
-                "",
-                "",
-            ),
+            committing: Adder::new(layout, dialect.adds.without_waiting, &may_commit, "", ""),
             in_callers: Adder::new(
                 layout,
                 "",
@@ -113,7 +110,10 @@ impl Adds {
         dialect.inserts.can_return
             && match &*plan.increments {
                 [one] => {
- plan.only_adds() && fits_a_new_row(one) && one.raise.is_none_or(|it| it.is_first) }
+                    plan.only_adds()
+                        && fits_a_new_row(one)
+                        && one.raise.is_none_or(|it| it.is_first)
+                }
                 // In a caller's transaction, an overflow of one row must not leave another changed.
                 _ => plan.is_plain() && !is_in_callers,
             }
@@ -126,7 +126,12 @@ impl Adds {
         increments: &[Increment],
         is_in_callers: bool,
     ) -> Step<Vec<Reading>> {
-        let Adder { one, many, bounded, raising } = if is_in_callers {
+        let Adder {
+            one,
+            many,
+            bounded,
+            raising,
+        } = if is_in_callers {
             &self.in_callers
         } else {
             &self.committing
@@ -145,13 +150,16 @@ impl Adds {
         let added: Step<Vec<Added>> = match increments {
             [
                 Increment {
-                    bounds: Some(it), raise, ..
+                    bounds: Some(it),
+                    raise,
+                    ..
                 },
             ] => {
                 cells.extend([it.least, it.most, it.most_with_held].map(Cell::Int));
                 let raised = raise.iter().flat_map(|raise| [it.most_held, raise.least]);
                 cells.extend(raised.map(Cell::Int));
-                match raise.map_or(bounded, |_| raising)
+                match raise
+                    .map_or(bounded, |_| raising)
                     .as_ref()
                     .ok_or(Failure::Missed)?
                     .send(link, &cells)
@@ -228,8 +236,9 @@ impl Adder {
     fn new(layout: &Layout, before: &str, condition: &str, first: &str, after: &str) -> Self {
         let (dialect, inputs) = (layout.dialect, keyed(&[Int, Int]));
         let (table, assignments) = (&layout.names.of("values"), &assignments(layout));
-        let returning =
-            |upsert: String, key: &str| format!("{before} {upsert} RETURNING {key} value, held, version");
+        let returning = |upsert: String, key: &str| {
+            format!("{before} {upsert} RETURNING {key} value, held, version")
+        };
         let text = |given: &Given, assignments: &str, key: &str| {
             returning(upsert(layout, given, condition, assignments), key)
         };
@@ -248,7 +257,8 @@ impl Adder {
         };
         let raising = |within: fn(&Bounded<'_>) -> String| {
             Statement::for_one(dialect, &keyed(&[Int; 7]), |given| {
-                let [.., delta, _, least, most, most_with_held, most_held, raised] = given.cells::<10>();
+                let [.., delta, _, least, most, most_with_held, most_held, raised] =
+                    given.cells::<10>();
                 let parts = Bounded {
                     table,
                     assignments: &format!("{first}{}", raising_assignments(layout, given, raised)),
@@ -256,7 +266,10 @@ impl Adder {
                     bounds: [least, most, most_with_held],
                     and: &format!(" AND {table}.held <= {most_held}"),
                 };
-                returning(raising_upsert(layout, given, condition, raised, &within(&parts)), "")
+                returning(
+                    raising_upsert(layout, given, condition, raised, &within(&parts)),
+                    "",
+                )
             })
         };
         let plain = &format!("{first}{assignments} {after}");

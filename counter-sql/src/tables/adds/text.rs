@@ -67,7 +67,10 @@ pub(crate) fn upsert_with_held(
     let (old, [.., value]) = (layout.names.of("values"), given.cells::<4>());
     let (now, [added]) = (layout.dialect.now, layout.dialect.inserted(["held"]));
     let row = |_: &str| format!("{value}, {held}, CASE WHEN {must_exist} = 0 THEN {now} END");
-    let assignments = format!("{first}held = {old}.held + {added}, {}", assignments(layout));
+    let assignments = format!(
+        "{first}held = {old}.held + {added}, {}",
+        assignments(layout)
+    );
     let columns = "value, held, created_ms";
     upsert_columns(layout, given, condition, columns, row, &assignments)
 }
@@ -110,7 +113,11 @@ fn upsert_columns(
     let (floor, [.., versions]) = (&layout.select_floor(), given.cells::<5>());
     let cells = |floor: &str, floor_again: &str| {
         let (key, version) = (given.list(3), format!("{floor_again} + {versions}"));
-        format!("{key}, {floor}, {version}, {}, {}", dialect.now, row(&version))
+        format!(
+            "{key}, {floor}, {version}, {}, {}",
+            dialect.now,
+            row(&version)
+        )
     };
     let locked_floor = format!("({floor} AND {condition} {})", dialect.locks.for_share);
     let rows = match dialect.adds.floor_if_missing {
@@ -126,7 +133,11 @@ fn upsert_columns(
         None if given.rows().is_none() && dialect.adds.names_earlier_columns => {
             format!("VALUES ({})", cells(&locked_floor, "generation"))
         }
-        None => format!("SELECT {} {}", cells(&locked_floor, &locked_floor), given.from()),
+        None => format!(
+            "SELECT {} {}",
+            cells(&locked_floor, &locked_floor),
+            given.from()
+        ),
     };
     let columns = format!("generation, version, updated_ms, {columns}");
     dialect.upsert(&values, &KEY, &columns, &rows, assignments)
