@@ -90,39 +90,49 @@ pub(super) struct Upsert<'a> {
 
 impl Upsert<'_> {
     pub(super) fn text(&self, layout: &Layout, given: &Given) -> String {
-        let Self {
-            value,
-            versions,
-            created,
-            condition,
-            ..
-        } = self;
-        let (dialect, values, floor) = (
-            layout.dialect,
-            layout.names.of("values"),
-            layout.select_floor(),
-        );
-        let (floor, from) = match dialect.adds.floor_if_missing.filter(|_| self.expects_rows) {
-            Some(from) => {
-                let counter = &format!("FROM {values} t WHERE {}", given.matches(&KEY));
-                let parts = FloorOfNewRows {
-                    rows: given.rows(),
-                    counter,
-                    floor: &floor,
-                    condition,
-                };
-                ("f.start".to_owned(), from(&parts))
-            }
-            None => (
-                format!("({floor} AND {condition} {})", dialect.locks.for_share),
-                given.from(),
-            ),
-        };
-        let (key, now) = (given.list(3), dialect.now);
+        let (value, versions, created) = (self.value, self.versions, self.created);
+        let (floor, from) = floor_and_from(layout, given, self.condition, self.expects_rows);
+        let (dialect, key, now) = (layout.dialect, given.list(3), layout.dialect.now);
         let rows = format!(
             "SELECT {key}, {value}, {floor} + {versions}, {floor}, {created}, {now} {from}"
         );
-        dialect.upsert(&values, &KEY, NEW_COLUMNS, &rows, self.assignments)
+        dialect.upsert(
+            &layout.names.of("values"),
+            &KEY,
+            NEW_COLUMNS,
+            &rows,
+            self.assignments,
+        )
+    }
+}
+
+/// For an [`Upsert`]: the version at which a new row starts, and the end of the `SELECT` that has it.
+pub(super) fn floor_and_from(
+    layout: &Layout,
+    given: &Given,
+    condition: &str,
+    expects_rows: bool,
+) -> (String, String) {
+    let (dialect, values, floor) = (
+        layout.dialect,
+        layout.names.of("values"),
+        layout.select_floor(),
+    );
+    match dialect.adds.floor_if_missing.filter(|_| expects_rows) {
+        Some(from) => {
+            let counter = &format!("FROM {values} t WHERE {}", given.matches(&KEY));
+            let parts = FloorOfNewRows {
+                rows: given.rows(),
+                counter,
+                floor: &floor,
+                condition,
+            };
+            ("f.start".to_owned(), from(&parts))
+        }
+        None => (
+            format!("({floor} AND {condition} {})", dialect.locks.for_share),
+            given.from(),
+        ),
     }
 }
 

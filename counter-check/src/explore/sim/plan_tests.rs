@@ -1,5 +1,7 @@
 //! Holds the guard to the rules. `COUNTER_TEST_SEED` picks other cases.
 
+pub(super) mod cases;
+
 use std::{
     hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
     sync::Arc,
@@ -8,20 +10,22 @@ use std::{
 
 use async_trait::async_trait;
 use counter_core::{
-    Action, Batch, Durability, Key, OnExpiry, Outcome, Reading, ReservationStep, Writers,
+    Action, Batch, Durability, Key, Outcome, Reading, ReservationStep, Writers,
     commit::{Database, Session, Step, Transactions, Wait, apply_in},
     protocol::{AnyClock, TokioClock},
     rules::{
-        Effects, Hold, Increment, Loaded, Plan, ReservationState, Row, Wanted, WriterChange,
-        WriterRow,
+        Effects, Increment, Loaded, Plan, ReservationState, Row, Wanted, WriterChange, WriterRow,
     },
-    settle::{Chunk, HoldRequest, WriterId},
 };
 use counter_memory::protocol::Tables;
 use fastrand::Rng;
 use futures_util::FutureExt;
 use parking_lot::Mutex;
 
+use self::cases::{
+    WRITER, some_batch, some_chunk, some_drawing_batch, some_hold, some_number, some_quota_batch,
+    some_step,
+};
 use super::{Reply, plan};
 use crate::explore::bug::Bug;
 
@@ -71,102 +75,6 @@ pub(super) fn seed() -> u64 {
     seed
 }
 
-fn some_number(random: &mut Rng) -> i64 {
-    match random.u8(..24) {
-        0 => i64::MAX - random.i64(0..4),
-        1 => i64::MIN + random.i64(0..4),
-        _ => random.i64(-3..6),
-    }
-}
-
-/// A batch on up to three keys, without `set` and `remove`. Its token is one of `tokens`.
-fn some_batch(random: &mut Rng, tokens: u32) -> Batch {
-    let mut batch = Batch::new();
-    for _ in 0..random.u8(1..4) {
-        let (key, member) = (
-            Key::new("n", random.u8(..3)).unwrap(),
-            format!("m{}", random.u8(..4)),
-        );
-        let [delta, low, high] = [(); 3].map(|()| some_number(random));
-        let (floor, cap) = (
-            random.bool().then_some(low),
-            random.bool().then_some(high.saturating_add(4)),
-        );
-        batch = match random.u8(..8) {
-            0 => batch
-                .require(&key, low.saturating_sub(3)..=high.saturating_add(3))
-                .add(&key, 0),
-            1 | 2 => batch.then(&key, Action::Join { member, cap }),
-            3 => batch.leave(&key, member),
-            _ => batch.then(&key, Action::Add { delta, floor, cap }),
-        };
-    }
-    match random.bool() {
-        true => batch.token(format!("t{}", random.u32(..tokens))),
-        false => batch,
-    }
-}
-
-/// Most steps name the amount that goes with their id, so that many hints are right.
-fn some_step(random: &mut Rng, ids: u32, reserves: bool) -> Action {
-    let id = random.u32(..ids);
-    let amount = match random.u8(..12) {
-        0 => some_number(random).max(1),
-        _ => i64::from(id % 3) + 1,
-    };
-    let reserved = (random.u8(..12) > 0).then_some(amount);
-    let step = match random.u8(..3) {
-        _ if reserves => ReservationStep::Reserve {
-            amount,
-            cap: some_number(random).saturating_add(random.i64(0..30)),
-            ttl: Duration::from_secs(random.u64(3000..4000)),
-            on_expiry: [OnExpiry::Release, OnExpiry::Charge][random.usize(..2)],
-        },
-        0 => ReservationStep::Cancel { reserved },
-        _ => ReservationStep::Commit {
-            actual: random.bool().then(|| some_number(random).max(0)),
-            reserved,
-        },
-    };
-    let id = format!("r{id}");
-    Action::Reservation { id, step }
-}
-
-/// As [`some_drawing_batch`], with raises and reservations. Those with the first four ids are the
-/// ones that it ends, and its new ones are among the first `ids`.
-pub(super) fn some_quota_batch(random: &mut Rng, tokens: u32, ids: u32) -> Batch {
-    let mut batch = match random.u8(..6) {
-        0 => some_drawing_batch(random, tokens),
-        1 | 2 => Batch::new().token(format!("t{}", random.u32(..tokens))),
-        _ => Batch::new(),
-    };
-    for _ in 0..random.u8(1..3) {
-        let (key, now) = (Key::new("n", random.u8(..3)).unwrap(), some_number(random));
-        if batch.draws_on(&key).is_some() {
-            continue;
-        }
-        let cap = now.saturating_add(random.i64(0..30));
-        batch = match random.u8(..8) {
-            0 => batch.raise(&key, now),
-            1 => batch
-                .raise(&key, now)
-                .add_floored(&key, random.i64(-4..0), some_number(random)),
-            2 | 3 => batch
-                .raise(&key, now)
-                .add_capped(&key, random.i64(1..4), cap),
-            4 | 5 => batch.then(&key, some_step(random, ids, true)),
-            _ => batch.then(&key, some_step(random, 4, false)),
-        };
-    }
-    batch
-}
-
-pub(super) fn some_hold(random: &mut Rng) -> Hold {
-    let units = random.i64(0..12);
-    let drawn = (units > 0 && random.u8(..4) > 0).then(|| random.i64(0..=units / 2));
-    Hold { units, drawn }
-}
-
 fn some_state(random: &mut Rng) -> Tables {
     let mut store = Locked(Tables::default(), Arc::default());
     for _ in 0..random.u8(..8) {
@@ -197,8 +105,6 @@ fn some_state(random: &mut Rng) -> Tables {
     store.0
 }
 
-pub(super) const WRITER: WriterId = WriterId::new(1);
-
 /// A writer with the mark 0, and with holds that their counters' rows count.
 fn some_writer(tables: &Tables, random: &mut Rng) -> Effects {
     let mut effects = Effects::default();
@@ -213,42 +119,6 @@ fn some_writer(tables: &Tables, random: &mut Rng) -> Effects {
     let (id, row, is_seen) = (WRITER, WriterRow::default(), true);
     effects.writer = Some(WriterChange { id, row, is_seen });
     effects
-}
-
-/// As [`some_batch`], but one add may draw on the writer's hold.
-pub(super) fn some_drawing_batch(random: &mut Rng, tokens: u32) -> Batch {
-    let (batch, key) = (
-        some_batch(random, tokens),
-        Key::new("n", random.u8(..3)).unwrap(),
-    );
-    match random.u8(..3) {
-        0 => {
-            (batch.add_capped(&key, random.i64(1..4), random.i64(0..40))).drawing_on(WRITER, [key])
-        }
-        _ => batch,
-    }
-}
-
-pub(super) fn some_chunk(random: &mut Rng, number: u64) -> Chunk {
-    let (mut deltas, mut holds, mut reads) = (Vec::new(), Vec::new(), Vec::new());
-    for key in (0..3).map(|id| Key::new("n", id).unwrap()) {
-        let ways = random.u8(..4);
-        deltas.extend((ways & 1 > 0).then(|| (key.clone(), some_number(random))));
-        reads.extend((ways > 0 && random.bool()).then(|| key.clone()));
-        if ways > 1 {
-            let cap = random.i64(0..60);
-            let request = HoldRequest::keeping(key, random.i64(-4..3).max(0));
-            let request = request.asking(random.i64(0..3), random.i64(0..6), cap);
-            let request = request.expecting(cap - random.i64(0..8));
-            holds.push(if random.bool() {
-                request.lending()
-            } else {
-                request
-            });
-        }
-    }
-    let chunk = Chunk::new(WRITER, number, deltas, reads).unwrap();
-    chunk.with_holds(holds).unwrap().with_tag(random.u32(..))
 }
 
 fn digest(tables: &Tables) -> u64 {

@@ -1,9 +1,11 @@
 //! The texts of the upserts that add to counters, by themselves or as steps of a program.
 
 use crate::{
-    dialect::FloorOfNewRows,
     statement::{Given, KEY},
-    tables::{layout::Layout, values::Upsert},
+    tables::{
+        layout::Layout,
+        values::{Upsert, floor_and_from},
+    },
 };
 
 /// What an add does to a row that exists.
@@ -109,9 +111,9 @@ fn upsert_columns(
     row: impl Fn(&str) -> String,
     assignments: &str,
 ) -> String {
-    let (dialect, values) = (layout.dialect, layout.names.of("values"));
-    let (floor, [.., versions]) = (&layout.select_floor(), given.cells::<5>());
-    let cells = |floor: &str, floor_again: &str| {
+    let (dialect, [.., versions]) = (layout.dialect, given.cells::<5>());
+    let (floor, from) = floor_and_from(layout, given, condition, true);
+    let cells = |floor_again: &str| {
         let (key, version) = (given.list(3), format!("{floor_again} + {versions}"));
         format!(
             "{key}, {floor}, {version}, {}, {}",
@@ -119,26 +121,16 @@ fn upsert_columns(
             row(&version)
         )
     };
-    let locked_floor = format!("({floor} AND {condition} {})", dialect.locks.for_share);
-    let rows = match dialect.adds.floor_if_missing {
-        Some(from) => {
-            let parts = FloorOfNewRows {
-                rows: given.rows(),
-                counter: &format!("FROM {values} t WHERE {}", given.matches(&KEY)),
-                floor,
-                condition,
-            };
-            format!("SELECT {} {}", cells("f.start", "f.start"), from(&parts))
-        }
-        None if given.rows().is_none() && dialect.adds.names_earlier_columns => {
-            format!("VALUES ({})", cells(&locked_floor, "generation"))
-        }
-        None => format!(
-            "SELECT {} {}",
-            cells(&locked_floor, &locked_floor),
-            given.from()
-        ),
+    let rows = match given.rows().is_none() && dialect.adds.names_earlier_columns {
+        true => format!("VALUES ({})", cells("generation")),
+        false => format!("SELECT {} {from}", cells(&floor)),
     };
     let columns = format!("generation, version, updated_ms, {columns}");
-    dialect.upsert(&values, &KEY, &columns, &rows, assignments)
+    dialect.upsert(
+        &layout.names.of("values"),
+        &KEY,
+        &columns,
+        &rows,
+        assignments,
+    )
 }

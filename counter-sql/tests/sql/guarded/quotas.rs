@@ -240,11 +240,12 @@ fn start(is_locked: bool) -> Batch {
 async fn it_leaves_the_rows_that_the_locked_path_does(place: Place) {
     let (store, counters) = place.open().await;
     let mut application = place.application().await;
-    // Times are compared to the minute, and with the counter's last write.
+    // Times are compared to the minute, and with the counter's last write. An upsert does not count the
+    // joint write that makes a row, as a recount needs only those that come later.
     let pairs = "SELECT COUNT(*) FROM @values a JOIN @values b ON a.id = b.id AND a.name = 'plan' AND b.name = 'lock' \
          WHERE a.value = b.value AND a.held = b.held AND a.version = b.version AND a.generation = b.generation \
          AND a.set_version = b.set_version AND COALESCE(a.charged, -1) = COALESCE(b.charged, -1) \
-         AND COALESCE(a.joint_writes, -1) = COALESCE(b.joint_writes, -1) \
+         AND COALESCE(b.joint_writes, 0) - COALESCE(a.joint_writes, 0) IN (0, 1) \
          AND (a.created_ms IS NULL) = (b.created_ms IS NULL) AND (a.set_ms IS NULL) = (b.set_ms IS NULL) \
          AND (COALESCE(b.set_ms, 0) = b.updated_ms) = (COALESCE(a.set_ms, 0) = a.updated_ms)";
     let reservation_pairs = "SELECT COUNT(*) FROM @reservations a JOIN @reservations b ON a.id = b.id \
