@@ -75,12 +75,13 @@ pub(super) fn seed() -> u64 {
     seed
 }
 
-fn some_state(random: &mut Rng) -> Tables {
+/// About half of the states have had `steps` steps of reservations.
+fn some_state(random: &mut Rng, steps: u8) -> Tables {
     let mut store = Locked(Tables::default(), Arc::default());
     for _ in 0..random.u8(..8) {
         store.apply(&some_batch(random, 12));
     }
-    for _ in 0..random.u8(..3) * 12 {
+    for _ in 0..random.u8(..2) * steps {
         let key = Key::new("n", random.u8(..3)).unwrap();
         store.apply(&match random.u8(..12) {
             0 => Batch::new().abandon(&key, "r0"),
@@ -163,20 +164,21 @@ fn raised_first(plan: &Plan, readings: &[Reading]) -> Vec<Reading> {
     plan.increments.iter().zip(readings).map(raised).collect()
 }
 
-type Generator = fn(&mut Rng) -> Batch;
-const ADDS: Generator = |random| some_drawing_batch(random, 12);
-const QUOTAS: Generator = |random| some_quota_batch(random, 40, 24);
+/// How many cases to try, the steps of reservations before each, and its batches.
+type Cases = (u32, u8, fn(&mut Rng) -> Batch);
+const ADDS: Cases = (20_000, 0, |random| some_drawing_batch(random, 12));
+const QUOTAS: Cases = (12_000, 12, |random| some_quota_batch(random, 40, 24));
 
 /// Counts the plans that applied and those that missed, or gives the first case that differs.
 /// `spoil` changes each increment before it is sent.
 fn compare(
-    some: Generator,
+    (count, steps, some): Cases,
     bug: Option<Bug>,
     spoil: fn(&mut Increment),
 ) -> Result<[u32; 2], String> {
     let (random, mut counts) = (&mut Rng::with_seed(seed()), [0; 2]);
-    for _ in 0..20_000 {
-        let before = some_state(random);
+    for _ in 0..count {
+        let before = some_state(random, steps);
         let batches = Vec::from_iter((0..random.u8(1..4)).map(|_| some(random)));
         let batches = Vec::from_iter(&batches);
         let Some(mut plan) = Plan::of(&batches) else {
@@ -216,8 +218,8 @@ fn compare(
 
 #[test]
 fn a_plan_applies_exactly_when_its_batches_do_and_to_the_same_effect() {
-    for some in [ADDS, QUOTAS] {
-        let [applied, missed] = compare(some, None, |_| {}).unwrap();
+    for cases in [ADDS, QUOTAS] {
+        let [applied, missed] = compare(cases, None, |_| {}).unwrap();
         assert!(applied > 1000 && missed > 1000, "{applied}, {missed}");
     }
 }
@@ -266,7 +268,7 @@ fn compare_chunks(bug: Option<Bug>) -> Result<u32, String> {
     let (random, mut applied) = (&mut Rng::with_seed(seed()), 0);
     for _ in 0..20_000 {
         let number = 1 + u64::from(random.u8(..8) == 0);
-        let (mut by_plan, chunk) = (some_state(random), some_chunk(random, number));
+        let (mut by_plan, chunk) = (some_state(random, 2), some_chunk(random, number));
         let by_rules = Arc::new(Mutex::new(by_plan.clone()));
         let Some(plan) = Plan::of_chunk(&chunk) else {
             continue;

@@ -98,7 +98,15 @@ pub(super) async fn apply_plans(
             }
             let value = (random.u8(..6) > 0).then(|| random.i64(0..4));
             let reading = Reading::of(value, row.reading.version() + 1).with_held(held);
-            effects.counters.push((key.clone(), Row { reading, ..row }));
+            let generation = value.map_or(reading.version(), |_| row.generation);
+            effects.counters.push((
+                key.clone(),
+                Row {
+                    reading,
+                    generation,
+                    ..row
+                },
+            ));
             effects.holds.push((id, key, hold));
         }
         on.store(&effects).await?;
