@@ -82,9 +82,8 @@ async fn slowest(bench: &Bench, place: Place) -> Result<Rounds> {
     };
     let (crowded, empty) = (open().await?, open().await?);
     for batch in 0..OPEN / RESERVES_A_BATCH {
-        // Scattered, as the ids that the library makes are, so that new ones fall among them.
-        let mut random = fastrand::Rng::with_seed(batch as u64);
-        let ids = (0..RESERVES_A_BATCH).map(|_| format!("{:032x}", random.u128(..)));
+        // In rising order and of 32 digits, as the ids that the library makes are.
+        let ids = (0..RESERVES_A_BATCH).map(|it| format!("{batch:016x}{it:016x}"));
         let reserves = ids.fold(Batch::new(), |it, id| it.reserve(&key, id, 1, CAP, TTL));
         ensure!(crowded.apply(reserves).await?.is_applied(), "set-up failed");
     }
