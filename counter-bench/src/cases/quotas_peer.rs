@@ -2,10 +2,9 @@
 
 use anyhow::{Context as _, Result, ensure};
 use counter_check::servers::{Kind, unique_prefix};
-use limitador::{
+use limitador_redis::{
     counter::Counter,
-    limit::{Context, Limit},
-    reservation::ReservationId,
+    limit::Limit,
     storage::{AsyncCounterStorage, Authorization, redis::AsyncRedisStorage},
 };
 
@@ -18,7 +17,7 @@ use crate::{
     bench::Bench,
     comparison::{Case, Rounds},
     hand_written_calls::CAP,
-    hand_written_quotas::{ESTIMATE, TTL},
+    hand_written_quotas::ESTIMATE,
     load::Operation,
 };
 
@@ -27,7 +26,7 @@ pub fn cases() -> Vec<Case> {
         [Call::Reserve, Call::Check].map(|call| {
             let run = async move |bench: &Bench| compare(bench, place, call).await;
             let name = format!("quota-peer/{place}/{call}");
-            Case::new(name, "limitador on Redis, not synced", None, run)
+            Case::new(name, "limitador 0.6 on Redis, not synced", None, run)
         })
     };
     Place::all().flat_map(both).collect()
@@ -42,28 +41,30 @@ struct Limitador {
 
 impl Limitador {
     async fn total(&self) -> Result<i64> {
-        let mut counters = vec![self.counter.clone()];
-        self.storage.check(&mut counters, 0).await.map_err(told)?;
-        Ok(CAP - counters[0].remaining().context("no remainder")? as i64)
+        let limits = [self.counter.limit().clone()].into();
+        let counters = self.storage.get_counters(limits).await.map_err(told)?;
+        let remaining = counters.iter().next().and_then(Counter::remaining);
+        Ok(CAP - remaining.context("no remainder")?)
     }
 }
 
 impl Operation for Limitador {
     async fn run(&self, _: usize) -> Result<()> {
-        let (storage, mut counters) = (&self.storage, vec![self.counter.clone()]);
-        let answer = match self.call {
-            Call::Check => (storage.check_and_update(&mut counters, 1).await).map_err(told)?,
-            // The calls that its own `reserve` and `commit_reservation` make.
+        let (storage, counter) = (&self.storage, &self.counter);
+        let is_admitted = match self.call {
+            Call::Check => {
+                let mut counters = vec![counter.clone()];
+                let checking = storage.check_and_update(&mut counters, 1, false);
+                matches!(checking.await.map_err(told)?, Authorization::Ok)
+            }
+            // This release has no reservations: its users ask before the work, and report after it.
             Call::Reserve => {
-                let (id, amount) = (ReservationId::new(), ESTIMATE as u64);
-                let reserving = storage.reserve(&mut counters, &id, amount, amount, TTL);
-                let answer = reserving.await.map_err(told)?;
-                (storage.update_counter(&self.counter, 1).await).map_err(told)?;
-                (storage.release_reservation(&counters, &id).await).map_err(told)?;
-                answer
+                let fits = (storage.is_within_limits(counter, ESTIMATE).await).map_err(told)?;
+                storage.update_counter(counter, 1).await.map_err(told)?;
+                fits
             }
         };
-        ensure!(matches!(answer, Authorization::Ok), "limitador refused");
+        ensure!(is_admitted, "limitador refused");
         Ok(())
     }
 }
@@ -72,12 +73,12 @@ async fn compare(bench: &Bench, place: Place, call: Call) -> Result<Rounds> {
     let database = place.route(bench)?;
     let redis = Route::to(bench.url(Kind::Redis)?, place.is_far)?;
     let ours = Quota::open(&database.url, call).await?;
-    let limit = Limit::new(unique_prefix(), CAP as u64, 86_400, [], []);
-    let counter = Counter::new(limit, &Context::default()).map_err(told)?;
+    let none: [&str; 0] = [];
+    let limit = Limit::new(unique_prefix(), CAP, 86_400, none, none);
     let theirs = Limitador {
         call,
         storage: AsyncRedisStorage::new(&redis.url).await?,
-        counter: counter.context("no counter")?,
+        counter: Counter::new(limit, Default::default()),
     };
     database.start_delay();
     redis.start_delay();
