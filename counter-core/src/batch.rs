@@ -287,6 +287,13 @@ impl Batch {
         self.token.is_none() && self.operations.iter().all(plain)
     }
 
+    /// Whether any of its operations acts on a reservation.
+    pub fn has_reservation(&self) -> bool {
+        self.operations
+            .iter()
+            .any(|it| it.action.reservation().is_some())
+    }
+
     /// Checks the [limits](crate::limits). Every store calls this before anything else.
     ///
     /// # Errors

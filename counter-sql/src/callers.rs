@@ -12,7 +12,6 @@ use crate::{
     SqlStore, Transaction,
     link::Borrowed,
     session::SqlSession,
-    store::has_reservation,
     wire::{Database, Wire},
 };
 
@@ -48,7 +47,7 @@ impl SqlStore {
     ) -> BoxFuture<'a, Result<Outcome>> {
         let apply = async {
             let mut session = self.session_in(wire)?;
-            let needs_count = has_reservation(batch);
+            let needs_count = batch.has_reservation();
             let apply = async {
                 let outcome = commit::apply_in(&mut session, batch).await;
                 outcome.map_err(|error| self.explain(&session, error))

@@ -249,13 +249,6 @@ impl SqlStore {
     }
 }
 
-pub(crate) fn has_reservation(batch: &Batch) -> bool {
-    batch
-        .operations()
-        .iter()
-        .any(|it| it.action().reservation().is_some())
-}
-
 impl Drop for Shared {
     fn drop(&mut self) {
         self.upkeep.abort();
@@ -271,7 +264,7 @@ impl fmt::Debug for SqlStore {
 #[async_trait]
 impl CounterStore for SqlStore {
     async fn apply(&self, batch: Batch) -> Result<Outcome> {
-        self.write(has_reservation(&batch), self.0.committer.apply(batch))
+        self.write(batch.has_reservation(), self.0.committer.apply(batch))
             .await
     }
 

@@ -9,7 +9,7 @@ use super::{
     loading::workspace,
     retry::{Context, MOST_DISCONNECTIONS, back_off},
 };
-use crate::{Outcome, Result, protocol::Clock};
+use crate::{ErrorKind, Outcome, Result, protocol::Clock};
 
 /// After this many near misses a group waits longer, as it would otherwise never get its turn.
 const MOST_NEAR_MISSES: u32 = 2;
@@ -134,7 +134,13 @@ impl Attempt {
         let mut jobs = self.jobs;
         let mut blockers = Vec::new();
         match (failure, session) {
-            (Failure::Rejected(error), _) => jobs.drain(..).for_each(|job| job.fail(&error)),
+            (Failure::Rejected(error), _) => {
+                // A backend that keeps no reservations can still serve the group's other batches.
+                let blames_some = error.kind() == ErrorKind::Unsupported
+                    && jobs.iter().any(|job| job.batch.has_reservation());
+                let fails = |job: &mut Job| !blames_some || job.batch.has_reservation();
+                jobs.extract_if(.., fails).for_each(|job| job.fail(&error));
+            }
             (Failure::Lost(error), _) => {
                 let gives_up = |job: &mut Job| match job.doubt.may_be_stored() {
                     // Whoever limits a token's life must learn that an attempt may still arrive.

@@ -169,8 +169,12 @@ impl Writers {
         // One statement, so that a barrier with nobody to wait for costs one read. The meta row is
         // there to show that the guard holds.
         let live = |_: &Given| {
+            let done_and_origin = match layout.is_migrated {
+                true => "COALESCE(w.flushes_done, 0), w.origin",
+                false => "m.format * 0, NULLIF(w.dropped, w.dropped)",
+            };
             format!(
-                "SELECT w.id, {now} - w.seen_ms, COALESCE(w.flushes_done, 0), w.origin, \
+                "SELECT w.id, {now} - w.seen_ms, {done_and_origin}, \
                  h.name, h.period, h.id, h.units FROM {meta} m LEFT JOIN {writers} w ON w.retired = 0 \
                  LEFT JOIN {holds} h ON h.writer = w.id WHERE m.id = 1{}",
                 layout.and_guard()
