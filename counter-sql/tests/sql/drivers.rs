@@ -2,10 +2,16 @@
 
 mod application;
 mod cases;
+#[cfg(all(feature = "diesel-async-mysql", feature = "diesel-async-postgres"))]
 mod diesel;
 mod failures;
 mod own;
 mod own_wire;
+#[cfg(all(
+    feature = "sea-orm-mysql",
+    feature = "sea-orm-postgres",
+    feature = "sea-orm-sqlite"
+))]
 mod sea_orm;
 mod sqlx;
 mod tokio_postgres;

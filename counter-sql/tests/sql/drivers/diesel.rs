@@ -1,6 +1,7 @@
 //! diesel-async. It connects past the pooler, as it prepares statements while it sets a session up.
 
 use async_trait::async_trait;
+use counter_check::servers::Kind;
 use counter_sql::driver::Wire;
 use diesel_async::{
     AsyncConnection, AsyncMariadbConnection, AsyncMysqlConnection, AsyncPgConnection,
@@ -9,10 +10,11 @@ use diesel_async::{
 use futures_util::future::LocalBoxFuture;
 
 use super::{
-    application::{Open, Ran, Session},
+    application::{Application, Open, Ran, Session},
+    cases::batches,
     failures::{assert_counts_only_after_begin, assert_nothing_stays_prepared},
 };
-use crate::databases::{Database, Place, on_databases};
+use crate::databases::{Database, Place, key, on_databases};
 
 super::every_case!(super::connect, on postgres, mysql; servers postgres, mysql);
 
@@ -100,6 +102,23 @@ async fn a_connection_counts_only_in_a_transaction(place: Place) {
         assert_counts_only_after_begin(place, &mut establish::<AsyncMysqlConnection>(url).await)
             .await;
     }
+}
+
+// MariaDB cannot parse our program in this mode, and Diesel drops the number of that error.
+#[tokio::test]
+#[ignore = "needs MariaDB or MySQL"]
+async fn the_oracle_mode_of_mariadb_takes_the_locked_path() {
+    let app = Application::new(Place::shared(Kind::Mysql), connect).await;
+    let mut connection = app.connect().await;
+    let mut transaction = app.begin(&mut connection).await;
+    // Only now, because Diesel's `BEGIN` would start a block in that mode.
+    let set = "SET sql_mode = '' /*M! , sql_mode = 'ORACLE' */";
+    transaction.run(set).await.unwrap();
+    for batch in batches("a") {
+        assert!(transaction.apply(batch).await.unwrap().is_applied());
+    }
+    transaction.commit().await.unwrap();
+    assert_eq!(app.counters.get(&key("a")).await.unwrap(), 6);
 }
 
 #[tokio::test]
