@@ -29,7 +29,7 @@ pub struct StoreOptions {
     /// [env: COUNTER_PASSWORD_FILE]
     #[arg(long, global = true, value_name = "FILE")]
     password_file: Option<PathBuf>,
-    /// Let set, remove, import and purge go ahead before write-behind processes have flushed
+    /// Let set, remove, apply, import and purge go ahead before write-behind processes have flushed
     #[arg(long, global = true)]
     no_wait: bool,
     /// How long a call to the database may take, such as 500ms or 1m, and how long `count` goes on

@@ -110,6 +110,11 @@ fn given<'de, D: Deserializer<'de>, T: Deserialize<'de>>(field: D) -> Result<Opt
 }
 
 pub fn parse(bytes: &[u8]) -> Result<Batch> {
+    // Serde would also take an array, as the fields in their order.
+    ensure!(
+        !bytes.trim_ascii_start().starts_with(b"["),
+        "the batch must be an object, as in {{\"operations\": [...]}}"
+    );
     let document: Document = serde_json::from_slice(bytes).map_err(|cause| {
         let cause = cause.to_string().replace(char::is_control, " ");
         anyhow!("the batch is not as `counter help apply` describes it: {cause}")

@@ -42,6 +42,17 @@ fn two_caps_are_spent_together_or_not_at_all() {
 }
 
 #[test]
+fn the_examples_of_the_help_and_the_manual_apply() {
+    let shell = Shell::new();
+    let manual = include_str!("../../../docs/command.md");
+    for text in [&shell.ok("help apply"), manual] {
+        let example = &text[text.find("{\"token\"").unwrap()..text.find("]}").unwrap() + 2];
+        let values = "quota\t2026-12\tann\t5\nquota\t-\tteam:3\t5\n";
+        assert_eq!(shell.pipe("apply", example).ok(), values);
+    }
+}
+
+#[test]
 fn every_action_does_what_it_says() {
     let shell = Shell::new();
     let reserve = |id, charges| json!({"action": "reserve", "as": id, "amount": 4, "cap": 99, "ttl": "1h", "charge_on_expiry": charges});
@@ -98,6 +109,7 @@ fn a_batch_that_could_be_misread_is_refused_before_a_store_is_made() {
     let one = |operation| batch(json!([operation]));
     for (input, cause) in [
         (String::new(), "EOF"),
+        ("[]".to_owned(), "must be an object"),
         (add(r#", "caps": 5"#), "unknown field `caps`"),
         (add(r#", "cap": null"#), "null"),
         (add(r#", "period": null"#), "null"),
