@@ -326,3 +326,18 @@ async fn a_store_with_only_a_pending_add_is_not_empty(place: Place) {
     assert!(error.message().contains("pending adds"), "{error}");
     assert_eq!(place.count("pending").await, 1);
 }
+
+#[tokio::test]
+async fn tables_of_the_first_format_are_dumped_from_a_file_that_can_only_be_read() {
+    let (old, new) = (Place::sqlite(), Place::sqlite());
+    let tables = include_str!("../../../tests/fixtures/format-1.sqlite.sql");
+    let mut application = old.application().await;
+    application.run(&tables.replace("counter_", "@")).await;
+    let row = "INSERT INTO @values VALUES ('n', '', 'quota', 7, 2, 1, 0, 0, 1, 1)";
+    application.run(row).await;
+    let reader = old.config_via(&old.url.replace("mode=rwc", "mode=ro"));
+    let bytes = dump(&SqlStore::open(reader).await.unwrap()).await;
+    assert_eq!(application.number("SELECT format FROM @meta").await, 1);
+    SqlStore::restore(new.config(), &*bytes).await.unwrap();
+    assert_eq!(units(&new.open().await.1, "quota").await, (9, 0, 2));
+}
