@@ -106,6 +106,7 @@ pub(crate) struct Statement<R = ()> {
     /// The text, and the input cell that each of its parameters takes.
     for_one: Option<(Arc<str>, Vec<usize>)>,
     for_many: Option<Arc<str>>,
+    stays_prepared: bool,
     result: PhantomData<fn() -> R>,
 }
 
@@ -117,7 +118,7 @@ impl Statement {
         table: &str,
         key: &[&str],
     ) -> Self {
-        Self::for_many(dialect, inputs, |given| match dialect.joins.deletes {
+        let delete = Self::for_many(dialect, inputs, |given| match dialect.joins.deletes {
             true => format!(
                 "DELETE t FROM {}",
                 given.looked_up_in(table, &given.matches(key))
@@ -128,7 +129,11 @@ impl Statement {
                 given.list(key.len()),
                 given.from()
             ),
-        })
+        });
+        Self {
+            stays_prepared: !dialect.joins.plans_each_delete,
+            ..delete
+        }
     }
 }
 
@@ -162,6 +167,7 @@ impl<R: Columns> Statement<R> {
             inputs: inputs.to_vec(),
             for_one: Some((sql.into(), order)),
             for_many: None,
+            stays_prepared: true,
             result: PhantomData,
         }
     }
@@ -184,6 +190,7 @@ impl<R: Columns> Statement<R> {
             inputs: inputs.to_vec(),
             for_one: None,
             for_many: Some(sql.into()),
+            stays_prepared: true,
             result: PhantomData,
         }
     }
@@ -260,7 +267,7 @@ impl<R: Columns> Statement<R> {
         let request = Request {
             sql,
             parameters: &parameters,
-            stays_prepared: true,
+            stays_prepared: self.stays_prepared,
         };
         collect(link, request, rows).await
     }

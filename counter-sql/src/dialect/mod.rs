@@ -7,5 +7,5 @@ pub(crate) mod postgres;
 pub(crate) mod sqlite;
 
 pub(crate) use description::{
-    BRIEF_MS, Bounded, Dialect, FloorOfNewRows, Input, Pairs, Program, hex,
+    BRIEF_MS, Bounded, Dialect, FloorOfNewRows, IndexRange, Input, Pairs, Program, hex,
 };

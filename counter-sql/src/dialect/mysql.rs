@@ -42,6 +42,11 @@ pub(crate) const MYSQL: Dialect = Dialect {
         inner: |table, on| format!("STRAIGHT_JOIN {table} t FORCE INDEX (PRIMARY) ON {on}"),
         left: |table, t, on| format!("LEFT JOIN {table} {t} ON {on}"),
         deletes: true,
+        plans_each_delete: false,
+        by_index: |it| {
+            let (table, index, condition) = (it.table, it.index, it.condition);
+            format!("STRAIGHT_JOIN {table} t FORCE INDEX ({index}) WHERE {condition}")
+        },
     },
     inserts: Inserts {
         on_conflict: |_| "ON DUPLICATE KEY UPDATE".into(),

@@ -39,12 +39,22 @@ pub(crate) const POSTGRES: Dialect = Dialect {
         are_arrays: true,
     },
     joins: Joins {
-        inner: |table, on| format!("JOIN {table} t ON {on}"),
-        // A plain join may be planned as a scan of the whole table.
+        // A plain join may be planned as a scan of the whole table. The offset and the limits keep
+        // the planner from making one of these.
+        inner: |table, on| {
+            format!("JOIN LATERAL (SELECT * FROM {table} t WHERE {on} OFFSET 0) t ON true")
+        },
         left: |table, t, on| {
             format!("LEFT JOIN LATERAL (SELECT * FROM {table} {t} WHERE {on} LIMIT 1) {t} ON true")
         },
         deletes: false,
+        plans_each_delete: true,
+        by_index: |it| {
+            let (table, condition, column, limit) = (it.table, it.condition, it.column, it.limit);
+            format!(
+                "CROSS JOIN LATERAL (SELECT * FROM {table} t WHERE {condition} ORDER BY t.{column} LIMIT {limit}) t WHERE true"
+            )
+        },
     },
     inserts: Inserts {
         on_conflict: |key| format!("ON CONFLICT ({key}) DO UPDATE SET"),

@@ -31,6 +31,8 @@ pub(crate) const SQLITE: Dialect = Dialect {
         inner: |table, on| format!("CROSS JOIN {table} t ON {on}"),
         left: |table, t, on| format!("LEFT JOIN {table} {t} ON {on}"),
         deletes: false,
+        plans_each_delete: false,
+        by_index: |it| format!("CROSS JOIN {} t WHERE {}", it.table, it.condition),
     },
     inserts: Inserts {
         on_conflict: |key| format!("ON CONFLICT ({key}) DO UPDATE SET"),

@@ -13,7 +13,7 @@ use super::layout::{Layout, Table, key_columns};
 use crate::{
     columns::{Columns, Cursor},
     dialect::{
-        Dialect,
+        Dialect, IndexRange,
         Input::{Int, Text},
     },
     failures::malformed,
@@ -171,21 +171,19 @@ impl Reservations {
         limit: usize,
     ) -> Step<BTreeMap<Name, ReservationRow>> {
         let (table, now) = (&self.table, self.dialect.now);
-        // By its primary key a server would read all of a counter's reservations.
-        let join = match self.dialect.definitions.has_inline_indexes {
-            true => format!("STRAIGHT_JOIN {table} t FORCE INDEX (by_counter)"),
-            false => format!("CROSS JOIN {table} t"),
+        let text = |given: &Given| {
+            let (rows, is_key) = (given.rows().unwrap_or_default(), given.matches(&KEY));
+            // By its primary key a server would read all of a counter's reservations.
+            let join = (self.dialect.joins.by_index)(&IndexRange {
+                table,
+                index: "by_counter",
+                condition: &format!("{is_key} AND t.state = 0 AND t.due_ms <= {now}"),
+                column: "due_ms",
+                limit,
+            });
+            format!("SELECT {NAMED_ROW} FROM {rows} {join} LIMIT {limit}")
         };
-        let due = Statement::<(Name, ReservationRow)>::for_many(
-            self.dialect,
-            &KEY_INPUTS,
-            |given| {
-                let (rows, is_key) = (given.rows().unwrap_or_default(), given.matches(&KEY));
-                format!(
-                    "SELECT {NAMED_ROW} FROM {rows} {join} WHERE {is_key} AND t.state = 0 AND t.due_ms <= {now} LIMIT {limit}"
-                )
-            },
-        );
+        let due = Statement::<(Name, ReservationRow)>::for_many(self.dialect, &KEY_INPUTS, text);
         let cells = Vec::from_iter(keys.iter().flat_map(|key| key_with(key, [])));
         let due = match self.needs_locks(wait) {
             false => due.run(link, &cells).await?,

@@ -7,7 +7,7 @@ use counter_core::{Action, Batch, Counters, Key, Outcome, Reason, ReservationSte
 use futures_util::future::join_all;
 
 use super::trips;
-use crate::databases::{Database, Place, key, on_databases};
+use crate::databases::{Database, Place, eventually, key, on_databases};
 
 const HOUR: Duration = Duration::from_secs(3600);
 
@@ -336,4 +336,66 @@ async fn racing_stores_keep_a_bucket_and_a_budget_exact(place: Place) {
     let reading = counters.read(budget).await.unwrap();
     assert_eq!((reading.value(), reading.held()), (spent, 0));
     assert!((CAP / 2..=CAP).contains(&spent), "{spent}");
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn no_call_reads_all_of_a_table_that_has_grown_since_it_was_planned() {
+    const ROWS: i64 = 20_000;
+    let (place, budget) = (Place::shared(Kind::Postgres), &key("budget"));
+    let ((_, counters), mut application) = (place.open().await, place.application().await);
+    let calls = async |round: i64| {
+        for is_locked in [false, true] {
+            let (start, id) = (start(is_locked), format!("{round} {is_locked}"));
+            let reserve = |amount| start.clone().reserve(budget, &id, amount, 1000, HOUR);
+            for (batch, reason) in [
+                (reserve(2000), Some(Reason::Cap)),
+                (reserve(5), None),
+                (
+                    start.clone().add_capped(budget, 999, 1000),
+                    Some(Reason::HeldElsewhere),
+                ),
+                (end(start.clone(), budget, &id, Some(0)), None),
+                (start.clone().join(budget, &id), None),
+                (start.clone().leave(budget, &id), None),
+            ] {
+                assert_eq!(counters.apply(batch).await.unwrap().reason(), reason);
+            }
+        }
+    };
+    // A statement is planned for good at its sixth use, and again when its table is analysed.
+    application
+        .run("ALTER TABLE @reservations SET (autovacuum_enabled = off); ALTER TABLE @members SET (autovacuum_enabled = off)")
+        .await;
+    for round in 0..8 {
+        calls(round).await;
+    }
+    let rows = format!("FROM generate_series(1, {ROWS}) n");
+    let fill = format!(
+        "INSERT INTO @reservations SELECT 'n', '', 'budget', n, 1, 0, 0, 1e15 {rows}; \
+         INSERT INTO @members (name, period, id, generation, member_id, joined_ms) \
+         SELECT 'n', '', 'budget', 0, n, 1 {rows}"
+    );
+    application.run(&fill).await;
+    for round in 8..10 {
+        calls(round).await;
+    }
+    // A connection reports its work when it ends, if not before.
+    counters.close().await.unwrap();
+    drop(application);
+    let mut application = place.application().await;
+    for (table, writes) in [("reservations", "n_tup_upd"), ("members", "n_tup_del")] {
+        let of_table = format!("FROM pg_stat_user_tables WHERE relname = '@{table}'");
+        let writes = format!("SELECT {writes} {of_table}");
+        eventually("statistics", async || {
+            application.number(&writes).await >= 20
+        })
+        .await;
+        let reads = format!(
+            "SELECT (seq_tup_read + (SELECT SUM(idx_tup_read) {}))::bigint {of_table}",
+            of_table.replace("tables", "indexes")
+        );
+        let reads = application.number(&reads).await;
+        assert!((1..ROWS / 10).contains(&reads), "{table}: {reads}");
+    }
 }
