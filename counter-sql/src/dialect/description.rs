@@ -95,15 +95,13 @@ pub(crate) struct Joins {
     /// Whether a delete by `IN` must be planned for each use, as a plan that was made for a small
     /// table would go on reading all of it.
     pub(crate) plans_each_delete: bool,
-    /// Joins rows, as `t`, by a range of an index that is not the primary key. It ends in `WHERE` and
-    /// a condition.
-    pub(crate) by_index: fn(&IndexRange<'_>) -> String,
+    /// Joins rows, as `t`, by a range of an index, and ends in `WHERE` and a condition. It is missing
+    /// where a join uses an index only for the columns that must be equal.
+    pub(crate) by_range: Option<fn(&IndexRange<'_>) -> String>,
 }
 
 pub(crate) struct IndexRange<'a> {
     pub(crate) table: &'a str,
-    /// Its name where indexes are part of a table's definition.
-    pub(crate) index: &'a str,
     pub(crate) condition: &'a str,
     /// The column of the index that the condition bounds on one side only.
     pub(crate) column: &'a str,

@@ -43,10 +43,7 @@ pub(crate) const MYSQL: Dialect = Dialect {
         left: |table, t, on| format!("LEFT JOIN {table} {t} ON {on}"),
         deletes: true,
         plans_each_delete: false,
-        by_index: |it| {
-            let (table, index, condition) = (it.table, it.index, it.condition);
-            format!("STRAIGHT_JOIN {table} t FORCE INDEX ({index}) WHERE {condition}")
-        },
+        by_range: None,
     },
     inserts: Inserts {
         on_conflict: |_| "ON DUPLICATE KEY UPDATE".into(),

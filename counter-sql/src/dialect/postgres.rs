@@ -49,12 +49,12 @@ pub(crate) const POSTGRES: Dialect = Dialect {
         },
         deletes: false,
         plans_each_delete: true,
-        by_index: |it| {
+        by_range: Some(|it| {
             let (table, condition, column, limit) = (it.table, it.condition, it.column, it.limit);
             format!(
                 "CROSS JOIN LATERAL (SELECT * FROM {table} t WHERE {condition} ORDER BY t.{column} LIMIT {limit}) t WHERE true"
             )
-        },
+        }),
     },
     inserts: Inserts {
         on_conflict: |key| format!("ON CONFLICT ({key}) DO UPDATE SET"),

@@ -32,7 +32,7 @@ pub(crate) const SQLITE: Dialect = Dialect {
         left: |table, t, on| format!("LEFT JOIN {table} {t} ON {on}"),
         deletes: false,
         plans_each_delete: false,
-        by_index: |it| format!("CROSS JOIN {} t WHERE {}", it.table, it.condition),
+        by_range: Some(|it| format!("CROSS JOIN {} t WHERE {}", it.table, it.condition)),
     },
     inserts: Inserts {
         on_conflict: |key| format!("ON CONFLICT ({key}) DO UPDATE SET"),

@@ -68,6 +68,8 @@ pub(crate) const NAMED_ROW: &str =
     "t.name, t.period, t.id, t.reservation_id, t.amount, t.charges, t.state";
 /// The state of a row that is only there to be locked.
 const PLACEHOLDER: i64 = -1;
+/// The most counters whose due reservations one statement without a join finds.
+const KEYS_IN_CONDITION: usize = 128;
 
 /// A counter, and the id of one of its reservations.
 pub(crate) type Name = (Key, String);
@@ -170,51 +172,73 @@ impl Reservations {
         keys: &[Key],
         limit: usize,
     ) -> Step<BTreeMap<Name, ReservationRow>> {
-        let (table, now) = (&self.table, self.dialect.now);
+        let Some(by_range) = self.dialect.joins.by_range else {
+            return self.due_without_join(link, wait, keys, limit).await;
+        };
         let text = |given: &Given| {
-            let (rows, is_key) = (given.rows().unwrap_or_default(), given.matches(&KEY));
-            // By its primary key a server would read all of a counter's reservations.
-            let join = (self.dialect.joins.by_index)(&IndexRange {
-                table,
-                index: "by_counter",
-                condition: &format!("{is_key} AND t.state = 0 AND t.due_ms <= {now}"),
+            let join = by_range(&IndexRange {
+                table: &self.table,
+                condition: &format!("{} AND {}", given.matches(&KEY), self.is_due()),
                 column: "due_ms",
                 limit,
             });
+            let rows = given.rows().unwrap_or_default();
             format!("SELECT {NAMED_ROW} FROM {rows} {join} LIMIT {limit}")
         };
         let due = Statement::<(Name, ReservationRow)>::for_many(self.dialect, &KEY_INPUTS, text);
         let cells = Vec::from_iter(keys.iter().flat_map(|key| key_with(key, [])));
-        let due = match self.needs_locks(wait) {
-            false => due.run(link, &cells).await?,
-            true => self.due_by_now(link, keys, limit).await?,
-        };
-        Ok(due.into_iter().collect())
+        due.run(link, &cells).await.map(BTreeMap::from_iter)
     }
 
-    /// Only a locking read sees past the snapshot of a caller's transaction.
-    async fn due_by_now(
+    /// A join would read all of a counter's open reservations, so each key is in the condition.
+    async fn due_without_join(
         &self,
         link: &mut dyn Link,
+        wait: Wait,
         keys: &[Key],
         limit: usize,
-    ) -> Step<Vec<(Name, ReservationRow)>> {
-        let (table, now, lock) = (&self.table, self.dialect.now, self.dialect.locks.for_update);
-        let due = Statement::for_one(self.dialect, &KEY_INPUTS, |given| {
+    ) -> Step<BTreeMap<Name, ReservationRow>> {
+        // Only a locking read sees past the snapshot of a caller's transaction.
+        let lock = if self.needs_locks(wait) {
+            self.dialect.locks.for_update
+        } else {
+            ""
+        };
+        let text = |given: &Given| {
+            let is_key =
+                |cells: &[String]| Given::new(self.dialect, cells.into(), None).matches(&KEY);
             format!(
-                "SELECT {NAMED_ROW} FROM {table} t FORCE INDEX (by_counter) \
-                 WHERE {} AND t.state = 0 AND t.due_ms <= {now} LIMIT {limit} {lock}",
-                given.matches(&KEY)
+                "SELECT {NAMED_ROW} FROM {} t FORCE INDEX (by_counter) WHERE ({}) AND {} LIMIT {limit} {lock}",
+                self.table,
+                Vec::from_iter(given.all().chunks(KEY.len()).map(is_key)).join(" OR "),
+                self.is_due()
             )
-        });
+        };
         let mut found = Vec::new();
-        for key in keys {
-            found.extend(
-                due.run_once(link, &Vec::from_iter(key_with(key, [])))
-                    .await?,
+        for keys in keys.chunks(KEYS_IN_CONDITION) {
+            // Keys are repeated up to one of a few counts, as each count is prepared by itself.
+            let count = keys.len().next_power_of_two();
+            let due = Statement::<(Name, ReservationRow)>::for_one(
+                self.dialect,
+                &KEY_INPUTS.repeat(count),
+                text,
             );
+            let cells = Vec::from_iter(
+                keys.iter()
+                    .cycle()
+                    .take(count)
+                    .flat_map(|key| key_with(key, [])),
+            );
+            found.extend(due.run_once(link, &cells).await?);
+            if found.len() >= limit {
+                break;
+            }
         }
-        Ok(found)
+        Ok(found.into_iter().take(limit).collect())
+    }
+
+    fn is_due(&self) -> String {
+        format!("t.state = 0 AND t.due_ms <= {}", self.dialect.now)
     }
 
     fn needs_locks(&self, wait: Wait) -> bool {
