@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use counter_check::servers::{Kind, Proxy};
-use counter_core::{Action, Batch, Counters, Key, Outcome, Reason, ReservationStep};
+use counter_core::{
+    Action, Batch, Counters, Key, Outcome, Reason, ReservationStep, commit::GroupCommit,
+};
 use futures_util::future::join_all;
 
 use super::trips;
@@ -94,26 +96,20 @@ async fn each_step_and_each_group_takes_one_round_trip(kind: Kind) {
     ]) {
         let keys = Vec::from_iter((0..key_count).map(|it| key(format!("{case} {it}"))));
         for index in 0..7 {
-            let batch = |number: i64| match has_token {
-                true => kinds(
-                    &Batch::new().token(format!("{case} {index} {number}")),
-                    &keys,
-                    number,
-                ),
-                false => kinds(&Batch::new(), &keys, number),
+            let batch = |number: i64| {
+                let start = match has_token {
+                    true => Batch::new().token(format!("{case} {index} {number}")),
+                    false => Batch::new(),
+                };
+                kinds(&start, &keys, number)[index].clone()
             };
-            let group = async |round| {
-                let numbers = (0..size).map(|it| i64::from(round) * size + it);
-                let outcomes =
-                    together(&counters, numbers.map(|it| batch(it)[index].clone())).await;
+            // They are made beforehand, as a connection that has been idle for 5 ms is tried first.
+            let mut batches = Vec::from_iter((0..6 * size).map(batch)).into_iter();
+            let group = async |_| {
+                let outcomes = together(&counters, batches.by_ref().take(size as usize)).await;
                 assert!(outcomes.iter().all(|it| it.is_applied() && !it.is_replay()));
             };
-            assert_eq!(
-                trips(&proxy, group).await,
-                1,
-                "{case}: {:?}",
-                batch(0)[index]
-            );
+            assert_eq!(trips(&proxy, group).await, 1, "{case}: {:?}", batch(0));
         }
     }
 
@@ -343,7 +339,9 @@ async fn racing_stores_keep_a_bucket_and_a_budget_exact(place: Place) {
 async fn no_call_reads_all_of_a_table_that_has_grown_since_it_was_planned() {
     const ROWS: i64 = 20_000;
     let (place, budget) = (Place::shared(Kind::Postgres), &key("budget"));
-    let ((_, counters), mut application) = (place.open().await, place.application().await);
+    let ((store, owner), mut application) = (place.open().await, place.application().await);
+    // The store's own calls would also have it count the open reservations, for its statistics.
+    let counters = Counters::new(GroupCommit::spawn(store.protocol_database(), HOUR).unwrap());
     let calls = async |round: i64| {
         for is_locked in [false, true] {
             let (start, id) = (start(is_locked), format!("{round} {is_locked}"));
@@ -381,7 +379,7 @@ async fn no_call_reads_all_of_a_table_that_has_grown_since_it_was_planned() {
         calls(round).await;
     }
     // A connection reports its work when it ends, if not before.
-    counters.close().await.unwrap();
+    owner.close().await.unwrap();
     drop(application);
     let mut application = place.application().await;
     for (table, writes) in [("reservations", "n_tup_upd"), ("members", "n_tup_del")] {
