@@ -51,7 +51,10 @@ pub fn check(judge: &Judge, tracks: &[Track]) -> Verdict {
     let spans_keys = |op: &Op| op.writes() && judge.history.calls[op.call].spans_keys();
     let loss = judge.loss.max(Loss::PlainAdds);
     let mut goals = Vec::new();
-    for track in tracks.iter().filter(|t| t.ops.iter().any(spans_keys)) {
+    for track in tracks
+        .iter()
+        .filter(|t| !t.is_vague && t.ops.iter().any(spans_keys))
+    {
         let Some((read, value)) = converge::final_reads(track).next_back() else {
             continue;
         };

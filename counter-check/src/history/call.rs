@@ -2,7 +2,9 @@
 
 use std::fmt;
 
-use counter_core::{Action, Batch, Error, ErrorKind, Key, Outcome, Reading, Result};
+use counter_core::{
+    Action, Batch, Error, ErrorKind, Key, OnExpiry, Outcome, Reading, ReservationStep, Result,
+};
 
 /// A moment on the clock that all processes of a history share: nanoseconds, or logical ticks.
 ///
@@ -220,9 +222,15 @@ impl fmt::Display for Request {
 
 impl fmt::Display for Response {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let value = |f: &mut fmt::Formatter<'_>, reading: &Reading| match reading.exists() {
-            true => write!(f, "{}", reading.value()),
-            false => f.write_str("absent"),
+        let value = |f: &mut fmt::Formatter<'_>, reading: &Reading| {
+            match reading.exists() {
+                true => write!(f, "{}", reading.value())?,
+                false => f.write_str("absent")?,
+            }
+            match reading.held() {
+                0 => Ok(()),
+                held => write!(f, " with {held} held"),
+            }
         };
         match self {
             Self::Outcome(outcome) => {
@@ -230,6 +238,7 @@ impl fmt::Display for Response {
                     write!(f, "refused ({reason}) at ")?;
                 }
                 list(f, outcome.readings(), |f, (_, reading)| value(f, reading))?;
+                f.write_str(if outcome.is_late() { " (late)" } else { "" })?;
                 f.write_str(if outcome.is_replay() { " (replay)" } else { "" })
             }
             Self::Readings(readings) => list(f, readings, value),
@@ -256,7 +265,6 @@ fn describe(f: &mut fmt::Formatter<'_>, key: &Key, action: &Action) -> fmt::Resu
         bound.map_or_else(String::new, |bound| format!(" ({name} {bound})"))
     };
     match action {
-        Action::Raise { .. } | Action::Reservation { .. } => todo!(),
         Action::Add { delta, floor, cap } => {
             let (floor, cap) = (bound("floor", floor), bound("cap", cap));
             write!(f, "add {delta} to {key}{floor}{cap}")
@@ -266,5 +274,31 @@ fn describe(f: &mut fmt::Formatter<'_>, key: &Key, action: &Action) -> fmt::Resu
         Action::Leave { member } => write!(f, "{member:?} leaves {key}"),
         Action::Set { value } => write!(f, "set {key} to {value}"),
         Action::Remove => write!(f, "remove {key}"),
+        Action::Raise { at_least } => write!(f, "raise {key} to {at_least}"),
+        Action::Reservation { id, step } => match step {
+            ReservationStep::Reserve {
+                amount,
+                cap,
+                ttl,
+                on_expiry,
+            } => {
+                let then = if *on_expiry == OnExpiry::Charge {
+                    ", then charge"
+                } else {
+                    ""
+                };
+                write!(
+                    f,
+                    "reserve {amount} of {key} as {id:?} (cap {cap}, for {ttl:?}{then})"
+                )
+            }
+            ReservationStep::Commit {
+                actual: Some(cost), ..
+            } => write!(f, "commit {id:?} on {key} at {cost}"),
+            ReservationStep::Commit { .. } => write!(f, "commit {id:?} on {key}"),
+            ReservationStep::Cancel { .. } => write!(f, "cancel {id:?} on {key}"),
+            ReservationStep::Abandon => write!(f, "abandon {id:?} on {key}"),
+            ReservationStep::Extend { ttl } => write!(f, "extend {id:?} on {key} for {ttl:?}"),
+        },
     }
 }

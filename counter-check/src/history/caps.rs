@@ -1,8 +1,9 @@
-//! Whether a capped add took a value past its cap.
+//! Whether a capped add or a reservation passed its cap.
 
 use super::{
     Judge, Verdict,
-    track::{Effect, Op, Track},
+    reservations::dossiers,
+    track::{Effect, NEVER, Op, Track},
 };
 
 /// Proof that a cap was passed by at least `units`.
@@ -22,9 +23,13 @@ pub fn check(judge: &Judge, track: &Track) -> Verdict {
 
 /// The largest that can be proved.
 pub fn overspend<'t>(track: &'t Track) -> Option<Overspend<'t>> {
-    track.steps.iter().find_map(|step| step.cap())?;
-    let proofs = [told(track), seen(track), granted(track)];
-    let passed = proofs.into_iter().flatten().filter(|proof| proof.units > 0);
+    let has_cap = track.steps.iter().any(|step| step.cap().is_some());
+    let of_adds = has_cap.then(|| [told(track), seen(track), granted(track)]);
+    let proofs = of_adds
+        .into_iter()
+        .flatten()
+        .chain([told_held(track), promised(track)]);
+    let passed = proofs.flatten().filter(|proof| proof.units > 0);
     passed.max_by_key(|proof| proof.units)
 }
 
@@ -129,4 +134,68 @@ fn granted<'t>(track: &'t Track) -> Option<Overspend<'t>> {
         }
     }
     worst
+}
+
+/// A reserve whose own reading shows more than its cap, counted and held.
+fn told_held<'t>(track: &'t Track) -> Option<Overspend<'t>> {
+    let proofs = track.wholes.iter().filter_map(|whole| {
+        let (last, seen) = (whole.actions.last()?.1, whole.op.seen?);
+        last.reservation().filter(|_| whole.op.refusal.is_none())?;
+        let cap = i128::from(last.capped_units()?.1);
+        let units = i128::from(seen.value()) + i128::from(seen.held()) - cap;
+        Some(Overspend {
+            units,
+            cap,
+            ops: vec![&whole.op],
+        })
+    });
+    proofs.max_by_key(|proof| proof.units)
+}
+
+/// More units reserved and added than the cap has room for.
+///
+/// The last of any such calls found all the others counted or held. A reservation counts for the
+/// least that it may have shrunk to by then, so what is late or above its estimate proves nothing.
+fn promised<'t>(track: &'t Track) -> Option<Overspend<'t>> {
+    // Each is a time, a change of the sum, and for a grant its cap and its call.
+    let mut events = Vec::new();
+    for whole in track
+        .wholes
+        .iter()
+        .filter(|it| it.op.answered && it.op.refusal.is_none())
+    {
+        let grants = whole.actions.iter().filter_map(|it| it.1.capped_units());
+        events.extend(grants.map(|(units, cap)| (whole.op.end, units, Some((cap, &whole.op)))));
+    }
+    for dossier in dossiers(&track.wholes).values() {
+        for (reserve, mut amount, how) in dossier.reserves().filter(|it| it.0.op.answered) {
+            for (time, left) in dossier.shrinkings(amount, how) {
+                events.push((time.max(reserve.op.end), left.min(amount) - amount, None));
+                amount = left.min(amount);
+            }
+        }
+    }
+    events.sort_by_key(|&(time, change, _)| (time, change));
+    let lowers = |op: &&Op| {
+        matches!(op.effect, Effect::Reset(_)) || track.steps(op).iter().any(|it| it.delta() < 0)
+    };
+    let lowered = track.ops.iter().find(lowers).map_or(NEVER, |op| op.start);
+    events.retain(|event| event.0 < lowered);
+
+    let (mut sum, mut cap) = (0, i128::MIN);
+    let excesses = events
+        .iter()
+        .enumerate()
+        .filter_map(|(index, &(_, change, grant))| {
+            sum += i128::from(change);
+            cap = cap.max(grant?.0.into());
+            Some((sum - cap, cap, index))
+        });
+    let (units, cap, last) = excesses.max()?;
+    let ops = events[..=last]
+        .iter()
+        .rev()
+        .filter_map(|event| Some(event.2?.1))
+        .collect();
+    Some(Overspend { units, cap, ops })
 }

@@ -4,8 +4,9 @@ use std::{cell::Cell, iter};
 
 use super::{
     Check, Figures, History, Loss, Staleness, Verdict, Witness, atomic, bounds, caps, converge,
-    figures, linear, members, progress,
+    exact, figures, linear, members, progress,
     project::{Projection, project},
+    reservations,
     tokens::Contradiction,
     track::{NEVER, Op},
 };
@@ -74,8 +75,17 @@ impl<'h> Checker<'h> {
             return Verdict::Violated(Witness::new(self.history, summary.clone(), calls));
         }
         let each = tracks.iter();
+        if let Some(track) = tracks
+            .iter()
+            .find(|it| it.is_opaque && check != Check::Linearizable)
+        {
+            return Verdict::Undecided(track.key.clone());
+        }
         match check {
-            Check::Linearizable => Verdict::all(each.map(|track| linear::check(judge, track))),
+            Check::Linearizable => Verdict::all(each.map(|track| match track.wholes.is_empty() {
+                true => linear::check(judge, track),
+                false => exact::check(judge, track),
+            })),
             Check::Bounds => Verdict::all(each.map(|track| bounds::check(judge, track, 0))),
             Check::Stale(lag) => Verdict::all(each.map(|track| bounds::check(judge, track, lag))),
             Check::OwnWrites => Verdict::all(each.map(|t| bounds::check_own_writes(judge, t))),
@@ -90,7 +100,12 @@ impl<'h> Checker<'h> {
             Check::CountedOnce => Verdict::all(each.flat_map(|track| {
                 // With no write ever owed, bounds ask only that none counts more than once.
                 let values = iter::once_with(|| bounds::check(judge, track, NEVER));
-                iter::once(members::check(judge, track)).chain(values)
+                [
+                    members::check(judge, track),
+                    reservations::check(judge, track),
+                ]
+                .into_iter()
+                .chain(values)
             })),
             Check::NoTornBatch => atomic::check(judge, tracks),
             Check::Progress => progress::check(self.history, tracks),

@@ -39,7 +39,7 @@ impl Figures {
             keys: tracks.len(),
             ..Self::default()
         };
-        for track in tracks {
+        for track in tracks.iter().filter(|it| !it.is_opaque) {
             let count = |total: &mut u64, units: i128| {
                 *total = total.saturating_add(units.max(0).try_into().unwrap_or(u64::MAX));
             };

@@ -74,6 +74,7 @@ fn membership<'t>(track: &Track<'t>, member: usize, indices: &[usize]) -> Track<
         positions: vec![0; steps.len()],
         steps,
         members: vec![track.members[member]],
+        wholes: Vec::new(),
         ..*track
     }
 }

@@ -1,12 +1,14 @@
 //! Splits a history by key.
 
-use counter_core::{Action, Batch, Key, Outcome};
+use counter_core::{Action, Batch, Key, Operation, Outcome, ReservationStep};
 use foldhash::{HashMap, HashSet};
 
 use super::{
     Call, History, Loss, Process, Request, Response, Time,
+    doomed::drop_doomed,
+    flatten::flatten,
     tokens::{self, Contradiction, Write},
-    track::{Effect, Life, Member, NEVER, Op, Step, Track},
+    track::{Effect, Life, Member, NEVER, Op, Step, Track, Whole},
 };
 
 pub struct Projection<'h> {
@@ -19,7 +21,7 @@ pub struct Projection<'h> {
 pub fn project(history: &History) -> Projection<'_> {
     let mut splitter = Splitter::new(history);
     let (mut writes, misused_token) = tokens::writes(history);
-    drop_doomed_joins(history, &mut writes);
+    drop_doomed(history, &mut writes);
     let mut malformed = None;
     let mut require = |fits: bool, call: usize| {
         if !fits && malformed.is_none() {
@@ -39,7 +41,16 @@ pub fn project(history: &History) -> Projection<'_> {
         }
     }
     let mut tracks = splitter.tracks;
+    let has_wholes = !splitter.has_wholes.is_empty();
+    let capped = has_wholes.then(|| {
+        keys_with(history, |it| {
+            it.reservation().is_none() && it.capped_units().is_some()
+        })
+    });
     for track in &mut tracks {
+        track.may_be_escrowed = capped.as_ref().is_some_and(|it| it.contains(track.key));
+        track.wholes.sort_by_key(|it| it.op.start);
+        flatten(track);
         track.ops.sort_by_key(|op| op.start);
         forget_lone_members(track);
     }
@@ -51,38 +62,37 @@ pub fn project(history: &History) -> Projection<'_> {
     }
 }
 
-/// An unknown join never applied if another call counted that member, and nothing could undo that.
-fn drop_doomed_joins(history: &History, writes: &mut Vec<Write>) {
-    let (mut joined, mut undone) = (HashSet::default(), HashSet::default());
-    for write in writes.iter() {
-        let applied = match &history.calls[write.call].response {
-            Response::Outcome(outcome) => outcome.is_applied(),
-            response => *response == Response::Done,
-        };
-        for operation in write.batch.operations() {
-            let entry = (operation.key(), operation.action().member());
-            match operation.action() {
-                Action::Raise { .. } | Action::Reservation { .. } => todo!(),
-                Action::Join { .. } if applied => joined.insert(entry),
-                Action::Leave { .. } | Action::Remove => undone.insert(entry),
-                Action::Join { .. }
-                | Action::Add { .. }
-                | Action::Require { .. }
-                | Action::Set { .. } => false,
-            };
-        }
-    }
-    let is_doomed = |batch: &Batch| {
-        batch.operations().iter().any(|operation| {
-            let entry = (operation.key(), operation.action().member());
-            joined.contains(&entry)
-                && !undone.contains(&entry)
-                && !undone.contains(&(entry.0, None))
-        })
+/// The keys of all the batches' actions of some kind.
+fn keys_with(history: &History, is_wanted: fn(&Action) -> bool) -> HashSet<&Key> {
+    let operations = history.calls.iter().flat_map(|call| match &call.request {
+        Request::Apply(batch) => batch.operations(),
+        _ => &[],
+    });
+    operations
+        .filter(|it| is_wanted(it.action()))
+        .map(Operation::key)
+        .collect()
+}
+
+/// An outcome says only whether any of its batch's commits was late.
+fn lateness(batch: &Batch, outcome: &Outcome, key: &Key) -> Option<bool> {
+    let commits = |it: &&Operation| {
+        matches!(
+            it.action(),
+            Action::Reservation {
+                step: ReservationStep::Commit { .. },
+                ..
+            }
+        )
     };
-    if !joined.is_empty() {
-        writes.retain(|write| history.calls[write.call].is_answered() || !is_doomed(write.batch));
-    }
+    let is_own = || {
+        batch
+            .operations()
+            .iter()
+            .filter(commits)
+            .all(|it| it.key() == key)
+    };
+    (!outcome.is_late() || is_own()).then_some(outcome.is_late())
 }
 
 /// The join of a member that nothing else names is an add, and interchangeable with its like.
@@ -106,6 +116,8 @@ struct Splitter<'h> {
     tracks: Vec<Track<'h>>,
     track_of: HashMap<&'h Key, usize>,
     member_of: HashMap<(usize, &'h str), Member>,
+    /// The keys that are raised or have reservations.
+    has_wholes: HashSet<&'h Key>,
     crashes: Vec<(Process, Time)>,
     /// Successful ones: process, start and end, sorted.
     flushes: Vec<(Process, Time, Time)>,
@@ -125,6 +137,9 @@ impl<'h> Splitter<'h> {
             tracks: Vec::new(),
             track_of: HashMap::default(),
             member_of: HashMap::default(),
+            has_wholes: keys_with(history, |it| {
+                matches!(it, Action::Raise { .. } | Action::Reservation { .. })
+            }),
             crashes,
             flushes,
         }
@@ -139,6 +154,10 @@ impl<'h> Splitter<'h> {
                 positions: Vec::new(),
                 members: Vec::new(),
                 tells_absence: !self.history.imported,
+                wholes: Vec::new(),
+                is_vague: false,
+                is_opaque: false,
+                may_be_escrowed: false,
             });
             self.tracks.len() - 1
         })
@@ -173,7 +192,16 @@ impl<'h> Splitter<'h> {
         for (key, reading) in keys.iter().zip(readings) {
             let (track, mut op) = (self.track(key), self.op(index, call));
             op.seen = Some(*reading);
-            self.tracks[track].ops.push(op);
+            match self.has_wholes.contains(key) {
+                true => self.tracks[track].wholes.push(Whole {
+                    op,
+                    actions: Vec::new(),
+                    steps: Vec::new(),
+                    is_alone: false,
+                    late: None,
+                }),
+                false => self.tracks[track].ops.push(op),
+            }
         }
         keys.len() == readings.len()
     }
@@ -196,9 +224,25 @@ impl<'h> Splitter<'h> {
         let mut share = |this: &mut Self, positions: &[usize]| {
             let key = operations[positions[0]].key();
             let (index, mut op) = (this.track(key), op.clone());
+            op.seen = outcome.and_then(|outcome| outcome.reading(key));
+            fits &= op.seen.is_some() == outcome.is_some();
+            if this.has_wholes.contains(key) {
+                let actions =
+                    Vec::from_iter(positions.iter().map(|&at| (at, operations[at].action())));
+                let whole = Whole {
+                    op,
+                    steps: actions.iter().map(|it| this.step(index, it.1)).collect(),
+                    actions,
+                    is_alone: operations.len() == 1,
+                    late: outcome.and_then(|it| lateness(write.batch, it, key)),
+                };
+                return this.tracks[index].wholes.push(whole);
+            }
             op.steps.start = this.tracks[index].steps.len();
             for &position in positions {
-                let step = this.step(index, operations[position].action());
+                let Some(step) = this.step(index, operations[position].action()) else {
+                    continue;
+                };
                 this.tracks[index].steps.push(step);
                 this.tracks[index].positions.push(position);
                 if op.refusal.is_none() {
@@ -206,8 +250,6 @@ impl<'h> Splitter<'h> {
                 }
             }
             op.steps.end = this.tracks[index].steps.len();
-            op.seen = outcome.and_then(|outcome| outcome.reading(key));
-            fits &= op.seen.is_some() == outcome.is_some();
             this.tracks[index].ops.push(op);
         };
         if operations.len() == 1 {
@@ -230,15 +272,15 @@ impl<'h> Splitter<'h> {
         }
     }
 
-    fn step(&mut self, track: usize, action: &'h Action) -> Step {
+    fn step(&mut self, track: usize, action: &'h Action) -> Option<Step> {
         let mut number = |name: &'h str| {
             *self.member_of.entry((track, name)).or_insert_with(|| {
                 self.tracks[track].members.push(name);
                 self.tracks[track].members.len() - 1
             })
         };
-        match *action {
-            Action::Raise { .. } | Action::Reservation { .. } => todo!(),
+        Some(match *action {
+            Action::Raise { .. } | Action::Reservation { .. } => return None,
             Action::Add { delta, floor, cap } => Step::Add { delta, floor, cap },
             Action::Require { min, max } => Step::Require { min, max },
             Action::Join { ref member, cap } => Step::Join {
@@ -250,7 +292,7 @@ impl<'h> Splitter<'h> {
             },
             Action::Set { value } => Step::Set(value),
             Action::Remove => Step::Remove,
-        }
+        })
     }
 }
 

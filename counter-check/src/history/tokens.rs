@@ -104,5 +104,6 @@ fn agree(a: Option<&Outcome>, b: Option<&Outcome>) -> bool {
         readings.map(|(_, reading)| (reading.value(), reading.exists()))
     }
     a.and_then(Outcome::refusal) == b.and_then(Outcome::refusal)
-        && a.zip(b).is_none_or(|(a, b)| values(a).eq(values(b)))
+        && a.zip(b)
+            .is_none_or(|(a, b)| values(a).eq(values(b)) && a.is_late() == b.is_late())
 }

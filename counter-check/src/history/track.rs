@@ -1,6 +1,6 @@
 //! One key's share of a history, in the form that every check works on.
 
-use counter_core::{Key, Reading, Refusal};
+use counter_core::{Action, Key, Reading, Reason, Refusal};
 
 use super::{Loss, Process, Time};
 
@@ -146,6 +146,26 @@ impl Op {
     }
 }
 
+/// Whether it is one of the reasons that are found before any bound.
+pub fn is_about_a_name(reason: Reason) -> bool {
+    use Reason::{Cap, Floor, HeldElsewhere, OutOfRange};
+    !matches!(reason, Cap | HeldElsewhere | Floor | OutOfRange)
+}
+
+/// A call on a key that is raised or has reservations, with the actions that it asked for there.
+pub struct Whole<'h> {
+    /// Without steps or an effect.
+    pub op: Op,
+    /// Each with its index in the batch.
+    pub actions: Vec<(usize, &'h Action)>,
+    /// For each action, unless it is a raise or is on a reservation.
+    pub steps: Vec<Option<Step>>,
+    /// Whether the batch has only one operation.
+    pub is_alone: bool,
+    /// Whether a commit on this key was late, if the answer tells.
+    pub late: Option<bool>,
+}
+
 pub struct Track<'h> {
     pub key: &'h Key,
     /// By start.
@@ -156,6 +176,14 @@ pub struct Track<'h> {
     pub members: Vec<&'h str>,
     /// Whether readings tell an absent counter from a written 0.
     pub tells_absence: bool,
+    /// By start, if the key is raised or has reservations. `ops` then holds what they amount to.
+    pub wholes: Vec<Whole<'h>>,
+    /// Whether any of `ops` is only one of the things that its call may have done.
+    pub is_vague: bool,
+    /// Whether some call may have done too many things to list in `ops`.
+    pub is_opaque: bool,
+    /// Whether a capped add may have made write-behind hold some of its units.
+    pub may_be_escrowed: bool,
 }
 
 impl Track<'_> {

@@ -27,9 +27,10 @@ pub enum Check {
     CrashLoss,
     /// Every final read is the acknowledged writes plus some of the unknown ones.
     Converged,
-    /// No capped add took a value past its cap.
+    /// No capped add or reservation passed its cap. The value and the open reservations pass one only
+    /// by commits that were late or above their estimate.
     Caps,
-    /// No member, token or other write was counted twice.
+    /// No member, token, commit or other write was counted twice.
     CountedOnce,
     /// One choice of whole batches explains the final reads of all keys together.
     NoTornBatch,

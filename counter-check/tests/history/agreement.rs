@@ -11,7 +11,7 @@ use crate::{
     simulate::{Draft, Run, add_or_read, history, key},
 };
 
-const SMALL: Run = Run {
+pub const SMALL: Run = Run {
     calls: 6,
     clients: 3,
     unknown: 0.25,
@@ -21,7 +21,7 @@ const SMALL: Run = Run {
 
 /// `case` gives a history, a check and the right verdict. Both verdicts must be common, unless
 /// `only_holds`.
-fn agree(cases: u64, only_holds: bool, case: impl Fn(&mut Rng) -> (History, Check, bool)) {
+pub fn agree(cases: u64, only_holds: bool, case: impl Fn(&mut Rng) -> (History, Check, bool)) {
     let setting = |name| env::var(name).ok().map(|text| text.parse().unwrap());
     let first: u64 = setting("COUNTER_CHECK_SEED").unwrap_or(1);
     let cases = setting("COUNTER_CHECK_CASES").unwrap_or(cases);
@@ -77,10 +77,11 @@ fn anything(keys: usize) -> impl FnMut(&mut Rng) -> Request {
 }
 
 /// Changes one call, which may or may not make the history wrong.
-fn disturb(rng: &mut Rng, drafts: &mut [Draft]) {
+pub fn disturb(rng: &mut Rng, drafts: &mut [Draft]) {
     let draft = &mut drafts[rng.usize(..drafts.len())];
     let by = rng.choice([-2, -1, 1, 2]).unwrap();
-    let shifted = |reading: &Reading| Reading::new(reading.value() + by, 0);
+    let shifted =
+        |reading: &Reading| Reading::new(reading.value() + by, 0).with_held(reading.held());
     match (rng.u8(..6), &draft.response) {
         (0, _) => draft.end = draft.start,
         (1, _) => draft.start = draft.end,

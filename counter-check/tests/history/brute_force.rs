@@ -25,6 +25,16 @@ fn has_order(model: &Model, left: &[&Draft]) -> bool {
             && match (&next.response, answer(&mut model, &next.request)) {
                 (Response::Unknown, _) => true,
                 (Response::Done, Response::Outcome(outcome)) => outcome.is_applied(),
+                // Whether a repeated commit is told of lateness is the shared suite's business.
+                (Response::Outcome(told), Response::Outcome(right)) if !told.is_applied() => {
+                    let right = right.with_late(told.is_late());
+                    *told
+                        == if told.is_replay() {
+                            right.into_replay()
+                        } else {
+                            right
+                        }
+                }
                 // A store that resends under the token may get the replay of its own attempt.
                 (Response::Outcome(told), Response::Outcome(right)) if told.is_replay() => {
                     *told == right.into_replay()

@@ -7,30 +7,30 @@ use crate::simulate::key;
 
 /// A history of one key, told a call at a time.
 #[derive(Default)]
-struct Story(History);
+pub struct Story(pub History);
 
 impl Story {
-    fn call(mut self, process: u32, span: [Time; 2], request: Request, told: Response) -> Self {
+    pub fn call(mut self, process: u32, span: [Time; 2], request: Request, told: Response) -> Self {
         let call = self.0.begin(process, span[0], request);
         self.0.end(call, span[1], told);
         self
     }
 
-    fn apply(self, process: u32, span: [Time; 2], batch: Batch, told: Response) -> Self {
+    pub fn apply(self, process: u32, span: [Time; 2], batch: Batch, told: Response) -> Self {
         self.call(process, span, Request::Apply(batch), told)
     }
 
-    fn add(self, process: u32, span: [Time; 2], delta: i64) -> Self {
+    pub fn add(self, process: u32, span: [Time; 2], delta: i64) -> Self {
         let batch = Batch::new().add(&key(0), delta);
         self.apply(process, span, batch, Response::Done)
     }
 
-    fn read(self, process: u32, span: [Time; 2], value: i64) -> Self {
+    pub fn read(self, process: u32, span: [Time; 2], value: i64) -> Self {
         let told = Response::Readings(vec![Reading::new(value, 0)]);
         self.call(process, span, Request::Read(vec![key(0)]), told)
     }
 
-    fn ends_at(self, values: &[i64]) -> Self {
+    pub fn ends_at(self, values: &[i64]) -> Self {
         let request = Request::FinalRead((0..values.len()).map(key).collect());
         let readings = values.iter().map(|&value| Reading::new(value, 0));
         self.call(
@@ -41,22 +41,22 @@ impl Story {
         )
     }
 
-    fn crash(mut self, process: u32, time: Time) -> Self {
+    pub fn crash(mut self, process: u32, time: Time) -> Self {
         self.0.crash(process, time);
         self
     }
 
-    fn checker(&self) -> Checker<'_> {
+    pub fn checker(&self) -> Checker<'_> {
         Checker::new(&self.0)
     }
 
-    fn violated(&self) -> Vec<&'static str> {
+    pub fn violated(&self) -> Vec<&'static str> {
         let checks = [&Check::rungs(50)[..], &[Check::OwnWrites], &Check::RULES].concat();
         let fails = |check: &Check| self.checker().check(*check).witness().is_some();
         checks.into_iter().filter(fails).map(Check::name).collect()
     }
 
-    fn summary(&self, check: Check) -> String {
+    pub fn summary(&self, check: Check) -> String {
         let verdict = self.checker().check(check);
         verdict.witness().unwrap().summary().to_owned()
     }

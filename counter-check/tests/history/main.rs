@@ -7,5 +7,6 @@ mod bugs;
 mod command;
 mod files;
 mod porcupine;
+mod quotas;
 mod scale;
 mod simulate;

@@ -14,9 +14,13 @@ pub fn write(history: &History, key: &Key, out: impl Write) -> io::Result<()> {
     let invalid = |message: String| io::Error::new(io::ErrorKind::InvalidInput, message);
     let tracks = project(history).tracks;
     let track = tracks.iter().find(|track| track.key == key);
-    let ops = &track
-        .ok_or_else(|| invalid(format!("the history has no call on {key}")))?
-        .ops;
+    let track = track.ok_or_else(|| invalid(format!("the history has no call on {key}")))?;
+    if !track.wholes.is_empty() {
+        return Err(invalid(format!(
+            "{key} is raised or has reservations, which Jepsen's counter lacks"
+        )));
+    }
+    let ops = &track.ops;
     if ops.iter().any(|op| matches!(op.effect, Effect::Reset(_))) {
         return Err(invalid(format!(
             "{key} is set or removed, which Jepsen's counter cannot be"

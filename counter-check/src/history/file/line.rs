@@ -1,10 +1,11 @@
-//! The lines of our own format. Files are kept, so these shapes change only with the version.
+//! The lines of our own format. Files are kept, so these shapes only grow unless the version changes.
 
 use std::io;
 
-use counter_core::{Action, Batch, Key, Outcome, Reading, Reason, Refusal};
+use counter_core::{Batch, Key, Outcome, Reading, Reason, Refusal};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error as _};
 
+use super::step::{Step, is_default};
 use crate::history::{Process, Request, Response, Time};
 
 #[derive(Serialize, Deserialize)]
@@ -51,34 +52,6 @@ pub enum Asked {
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case", deny_unknown_fields)]
-pub enum Step {
-    Add {
-        delta: i64,
-        #[serde(skip_serializing_if = "is_default")]
-        floor: Option<i64>,
-        #[serde(skip_serializing_if = "is_default")]
-        cap: Option<i64>,
-    },
-    Require {
-        min: i64,
-        max: i64,
-    },
-    Join {
-        member: String,
-        #[serde(skip_serializing_if = "is_default")]
-        cap: Option<i64>,
-    },
-    Leave {
-        member: String,
-    },
-    Set {
-        value: i64,
-    },
-    Remove,
-}
-
-#[derive(Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case", deny_unknown_fields)]
 pub enum Told {
     Outcome {
         readings: Vec<(Parts, Seen)>,
@@ -86,6 +59,8 @@ pub enum Told {
         refused: Option<Refused>,
         #[serde(default, skip_serializing_if = "is_default")]
         replay: bool,
+        #[serde(default, skip_serializing_if = "is_default")]
+        late: bool,
     },
     Readings(Vec<Seen>),
     Done,
@@ -129,10 +104,6 @@ impl<'de> Deserialize<'de> for Parts {
     }
 }
 
-fn is_default<T: Default + PartialEq>(value: &T) -> bool {
-    *value == T::default()
-}
-
 impl Asked {
     pub fn new(request: &Request) -> io::Result<Self> {
         let parts = |keys: &[Key]| keys.iter().cloned().map(Parts).collect();
@@ -165,33 +136,6 @@ impl Asked {
     }
 }
 
-impl Step {
-    fn new(action: &Action) -> Self {
-        match action.clone() {
-            Action::Raise { .. } | Action::Reservation { .. } => todo!(),
-            Action::Add { delta, floor, cap } => Self::Add { delta, floor, cap },
-            Action::Require { min, max } => Self::Require { min, max },
-            Action::Join { member, cap } => Self::Join { member, cap },
-            Action::Leave { member } => Self::Leave { member },
-            Action::Set { value } => Self::Set { value },
-            Action::Remove => Self::Remove,
-        }
-    }
-}
-
-impl From<Step> for Action {
-    fn from(step: Step) -> Self {
-        match step {
-            Step::Add { delta, floor, cap } => Self::Add { delta, floor, cap },
-            Step::Require { min, max } => Self::Require { min, max },
-            Step::Join { member, cap } => Self::Join { member, cap },
-            Step::Leave { member } => Self::Leave { member },
-            Step::Set { value } => Self::Set { value },
-            Step::Remove => Self::Remove,
-        }
-    }
-}
-
 impl Told {
     pub fn new(response: &Response) -> io::Result<Self> {
         Ok(match response {
@@ -201,6 +145,7 @@ impl Told {
                     .collect(),
                 refused: outcome.refusal().map(Refused::new),
                 replay: outcome.is_replay(),
+                late: outcome.is_late(),
             },
             Response::Readings(readings) => {
                 Self::Readings(readings.iter().map(Seen::new).collect())
@@ -217,13 +162,15 @@ impl Told {
                 readings,
                 refused,
                 replay,
+                late,
             } => {
                 let pair = |(key, seen): (Parts, Seen)| (key.0, seen.reading());
                 let readings = readings.into_iter().map(pair).collect();
                 let outcome = match refused {
                     Some(refused) => Outcome::refused(refused.refusal()?, readings),
                     None => Outcome::applied(readings),
-                };
+                }
+                .with_late(late);
                 Response::Outcome(if replay {
                     outcome.into_replay()
                 } else {

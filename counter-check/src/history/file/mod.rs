@@ -4,6 +4,7 @@ mod export;
 mod jepsen;
 mod line;
 mod native;
+mod step;
 mod syntax;
 
 use std::{
@@ -139,7 +140,7 @@ impl History {
     ///
     /// # Errors
     /// The writer's, or [`InvalidInput`](io::ErrorKind::InvalidInput), before anything is written,
-    /// if the key is ever set or removed, or the history has no call on it.
+    /// if the key is ever set, removed, raised or reserved, or the history has no call on it.
     pub fn write_jepsen(&self, key: &Key, out: impl io::Write) -> io::Result<()> {
         export::write(self, key, out)
     }

@@ -8,6 +8,7 @@ mod plan;
 mod search;
 
 use model::State;
+pub use model::scatter;
 use plan::{Plan, Role, Task};
 use search::{Finding, Search};
 

@@ -2,7 +2,7 @@
 
 use counter_core::{Reason, Refusal};
 
-use crate::history::track::{Member, Op, Step, Track};
+use crate::history::track::{Member, Op, Step, Track, is_about_a_name};
 
 /// A counter. A search that starts in mid-history does not know it yet: each `None` stands for any.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -107,7 +107,7 @@ impl<'t> Model<'t> {
     /// Members refuse first, and then the first operation to break its bound.
     fn refuses(&mut self, mut state: State, op: &Op, refusal: Refusal) -> bool {
         let (at, reason) = (refusal.operation(), refusal.reason());
-        let by_member = matches!(reason, Reason::AlreadyMember | Reason::NotMember);
+        let by_member = is_about_a_name(reason);
         let positions = &self.track.positions[op.steps.clone()];
         let steps = positions.iter().zip(self.track.steps(op));
         for (&position, &step) in steps.clone() {
@@ -117,7 +117,14 @@ impl<'t> Model<'t> {
             let passes = self.step_members(&mut state, step);
             if by_member && position == at {
                 let joins = step.member().map(|(_, joins)| joins);
-                return passes != Some(true) && joins == Some(reason == Reason::AlreadyMember);
+                let own = joins.map(|joins| {
+                    if joins {
+                        Reason::AlreadyMember
+                    } else {
+                        Reason::NotMember
+                    }
+                });
+                return passes != Some(true) && own == Some(reason);
             }
             if passes == Some(false) {
                 return false;
