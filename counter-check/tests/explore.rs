@@ -228,6 +228,7 @@ fn bad_input_names_its_cause() {
         ("add x 1", "must start with A"),
         ("A: add x", "\"add x\" is not an operation"),
         ("A: add x one", "\"one\" is not a number"),
+        ("A: reserve x r 1 cap 2 soon", "is not an operation"),
         ("A: sleep 9999999", "at most"),
     ] {
         let error = text.parse::<Scenario>().unwrap_err().to_string();
@@ -260,9 +261,11 @@ fn what_a_scenario_itself_invites_breaks_no_promise() {
             "A: add x 1 token t; B: add x 4, add x 1 token t",
         ),
     ] {
-        let findings = search(subject, scenario).faults(0).exhaustive();
+        // The barrier's polls have too many orders for a debug build.
+        let search = search(subject, scenario).faults(0).most_states(20_000);
+        let found = [search.exhaustive(), search.random(1, 100)].map(|it| failed(&it));
         assert!(
-            failed(&findings).iter().all(|(_, promised)| !promised),
+            found.concat().iter().all(|(_, promised)| !promised),
             "{scenario}"
         );
     }
@@ -298,5 +301,49 @@ fn a_depth_refuses_the_options_of_a_scenario() {
         let output = explore(&["--depth", "quick", option, value]);
         assert_eq!(output.status.code(), Some(2), "{option}");
         assert!(String::from_utf8_lossy(&output.stderr).contains(option));
+    }
+}
+
+/// The first subject has a deliberate bug, which must break this promise. The second keeps them all.
+fn assert_caught(subjects: [&str; 2], scenario: &str, check: &str) {
+    let [wrong, right] =
+        subjects.map(|it| failed(&search(it, scenario).faults(0).pauses(0).exhaustive()));
+    assert!(wrong.contains(&(check, true)), "{subjects:?}: {wrong:?}");
+    assert_eq!(right, [], "{scenario}");
+}
+
+#[test]
+fn a_reservation_that_ends_wrongly_breaks_a_promise() {
+    let open = "first A: reserve x r 3 cap 4 for 100";
+    for (bug, rest, check) in [
+        (
+            "bug-ending-forgotten",
+            "; A: settle x r 2; B: settle x r 2",
+            "progress",
+        ),
+        ("bug-deadline-ignored", "; A: reserve x s 3 cap 4", "caps"),
+        (
+            "bug-nothing-due",
+            ", sleep 200; A: reserve x s 3 cap 4",
+            "progress",
+        ),
+    ] {
+        assert_caught([bug, "sql-locked"], &format!("{open}{rest}"), check);
+    }
+}
+
+#[test]
+fn a_careless_fold_breaks_a_promise() {
+    let two_folders = "first A: commit record x 1; A: flush; B: maintain";
+    assert_caught(["bug-fold-unchecked", "sql"], two_folders, "counted-once");
+    let out_of_order = "A: commit record x 1; B: commit record x 2, flush";
+    assert_caught(["bug-fold-by-cursor", "sql"], out_of_order, "final");
+}
+
+#[test]
+fn a_merge_or_an_erasure_that_misses_a_member_breaks_a_promise() {
+    for (rest, check) in [("", "counted-once"), ("; B: erase ann", "final")] {
+        let scenario = format!("first A: join x ann + join x bo; A: merge x y{rest}");
+        assert_caught(["bug-members-unseen", "sql-locked"], &scenario, check);
     }
 }

@@ -82,6 +82,19 @@ fn a_restore_under_live_writers_costs_only_what_it_takes_back() {
 }
 
 #[test]
+fn a_gateway_meets_its_limits_and_keeps_them() {
+    let runs =
+        faults_anywhere("--subject sql --workload gateway,likes --fault kill-client --duration 2s");
+    for figure in ["admitted", "throttled", "committed", "over_budget"] {
+        assert_ne!(runs[0]["gateway"][figure], 0, "{figure}");
+    }
+    let checks = runs[0]["promises"].to_string();
+    for check in ["within-rate", "frees", "equals-count"] {
+        assert!(checks.contains(check), "{check}");
+    }
+}
+
+#[test]
 fn the_buffer_recipes_are_caught() {
     let runs = faults_anywhere("--subject recipe-c,recipe-d,recipe-e --fault none --duration 2s");
     assert_ne!(runs[0]["overspent"], 0);

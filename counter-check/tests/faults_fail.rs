@@ -10,6 +10,7 @@ fn suite(arguments: &str) -> ExitCode {
     // Each process gets a store of its own, and none of them uses the database.
     let open = |_| async { Ok(Counters::new(VolatileStore::new())) };
     let subject = Subject::new("unshared", open).databases(&[Database::Sqlite, Database::Postgres]);
+    let subject = subject.with_reservations();
     let line = format!("faults --duration 500ms --rate 500 --csv figures.csv {arguments}");
     faults::main(&[subject], line.split(' ').map(OsString::from))
 }
@@ -32,6 +33,14 @@ fn main() -> ExitCode {
     );
     let page = std::fs::read_to_string("page.html").unwrap();
     assert!(page.contains("found both"), "the final reads agree");
+    assert_fails(
+        "--fault none --workload gateway --duration 1s --report page.html",
+        "BROKEN",
+    );
+    let page = std::fs::read_to_string("page.html").unwrap();
+    for words in ["requests in", "passed its cap of 100"] {
+        assert!(page.contains(words), "no check says {words:?}");
+    }
     match env::args().any(|argument| argument.ends_with("-ignored")) {
         true => assert_fails(
             "--database postgres --fault drop-reply",

@@ -19,4 +19,16 @@ pub enum Bug {
     LoanIgnored,
     /// A guarded commit applies a chunk whose number has been declined.
     DeclineIgnored,
+    /// The row of a reservation stays open when it ends.
+    EndingForgotten,
+    /// Every open reservation counts as past its deadline.
+    DeadlineIgnored,
+    /// No reservation is ever found to be past its deadline.
+    NothingDue,
+    /// A folder takes the pending adds that it read before it had their counters' locks.
+    FoldUnchecked,
+    /// A fold deletes every pending add up to the last that it took, as if they committed in order.
+    FoldByCursor,
+    /// A merge sees only a counter's first member, and an erasure only the counter `x`.
+    MembersUnseen,
 }

@@ -21,6 +21,11 @@ fn alphabet(stack: Stack) -> &'static [&'static str] {
             "read x y",
             "commit add x 1 cap 2",
             "renew",
+            "reserve x r 1 cap 2 for 500 charging",
+            "settle x r 2 of 1",
+            "cancel x r",
+            "raise x 2",
+            "maintain",
         ],
         Stack::Escrow(_) => &[
             "read x",
@@ -31,6 +36,8 @@ fn alphabet(stack: Stack) -> &'static [&'static str] {
             "flush",
             "close",
             "retire 1",
+            "reserve x r 4 cap 8 for 500",
+            "cancel x r of 4",
         ],
         _ => &[
             "read x",

@@ -59,8 +59,8 @@ pub(super) fn violations(stage: &Stage, record: &Record) -> Vec<Violation> {
     if let Some((check, summary)) = &record.breach {
         return vec![violation(*check, true, summary.clone())];
     }
-    // A restore takes acknowledged writes back, which no check of a history allows.
-    if stage.scenario.restores() {
+    // A restore takes acknowledged writes back, and a merge moves them. No check of a history allows that.
+    if stage.scenario.restores() || stage.scenario.moves_members() {
         return Vec::new();
     }
     let (history, events) = (record.history(stage), circumstances(stage, record));
@@ -110,14 +110,17 @@ fn complaint(verdict: Verdict) -> Option<String> {
 
 fn circumstances(stage: &Stage, record: &Record) -> Circumstances {
     let faults = &record.faults;
+    // A fold goes round every cache and buffer, as another process would.
+    let folds = stage.scenario.background().folds;
     Circumstances {
-        shared: stage.scenario.processes() > 1 || record.has_late_write,
+        shared: stage.scenario.processes() > 1 || folds || record.has_late_write,
         escrow: stage.subject.stack.has_escrow(),
         power_was_lost: faults.contains(&Fault::PowerLoss),
         journal_failed: record.journal_failed,
         // A publish is tried twice, so the store's word is not enough after one lost message.
         // A connect, as after a close, is tried once.
-        publish_failed: stage.scenario.process_numbers().contains(&DIRECT)
+        publish_failed: folds
+            || stage.scenario.process_numbers().contains(&DIRECT)
             || (record.publish_failed
                 && (faults.len() > 1
                     || faults.contains(&Fault::RedisCutOff)
@@ -131,7 +134,7 @@ fn circumstances(stage: &Stage, record: &Record) -> Circumstances {
 fn progress(stage: &Stage, history: &History, record: &Record) -> Option<String> {
     let is_alone = stage.scenario.processes() == 1 && record.crashes() == 0;
     let blames_others = |call: &Call| matches!(call.response(), Response::Outcome(it) if it.reason() == Some(Reason::HeldElsewhere));
-    if is_alone && history.calls().iter().any(blames_others) {
+    if is_alone && !stage.scenario.has_reservations() && history.calls().iter().any(blames_others) {
         return Some("a process was refused for units that it holds itself".into());
     }
     let mut calls = history.calls().iter();

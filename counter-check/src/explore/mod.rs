@@ -28,6 +28,7 @@ mod search;
 mod sim;
 mod subject;
 mod survey;
+mod syntax;
 mod world;
 
 pub use counterexample::{Counterexample, Replay, Schedule};

@@ -124,6 +124,17 @@ impl Machine {
                 let outcome = self.in_transaction(counters, batch, *commits).await;
                 outcome.transpose().map_or(Response::Failed, Response::from)
             }
+            Operation::RecordIn {
+                key,
+                delta,
+                commits,
+            } => self.mailbox.record_in(key, *delta, *commits).await,
+            Operation::Maintain => counters.maintain().await.map(drop).into(),
+            Operation::Merge(from, to) => {
+                let merge = async { counters.store().records()?.merge(from, to).await };
+                merge.await.map(drop).into()
+            }
+            Operation::Erase(member) => counters.erase_member(member, None).await.map(drop).into(),
             Operation::Read(keys) | Operation::FinalRead(keys) => {
                 counters.store().read(keys).await.into()
             }
@@ -252,6 +263,7 @@ impl Process {
             output: Mutex::default(),
         });
         machine.mailbox.state().has_lasting_witness = !background.renewals;
+        machine.mailbox.state().has_pending_adds = background.folds;
         let (own, stack) = (machine.clone(), self.stack);
         machine.spawn(async move {
             let opened = match stack.open(&own).await {

@@ -1,8 +1,8 @@
 //! What the clients of a search do, and its text form.
 
-use std::{fmt, str::FromStr, time::Duration};
+use std::{fmt, time::Duration};
 
-use counter_core::{Batch, Error, Key, Result, settle::WriterId};
+use counter_core::{Batch, Key, settle::WriterId};
 
 use crate::history::Request;
 
@@ -13,8 +13,6 @@ pub(super) const PROCESSES: [&str; 6] = ["A", "B", "C", "D", "direct", "copy"];
 pub(super) const DIRECT: usize = 4;
 /// The process that shares Redis, but has a copy of the database, taken at any time before it starts.
 pub(super) const COPY: usize = 5;
-const MOST_OPERATIONS: usize = 40;
-const MOST_SLEEP_MS: u64 = 60_000;
 
 /// Clients that run side by side, each making its calls in order.
 ///
@@ -42,6 +40,16 @@ pub(super) enum Operation {
         batch: Batch,
         commits: bool,
     },
+    /// `record_in`, and then a commit or a rollback.
+    RecordIn {
+        key: Key,
+        delta: i64,
+        commits: bool,
+    },
+    /// It expires reservations, and folds pending adds.
+    Maintain,
+    Merge(Key, Key),
+    Erase(String),
     Read(Vec<Key>),
     FinalRead(Vec<Key>),
     /// `Counters::set`, which unlike a batch first waits for the other writers.
@@ -67,6 +75,8 @@ pub(super) struct Background {
     pub heartbeats: bool,
     /// Without them, all processes know one witness that lasts for ever.
     pub renewals: bool,
+    /// Without them, no flush asks for pending adds.
+    pub folds: bool,
 }
 
 impl Operation {
@@ -74,10 +84,13 @@ impl Operation {
     pub fn request(&self) -> Option<Request> {
         Some(match self {
             Self::Apply(batch) | Self::InTransaction { batch, .. } => Request::Apply(batch.clone()),
-            Self::Record(key, delta) => Request::Apply(Batch::new().add(key, *delta)),
+            Self::Record(key, delta) | Self::RecordIn { key, delta, .. } => {
+                Request::Apply(Batch::new().add(key, *delta))
+            }
             Self::Read(keys) => Request::Read(keys.clone()),
             Self::FinalRead(keys) => Request::FinalRead(keys.clone()),
             Self::Overwrite(key, value) => Request::Apply(Batch::new().set(key, *value)),
+            Self::Maintain | Self::Merge(..) | Self::Erase(_) => return None,
             Self::Backup | Self::Restore | Self::Renew => return None,
             Self::Flush | Self::Barrier | Self::Close => Request::Flush,
             Self::Retire(_) | Self::Heartbeat(_) | Self::Sleep(_) => return None,
@@ -114,7 +127,10 @@ impl Scenario {
     }
 
     pub(super) fn may_overflow(&self) -> bool {
-        let is_huge = |word: &str| number(word).is_ok_and(|it: i64| it.unsigned_abs() >> 56 > 0);
+        let is_huge = |word: &str| {
+            word.parse()
+                .is_ok_and(|it: i64| it.unsigned_abs() >> 56 > 0)
+        };
         self.steps().any(|(text, _)| text.split(' ').any(is_huge))
     }
 
@@ -124,6 +140,27 @@ impl Scenario {
 
     pub(super) fn restores(&self) -> bool {
         self.steps().any(|(_, it)| *it == Operation::Restore)
+    }
+
+    pub(super) fn has_reservations(&self) -> bool {
+        let reserves = |batch: Batch| {
+            batch
+                .operations()
+                .iter()
+                .any(|it| it.action().reservation().is_some())
+        };
+        self.requests().any(|it| {
+            if let Request::Apply(batch) = it {
+                reserves(batch)
+            } else {
+                false
+            }
+        })
+    }
+
+    pub(super) fn moves_members(&self) -> bool {
+        self.steps()
+            .any(|(_, it)| matches!(it, Operation::Merge(..) | Operation::Erase(_)))
     }
 
     pub(super) fn has_other_databases(&self) -> bool {
@@ -136,6 +173,9 @@ impl Scenario {
         Background {
             heartbeats: self.steps().any(|(_, it)| waits(it)),
             renewals: renews || self.has_other_databases(),
+            folds: self
+                .steps()
+                .any(|(_, it)| matches!(it, Operation::RecordIn { .. })),
         }
     }
 
@@ -148,8 +188,13 @@ impl Scenario {
             })
         };
         let clashes = |a: Batch| batches().any(|b| a.token_text() == b.token_text() && a != b);
-        let rolls_back =
-            |it: &Operation| matches!(it, Operation::InTransaction { commits: false, .. });
+        let rolls_back = |it: &Operation| {
+            matches!(
+                it,
+                Operation::InTransaction { commits: false, .. }
+                    | Operation::RecordIn { commits: false, .. }
+            )
+        };
         self.closes()
             || self.may_overflow()
             || batches().any(clashes)
@@ -162,7 +207,11 @@ impl Scenario {
             Request::Read(keys) => keys,
             _ => Vec::new(),
         });
-        Vec::from_iter(std::collections::BTreeSet::from_iter(keys))
+        let merged = self.steps().flat_map(|(_, it)| match it {
+            Operation::Merge(from, to) => vec![from.clone(), to.clone()],
+            _ => Vec::new(),
+        });
+        Vec::from_iter(std::collections::BTreeSet::from_iter(keys.chain(merged)))
     }
 
     /// Every scenario that has one operation fewer.
@@ -178,109 +227,6 @@ impl Scenario {
         }
         smaller
     }
-}
-
-impl FromStr for Scenario {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Self> {
-        let clients = text.split(';').filter(|client| !client.trim().is_empty());
-        let clients: Vec<Client> = clients.map(client).collect::<Result<_>>()?;
-        let count: usize = clients.iter().map(|client| client.operations.len()).sum();
-        if !(1..=MOST_OPERATIONS).contains(&count) {
-            return Err(Error::invalid(format!(
-                "the scenario has {count} operations; it needs from 1 to {MOST_OPERATIONS}"
-            )));
-        }
-        Ok(Self { clients })
-    }
-}
-
-fn client(text: &str) -> Result<Client> {
-    let (head, operations) = text.split_once(':').unwrap_or_default();
-    let name = head.trim().strip_prefix("first ");
-    let is_named = |it: &&str| it.eq_ignore_ascii_case(name.unwrap_or(head).trim());
-    let Some(process) = PROCESSES.iter().position(is_named) else {
-        return Err(Error::invalid(format!(
-            "{:?} must start with A, B, C, D, direct or copy, and a colon",
-            text.trim()
-        )));
-    };
-    let operation = |text: &str| {
-        let words = Vec::from_iter(text.split_whitespace());
-        Ok((words.join(" "), operation(&words)?))
-    };
-    Ok(Client {
-        process,
-        is_first: name.is_some(),
-        operations: operations
-            .split(',')
-            .map(operation)
-            .collect::<Result<_>>()?,
-    })
-}
-
-fn operation(words: &[&str]) -> Result<Operation> {
-    Ok(match words {
-        ["flush"] => Operation::Flush,
-        ["barrier"] => Operation::Barrier,
-        ["renew"] => Operation::Renew,
-        ["backup"] => Operation::Backup,
-        ["restore"] => Operation::Restore,
-        ["overwrite", id, value] => Operation::Overwrite(key(id)?, number(value)?),
-        ["close"] => Operation::Close,
-        ["retire", writer] => Operation::Retire(WriterId::new(number(writer)?)),
-        ["heartbeat", writer] => Operation::Heartbeat(WriterId::new(number(writer)?)),
-        ["sleep", milliseconds] => match number(milliseconds)? {
-            short @ ..=MOST_SLEEP_MS => Operation::Sleep(Duration::from_millis(short)),
-            _ => return Err(Error::invalid("a sleep lasts 60000 ms at most")),
-        },
-        ["record", id, delta] => Operation::Record(key(id)?, number(delta)?),
-        ["read", ids @ ..] if !ids.is_empty() => {
-            Operation::Read(ids.iter().map(|id| key(id)).collect::<Result<_>>()?)
-        }
-        [end @ ("commit" | "rollback"), words @ ..] => Operation::InTransaction {
-            batch: batch(words)?,
-            commits: *end == "commit",
-        },
-        _ => Operation::Apply(batch(words)?),
-    })
-}
-
-fn batch(words: &[&str]) -> Result<Batch> {
-    if let [words @ .., "token", token] = words {
-        return Ok(batch(words)?.token(*token));
-    }
-    let mut parts = words.split(|word| *word == "+");
-    parts.try_fold(Batch::new(), |batch, words| {
-        Ok(match words {
-            ["add", id, delta] => batch.add(&key(id)?, number(delta)?),
-            ["add", id, delta, "cap", cap] => {
-                batch.add_capped(&key(id)?, number(delta)?, number(cap)?)
-            }
-            ["add", id, delta, "floor", floor] => {
-                batch.add_floored(&key(id)?, number(delta)?, number(floor)?)
-            }
-            ["join", id, member] => batch.join(&key(id)?, *member),
-            ["join", id, member, "cap", cap] => batch.join_capped(&key(id)?, *member, number(cap)?),
-            ["leave", id, member] => batch.leave(&key(id)?, *member),
-            ["set", id, value] => batch.set(&key(id)?, number(value)?),
-            ["remove", id] => batch.remove(&key(id)?),
-            _ => {
-                let text = words.join(" ");
-                return Err(Error::invalid(format!("{text:?} is not an operation")));
-            }
-        })
-    })
-}
-
-fn key(id: &str) -> Result<Key> {
-    Key::new(NAME, id)
-}
-
-fn number<T: FromStr>(word: &str) -> Result<T> {
-    let not_a_number = |_| Error::invalid(format!("{word:?} is not a number that fits here"));
-    word.parse().map_err(not_a_number)
 }
 
 impl fmt::Display for Scenario {

@@ -93,8 +93,22 @@ impl Subject {
     }
 
     /// Stores with a deliberate bug, which are explored only by name.
-    fn sabotaged() -> [Self; 8] {
+    fn sabotaged() -> [Self; 14] {
         let all = [
+            (
+                "bug-ending-forgotten",
+                Stack::LockedSql,
+                Bug::EndingForgotten,
+            ),
+            (
+                "bug-deadline-ignored",
+                Stack::LockedSql,
+                Bug::DeadlineIgnored,
+            ),
+            ("bug-nothing-due", Stack::LockedSql, Bug::NothingDue),
+            ("bug-fold-unchecked", Stack::Sql, Bug::FoldUnchecked),
+            ("bug-fold-by-cursor", Stack::Sql, Bug::FoldByCursor),
+            ("bug-members-unseen", Stack::LockedSql, Bug::MembersUnseen),
             ("bug-bounds-ignored", Stack::Sql, Bug::BoundsIgnored),
             ("bug-token-ignored", Stack::Sql, Bug::UsedTokenIgnored),
             ("bug-loan-ignored", Stack::Escrow(None), Bug::LoanIgnored),

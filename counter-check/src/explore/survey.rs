@@ -28,7 +28,7 @@ const SCHEDULES_A_SCENARIO: usize = 25;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Depth {
-    /// One scenario for each store, and every recipe: for a debug build.
+    /// One scenario for each store and topic, and every recipe: for a debug build.
     Quick,
     /// Every chosen scenario, and generated ones: about a minute in a release build.
     #[default]
@@ -121,13 +121,24 @@ impl Survey {
 }
 
 fn cases(subject: Subject, depth: Depth) -> Vec<Case> {
-    let mut cases = catalog::cases(subject.stack);
+    let most = if depth == Depth::Quick && !subject.is_recipe() {
+        1
+    } else {
+        usize::MAX
+    };
+    let topics = catalog::topics(subject.stack).into_iter();
+    if let Ok(topic) = std::env::var("TMP_TOPIC") {
+        return topics
+            .skip(1)
+            .enumerate()
+            .filter(|it| topic.contains(&it.0.to_string()))
+            .flat_map(|it| it.1)
+            .collect();
+    } // TMP
+    let mut cases = Vec::from_iter(topics.flat_map(|it| it.into_iter().take(most)));
     let letters = match (depth, subject.stack) {
         _ if subject.is_recipe() => return cases,
-        (Depth::Quick, _) => {
-            cases.truncate(1);
-            0
-        }
+        (Depth::Quick, _) => 0,
         (Depth::Standard, Stack::Sql | Stack::LockedSql) => 4,
         (Depth::Standard, Stack::Escrow(Some(_))) => 0,
         (Depth::Standard, _) => 2,

@@ -11,6 +11,7 @@ use super::{
     client::Message,
     ending,
     fault::Fault,
+    gateway::Traffic,
     nemesis::Strike,
     workload::{Workload, hottest_key},
 };
@@ -51,6 +52,7 @@ pub struct Verdicts {
     /// Units of spent caps that no caller was given.
     pub undelivered: u64,
     pub cache_hits: u64,
+    pub gateway: Traffic,
     pub staleness_ns: Spread,
     pub latency_ns: Spread,
     /// From the end of a fault until every process has had a write applied.
@@ -186,7 +188,7 @@ pub fn judge(cell: &Cell, evidence: &Evidence) -> Result<Verdicts, Failure> {
         ));
     }
     let figures = checker.figures();
-    for (check, summary) in ending::checks(cell, evidence, &figures)? {
+    for (check, summary) in ending::checks(cell, evidence)? {
         let verdict = if summary.is_none() {
             "holds"
         } else {
@@ -223,6 +225,7 @@ pub fn judge(cell: &Cell, evidence: &Evidence) -> Result<Verdicts, Failure> {
         figures,
         undelivered: ending::undelivered(calls),
         cache_hits: ending::cache_hits(evidence),
+        gateway: Traffic::of(calls),
         staleness_ns: Spread::of(lags.iter().map(|it| it.1)),
         latency_ns: Spread::of(latencies.iter().map(|it| it.1)),
         recovery_ns: Spread::of(evidence.strikes.iter().flat_map(|it| recovery(calls, it))),

@@ -150,8 +150,8 @@ impl Arguments {
             None => Ok(()),
             Some(name) => Err(format!(
                 "{name} does not go with the rest of what is chosen: faults of a server need \
-                 --database postgres or mariadb, those of Redis need the cache, and the draw needs \
-                 sql or the cache"
+                 --database postgres or mariadb, those of Redis need the cache, and the draw and the \
+                 likes need sql or the cache"
             )
             .into()),
         }

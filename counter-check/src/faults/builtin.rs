@@ -25,7 +25,12 @@ pub(super) const LARGEST_HOLD: i64 = 8;
 /// The shipped stores, and then the recipes.
 pub fn subjects() -> Vec<Subject> {
     let with_draw = |subject| Subject {
-        workloads: vec![Workload::Hits, Workload::Capped, Workload::Draw],
+        workloads: vec![
+            Workload::Hits,
+            Workload::Capped,
+            Workload::Draw,
+            Workload::Likes,
+        ],
         ..subject
     };
     let mut stores = vec![
@@ -47,7 +52,7 @@ pub fn subjects() -> Vec<Subject> {
     stores.push(Subject::new("defaults", with_defaults));
     let stores = stores.into_iter().map(|it| Subject {
         has_our_tables: true,
-        ..it.databases(&Database::ALL)
+        ..it.with_reservations().databases(&Database::ALL)
     });
     stores.chain(recipes()).collect()
 }

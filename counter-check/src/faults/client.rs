@@ -18,7 +18,8 @@ use tokio::{
 
 use super::{
     Database, Failure, Place, SharedClock, Subject,
-    draw::Draw,
+    application::Application,
+    draw, gateway, likes,
     workload::{Worker, Workload, closing_key},
 };
 use crate::history::{Process, Recorder, Request, Response};
@@ -128,8 +129,10 @@ async fn serve(
     mut cues: mpsc::Receiver<()>,
 ) -> Result<(), Failure> {
     let worker = Arc::new(open(subject, orders).await?);
-    if let Some(draw) = worker.draw.as_ref().filter(|_| orders.is_auditor) {
-        draw.create_table().await?;
+    if let Some(it) = worker.application.as_ref().filter(|_| orders.is_auditor) {
+        it.create_table(draw::ENTRANTS, ["entrant", "prize"])
+            .await?;
+        it.create_table(likes::LIKES, ["post", "weight"]).await?;
     }
     say(&Message::Opened(worker.counters.guarantee().into()))?;
     let reads = orders.workloads.contains(&Workload::Hits) && !orders.is_auditor;
@@ -158,6 +161,9 @@ async fn serve(
             Response::Outcome(_) => break,
             _ => sleep(RETRY_PAUSE).await,
         }
+    }
+    if orders.workloads.contains(&Workload::Gateway) {
+        gateway::wind_down(&worker, patience).await;
     }
     while Instant::now() < patience {
         let mut is_hopeless = false;
@@ -202,11 +208,11 @@ async fn open(subject: &Subject, orders: &Orders) -> Result<Worker, Failure> {
             Err(_) => sleep(RETRY_PAUSE).await,
         }
     };
-    let sql = sql.filter(|_| orders.workloads.contains(&Workload::Draw));
-    let draw = sql.map(|sql| Draw::new(sql, orders.database, &orders.place));
+    let sql = sql.filter(|_| orders.workloads.iter().any(|it| it.has_rows()));
+    let application = sql.map(|sql| Application::new(sql, orders.database, &orders.place));
     Ok(Worker {
         counters,
-        draw: draw.transpose()?,
+        application: application.transpose()?,
         recorder: Recorder::new(File::create(&orders.history)?)?,
         process: orders.process,
         clock: orders.clock,
@@ -221,9 +227,12 @@ async fn read_finally(worker: &Worker, keys: &[Key]) -> Result<Vec<String>, Fail
         let read = worker.counters.store().read(keys);
         match (
             worker.call(Request::FinalRead(keys.into()), read).await?,
-            &worker.draw,
+            &worker.application,
         ) {
-            (Response::Readings(readings), Some(draw)) => return draw.audit(keys, &readings).await,
+            (Response::Readings(readings), Some(it)) => {
+                let draw = it.audit_draw(keys, &readings).await?;
+                return Ok([draw, it.audit_likes(keys, &readings).await?].concat());
+            }
             (Response::Readings(_), None) => break,
             _ => sleep(RETRY_PAUSE).await,
         }

@@ -1,67 +1,22 @@
 //! The prize draw: an entrant's row and the counters commit in the application's transaction.
 
 use counter_core::{Batch, Counters, Error, ErrorKind, Key, Outcome, Reading, Result};
-use counter_sql::SqlStore;
 use fastrand::Rng;
-use sqlx::{AssertSqlSafe, MySqlPool, PgPool, SqlitePool};
+use sqlx::AssertSqlSafe;
 
 use super::{
-    Database, Failure, Place,
+    Failure,
+    application::{Application, aborted, on_pool},
     builtin::DEADLINE,
     workload::{Worker, latest},
 };
 use crate::history::{Request, Response};
 
+pub const ENTRANTS: &str = "entrants";
 const STOCK: i64 = 3;
 const NO_PRIZE: i64 = -1;
 
-pub struct Draw {
-    sql: SqlStore,
-    pool: Pool,
-    table: String,
-}
-
-enum Pool {
-    Sqlite(SqlitePool),
-    Postgres(PgPool),
-    Mariadb(MySqlPool),
-}
-
-/// The same code for each driver's types.
-macro_rules! on_pool {
-    ($draw:expr, $pool:ident => $body:expr) => {
-        match &$draw.pool {
-            Pool::Sqlite($pool) => $body,
-            Pool::Postgres($pool) => $body,
-            Pool::Mariadb($pool) => $body,
-        }
-    };
-}
-
-fn aborted(error: sqlx::Error) -> Error {
-    Error::new(ErrorKind::TransactionAborted, error.to_string())
-}
-
-impl Draw {
-    pub fn new(sql: SqlStore, database: Database, place: &Place) -> Result<Self, Failure> {
-        let url = place.database_url();
-        let pool = match database {
-            Database::Sqlite => Pool::Sqlite(SqlitePool::connect_lazy(url)?),
-            Database::Postgres => Pool::Postgres(PgPool::connect_lazy(url)?),
-            Database::Mariadb => Pool::Mariadb(MySqlPool::connect_lazy(url)?),
-        };
-        let table = format!("{}entrants", place.prefix());
-        Ok(Self { sql, pool, table })
-    }
-
-    /// Without a unique key, so that only the counter keeps an entrant from entering twice.
-    pub async fn create_table(&self) -> Result<(), Failure> {
-        let create = format!("CREATE TABLE {} (entrant BIGINT, prize BIGINT)", self.table);
-        let create = sqlx::raw_sql(AssertSqlSafe(create));
-        on_pool!(self, pool => create.execute(pool).await.map(drop))?;
-        Ok(())
-    }
-
+impl Application {
     pub async fn enter(&self, worker: &Worker, random: &mut Rng) -> Result<Response, Failure> {
         let entrants = Key::new("entrants", 0)?;
         let entrant = match random.u32(..10) {
@@ -75,7 +30,10 @@ impl Draw {
             prize = latest(worker.clock.now()).cast_signed();
             batch = batch.add_capped(&Key::new("winners", prize)?, 1, STOCK);
         }
-        let insert = format!("INSERT INTO {} VALUES ({entrant}, {prize})", self.table);
+        let insert = format!(
+            "INSERT INTO {} VALUES ({entrant}, {prize})",
+            self.table(ENTRANTS)
+        );
         let commits = random.u32(..10) > 0;
         let entry = self.transact(&worker.counters, batch.clone(), insert, commits);
         let in_time = async {
@@ -113,8 +71,15 @@ impl Draw {
     }
 
     /// The counters that differ from the COUNT of their rows.
-    pub async fn audit(&self, keys: &[Key], readings: &[Reading]) -> Result<Vec<String>, Failure> {
-        let select = format!("SELECT prize, COUNT(*) FROM {} GROUP BY prize", self.table);
+    pub async fn audit_draw(
+        &self,
+        keys: &[Key],
+        readings: &[Reading],
+    ) -> Result<Vec<String>, Failure> {
+        let select = format!(
+            "SELECT prize, COUNT(*) FROM {} GROUP BY prize",
+            self.table(ENTRANTS)
+        );
         let select = AssertSqlSafe(select);
         let rows: Vec<(i64, i64)> =
             on_pool!(self, it => sqlx::query_as(select).fetch_all(it).await)?;

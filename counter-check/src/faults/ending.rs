@@ -10,10 +10,11 @@ use super::{
     cell::Cell,
     client::Message,
     fault::Fault,
+    gateway,
     workload::{BANNER_CAP, BANNERS, Workload, closing_key},
 };
 use crate::{
-    history::{Call, Figures, Request, Response},
+    history::{Call, Request, Response},
     promise,
 };
 
@@ -21,22 +22,27 @@ use crate::{
 pub fn checks(
     cell: &Cell,
     evidence: &Evidence,
-    figures: &Figures,
 ) -> Result<Vec<(&'static str, Option<String>)>, Failure> {
     let calls = evidence.history.calls();
     let mut checks = vec![
         ("recovers", still_broken(cell, calls, &closing_key()?)),
         ("agrees", promise::disagreement(evidence.history)),
     ];
-    if cell.workloads.contains(&Workload::Draw) {
+    if cell.workloads.iter().any(|it| it.has_rows()) {
         let mismatch = evidence.heard.iter().find_map(|message| match message {
             Message::Finished(mismatches) => mismatches.first().cloned(),
             _ => None,
         });
         checks.push(("equals-count", mismatch));
     }
+    if cell.workloads.contains(&Workload::Gateway) {
+        checks.extend([
+            ("within-rate", gateway::excess(calls)),
+            ("frees", gateway::blocked(calls)),
+        ]);
+    }
     // A call of unknown outcome may have taken a unit.
-    if cell.fault == Fault::Calm && figures.unknown == 0 {
+    if cell.fault == Fault::Calm && !calls.iter().any(is_unknown_delivery) {
         let units = undelivered(calls);
         let summary = format!("caps were called spent with {units} units undelivered");
         checks.push(("delivers", (units > 0).then_some(summary)));
@@ -67,6 +73,10 @@ fn still_broken(cell: &Cell, calls: &[Call], closing: &Key) -> Option<String> {
         let what = if has_written { "read" } else { "write" };
         (!has_written || !has_read).then(|| format!("process {process} could not {what} after the faults"))
     })
+}
+
+fn is_unknown_delivery(call: &Call) -> bool {
+    matches!((call.request(), call.response()), (Request::Apply(batch), Response::Unknown) if batch.operations()[0].key().name() == BANNERS)
 }
 
 pub fn cache_hits(evidence: &Evidence) -> u64 {

@@ -18,6 +18,7 @@
 //! ```
 
 mod analysis;
+mod application;
 mod arguments;
 mod backup;
 mod builtin;
@@ -27,6 +28,8 @@ mod client;
 mod draw;
 mod ending;
 mod fault;
+mod gateway;
+mod likes;
 mod nemesis;
 mod plain_redis;
 mod report;

@@ -75,7 +75,7 @@ impl Place {
     }
 }
 
-/// A store, and the SQL store under it if the draw is to use that.
+/// A store, and the SQL store under it if the application is to count in its own transactions.
 pub(super) type Opened = (Counters, Option<SqlStore>);
 
 /// A store for the suite to run. It is held to the guarantee that it declares.
@@ -134,6 +134,13 @@ impl Subject {
     pub fn alone(self) -> Self {
         let processes = 1;
         Self { processes, ..self }
+    }
+
+    /// Also runs the gateway, for a store that keeps reservations and expires them in `maintain`.
+    pub fn with_reservations(mut self) -> Self {
+        self.workloads.retain(|it| *it != Workload::Gateway);
+        self.workloads.push(Workload::Gateway);
+        self
     }
 
     /// Gives it a Redis, and that server's faults.

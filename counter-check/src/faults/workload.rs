@@ -3,7 +3,10 @@
 use std::{
     fs::File,
     io,
-    sync::atomic::{AtomicBool, Ordering::Relaxed},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     time::Duration,
 };
 
@@ -12,7 +15,7 @@ use fastrand::Rng;
 use serde::{Deserialize, Serialize};
 use tokio::time::{MissedTickBehavior, interval};
 
-use super::{Failure, SharedClock, draw::Draw};
+use super::{Failure, SharedClock, application::Application, gateway, likes};
 use crate::history::{Process, Recorder, Request, Response, Time};
 
 pub const BANNERS: &str = "banners";
@@ -30,6 +33,10 @@ pub enum Workload {
     Capped,
     /// A prize draw whose rows and counters commit in one transaction.
     Draw,
+    /// Requests that pass a token bucket, reserve from a budget and commit their cost.
+    Gateway,
+    /// Rows and pending adds that commit, or roll back, in one transaction.
+    Likes,
 }
 
 pub fn hottest_key() -> Result<Key> {
@@ -56,7 +63,14 @@ impl Workload {
             }
             Self::Capped => (4, 100),
             Self::Draw => (1, 50),
+            Self::Gateway => (3, 70),
+            Self::Likes => (2, 50),
         }
+    }
+
+    /// Whether it counts in the application's own transactions.
+    pub fn has_rows(self) -> bool {
+        matches!(self, Self::Draw | Self::Likes)
     }
 
     /// Every key that it can have touched by then.
@@ -67,6 +81,13 @@ impl Workload {
                 .chain(numbered("clicks", 1))
                 .collect(),
             Self::Capped => numbered(BANNERS, latest(now) + 1).collect(),
+            Self::Gateway => {
+                let tenants = gateway::latest_tenant(now) + 1;
+                numbered(gateway::BUCKETS, tenants)
+                    .chain(numbered(gateway::BUDGETS, tenants))
+                    .collect()
+            }
+            Self::Likes => numbered(likes::LIKES, likes::POSTS).collect(),
             Self::Draw => {
                 (numbered("entrants", 1).chain(numbered("winners", latest(now) + 1))).collect()
             }
@@ -76,7 +97,7 @@ impl Workload {
 
 pub struct Worker {
     pub counters: Counters,
-    pub draw: Option<Draw>,
+    pub application: Option<Application>,
     pub recorder: Recorder<File>,
     pub process: Process,
     pub clock: SharedClock,
@@ -111,22 +132,33 @@ impl Worker {
         self.call(request, self.counters.store().read(&keys)).await
     }
 
-    pub async fn run(&self, workload: Workload, rate: u32, mut random: Rng) -> Result<(), Failure> {
+    pub async fn run(
+        self: Arc<Self>,
+        workload: Workload,
+        rate: u32,
+        mut random: Rng,
+    ) -> Result<(), Failure> {
         let mut ticks = interval(Duration::from_secs(1) / rate);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
+        let mut unflushed = Vec::new();
         while !self.is_stopping.load(Relaxed) {
             ticks.tick().await;
-            let response = match (workload, &self.draw) {
+            let response = match (workload, &self.application) {
                 (Workload::Hits, _) => self.hit(&mut random).await?,
                 (Workload::Capped, _) => self.deliver(&mut random).await?,
-                (Workload::Draw, Some(draw)) => draw.enter(self, &mut random).await?,
-                (Workload::Draw, None) => return Err("the draw needs a SQL store".into()),
+                (Workload::Gateway, _) => gateway::serve(&self, &mut random).await?,
+                (Workload::Draw, Some(it)) => it.enter(&self, &mut random).await?,
+                (Workload::Likes, Some(it)) => it.like(&self, &mut unflushed, &mut random).await?,
+                (_, None) => return Err("the draw and the likes need a SQL store".into()),
             };
             if matches!(response, Response::Failed | Response::Unknown) {
                 tokio::time::sleep(Duration::from_millis(10)).await;
             }
         }
-        Ok(())
+        match &self.application {
+            Some(application) => application.flush_likes(&self, &mut unflushed).await,
+            None => Ok(()),
+        }
     }
 
     async fn hit(&self, random: &mut Rng) -> Result<Response, Failure> {

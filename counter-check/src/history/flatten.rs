@@ -78,7 +78,7 @@ fn confirmed(whole: &Whole, dossiers: &BTreeMap<&str, Dossier>) -> Op {
 
 /// Each effect that the call may have had, with steps that have it.
 fn ways(whole: &Whole, dossiers: &BTreeMap<&str, Dossier>) -> Vec<(Effect, Vec<Step>)> {
-    let mut ways = vec![(Effect::None, Vec::new())];
+    let mut ways = vec![(Effect::None, Vec::<Step>::new())];
     for (&(_, action), plain) in whole.actions.iter().zip(&whole.steps) {
         let choices = match (plain, action) {
             (Some(step), _) => vec![*step],
@@ -90,6 +90,19 @@ fn ways(whole: &Whole, dossiers: &BTreeMap<&str, Dossier>) -> Vec<(Effect, Vec<S
                     step: ReservationStep::Commit { actual, .. },
                 },
             ) => costs(whole, &dossiers[id.as_str()], *actual),
+            // Any charge has an op of its own, but this one may come between the batch's other steps.
+            (
+                None,
+                Action::Reservation {
+                    id,
+                    step: ReservationStep::Abandon,
+                },
+            ) if whole.actions.len() > 1 => {
+                let charged = dossiers[id.as_str()]
+                    .reserves()
+                    .filter(|it| it.2 == OnExpiry::Charge);
+                charged.map(|it| it.1).chain([0]).map(add).collect()
+            }
             (None, _) => vec![add(0)],
         };
         for (effect, steps) in std::mem::take(&mut ways) {

@@ -32,6 +32,10 @@ pub struct State {
     pub has_lasting_witness: bool,
     /// Whether its sessions take the locked path for all but plain adds.
     pub always_locks: bool,
+    /// Whether any process records adds, so that a flush has to ask for them.
+    pub has_pending_adds: bool,
+    /// How many this one has recorded.
+    pub recorded: u64,
     waiting: BTreeMap<u32, (Option<Reply>, Option<Waker>)>,
     last_id: u32,
 }

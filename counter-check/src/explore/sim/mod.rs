@@ -15,8 +15,9 @@ pub mod witnessed;
 use std::time::Duration;
 
 use counter_core::{
-    Reading,
-    rules::{Loaded, Seen, WriterRow},
+    Key, Reading,
+    commit::Backlog,
+    rules::{Loaded, Member, Seen, WriterRow},
     settle::WriterId,
 };
 use counter_redis::protocol::{Claim, Posting};
@@ -44,6 +45,9 @@ pub enum Reply {
     Seen(Vec<Seen>),
     Readings(Vec<Reading>),
     Loaded(Box<Loaded>),
+    Backlog(Backlog),
+    Keys(Vec<Key>),
+    Members(Vec<Member>),
     Flags(Vec<bool>),
     /// Each with how long it has been silent.
     Writers(Vec<(WriterId, WriterRow, Duration)>),
@@ -77,10 +81,12 @@ impl Request {
     /// Whether another process can overtake its reply. Locked rows and a process's own disk cannot
     /// change meanwhile, so for those a slow reply is the same as a slow request.
     pub fn reply_can_age(&self) -> bool {
-        use sql::Statement::{Apply, Commit, Look, Read};
+        use sql::Statement::{Apply, Commit, Look, Read, Search};
         matches!(
             self,
-            Self::Redis(_) | Self::Writers | Self::Sql(_, Read(_) | Look(_) | Apply(_) | Commit)
+            Self::Redis(_)
+                | Self::Writers
+                | Self::Sql(_, Read(_) | Search(_) | Look(_) | Apply(_) | Commit)
         )
     }
 }

@@ -5,15 +5,21 @@ use std::{collections::BTreeMap, io, time::Duration};
 use async_trait::async_trait;
 use counter_core::{
     Durability, Error, ErrorKind, Key, Reading, Result, StoreId, Writer,
-    commit::{Database, Failure, Session, Step, Wait},
-    rules::{self, Effects, Increment, Plan, Question, Seen, Wanted},
+    commit::{Backlog, Database, Failure, Session, Step, Wait},
+    rules::{self, Effects, Increment, Member, Pending, Plan, Question, Seen, Wanted},
 };
 use counter_memory::protocol::{CleanCache, JournalFile, Loaded};
 use counter_redis::protocol::{Claim, Connection, Connector, Posting, Update, Witness};
 use parking_lot::Mutex;
 
-use super::{Reply, Request, disk::Access, mailbox::Mailbox, redis::Command, sql::Statement};
-use crate::recipes::PlainCache;
+use super::{
+    Reply, Request,
+    disk::Access,
+    mailbox::Mailbox,
+    redis::Command,
+    sql::{Search, Statement},
+};
+use crate::{history::Response, recipes::PlainCache};
 
 /// Takes the contents of the expected kind of reply, and makes an error of any other.
 macro_rules! expect {
@@ -51,8 +57,7 @@ fn disk_error(_: Reply) -> io::Error {
 #[async_trait]
 impl Database for Mailbox {
     async fn session(&self) -> Step<Box<dyn Session>> {
-        let (mailbox, id) = (self.clone(), self.state().new_id());
-        Ok(Box::new(SqlSession { mailbox, id }))
+        Ok(Box::new(self.connect_to_sql()))
     }
 
     fn durability(&self) -> Durability {
@@ -65,6 +70,30 @@ impl Database for Mailbox {
 
     fn takes_several_groups(&self, _last_took: Duration) -> bool {
         true
+    }
+
+    async fn pending(&self, after: u64, limit: usize) -> Step<Backlog> {
+        if !self.state().has_pending_adds {
+            return Ok(Backlog::default());
+        }
+        expect!(self.search(Search::Pending(after, limit)), Backlog, failure)
+    }
+
+    async fn keys_with_due(&self, limit: usize) -> Step<Vec<Key>> {
+        expect!(self.search(Search::Due(limit)), Keys, failure)
+    }
+
+    async fn find_member(
+        &self,
+        member: &str,
+        _name: Option<&str>,
+        limit: usize,
+    ) -> Step<Vec<Member>> {
+        expect!(
+            self.search(Search::Member(member.into(), limit)),
+            Members,
+            failure
+        )
     }
 
     async fn list_writers(&self) -> Step<Vec<Writer>> {
@@ -152,6 +181,42 @@ impl Session for SqlSession {
 }
 
 impl Mailbox {
+    fn connect_to_sql(&self) -> SqlSession {
+        let (mailbox, id) = (self.clone(), self.state().new_id());
+        SqlSession { mailbox, id }
+    }
+
+    async fn search(&self, search: Search) -> Reply {
+        self.connect_to_sql().run(Statement::Search(search)).await
+    }
+
+    /// A transaction of the application that records a pending add.
+    pub async fn record_in(&self, key: &Key, delta: i64, commits: bool) -> Response {
+        let (session, key) = (self.connect_to_sql(), key.clone());
+        for statement in [
+            Statement::Begin(true),
+            Statement::Record(Pending { seq: 0, key, delta }),
+        ] {
+            if session.run(statement).await != Reply::Done {
+                return Response::Failed;
+            }
+        }
+        self.state().recorded += 1;
+        // A rollback too comes only after others have had their turn.
+        match session
+            .run(if commits {
+                Statement::Commit
+            } else {
+                Statement::Read(Vec::new())
+            })
+            .await
+        {
+            _ if !commits => Response::Failed,
+            Reply::Done => Response::Done,
+            _ => Response::Unknown,
+        }
+    }
+
     async fn redis(&self, command: Command) -> Reply {
         self.ask(Request::Redis(command)).await
     }

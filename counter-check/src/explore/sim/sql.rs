@@ -1,4 +1,4 @@
-//! A database with row locks at READ COMMITTED. Its clock stands still, and it clears nothing up.
+//! A database with row locks at READ COMMITTED. It clears nothing up.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -7,7 +7,10 @@ use std::{
 
 use counter_core::{
     Key, Reading, Retirement,
-    rules::{Effects, Hold, Plan, Question, Row, Wanted, WritersPart},
+    commit::Backlog,
+    rules::{
+        Effects, Hold, Loaded, Pending, Plan, Question, ReservationState, Row, Wanted, WritersPart,
+    },
     settle::WriterId,
 };
 use counter_memory::protocol::Tables;
@@ -28,8 +31,21 @@ pub enum Statement {
     Load(Wanted),
     Store(Box<Effects>),
     AddInBulk(Box<Plan>),
+    Search(Search),
+    /// The server gives it its number.
+    Record(Pending),
     Commit,
     Rollback,
+}
+
+/// A plain read of many rows, with its limit last.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Search {
+    /// The pending adds after this number.
+    Pending(u64, usize),
+    /// The counters that have a reservation past its deadline.
+    Due(usize),
+    Member(String, usize),
 }
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -83,6 +99,8 @@ impl Statement {
             )
             | Self::Read(_)
             | Self::Look(_)
+            | Self::Search(_)
+            | Self::Record(_)
             | Self::Begin(_)
             | Self::Store(_)
             | Self::Commit
@@ -92,13 +110,20 @@ impl Statement {
 
     /// Whether it takes no lock, commits nothing and reads only what its transaction has locked.
     pub fn is_private(&self) -> bool {
-        !matches!(self, Self::Read(_) | Self::Look(_) | Self::Commit) && self.locks().is_empty()
+        !matches!(
+            self,
+            Self::Read(_) | Self::Look(_) | Self::Search(_) | Self::Record(_) | Self::Commit
+        ) && self.locks().is_empty()
     }
 
     fn changes_rows(&self) -> bool {
         matches!(
             self,
-            Self::Apply(_) | Self::AddInBulk(_) | Self::Store(_) | Self::Load(Wanted::NewWriter(_))
+            Self::Apply(_)
+                | Self::AddInBulk(_)
+                | Self::Store(_)
+                | Self::Record(_)
+                | Self::Load(Wanted::NewWriter(_))
         )
     }
 }
@@ -107,8 +132,8 @@ impl Statement {
 struct Transaction {
     waits: bool,
     locks: BTreeSet<Lock>,
-    /// Run again at the commit, on rows that its locks have kept the same.
-    changes: Vec<Statement>,
+    /// Run again at the commit, at their first times, on rows that its locks have kept the same.
+    changes: Vec<(Statement, Duration)>,
 }
 
 #[derive(Clone, Default, Hash)]
@@ -116,6 +141,8 @@ pub struct SqlServer {
     pub committed: Tables,
     transactions: BTreeMap<SessionId, Transaction>,
     writers_made: u64,
+    /// Every pending add that was given a number, which no rollback gives back.
+    recorded: Vec<Pending>,
     pub bug: Option<Bug>,
     /// The holds that retirements have turned into value.
     pub charged: Vec<(Key, i64)>,
@@ -141,7 +168,18 @@ impl SqlServer {
         self.transactions.keys().copied().collect()
     }
 
+    /// With a clock that stands still.
+    #[cfg(all(test, feature = "servers"))]
     pub fn execute(&mut self, session: SessionId, statement: &Statement) -> Reply {
+        self.execute_at(Duration::ZERO, session, statement)
+    }
+
+    pub fn execute_at(
+        &mut self,
+        now: Duration,
+        session: SessionId,
+        statement: &Statement,
+    ) -> Reply {
         if self.is_blocked(session, statement) {
             return Reply::Blocked;
         }
@@ -156,23 +194,37 @@ impl SqlServer {
             Statement::Load(Wanted::NewWriter(None)) => {
                 self.writers_made += 1;
                 let wanted = Wanted::NewWriter(Some(WriterId::new(self.writers_made)));
-                return self.execute(session, &Statement::Load(wanted));
+                return self.execute_at(now, session, &Statement::Load(wanted));
+            }
+            Statement::Record(add) if add.seq == 0 => {
+                let add = Pending {
+                    seq: self.recorded.len() as u64 + 1,
+                    ..add.clone()
+                };
+                self.recorded.push(add.clone());
+                return self.execute_at(now, session, &Statement::Record(add));
+            }
+            Statement::Load(Wanted::Pending(numbers)) if self.bug == Some(Bug::FoldUnchecked) => {
+                let mut loaded = Loaded::default();
+                loaded.pending.clone_from(&self.recorded);
+                loaded.pending.retain(|it| numbers.contains(&it.seq));
+                return Reply::Loaded(Box::new(loaded));
             }
             _ => {
                 let Some(transaction) = self.transactions.get_mut(&session) else {
-                    return run(&mut self.committed, statement, self.bug);
+                    return run(&mut self.committed, statement, self.bug, now);
                 };
                 let mut view = self.committed.clone();
-                for change in &transaction.changes {
-                    run(&mut view, change, self.bug);
+                for (change, then) in &transaction.changes {
+                    run(&mut view, change, self.bug, *then);
                 }
-                let reply = run(&mut view, statement, self.bug);
+                let reply = run(&mut view, statement, self.bug, now);
                 // PostgreSQL gives up the locks of a plan that misses.
                 if reply != Reply::Missed {
                     transaction.locks.extend(statement.locks());
                 }
                 if statement.changes_rows() && !matches!(reply, Reply::Overflow | Reply::Missed) {
-                    transaction.changes.push(statement.clone());
+                    transaction.changes.push((statement.clone(), now));
                 }
                 return reply;
             }
@@ -195,8 +247,8 @@ impl SqlServer {
         }
     }
 
-    fn commit(&mut self, changes: &[Statement]) {
-        for change in changes {
+    fn commit(&mut self, changes: &[(Statement, Duration)]) {
+        for (change, then) in changes {
             if let Statement::Store(effects) = change
                 && let Some(writer) = &effects.writer
                 && writer.row.retired == Some(Retirement::Charge)
@@ -206,18 +258,54 @@ impl SqlServer {
                 self.charged
                     .extend(own.map(|(key, it)| (key.clone(), it.units)));
             }
-            run(&mut self.committed, change, self.bug);
+            run(&mut self.committed, change, self.bug, *then);
         }
     }
 }
 
-fn run(tables: &mut Tables, statement: &Statement, bug: Option<Bug>) -> Reply {
+fn run(tables: &mut Tables, statement: &Statement, bug: Option<Bug>, now: Duration) -> Reply {
     match statement {
         Statement::Read(keys) => Reply::Readings(tables.read(keys)),
-        Statement::Load(wanted) => Reply::Loaded(Box::new(tables.load(wanted, Duration::ZERO))),
+        Statement::Load(wanted) => Reply::Loaded(Box::new(match (wanted, bug) {
+            (Wanted::Due(..), Some(Bug::DeadlineIgnored)) => tables.load(wanted, Duration::MAX),
+            (Wanted::Due(..), Some(Bug::NothingDue)) => Loaded::default(),
+            (Wanted::MembersAfter(after, _), Some(Bug::MembersUnseen))
+                if !after.member.is_empty() =>
+            {
+                Loaded::default()
+            }
+            (Wanted::MembersAfter(after, _), Some(Bug::MembersUnseen)) => {
+                tables.load(&Wanted::MembersAfter(after.clone(), 1), now)
+            }
+            _ => tables.load(wanted, now),
+        })),
         Statement::Store(effects) => {
-            tables.store(effects, Duration::ZERO, Duration::ZERO);
+            match bug {
+                Some(bug) => store_wrongly(tables, effects, bug, now),
+                None => tables.store(effects, now, Duration::ZERO),
+            }
             Reply::Done
+        }
+        Statement::Record(add) => {
+            tables.pending.insert(add.seq, add.clone());
+            Reply::Done
+        }
+        Statement::Search(Search::Pending(after, limit)) => Reply::Backlog(Backlog {
+            rows: tables
+                .pending
+                .range(after + 1..)
+                .take(*limit)
+                .map(|it| it.1.clone())
+                .collect(),
+            newest: tables.pending.keys().next_back().copied().unwrap_or(0),
+        }),
+        Statement::Search(Search::Due(limit)) => {
+            Reply::Keys(tables.reservations.keys_with_due(now, *limit))
+        }
+        Statement::Search(Search::Member(member, limit)) => {
+            let mut found = tables.find_member(member, None, *limit);
+            found.retain(|it| bug != Some(Bug::MembersUnseen) || it.key.id() == "x");
+            Reply::Members(found)
         }
         Statement::Look(questions) => Reply::Seen(plan::look(tables, questions)),
         Statement::Apply(it) => plan::apply(tables, it, bug, Duration::ZERO),
@@ -227,6 +315,21 @@ fn run(tables: &mut Tables, statement: &Statement, bug: Option<Bug>) -> Reply {
         },
         Statement::Begin(_) | Statement::Commit | Statement::Rollback => Reply::Failed,
     }
+}
+
+fn store_wrongly(tables: &mut Tables, effects: &Effects, bug: Bug, now: Duration) {
+    let mut effects = effects.clone();
+    if bug == Bug::EndingForgotten {
+        effects
+            .reservations
+            .retain(|_, (row, _)| row.state == ReservationState::Open);
+    }
+    if bug == Bug::FoldByCursor {
+        tables
+            .pending
+            .retain(|seq, _| Some(seq) > effects.folded.iter().max());
+    }
+    tables.store(&effects, now, Duration::ZERO);
 }
 
 fn set_readings<'a>(tables: &mut Tables, readings: impl IntoIterator<Item = (&'a Key, Reading)>) {

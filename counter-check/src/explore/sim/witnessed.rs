@@ -3,7 +3,7 @@
 use async_trait::async_trait;
 use counter_core::{
     Batch, CounterStore, Entry, Guarantee, Key, Maintenance, Merged, OpenReservation, Outcome,
-    Reading, Records, Result, Selection, StoreId, TokenUse, Writers, commit::GroupCommit,
+    Reading, Records, Result, Selection, Stats, StoreId, TokenUse, Writers, commit::GroupCommit,
 };
 
 use super::mailbox::Mailbox;
@@ -34,6 +34,12 @@ impl CounterStore for Witnessed {
 
     fn guarantee(&self) -> Guarantee {
         self.store.guarantee()
+    }
+
+    fn stats(&self) -> Stats {
+        let mut stats = self.store.stats();
+        stats.pending.get_or_insert_default().recorded = self.mailbox.state().recorded;
+        stats
     }
 
     fn records(&self) -> Result<&dyn Records> {

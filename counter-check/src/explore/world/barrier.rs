@@ -31,6 +31,49 @@ impl World {
         Reply::Writers(writers)
     }
 
+    /// The process is listing the writers. If only one of its calls waits for them, it is for that one.
+    pub(super) fn note_listing(&mut self, stage: &Stage, process: usize) {
+        let waits = |call: &usize| {
+            let call = &stage.calls[*call];
+            call.process == process
+                && matches!(
+                    *call.operation,
+                    Operation::Barrier | Operation::Overwrite(..)
+                )
+        };
+        let is_retirement =
+            |call: &usize| matches!(*stage.calls[*call].operation, Operation::Retire(_));
+        let to_come = Vec::from_iter(
+            (0..stage.calls.len())
+                .filter(is_retirement)
+                .filter(|it| !self.record.has_started(*it)),
+        );
+        if let [call] = Vec::from_iter(self.record.running().filter(waits))[..] {
+            self.record()
+                .retired_after_listing
+                .extend(to_come.into_iter().map(|it| (call, it)));
+        }
+    }
+
+    /// Whether a writer of this process may have been retired before the barrier `call` first listed
+    /// the writers. That is how an operator tells barriers not to wait for it.
+    fn is_given_up(&self, stage: &Stage, process: usize, call: usize) -> bool {
+        stage.calls.iter().enumerate().any(|(index, other)| {
+            let Operation::Retire(writer) = &*other.operation else {
+                return false;
+            };
+            let origin = self
+                .sql
+                .committed
+                .writers
+                .get(writer)
+                .and_then(|it| it.0.origin.as_ref());
+            self.record.has_started(index)
+                && !self.record.retired_after_listing.contains(&(call, index))
+                && origin.is_none_or(|it| it.process() as usize & 0xff == process)
+        })
+    }
+
     /// The barrier `call` has just returned, and said that it passed.
     pub(super) fn check_barrier(&mut self, stage: &Stage, call: usize) {
         for key in stage.scenario.keys() {
@@ -68,30 +111,28 @@ impl World {
     }
 
     /// The sum of the adds that live processes had acknowledged before `call`, and the deltas of all
-    /// other adds. `None` if the key is written in any other way, or if a writer is being retired:
-    /// that is how an operator tells barriers to stop waiting for it.
+    /// other adds. `None` if the key is written in any other way.
     fn adds_around(&self, stage: &Stage, call: usize, key: &Key) -> Option<(i128, Vec<i128>)> {
         let (record, mut earlier, mut others) = (&self.record, 0, Vec::new());
         let begun = |(index, _): &(usize, _)| *index != call && record.has_started(*index);
         for (index, other) in stage.calls.iter().enumerate().filter(begun) {
-            if matches!(*other.operation, Operation::Retire(_)) {
-                return None;
-            }
             let Some(Request::Apply(batch)) = other.operation.request() else {
                 continue;
             };
             let is_earlier = record.is_acknowledged(index)
                 && record.had_ended_before(index, call)
-                && !record.has_crashed(other.process);
+                && !record.has_crashed(other.process)
+                && !self.is_given_up(stage, other.process, call);
             for operation in batch.operations().iter().filter(|it| it.key() == key) {
                 match *operation.action() {
-                    Action::Raise { .. } | Action::Reservation { .. } => todo!(),
                     Action::Add { delta, .. } if is_earlier => earlier += i128::from(delta),
                     Action::Add { delta, .. } => others.push(delta.into()),
                     Action::Require { .. }
                     | Action::Join { .. }
                     | Action::Leave { .. }
                     | Action::Set { .. }
+                    | Action::Raise { .. }
+                    | Action::Reservation { .. }
                     | Action::Remove => return None,
                 }
             }

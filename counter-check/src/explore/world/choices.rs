@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use super::{
-    Background, Call, Fault, MOST_STEPS, Message, Operation, PAUSE, Part, Request, SETTLING, Stage,
-    Status, World,
+    Call, Fault, MOST_STEPS, Message, Operation, PAUSE, Part, Request, SETTLING, Stage, Status,
+    World,
 };
 
 /// Messages, calls, entries and snapshots are named by their index.
@@ -110,8 +110,10 @@ impl World {
         let is_over = |(index, call): (usize, &Call)| {
             call.part == Part::Final || self.record.has_ended(index)
         };
-        stage.calls.iter().enumerate().all(is_over)
-            && stage.scenario.background() != Background::default()
+        stage.calls.iter().enumerate().all(is_over) && {
+            let background = stage.scenario.background();
+            background.heartbeats || background.renewals
+        }
     }
 
     /// What happens before any time passes, unless a fault delays it.

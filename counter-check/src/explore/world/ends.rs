@@ -50,15 +50,15 @@ impl World {
                 self.run_alone(stage, Choice::Wait(end));
                 self.make_calls(stage, Part::Final);
                 self.check_overwrites(stage);
+                self.check_merges(stage);
             }
         }
         let tables = &self.sql.committed;
         let stored = stage.scenario.keys().into_iter();
         let stored = Vec::from_iter(stored.map(|key| (key.clone(), tables.row(&key).reading)));
-        let held = stored.iter().find(|(_, reading)| reading.held() != 0);
-        let held = held.map(|(key, _)| format!("units of {key} stay held for ever"));
+        let leftovers = self.leftovers(stage);
         let (charged, record) = (self.sql.charged.clone(), self.record());
-        record.stuck = record.stuck.take().or(held);
+        record.stuck = record.stuck.take().or(leftovers);
         (record.stored, record.charged) = (stored, charged);
     }
 

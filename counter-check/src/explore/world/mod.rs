@@ -5,6 +5,7 @@ mod choices;
 mod copies;
 mod ends;
 mod record;
+mod rows;
 mod steps;
 mod words;
 
@@ -27,7 +28,7 @@ use super::{
     Fault, Scenario, Subject,
     bug::Bug,
     memo::{Memo, Node},
-    scenario::{Background, COPY, DIRECT, Operation, PROCESSES},
+    scenario::{COPY, DIRECT, Operation, PROCESSES},
     sim::{
         Reply, Request,
         disk::Disk,
@@ -51,6 +52,8 @@ pub struct Stage {
     /// Those of the scenario, and then a final read for each process.
     calls: Vec<Call>,
     memos: Vec<Memo>,
+    /// Whether the database's clock runs. Only reservations need it, and it multiplies the states.
+    keeps_time: bool,
     pub guarantee: Option<Guarantee>,
     /// Kept only while a schedule is being told.
     pub story: Option<Vec<String>>,
@@ -87,6 +90,18 @@ impl Stage {
                 });
             }
         }
+        // Somebody folds what is left, and the others get time to see that.
+        let last_fold = [Operation::Flush, Operation::Sleep(SETTLING)].map(|operation| Call {
+            process: scenario.process_numbers()[0],
+            operation: Arc::new(operation),
+            follows: false,
+            part: Part::Final,
+        });
+        calls.extend(
+            last_fold
+                .into_iter()
+                .filter(|_| scenario.background().folds),
+        );
         calls.extend(scenario.process_numbers().into_iter().map(|process| Call {
             process,
             operation: Arc::new(Operation::FinalRead(scenario.keys())),
@@ -98,6 +113,7 @@ impl Stage {
             scenario: scenario.clone(),
             calls,
             memos: Vec::new(),
+            keeps_time: scenario.has_reservations(),
             guarantee: None,
             story: None,
         };

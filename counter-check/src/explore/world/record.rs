@@ -1,6 +1,7 @@
 //! What the clients saw. Schedules that differ only in ways that no check can tell hash alike.
 
 use std::{
+    collections::BTreeSet,
     hash::{Hash, Hasher},
     rc::Rc,
     time::Duration,
@@ -8,7 +9,7 @@ use std::{
 
 use counter_core::{Batch, Key, Reading};
 
-use super::{COPY, Fault, Stage};
+use super::{COPY, Fault, Operation, Stage};
 use crate::{
     history::{Check, History, Process, Request, Response, Time},
     promise::nanoseconds,
@@ -64,6 +65,8 @@ pub struct Record {
     pub stuck: Option<String>,
     /// The first broken promise that only the world can see, and the check that it is nearest to.
     pub breach: Option<(Check, String)>,
+    /// Each barrier with the retirements that had not begun when it listed the writers.
+    pub retired_after_listing: BTreeSet<(usize, usize)>,
     pub stored: Vec<(Key, Reading)>,
     pub charged: Vec<(Key, i64)>,
 }
@@ -73,6 +76,7 @@ impl Hash for Record {
         (&self.calls, &self.crashes, &self.faults).hash(hasher);
         (self.publish_failed, self.has_late_write, &self.stuck).hash(hasher);
         (self.journal_failed, &self.stored, &self.charged).hash(hasher);
+        self.retired_after_listing.hash(hasher);
         self.breach
             .as_ref()
             .map(|(_, summary)| summary)
@@ -159,19 +163,55 @@ impl Record {
         self.crashes.push((process, start));
     }
 
+    /// A pending add need not show before a flush. This is the end and the process of the first.
+    fn flush_after(&self, stage: &Stage, add: usize) -> Option<(Time, usize)> {
+        let flushes = stage.calls.iter().enumerate().filter(|(index, call)| {
+            matches!(*call.operation, Operation::Flush | Operation::Barrier)
+                && (self.is_acknowledged(*index) || call.part == super::Part::Final)
+                && self.had_ended_before(add, *index)
+        });
+        let end = |index: usize| Some(self.calls[index].as_ref()?.end.as_ref()?.0.ticks());
+        flushes
+            .filter_map(|(index, call)| Some((end(index)?, call.process)))
+            .min()
+    }
+
+    fn is_near_overflow(&self, key: &Key) -> bool {
+        self.stored
+            .iter()
+            .any(|(other, it)| other == key && it.value().unsigned_abs() >> 56 > 0)
+    }
+
     /// Process A is number 1. The calls on a copy are no part of this database's history.
     pub fn history(&self, stage: &Stage) -> History {
         let (mut history, mut last) = (History::new(), 0);
         let number = |process: usize| process as Process + 1;
-        for (call, entry) in stage
-            .calls
-            .iter()
-            .zip(&self.calls)
-            .filter(|it| it.0.process != COPY)
-        {
+        let calls = stage.calls.iter().zip(&self.calls).enumerate();
+        for (index, (call, entry)) in calls.filter(|(_, it)| it.0.process != COPY) {
             let Some((entry, request)) = entry.as_ref().zip(call.operation.request()) else {
                 continue;
             };
+            if let Operation::RecordIn { key, delta, .. } = &*call.operation
+                && self.is_acknowledged(index)
+            {
+                // A token tells the checker that no buffer has it.
+                let add =
+                    Request::Apply(Batch::new().add(key, *delta).token(format!("add {index}")));
+                let flush = self.flush_after(stage, index);
+                let is_own =
+                    flush.is_some_and(|it| it.1 == call.process && !self.has_crashed(it.1));
+                let process = if is_own {
+                    number(call.process)
+                } else {
+                    DATABASE
+                };
+                let id = history.begin(process, entry.start.moment.ticks(), add);
+                // One that would overflow is dropped.
+                if let Some((end, _)) = flush.filter(|_| !self.is_near_overflow(key)) {
+                    history.end(id, end, Response::Done);
+                }
+                continue;
+            }
             let id = history.begin(number(call.process), entry.start.moment.ticks(), request);
             if let Some((moment, response)) = &entry.end {
                 history.end(id, moment.ticks(), Response::clone(response));

@@ -178,13 +178,21 @@ impl World {
             Request::Sql(..) if is_cut => Reply::Failed,
             Request::Sql(session, statement) => {
                 let session = (message.process, message.life, *session);
+                let now = if stage.keeps_time {
+                    self.now
+                } else {
+                    Duration::ZERO
+                };
                 let reply = self
                     .database_mut(message.process)
-                    .execute(session, statement);
+                    .execute_at(now, session, statement);
                 self.note_contents(stage, message.process);
                 reply
             }
-            Request::Writers => self.list_writers(stage, message.process),
+            Request::Writers => {
+                self.note_listing(stage, message.process);
+                self.list_writers(stage, message.process)
+            }
             Request::Disk(access) => Rc::make_mut(&mut host.disk).execute(access),
             Request::Redis(_) if host.is_cut_off && !message.is_orphan => Reply::Failed,
             Request::Redis(command) => {
@@ -285,6 +293,7 @@ impl World {
             stage.tell(|| words::returned(process, &operation, response));
             self.record().end(*call, now, response.clone());
             self.check_read(stage, *call, response);
+            self.check_rows(stage, *call, response);
             if *operation == Operation::Barrier && *response == Response::Done {
                 self.check_barrier(stage, *call);
             }

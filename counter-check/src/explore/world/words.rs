@@ -5,7 +5,11 @@ use counter_redis::protocol::{Claim, Update};
 
 use super::{Choice, Message, Operation, PROCESSES, Reply, Request, Stage, World};
 use crate::{
-    explore::sim::{disk::Access, redis::Command, sql::Statement},
+    explore::sim::{
+        disk::Access,
+        redis::Command,
+        sql::{Search, Statement},
+    },
     history::Response,
 };
 
@@ -86,6 +90,9 @@ pub fn execution(message: &Message, reply: &Reply) -> Option<String> {
             Claim::Filled(reading) => value(reading),
             _ => "not filled".into(),
         }),
+        Reply::Backlog(backlog) => list(&backlog.rows, |it| format!("add {}", it.seq)),
+        Reply::Keys(all) => list(all, Key::to_string),
+        Reply::Members(all) => list(all, |it| it.key.to_string()),
         Reply::Posting(posting) => format!("witness {:x}", posting.witness.0),
         _ => String::new(),
     };
@@ -104,6 +111,15 @@ fn operation(operation: &Operation) -> String {
     match operation {
         Operation::InTransaction { commits: true, .. } => format!("{request} in a transaction"),
         Operation::InTransaction { .. } => format!("{request} in a transaction that rolls back"),
+        Operation::RecordIn { commits: true, .. } => {
+            format!("{request}, pending, in a transaction")
+        }
+        Operation::RecordIn { .. } => {
+            format!("{request}, pending, in a transaction that rolls back")
+        }
+        Operation::Maintain => "maintain".into(),
+        Operation::Merge(from, to) => format!("merge {from} into {to}"),
+        Operation::Erase(member) => format!("erase {member:?}"),
         Operation::Barrier => "barrier".into(),
         Operation::Renew => "renew the witness".into(),
         Operation::Backup => "back the database up".into(),
@@ -139,6 +155,10 @@ fn request(message: &Message) -> String {
             Statement::Load(Wanted::Writer(writer) | Wanted::NewWriter(Some(writer))) => {
                 format!("lock on writer {writer}")
             }
+            Statement::Search(Search::Pending(..)) => "SELECT of the pending adds".into(),
+            Statement::Search(Search::Due(_)) => "SELECT of the reservations that are due".into(),
+            Statement::Search(Search::Member(member, _)) => format!("search for {member:?}"),
+            Statement::Record(add) => format!("INSERT of a pending add to {}", add.key),
             Statement::Begin(_) => "BEGIN".into(),
             Statement::Commit => "COMMIT".into(),
             Statement::Rollback => "ROLLBACK".into(),

@@ -188,7 +188,7 @@ impl<'t> Model<'t> {
                 _ => {}
             }
         }
-        let plus = |delta| now.checked_add(delta).map(Some).ok_or(None);
+        let plus = |delta| now.checked_add(delta).map(Some).ok_or(None::<Reason>);
         self.sums.value = match *action {
             Action::Add {
                 delta: delta @ ..0,

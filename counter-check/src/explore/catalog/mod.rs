@@ -1,5 +1,8 @@
 //! The scenarios that each subject is put through.
 
+mod reservations;
+mod rows;
+
 use super::{
     Fault::{self, *},
     subject::Stack,
@@ -72,8 +75,17 @@ const LOWERED_CAP: &str = "first A: add x 1 cap 16, flush; first B: add x 1 cap 
 /// The application holds the row of `x` while the chunk for `y` waits behind it.
 const LOCKED_ROW: &str = "first A: record x 1, record y 2; A: flush; direct: commit add x 4";
 
-/// The first of each list is also the quick run's.
-pub fn cases(stack: Stack) -> Vec<Case> {
+/// A list for each topic. The first of each is also the quick run's.
+pub fn topics(stack: Stack) -> [Vec<Case>; 4] {
+    [
+        counts(stack),
+        reservations::cases(stack),
+        rows::folds(stack),
+        rows::merges(stack),
+    ]
+}
+
+fn counts(stack: Stack) -> Vec<Case> {
     match stack {
         Stack::Sql => guarded().into_iter().chain(sql()).collect(),
         Stack::LockedSql => sql(),
