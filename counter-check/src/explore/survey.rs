@@ -127,14 +127,6 @@ fn cases(subject: Subject, depth: Depth) -> Vec<Case> {
         usize::MAX
     };
     let topics = catalog::topics(subject.stack).into_iter();
-    if let Ok(topic) = std::env::var("TMP_TOPIC") {
-        return topics
-            .skip(1)
-            .enumerate()
-            .filter(|it| topic.contains(&it.0.to_string()))
-            .flat_map(|it| it.1)
-            .collect();
-    } // TMP
     let mut cases = Vec::from_iter(topics.flat_map(|it| it.into_iter().take(most)));
     let letters = match (depth, subject.stack) {
         _ if subject.is_recipe() => return cases,

@@ -108,6 +108,7 @@ fn batch(words: &[&str]) -> Result<Batch> {
             ["leave", id, member] => batch.leave(&key(id)?, *member),
             ["set", id, value] => batch.set(&key(id)?, number(value)?),
             ["remove", id] => batch.remove(&key(id)?),
+            ["require", id, "max", max] => batch.require(&key(id)?, ..=number::<i64>(max)?),
             ["raise", id, at_least] => batch.raise(&key(id)?, number(at_least)?),
             [verb, id, name, rest @ ..] => {
                 let step = step(verb, rest)?.ok_or_else(unknown)?;

@@ -66,6 +66,10 @@ fn sql() -> Vec<Case> {
         any_fault(&open("A: rollback settle x r 2; B: settle x r 1 of 3")),
         any_fault("A: reserve x r 1 cap 2; A: reserve x s 1 cap 2; B: add x 1 cap 2"),
         any_fault("A: raise x 10 + add x 1 cap 11; B: raise x 10 + add x 1 cap 11, read x"),
+        // An idle bucket is removed only while its time has passed.
+        any_fault(
+            "first A: raise x 5; A: require x max 10 + remove x; B: raise x 10 + add x 1 cap 11",
+        ),
         any_fault("A: raise x 5; A: add x 1; B: set x 2"),
         with(
             2,
@@ -109,12 +113,15 @@ fn write_behind() -> Vec<Case> {
 /// Cap 8 is the least that leaves a process a spare unit after its first add.
 fn escrow() -> Vec<Case> {
     let holding = |scenario: &str| format!("first A: add x 1 cap 8; {scenario}");
+    let lending = |scenario: &str| format!("first A: add x 1 cap 40 + join y ann; {scenario}");
     vec![
         with(
             1,
             &[LostReply, Crash],
             &due("", "A: add x 2 cap 4; direct: extend x r 60000"),
         ),
+        // A value that has just been loaded does not tell whether its held units are due.
+        any_fault("first direct: reserve x r 4 cap 8 for 100, sleep 400; A: add x 5 cap 8"),
         large("A: add x 1 cap 1; direct: reserve x r 1 cap 1"),
         large(&due("charging", "A: add x 1 cap 4; direct: settle x r 2")),
         with(
@@ -131,6 +138,16 @@ fn escrow() -> Vec<Case> {
             0,
             &[],
             &holding("A: reserve x r 6 cap 8, settle x r 6 of 6; A: add x 2 cap 8"),
+        ),
+        with(
+            1,
+            &[LostReply],
+            &lending("A: add x 1 cap 40 token t; direct: reserve x r 38 cap 40"),
+        ),
+        with(
+            1,
+            &[LostReply],
+            &lending("A: add x 1 cap 40 + reserve x r 38 cap 40, add x 1 cap 40"),
         ),
         with(0, &[], &holding("A: raise x 8, add x 1 cap 8")),
     ]

@@ -308,8 +308,8 @@ fn run(tables: &mut Tables, statement: &Statement, bug: Option<Bug>, now: Durati
             Reply::Members(found)
         }
         Statement::Look(questions) => Reply::Seen(plan::look(tables, questions)),
-        Statement::Apply(it) => plan::apply(tables, it, bug, Duration::ZERO),
-        Statement::AddInBulk(it) => match plan::apply(tables, it, bug, Duration::ZERO) {
+        Statement::Apply(it) => plan::apply(tables, it, bug, now),
+        Statement::AddInBulk(it) => match plan::apply(tables, it, bug, now) {
             Reply::Readings(_) => Reply::Done,
             overflow => overflow,
         },

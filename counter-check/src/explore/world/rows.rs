@@ -7,6 +7,9 @@ use counter_core::{Action, Key, Reason};
 use super::{Operation, Stage, World};
 use crate::history::{Check, Request, Response};
 
+/// How long escrow may go by the held units that it last saw.
+const HOLDS_LIFE: Duration = Duration::from_millis(100);
+
 impl World {
     /// The call has just returned.
     pub(super) fn check_rows(&mut self, stage: &Stage, call: usize, response: &Response) {
@@ -17,8 +20,9 @@ impl World {
                 let refusal = outcome
                     .refusal()
                     .filter(|it| it.reason() == Reason::HeldElsewhere);
-                refusal
-                    .and_then(|it| self.unexpired(call, batch.operations()[it.operation()].key()))
+                refusal.and_then(|it| {
+                    self.unexpired(stage, call, batch.operations()[it.operation()].key())
+                })
             }
             _ => None,
         };
@@ -47,9 +51,11 @@ impl World {
     }
 
     /// No cap stays blocked by a reservation that was due when the call began.
-    fn unexpired(&self, call: usize, key: &Key) -> Option<(Check, String)> {
+    fn unexpired(&self, stage: &Stage, call: usize, key: &Key) -> Option<(Check, String)> {
+        let grace = HOLDS_LIFE * u32::from(stage.subject.stack.has_escrow());
+        let began = self.record.start_time(call).saturating_sub(grace);
         let reservations = &self.sql.committed.reservations;
-        let ((_, id), _) = reservations.due(key, self.record.start_time(call)).next()?;
+        let ((_, id), _) = reservations.due(key, began).next()?;
         Some((
             Check::Progress,
             format!("{key} refused a call for {id:?}, which was past its deadline"),
