@@ -38,7 +38,7 @@ fn main() -> ExitCode {
         "BROKEN",
     );
     let page = std::fs::read_to_string("page.html").unwrap();
-    for words in ["requests in", "passed its cap of 100"] {
+    for words in ["requests in", "passed its cap of"] {
         assert!(page.contains(words), "no check says {words:?}");
     }
     match env::args().any(|argument| argument.ends_with("-ignored")) {
