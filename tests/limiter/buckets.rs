@@ -61,7 +61,10 @@ fn a_wrong_rate_is_told_what_is_wrong() {
 async fn each_answer_tells_what_remains_and_when_to_come_back() {
     let (rig, limit, unit) = (Rig::new(), bucket("5/1m"), 12 * SECOND);
     let now = Some(Duration::ZERO);
-    assert_eq!(told(&rig.check(&limit, 0).await), (true, 5, now, 0 * unit));
+    assert_eq!(
+        told(&rig.check(&limit, 0).await),
+        (true, 5, now, Duration::ZERO)
+    );
     assert_eq!(rows(&rig.counters).await, []);
     assert_eq!(told(&rig.check(&limit, 1).await), (true, 4, now, unit));
     let answer = rig.check(&limit, 3).await;

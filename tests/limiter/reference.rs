@@ -61,7 +61,11 @@ async fn compare(count: u32, period: Duration, burst: u32, grain: Duration, step
     };
     let (mut wait, tolerance) = (
         Duration::ZERO,
-        if grain == NANO { 0 * NANO } else { 2 * NANO },
+        if grain == NANO {
+            Duration::ZERO
+        } else {
+            2 * NANO
+        },
     );
     for step in steps {
         let (process, cost) = match step {

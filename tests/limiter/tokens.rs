@@ -22,7 +22,10 @@ async fn a_retry_after_a_lost_reply_counts_once_and_gets_the_first_answer() {
     assert!(limiter.check(&limit, "ann", 1).await.unwrap().is_admitted());
     assert!(!limiter.check(&limit, "ann", 1).await.unwrap().is_admitted());
     let retry = limiter.check_all(&check.clone()).await.unwrap();
-    assert_eq!(told(&retry), (true, 1, Some(0 * SECOND), 30 * MINUTE));
+    assert_eq!(
+        told(&retry),
+        (true, 1, Some(std::time::Duration::ZERO), 30 * MINUTE)
+    );
     assert!(retry.is_replay());
 }
 
