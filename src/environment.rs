@@ -42,6 +42,7 @@ impl Config {
     /// | `COUNTER_TABLE_SCHEMA` | see [`table_schema`](Self::table_schema) |
     /// | `COUNTER_MAX_CONNECTIONS` | see [`max_connections`](Self::max_connections) |
     /// | `COUNTER_PASSWORD_FILE` | a file that holds the database's password, read for each connection |
+    /// | `COUNTER_RETENTION` | rules of [retention](Self::retention) such as `views=90d`, with commas between several |
     /// | `COUNTER_CACHE` | the URL of a Redis cache |
     /// | `COUNTER_WRITE_BEHIND` | `true`, `1`, `yes` or `on` turns write-behind on; `false`, `0`, `no` or `off` leaves it off |
     /// | `COUNTER_JOURNAL` | the journals' folder, in place of the user's state folder; turns write-behind on too |
@@ -91,6 +92,13 @@ impl Environment {
         settings.password = self
             .value("COUNTER_PASSWORD_FILE")?
             .map(PasswordSource::file);
+        let rules = |text: &str| text.split(',').map(|it| it.parse().ok()).collect();
+        let retention = self.parse(
+            "COUNTER_RETENTION",
+            "like views=90d,views=members:7d",
+            rules,
+        )?;
+        settings.retention = retention.unwrap_or_default();
         config.cache = self.text("COUNTER_CACHE")?.map(cache);
 
         let (journal, escrow) = (self.journal()?, self.escrow()?);

@@ -32,12 +32,14 @@ pub mod tower;
 pub use self::metrics::record_metrics;
 pub use config::Config;
 pub use counter_core::{
-    Action, Batch, CacheStats, Calendar, Claim, Committed, CounterStore, Counters, Durability,
-    Entry, Error, ErrorKind, Finding, Freshness, Guarantee, Key, Laggards, Latency, Liveness,
-    Maintenance, MinorUnits, OnExpiry, OpenReservation, Operation, Origin, Outcome, PasswordSource,
-    Peek, PendingStats, Period, Reading, Reason, Receipt, Refusal, Reservation, ReservationStats,
-    ReservationStep, Result, Retirement, Selection, Severity, SqlStats, Stats, StoreId, TokenUse,
-    WriteBehindStats, Writer, async_trait, limiter, limits, settle::WriterId,
+    Action, Batch, CacheStats, Calendar, Changes, Claim, Committed, Consumer, ConsumerStatus,
+    CounterStore, Counters, Durability, Entry, Error, ErrorKind, Feed, Finding, Freshness,
+    Guarantee, Key, Laggards, Latency, Liveness, Maintenance, MinorUnits, OnExpiry,
+    OpenReservation, Operation, Origin, Outcome, PasswordSource, Peek, PendingStats, Period,
+    PeriodKind, Reading, Reason, Receipt, Recent, Refusal, Reservation, ReservationStats,
+    ReservationStep, Result, Retention, Retirement, Selection, Severity, Span, SqlStats, Stats,
+    StoreId, TokenUse, Total, WriteBehindStats, Writer, async_trait, limiter, limits, offsets,
+    settle::WriterId,
 };
 #[cfg(feature = "memory")]
 pub use counter_memory::{

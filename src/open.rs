@@ -101,10 +101,7 @@ impl Config {
         #[cfg(not(feature = "memory"))]
         return Err(missing_feature(MEMORY_URL, "memory"));
         #[cfg(feature = "memory")]
-        Ok(Counters::new(match self.settings.token_retention {
-            Some(retention) => crate::VolatileStore::with_token_retention(retention),
-            None => crate::VolatileStore::new(),
-        }))
+        Ok(Counters::new(crate::VolatileStore::from(&self.settings)))
     }
 
     async fn stack_on(&self, bottom: Counters) -> Result<Counters> {

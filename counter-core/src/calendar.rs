@@ -3,12 +3,23 @@ use std::{ops::RangeInclusive, time::SystemTime};
 use jiff::{SignedDuration, Timestamp, tz::TimeZone};
 use smol_str::format_smolstr;
 
-use crate::{Error, Period, Result, limits::RANGE_PERIODS};
+use crate::{
+    Error, Period,
+    PeriodKind::{self, Day, Hour, Month, Week},
+    Recent, Result,
+    limits::RANGE_PERIODS,
+};
 
-const HOUR: &str = "%Y-%m-%dT%H%:z";
-const DAY: &str = "%Y-%m-%d";
-const WEEK: &str = "%G-W%V";
-const MONTH: &str = "%Y-%m";
+impl PeriodKind {
+    fn format(self) -> &'static str {
+        ["%Y-%m-%dT%H%:z", "%Y-%m-%d", "%G-W%V", "%Y-%m"][self as usize]
+    }
+
+    /// Shorter than the shortest such period. Some zones move their clocks by half an hour.
+    fn step(self) -> SignedDuration {
+        SignedDuration::from_mins([15, 12 * 60, 5 * 24 * 60, 25 * 24 * 60][self as usize])
+    }
+}
 
 /// Makes the [`Period`] that a moment falls in, in one time zone.
 ///
@@ -39,31 +50,36 @@ impl Calendar {
     /// The calendar of an IANA time zone, such as `"Asia/Shanghai"`.
     ///
     /// # Errors
-    /// If the system's zone database lacks the zone.
+    /// If there is no such zone. It takes the system's zones, or its own copy where the system has none.
     pub fn in_zone(name: &str) -> Result<Self> {
         TimeZone::get(name).map(Self).map_err(|error| {
             Error::invalid(format!("unknown time zone {name:?}")).with_source(error)
         })
     }
 
+    /// The period of this kind.
+    pub fn period(&self, kind: PeriodKind, at: SystemTime) -> Result<Period> {
+        Ok(self.label(timestamp(at)?, kind))
+    }
+
     /// The hour, with its offset, so that the hour repeated when clocks go back has two labels.
     pub fn hour(&self, at: SystemTime) -> Result<Period> {
-        Ok(self.label(timestamp(at)?, HOUR))
+        self.period(Hour, at)
     }
 
     /// The day.
     pub fn day(&self, at: SystemTime) -> Result<Period> {
-        Ok(self.label(timestamp(at)?, DAY))
+        self.period(Day, at)
     }
 
     /// The ISO week, which starts on Monday.
     pub fn week(&self, at: SystemTime) -> Result<Period> {
-        Ok(self.label(timestamp(at)?, WEEK))
+        self.period(Week, at)
     }
 
     /// The month.
     pub fn month(&self, at: SystemTime) -> Result<Period> {
-        Ok(self.label(timestamp(at)?, MONTH))
+        self.period(Month, at)
     }
 
     /// The current day.
@@ -81,66 +97,87 @@ impl Calendar {
         check_range(count)?;
         let last = self.0.to_datetime(timestamp(at)?).date();
         let dates = std::iter::successors(Some(last), |date| date.yesterday().ok()).take(count);
-        let mut days = Vec::from_iter(dates.map(|date| format_smolstr!("{}", date.strftime(DAY))));
+        let mut days =
+            Vec::from_iter(dates.map(|date| format_smolstr!("{}", date.strftime(Day.format()))));
         days.reverse();
         Ok(days.into_iter().map(Period).collect())
     }
 
+    /// So many periods that end with that of `at`, oldest first.
+    pub fn last(&self, recent: Recent, at: SystemTime) -> Result<Vec<Period>> {
+        let (kind, mut at) = (recent.kind(), timestamp(at)?);
+        let mut periods = vec![self.label(at, kind)];
+        while periods.len() < recent.count() {
+            at = at.checked_sub(kind.step()).map_err(out_of_range)?;
+            push_if_new(&mut periods, self.label(at, kind));
+        }
+        periods.reverse();
+        Ok(periods)
+    }
+
     /// Every hour that the range touches, oldest first.
     pub fn hours(&self, range: RangeInclusive<SystemTime>) -> Result<Vec<Period>> {
-        // Some zones move their clocks by half an hour.
-        self.labels(range, SignedDuration::from_mins(15), HOUR)
+        self.periods(Hour, range)
     }
 
     /// Every day that the range touches, oldest first.
     pub fn days(&self, range: RangeInclusive<SystemTime>) -> Result<Vec<Period>> {
-        self.labels(range, SignedDuration::from_hours(12), DAY)
+        self.periods(Day, range)
     }
 
     /// Every week that the range touches, oldest first.
     pub fn weeks(&self, range: RangeInclusive<SystemTime>) -> Result<Vec<Period>> {
-        self.labels(range, SignedDuration::from_hours(5 * 24), WEEK)
+        self.periods(Week, range)
     }
 
     /// Every month that the range touches, oldest first.
     pub fn months(&self, range: RangeInclusive<SystemTime>) -> Result<Vec<Period>> {
-        self.labels(range, SignedDuration::from_hours(25 * 24), MONTH)
+        self.periods(Month, range)
     }
 
-    /// `step` is shorter than the shortest such period, so that none is stepped over.
-    fn labels(
+    fn periods(&self, kind: PeriodKind, range: RangeInclusive<SystemTime>) -> Result<Vec<Period>> {
+        self.between(kind, timestamp(*range.start())?, timestamp(*range.end())?)
+    }
+
+    pub(crate) fn between(
         &self,
-        range: RangeInclusive<SystemTime>,
-        step: SignedDuration,
-        format: &str,
+        kind: PeriodKind,
+        mut at: Timestamp,
+        end: Timestamp,
     ) -> Result<Vec<Period>> {
-        let (mut at, end) = (timestamp(*range.start())?, timestamp(*range.end())?);
         if at > end {
             return Err(Error::invalid("the range of time ends before it starts"));
         }
-        let mut periods = vec![self.label(at, format)];
+        let mut periods = vec![self.label(at, kind)];
         while at < end {
-            at = at.checked_add(step).map_or(end, |next| next.min(end));
-            let period = self.label(at, format);
-            // Where clocks go back across midnight, the last but one comes round again.
-            if !periods.iter().rev().take(2).any(|seen| *seen == period) {
-                periods.push(period);
-                check_range(periods.len())?;
-            }
+            at = at
+                .checked_add(kind.step())
+                .map_or(end, |next| next.min(end));
+            push_if_new(&mut periods, self.label(at, kind));
+            check_range(periods.len())?;
         }
         Ok(periods)
     }
 
-    fn label(&self, at: Timestamp, format: &str) -> Period {
+    pub(crate) fn label(&self, at: Timestamp, kind: PeriodKind) -> Period {
         let local = at.to_zoned_datetime(self.0.clone());
-        Period(format_smolstr!("{}", local.strftime(format)))
+        Period(format_smolstr!("{}", local.strftime(kind.format())))
+    }
+}
+
+/// Where clocks go back across midnight, the last but one comes round again.
+fn push_if_new(periods: &mut Vec<Period>, period: Period) {
+    if !periods.iter().rev().take(2).any(|seen| *seen == period) {
+        periods.push(period);
     }
 }
 
 fn timestamp(at: SystemTime) -> Result<Timestamp> {
-    Timestamp::try_from(at).map_err(|error| {
-        Error::invalid("the time is outside the calendar's range").with_source(error)
-    })
+    Timestamp::try_from(at).map_err(out_of_range)
+}
+
+fn out_of_range(cause: jiff::Error) -> Error {
+    Error::invalid("the time is outside the calendar's range").with_source(cause)
 }
 
 fn check_range(periods: usize) -> Result<()> {

@@ -84,6 +84,23 @@ impl Counters {
         }
     }
 
+    pub(crate) async fn record_batch(&self, batch: Batch) -> Result<()> {
+        batch.validate()?;
+        consume_budget().await;
+        match &self.buffer {
+            Some(buffer) if buffer.record_batch(&batch).await? => Ok(()),
+            _ => self.store.apply(batch).await.map(drop),
+        }
+    }
+
+    /// So that a query of the database sees them.
+    pub(crate) async fn store_own_adds(&self) -> Result<()> {
+        match self.buffer {
+            Some(_) => self.flush().await,
+            None => Ok(()),
+        }
+    }
+
     /// The buffer, unless there is none or this call has to spend Tokio's budget first.
     #[inline]
     fn buffer_at_once(&self) -> Option<&dyn Buffer> {

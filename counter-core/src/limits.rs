@@ -18,6 +18,8 @@ pub const MEMBER_BYTES: usize = 256;
 pub const TOKEN_BYTES: usize = 256;
 /// The longest id of a reservation, in bytes of UTF-8.
 pub const RESERVATION_BYTES: usize = 256;
+/// The longest name of a feed's consumer, in bytes of UTF-8.
+pub const CONSUMER_BYTES: usize = 256;
 /// The most operations in one batch.
 pub const BATCH_OPERATIONS: usize = 1_000;
 /// The most rows that one scan returns.
@@ -36,6 +38,9 @@ pub const LONGEST_TOKEN_LIFE: Duration = Duration::from_secs(36_525 * 24 * 60 * 
 pub const LONGEST_RESERVATION: Duration = Duration::from_secs(366 * 24 * 60 * 60);
 /// How long a store remembers by default how a reservation ended.
 pub const RESERVATION_RETENTION: Duration = Duration::from_secs(24 * 60 * 60);
+
+/// How long a feed stays closed to other processes after its own has fallen silent.
+pub const FEED_LEASE: Duration = Duration::from_secs(15);
 
 pub(crate) fn check_name(name: Option<&str>) -> Result<()> {
     name.map_or(Ok(()), |name| check_text("name", name, NAME_BYTES))

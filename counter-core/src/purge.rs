@@ -3,7 +3,8 @@
 use futures_util::future;
 
 use crate::{
-    Batch, Counters, Entry, Error, ErrorKind, Purged, Result, Selection, limits::BATCH_OPERATIONS,
+    Batch, Counters, Entry, Error, ErrorKind, Period, Purged, Result, Selection,
+    limits::BATCH_OPERATIONS,
 };
 
 const PAGE_ROWS: usize = BATCH_OPERATIONS;
@@ -17,25 +18,59 @@ impl Counters {
     pub async fn purge(&self, selection: &Selection) -> Result<u64> {
         selection.validate_for_change()?;
         self.let_earlier_adds_land().await?;
-        let (mut after, mut count, mut pages_by_batches) = (None::<String>, 0, 0_usize);
+        self.purge_now(selection, false).await
+    }
+
+    /// Removes a name's counters in the periods before `oldest_kept` that are of its kind, and tells
+    /// how many there were. Otherwise it is as [`purge`](Self::purge).
+    pub async fn purge_before(&self, name: &str, oldest_kept: &Period) -> Result<u64> {
+        oldest_kept.calendar_start()?;
+        self.let_earlier_adds_land().await?;
+        let mut count = 0;
+        for period in self
+            .periods(name)
+            .await?
+            .iter()
+            .filter(|it| it.is_before(oldest_kept))
+        {
+            count += self
+                .purge_now(&Selection::new(name).in_period(period), count > 0)
+                .await?;
+        }
+        Ok(count)
+    }
+
+    async fn purge_now(&self, selection: &Selection, has_begun: bool) -> Result<u64> {
+        let (mut after, mut count, mut pages_by_batches) = (None::<String>, 0, 0);
         loop {
-            let unfinished = |error| unfinished_purge(error, count > 0);
-            let mut step = None;
-            if let Some(purger) = self.store().purger().filter(|_| pages_by_batches == 0) {
-                let purged = purger.purge_some(selection, after.as_deref().unwrap_or_default());
-                step = purged.await.map_err(unfinished)?;
-                pages_by_batches = if step.is_none() { PAGES_BY_BATCHES } else { 0 };
-            }
-            let step = match step {
-                Some(step) => step,
-                None => (self.purge_page(selection, after.as_deref()).await).map_err(unfinished)?,
-            };
-            pages_by_batches = pages_by_batches.saturating_sub(1);
+            let step = self
+                .purge_step(selection, after.as_deref(), &mut pages_by_batches)
+                .await;
+            let step = step.map_err(|error| unfinished_purge(error, has_begun || count > 0))?;
             (count, after) = (count + step.counters, step.last_id);
             if after.is_none() {
                 return Ok(count);
             }
         }
+    }
+
+    async fn purge_step(
+        &self,
+        selection: &Selection,
+        after: Option<&str>,
+        pages_by_batches: &mut usize,
+    ) -> Result<Purged> {
+        if let Some(purger) = self.store().purger().filter(|_| *pages_by_batches == 0) {
+            match purger
+                .purge_some(selection, after.unwrap_or_default())
+                .await?
+            {
+                Some(step) => return Ok(step),
+                None => *pages_by_batches = PAGES_BY_BATCHES,
+            }
+        }
+        *pages_by_batches = pages_by_batches.saturating_sub(1);
+        self.purge_page(selection, after).await
     }
 
     async fn purge_page(&self, selection: &Selection, after: Option<&str>) -> Result<Purged> {

@@ -4,7 +4,7 @@ use std::fmt;
 
 use async_trait::async_trait;
 
-use crate::{Entry, Key, OpenReservation, Result, Selection, TokenUse};
+use crate::{Entry, Error, Key, OpenReservation, Ranges, Result, Selection, TokenUse, feed::Feeds};
 
 /// A store's identity, its memory of tokens and members, and its clearing up.
 #[async_trait]
@@ -46,6 +46,16 @@ pub trait Records: Send + Sync {
     /// It goes round any cache, so the caller has both keys read again.
     async fn merge(&self, from: &Key, to: &Key) -> Result<Merged>;
 
+    /// What answers questions about several periods.
+    fn ranges(&self) -> Result<&dyn Ranges> {
+        Err(Error::unsupported("answer for several periods"))
+    }
+
+    /// What keeps the consumers of feeds.
+    fn feeds(&self) -> Result<&dyn Feeds> {
+        Err(Error::unsupported("keep a feed"))
+    }
+
     /// Does a bounded amount of clearing up: expired tokens and reservations, pending adds, and what
     /// removed counters left behind.
     async fn maintain(&self) -> Result<Maintenance>;
@@ -68,8 +78,10 @@ pub enum Merged {
 pub struct Maintenance {
     /// Tokens past their retention time.
     pub tokens: u64,
-    /// Members of removed counters.
+    /// Members of removed counters, and those past their retention.
     pub members: u64,
+    /// Counters past their retention.
+    pub counters: u64,
     /// Rows of removed counters.
     pub tombstones: u64,
     /// Silent writers that were retired.

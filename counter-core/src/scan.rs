@@ -35,6 +35,11 @@ impl Selection {
         self
     }
 
+    /// The period, if it has one.
+    pub fn period(&self) -> Option<&Period> {
+        self.period.as_ref()
+    }
+
     /// Name, period (empty for none) and id prefix (empty for all).
     pub fn parts(&self) -> (&str, &str, &str) {
         let period = self.period.as_ref().map_or("", Period::as_str);

@@ -82,6 +82,12 @@ pub trait Buffer: Send + Sync {
     /// happened.
     fn try_record(&self, key: &Key, delta: i64) -> bool;
 
+    /// As [`record`](Self::record), for a valid batch of plain adds. `false` means that nothing
+    /// happened, and that the batch has to be applied in the usual way.
+    async fn record_batch(&self, _batch: &Batch) -> Result<bool> {
+        Ok(false)
+    }
+
     /// A capped add that applies, if it can without waiting: the reading that it leaves. `None` means
     /// that nothing happened.
     fn try_add_capped(&self, key: &Key, delta: i64, cap: i64) -> Option<Reading>;

@@ -109,6 +109,19 @@ impl<'a> Call<'a> {
         }
     }
 
+    /// `false` if memory cannot take it.
+    pub(crate) async fn record_batch(mut self, batch: &Batch) -> Result<bool> {
+        let shared = self.shared;
+        loop {
+            let progress = shared.ledger.progress.notified();
+            match shared.ledger.record_batch(batch) {
+                Ok(commit) => return self.parts.acknowledge(commit).await.map(|()| true),
+                Err(Obstacle::Direct) => return Ok(false),
+                Err(obstacle) => self.clear(obstacle, &batch.keys(), progress).await?,
+            }
+        }
+    }
+
     /// `readings` has a place for each key.
     pub(crate) async fn read(mut self, keys: &[Key], readings: &mut [Reading]) -> Result<()> {
         let shared = self.shared;

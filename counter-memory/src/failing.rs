@@ -5,8 +5,8 @@ use std::{collections::VecDeque, sync::Arc};
 use async_trait::async_trait;
 use counter_core::{
     Batch, Buffer, CounterStore, Counters, Entry, Error, ErrorKind, Guarantee, Key, Laggards,
-    Maintenance, Merged, OpenReservation, Outcome, Peek, Reading, Records, Result, Scan, Scanner,
-    Selection, Stats, StoreId, TokenUse, Writers,
+    Maintenance, Merged, OpenReservation, Outcome, Peek, Ranges, Reading, Records, Result, Scan,
+    Scanner, Selection, Stats, StoreId, TokenUse, Writers, feed::Feeds,
 };
 use parking_lot::Mutex;
 
@@ -55,8 +55,18 @@ impl FailingStore {
         if applies {
             drop(call.await);
         }
-        Err(Error::new(kind, "the test made this call fail"))
+        Err(failure(kind))
     }
+
+    /// For a call that changes no count, so that it makes no difference whether it takes effect.
+    fn fail_at_once(&self) -> Result<()> {
+        let next = self.failures.lock().pop_front();
+        next.map_or(Ok(()), |(kind, _)| Err(failure(kind)))
+    }
+}
+
+fn failure(kind: ErrorKind) -> Error {
+    Error::new(kind, "the test made this call fail")
 }
 
 #[async_trait]
@@ -192,6 +202,16 @@ impl Records for FailingStore {
 
     async fn entries(&self, keys: &[Key]) -> Result<Vec<Entry>> {
         self.run(self.inner.store().records()?.entries(keys)).await
+    }
+
+    fn feeds(&self) -> Result<&dyn Feeds> {
+        self.fail_at_once()?;
+        self.inner.store().records()?.feeds()
+    }
+
+    fn ranges(&self) -> Result<&dyn Ranges> {
+        self.fail_at_once()?;
+        self.inner.store().records()?.ranges()
     }
 
     async fn merge(&self, from: &Key, to: &Key) -> Result<Merged> {

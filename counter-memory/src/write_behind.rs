@@ -180,6 +180,13 @@ impl Buffer for WriteBehind {
         }
     }
 
+    async fn record_batch(&self, batch: &Batch) -> Result<bool> {
+        match batch.is_plain() && !batch.operations().is_empty() {
+            true => self.call().record_batch(batch).await,
+            false => Ok(false),
+        }
+    }
+
     #[inline]
     fn try_record(&self, key: &Key, delta: i64) -> bool {
         self.ledger.try_record(key, delta)

@@ -1,21 +1,23 @@
 //! The pool, as the committer's database.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use async_trait::async_trait;
 use counter_core::{
-    Durability, Entry, Error, Key, Maintenance, OpenReservation, ReservationStats, Scan, Selection,
-    StoreId, Writer,
+    Consumer, ConsumerStatus, Durability, Entry, Error, Key, Maintenance, OpenReservation,
+    ReservationStats, Scan, Selection, Span, StoreId, VisitTotals, Writer,
     commit::{Backlog, Database, Session, Step},
+    feed::{Stretch, Window},
     rules::Member,
     settle::{Standing, WriterId},
 };
 
 use crate::{
     erase,
+    link::row,
     maintain::maintain,
     pool::Pool,
-    reservations,
+    ranges, reservations,
     scan::{entries, list_members, scan},
     standing::standing,
     survey,
@@ -78,6 +80,52 @@ impl Database for Pool {
         limit: usize,
     ) -> Step<Vec<Selection>> {
         survey::selections(self, name, after, limit).await
+    }
+
+    async fn next_name(&self, after: &str) -> Step<Option<String>> {
+        ranges::next_name(self, after).await
+    }
+
+    async fn totals(&self, span: &Span, top: Option<usize>, visit: VisitTotals<'_>) -> Step<()> {
+        ranges::totals(self, span, top, visit).await
+    }
+
+    async fn distinct(&self, span: &Span, id: &str) -> Step<u64> {
+        ranges::distinct(self, span, id).await
+    }
+
+    async fn members_in(&self, selection: &Selection, limit: usize) -> Step<Vec<Member>> {
+        erase::members_in(self, selection, limit).await
+    }
+
+    async fn feed_window(
+        &self,
+        consumer: &Consumer,
+        stretch: &Stretch,
+        limit: usize,
+    ) -> Step<Window> {
+        let mut session = self.snapshot().await?;
+        let window = (self.statements().tables.marks)
+            .window(&mut session.link, consumer, stretch, limit)
+            .await?;
+        session.rollback().await.map(|()| window)
+    }
+
+    async fn list_consumers(&self) -> Step<Vec<ConsumerStatus>> {
+        match self.layout().is_migrated {
+            true => {
+                (self.statements().tables.consumers)
+                    .list(&mut self.lease().await?.link)
+                    .await
+            }
+            false => Ok(Vec::new()),
+        }
+    }
+
+    async fn now(&self) -> Step<SystemTime> {
+        let sql = format!("SELECT {}", self.layout().dialect.now);
+        let milliseconds = row(&mut self.lease_in_background().await?.link, &sql).await?;
+        Ok(SystemTime::UNIX_EPOCH + Duration::from_millis(milliseconds))
     }
 
     async fn entries(&self, keys: &[Key]) -> Step<Vec<Entry>> {

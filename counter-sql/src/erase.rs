@@ -1,9 +1,9 @@
-//! Finds all the rows of a member, and clears deleted ones out of a SQLite file.
+//! Finds rows of members that are to be forgotten, and clears deleted ones out of a SQLite file.
 
 use std::time::Duration;
 
 use counter_core::{
-    Error, ErrorKind, Result,
+    Error, ErrorKind, Result, Selection,
     commit::{Failure, LONGEST_SEARCH, Step},
     limits::MEMBER_BYTES,
     protocol::{Scheme, TokioClock, timeout},
@@ -49,6 +49,26 @@ pub(crate) async fn find_member(
     let cells = [member, name.unwrap_or_default()].map(Cell::Text);
     find.run_once(&mut pool.long_snapshot(LONGEST_SEARCH).await?.link, &cells)
         .await
+}
+
+pub(crate) async fn members_in(
+    pool: &Pool,
+    selection: &Selection,
+    limit: usize,
+) -> Step<Vec<Member>> {
+    let (layout, (name, period, _)) = (pool.layout(), selection.parts());
+    let find = Statement::for_one(layout.dialect, &KEY_INPUTS[..2], |given| {
+        format!(
+            "SELECT name, period, id, generation, member_id FROM {} t WHERE {} ORDER BY id LIMIT {limit}",
+            layout.names.of("members"),
+            given.matches(&["name", "period"])
+        )
+    });
+    find.run_once(
+        &mut pool.lease_in_background().await?.link,
+        &[name, period].map(Cell::Text),
+    )
+    .await
 }
 
 /// Deleted rows stay in free pages, in the unused parts of others, and in the log. Only writing the

@@ -37,6 +37,7 @@ mod popularity;
 #[cfg(feature = "postgres")]
 mod postgres;
 mod purge;
+mod ranges;
 mod reconcile;
 mod recount;
 mod reservations;

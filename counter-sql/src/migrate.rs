@@ -12,7 +12,7 @@ use crate::{
     dialect::Dialect,
     guarded::function,
     link::{Link, rows},
-    tables::{Names, meta::FORMAT, pending, reservations},
+    tables::{Names, consumers, marks, meta::FORMAT, pending, reservations},
 };
 
 type Changes = fn(&Dialect, &Names) -> Vec<Change>;
@@ -38,7 +38,12 @@ fn to_format_2(dialect: &Dialect, names: &Names) -> Vec<Change> {
     ];
     let columns = columns.map(|(table, column, kind)| add_column(&names.of(table), column, kind));
     let mut script = String::new();
-    for table in [reservations::TABLE, pending::TABLE] {
+    for table in [
+        reservations::TABLE,
+        consumers::TABLE,
+        marks::TABLE,
+        pending::TABLE,
+    ] {
         script += &(table.definition)(dialect, names);
         // Another account than the application's may run the migration.
         if let Some(copy) = dialect.definitions.copy_rights {

@@ -112,7 +112,8 @@ impl SqlStore {
             clock,
             pool.deadline(),
             config.settings.retire_after,
-        );
+        )
+        .with_retention(&config.settings.retention);
         let (committer, driver) = GroupCommit::with_driver(transactions);
         let (committer, needs) = (Arc::new(committer), Arc::<Needs>::default());
         tokio::spawn(driver);

@@ -1,13 +1,14 @@
 //! What the committer needs of a backend beside its transactions.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use async_trait::async_trait;
 
 use super::{Backlog, Failure, Session, Step};
 use crate::{
-    Durability, Entry, Error, Key, Maintenance, OpenReservation, ReservationStats, Scan, Selection,
-    StoreId, Writer,
+    Consumer, ConsumerStatus, Durability, Entry, Error, Key, Maintenance, OpenReservation,
+    ReservationStats, Scan, Selection, Span, StoreId, VisitTotals, Writer,
+    feed::{Stretch, Window},
     rules::Member,
     settle::{Standing, WriterId},
 };
@@ -78,6 +79,46 @@ pub trait Database: Send + Sync + 'static {
         _limit: usize,
     ) -> Step<Vec<Selection>> {
         Err(Failure::unsupported("list its counters"))
+    }
+
+    /// The first name above `after` that has counters.
+    async fn next_name(&self, _after: &str) -> Step<Option<String>> {
+        Err(Failure::unsupported("list its counters"))
+    }
+
+    /// See [`Ranges::totals`](crate::Ranges::totals). The span has at least one period.
+    async fn totals(&self, _span: &Span, _top: Option<usize>, _visit: VisitTotals<'_>) -> Step<()> {
+        Err(Failure::unsupported("sum counters over periods"))
+    }
+
+    /// See [`Ranges::distinct`](crate::Ranges::distinct). The span has at least one period.
+    async fn distinct(&self, _span: &Span, _id: &str) -> Step<u64> {
+        Err(Failure::unsupported("count members over periods"))
+    }
+
+    /// At most `limit` rows of members in this name and period, of any generation.
+    async fn members_in(&self, _selection: &Selection, _limit: usize) -> Step<Vec<Member>> {
+        Err(Failure::unsupported("list its members"))
+    }
+
+    /// The first `limit` counters of the consumer's name in the stretch, and as many of its marks.
+    async fn feed_window(
+        &self,
+        _consumer: &Consumer,
+        _stretch: &Stretch,
+        _limit: usize,
+    ) -> Step<Window> {
+        Err(Failure::unsupported("keep a feed"))
+    }
+
+    /// All the consumers of feeds, in order.
+    async fn list_consumers(&self) -> Step<Vec<ConsumerStatus>> {
+        Err(Failure::unsupported("keep a feed"))
+    }
+
+    /// The time by its own clock.
+    async fn now(&self) -> Step<SystemTime> {
+        Err(Failure::unsupported("tell the time"))
     }
 
     /// See [`Records::entries`](crate::Records::entries). The keys are sorted.

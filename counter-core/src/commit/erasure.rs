@@ -63,7 +63,7 @@ pub(super) async fn erase(context: &Context, member: &str, name: Option<&str>) -
 }
 
 /// Under the counters' locks, so that no write has read a row that is deleted. Tells how many counted.
-async fn delete(session: &mut dyn Session, members: &[Member]) -> Step<u64> {
+pub(super) async fn delete(session: &mut dyn Session, members: &[Member]) -> Step<u64> {
     let keys = sorted(members.iter().map(|it| it.key.clone()));
     session.begin(Wait::Long).await?;
     let rows = load(session, &Wanted::Counters(keys.clone()))

@@ -9,11 +9,7 @@ use futures_util::FutureExt;
 use parking_lot::Mutex;
 
 use super::{
-    Failure, Session, Step,
-    doubt::commit_on,
-    loading::load,
-    locked::lock_free_keys,
-    retry::{Context, retrying},
+    Failure, Session, Step, doubt::commit_on, loading::load, locked::lock_free_keys, retry::Context,
 };
 use crate::{
     Error, ErrorKind, Key, PendingStats, Result,
@@ -89,7 +85,7 @@ impl Folder {
             let Backlog {
                 mut rows,
                 newest: now,
-            } = retrying(&context.clock, context.deadline, read).await?;
+            } = context.query(read).await?;
             let newest = *newest.get_or_insert(now);
             rows.retain(|it| it.seq <= newest);
             let is_last = rows.len() < PAGE_ROWS;

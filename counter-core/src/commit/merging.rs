@@ -1,11 +1,6 @@
 //! Moves one counter into another, with any number of members, in one transaction.
 
-use super::{
-    Failure, Session, Step, Wait,
-    doubt::commit_on,
-    loading::load,
-    retry::{Context, retrying},
-};
+use super::{Failure, Session, Step, Wait, doubt::commit_on, loading::load, retry::Context};
 use crate::{
     ErrorKind, Key, Merged, Result,
     rules::{Effects, Member, Row, Wanted, merges},
@@ -16,7 +11,7 @@ const PAGE_MEMBERS: usize = 5_000;
 
 pub(super) async fn merge(context: &Context, from: &Key, to: &Key) -> Result<Merged> {
     let lock = || lock_both(context, from, to);
-    let (mut session, source, target) = retrying(&context.clock, context.deadline, lock).await?;
+    let (mut session, source, target) = context.query(lock).await?;
     let session = session.as_mut();
     if source.reading.held() > 0 || !source.reading.exists() {
         context

@@ -40,6 +40,14 @@ impl Context {
         Some(session)
     }
 
+    /// Runs a query, again if need be.
+    pub(super) async fn query<T, F: Future<Output = Step<T>>>(
+        &self,
+        query: impl FnMut() -> F,
+    ) -> Result<T> {
+        retrying(&self.clock, self.deadline, query).await
+    }
+
     /// Runs steps that are safe to repeat on a session, again if need be.
     pub(super) async fn repeat<T: Send, A: Sync + ?Sized>(
         &self,

@@ -21,14 +21,16 @@ use super::{
     loading::load,
     membership::Membership,
     merging,
-    retry::{Context, retrying},
+    retaining::Retaining,
+    retry::Context,
     settle::{Delivery, settle},
     writers::{self, Retiring},
 };
 use crate::{
-    Batch, Entry, Error, Key, Laggards, Maintenance, Merged, OpenReservation, Records,
-    ReservationStats, Result, Retirement, Scan, Scanner, Selection, Stats, StoreId, TokenUse,
-    Writer, Writers,
+    Batch, Entry, Error, Key, Laggards, Maintenance, Merged, OpenReservation, Ranges, Records,
+    ReservationStats, Result, Retention, Retirement, Scan, Scanner, Selection, Stats, StoreId,
+    TokenUse, Writer, Writers,
+    feed::Feeds,
     limits::{BATCH_OPERATIONS, MEMBER_BYTES, check_name, check_rows, check_text},
     protocol::{AnyClock, barrier},
     rules::{Effects, Wanted},
@@ -48,6 +50,7 @@ pub struct Transactions {
     retire_after: Option<Duration>,
     closed: AtomicBool,
     folder: Folder,
+    retention: Vec<Retaining>,
     reservations: Mutex<Option<ReservationStats>>,
 }
 
@@ -69,8 +72,16 @@ impl Transactions {
             retire_after,
             closed: AtomicBool::new(false),
             folder: Folder::default(),
+            retention: Vec::new(),
             reservations: Mutex::default(),
         }
+    }
+
+    /// Has maintenance carry out these rules too.
+    #[must_use]
+    pub fn with_retention(self, rules: &[Retention]) -> Self {
+        let retention = rules.iter().cloned().map(Retaining::new).collect();
+        Self { retention, ..self }
     }
 
     /// Refuses every later call.
@@ -146,10 +157,7 @@ impl Transactions {
     }
 
     async fn query<T, F: Future<Output = Step<T>>>(&self, query: impl FnMut() -> F) -> Result<T> {
-        let Context {
-            clock, deadline, ..
-        } = &self.context;
-        self.call(retrying(clock, *deadline, query)).await
+        self.call(self.context.query(query)).await
     }
 }
 
@@ -241,6 +249,14 @@ impl Records for Transactions {
         Ok(found)
     }
 
+    fn feeds(&self) -> Result<&dyn Feeds> {
+        Ok(self)
+    }
+
+    fn ranges(&self) -> Result<&dyn Ranges> {
+        Ok(self)
+    }
+
     async fn merge(&self, from: &Key, to: &Key) -> Result<Merged> {
         if from == to {
             return Err(Error::invalid(format!("{from} cannot move to itself")));
@@ -254,6 +270,9 @@ impl Records for Transactions {
         self.expire_reservations(&mut cleared).await?;
         self.fold().await?;
         self.count_reservations().await?;
+        for rule in &self.retention {
+            self.call(rule.step(&self.context, &mut cleared)).await?;
+        }
         let Some(longest_silence) = self.retire_after else {
             return Ok(cleared);
         };

@@ -5,7 +5,7 @@ use std::{fmt, time::Duration};
 use serde::Deserialize;
 
 use super::{duration::optional, redact_url};
-use crate::PasswordSource;
+use crate::{PasswordSource, Retention};
 
 /// A database's URL, and the settings that the user has given. `setters_of_settings` describes each.
 #[derive(Clone, Default, Deserialize)]
@@ -25,6 +25,8 @@ pub struct Settings {
     pub maintenance_interval: Option<Duration>,
     #[serde(default, deserialize_with = "optional")]
     pub retire_after: Option<Duration>,
+    #[serde(default)]
+    pub retention: Vec<Retention>,
     pub max_connections: Option<usize>,
     #[serde(rename = "password_file")]
     pub password: Option<PasswordSource>,
@@ -37,6 +39,13 @@ pub struct Settings {
 #[macro_export]
 macro_rules! setters_of_settings {
     () => {
+        /// Adds a rule by which maintenance removes old periods, or their members. Through serde this
+        /// is a list. By default everything is kept.
+        pub fn retention(mut self, rule: $crate::Retention) -> Self {
+            self.settings.retention.push(rule);
+            self
+        }
+
         $crate::setters_of_settings! {
             /// What the tables' names start with: up to 40 of `a-z`, `0-9` and `_`. The default is
             /// `counter_`.
@@ -92,6 +101,7 @@ impl fmt::Debug for Settings {
             .field("reservation_retention", &self.reservation_retention)
             .field("maintenance_interval", &self.maintenance_interval)
             .field("retire_after", &self.retire_after)
+            .field("retention", &self.retention)
             .field("max_connections", &self.max_connections)
             .field("password", &self.password)
             .field("create_missing", &self.create_missing)

@@ -10,6 +10,7 @@ mod counter;
 pub(crate) mod folds;
 pub(crate) mod holds;
 pub(crate) mod look;
+pub(crate) mod marks;
 pub(crate) mod merges;
 mod next_chunk;
 mod plan;

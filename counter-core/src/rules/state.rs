@@ -5,7 +5,11 @@ use std::{
     time::Duration,
 };
 
-use crate::{Key, OnExpiry, Origin, Reading, Retirement, TokenUse, settle::WriterId};
+use crate::{
+    Consumer, Key, OnExpiry, Origin, Reading, Retirement, TokenUse,
+    feed::{ConsumerRow, FeedChange, Mark},
+    settle::WriterId,
+};
 
 /// A counter's row. Its reading is absent if the counter was removed, or was only locked.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -159,15 +163,24 @@ pub enum Wanted {
     Pending(Vec<u64>),
     /// Lock those holds that the writer has on these keys.
     Holds(WriterId, Vec<Key>),
+    /// Lock this consumer of a feed, whether or not it has a row.
+    Consumer(Consumer),
+    /// Read the marks that a locked consumer has on these keys.
+    Marks(Consumer, Vec<Key>),
 }
 
 impl Wanted {
     pub(crate) fn is_nothing(&self) -> bool {
         match self {
-            Self::NewWriter(_) | Self::Writer(_) | Self::AllHolds(_) | Self::MembersAfter(..) => {
-                false
-            }
-            Self::Holds(_, keys) | Self::Counters(keys) | Self::Due(keys, _) => keys.is_empty(),
+            Self::NewWriter(_)
+            | Self::Writer(_)
+            | Self::AllHolds(_)
+            | Self::MembersAfter(..)
+            | Self::Consumer(_) => false,
+            Self::Holds(_, keys)
+            | Self::Counters(keys)
+            | Self::Due(keys, _)
+            | Self::Marks(_, keys) => keys.is_empty(),
             Self::Reservations(names) => names.is_empty(),
             Self::Pending(numbers) => numbers.is_empty(),
             Self::Tokens(tokens) => tokens.is_empty(),
@@ -194,6 +207,10 @@ pub struct Loaded {
     pub reservations: BTreeMap<(Key, String), ReservationRow>,
     /// The pending adds, in any order.
     pub pending: Vec<Pending>,
+    /// The consumer, if it has a row.
+    pub consumer: Option<ConsumerRow>,
+    /// Its marks.
+    pub marks: BTreeMap<Key, Mark>,
 }
 
 /// Changes to rows that the transaction has locked.
@@ -223,6 +240,8 @@ pub struct Effects {
     pub writer: Option<WriterChange>,
     /// The new rows of holds. One of no units is to be deleted.
     pub holds: Vec<(WriterId, Key, Hold)>,
+    /// The new rows of a feed's consumer.
+    pub feed: Option<FeedChange>,
     /// An answer will confirm an earlier write. A database may show a commit before that is durable,
     /// so this transaction's commit must wait for the disk even if it changes nothing.
     pub confirms: bool,

@@ -1,6 +1,6 @@
 //! Adds enter the ledger.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, ops::DerefMut};
 
 use counter_core::{Action, Batch, Key, Outcome, Reason, rules};
 
@@ -86,18 +86,7 @@ impl Ledger {
         tolerance: &Tolerance,
     ) -> Result<Buffered, Obstacle> {
         let deltas = sum_by_key(batch).ok_or(Obstacle::Direct)?;
-        let is_tied = deltas.len() > 1;
-        let mut book = (self.journaled || is_tied).then(|| self.book());
-        if let Some(book) = &mut book {
-            self.check_open().map_err(Obstacle::Refused)?;
-            if let Some(journal) = &book.journal {
-                journal.check().map_err(Obstacle::Refused)?;
-            }
-            if is_tied {
-                self.make_room_to_tie(book, &deltas)?;
-            }
-        }
-
+        let mut book = self.book_for(&deltas)?;
         let mut shards = self.lock_all(&deltas);
         let (mut seen, mut aging) = (Vec::with_capacity(deltas.len()), Vec::new());
         let mut uncovered = Vec::new();
@@ -112,11 +101,7 @@ impl Ledger {
                 }
                 Err(_) => self.look(shard, hash, key, tolerance)?,
             };
-            match shard.find(hash, key) {
-                Some(pending) => drop(pending.live.checked_add(*delta).ok_or(Obstacle::Direct)?),
-                None if self.load.is_full() => return Err(Obstacle::Full),
-                None => {}
-            }
+            self.check_room(shard, hash, key, *delta)?;
             aging.extend(known.aging.then(|| key.clone()));
             seen.push(known.reading);
         }
@@ -143,16 +128,7 @@ impl Ledger {
             });
         }
 
-        for (key, delta) in &deltas {
-            let (hash, shard) = shards.of(key);
-            let pending = self.entry(shard, hash, key);
-            pending.live += delta;
-            pending.dirty = true;
-            pending.tied |= is_tied;
-        }
-        if let Some(book) = book.as_mut().filter(|_| is_tied) {
-            book.ties.tie(&deltas);
-        }
+        self.enter(&mut shards, book.as_deref_mut(), &deltas);
         let mut journal = book.as_mut().and_then(|book| book.journal.as_mut());
         for Spend { key, delta, .. } in spends {
             self.spend(shards.of(key).1, key, *delta);
@@ -165,6 +141,72 @@ impl Ledger {
             commit: journal.map(|journal| journal.push(&Record::Batch(deltas.into()))),
             aging,
         })
+    }
+
+    /// Adds a batch of plain adds without looking at the values, as [`record`](Self::record) does.
+    pub(crate) fn record_batch(&self, batch: &Batch) -> Result<Option<Commit>, Obstacle> {
+        let deltas = sum_by_key(batch).ok_or(Obstacle::Direct)?;
+        let mut book = self.book_for(&deltas)?;
+        let mut shards = self.lock_all(&deltas);
+        for (key, delta) in &deltas {
+            let (hash, shard) = shards.of(key);
+            self.check_shard(shard)?;
+            self.check_room(shard, hash, key, *delta)?;
+        }
+        self.enter(&mut shards, book.as_deref_mut(), &deltas);
+        let journal = book.as_mut().and_then(|book| book.journal.as_mut());
+        Ok(journal.map(|journal| journal.push(&Record::Batch(deltas.into()))))
+    }
+
+    /// The book, if these deltas go into the journal or have to be tied together.
+    fn book_for(
+        &self,
+        deltas: &Deltas,
+    ) -> Result<Option<impl DerefMut<Target = Book> + use<'_>>, Obstacle> {
+        let is_tied = deltas.len() > 1;
+        let mut book = (self.journaled || is_tied).then(|| self.book());
+        if let Some(book) = &mut book {
+            self.check_open().map_err(Obstacle::Refused)?;
+            if let Some(journal) = &book.journal {
+                journal.check().map_err(Obstacle::Refused)?;
+            }
+            if is_tied {
+                self.make_room_to_tie(book, deltas)?;
+            }
+        }
+        Ok(book)
+    }
+
+    fn check_room(
+        &self,
+        shard: &mut Shard,
+        hash: u64,
+        key: &Key,
+        delta: i64,
+    ) -> Result<(), Obstacle> {
+        match shard.find(hash, key) {
+            Some(pending) => pending
+                .live
+                .checked_add(delta)
+                .map(drop)
+                .ok_or(Obstacle::Direct),
+            None if self.load.is_full() => Err(Obstacle::Full),
+            None => Ok(()),
+        }
+    }
+
+    fn enter(&self, shards: &mut Locked<'_>, book: Option<&mut Book>, deltas: &Deltas) {
+        let is_tied = deltas.len() > 1;
+        for (key, delta) in deltas {
+            let (hash, shard) = shards.of(key);
+            let pending = self.entry(shard, hash, key);
+            pending.live += delta;
+            pending.dirty = true;
+            pending.tied |= is_tied;
+        }
+        if let Some(book) = book.filter(|_| is_tied) {
+            book.ties.tie(deltas);
+        }
     }
 
     /// Freezes the tied keys if this batch would make them too many for a chunk.

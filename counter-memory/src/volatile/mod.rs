@@ -1,5 +1,7 @@
 //! A store that keeps its tables in memory.
 
+mod feeds;
+mod ranges;
 mod reservations;
 mod store;
 mod tables;

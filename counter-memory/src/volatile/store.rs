@@ -1,13 +1,18 @@
-use std::{fmt, sync::Arc, time::Duration};
+use std::{
+    fmt,
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
 
 use async_trait::async_trait;
 use counter_core::{
-    Batch, CounterStore, Durability, Entry, Freshness, Guarantee, Key, Maintenance,
-    OpenReservation, Outcome, Reading, Records, ReservationStats, Result, Scan, Scanner, Selection,
-    Stats, StoreId, Writer, Writers,
+    Batch, Consumer, ConsumerStatus, CounterStore, Durability, Entry, Freshness, Guarantee, Key,
+    Maintenance, OpenReservation, Outcome, Reading, Records, ReservationStats, Result, Scan,
+    Scanner, Selection, Span, Stats, StoreId, VisitTotals, Writer, Writers,
     commit::{Database, Failure, Session, Step, Transactions, Wait, apply_in},
+    feed::{Stretch, Window},
     limits::TOKEN_RETENTION,
-    protocol::{AnyClock, Clock, TokioClock},
+    protocol::{AnyClock, Clock, Settings, TokioClock},
     rules::{Effects, Loaded, Member, Wanted},
     settle::{Standing, WriterId},
 };
@@ -29,6 +34,8 @@ pub struct VolatileStore {
 struct Memory {
     id: StoreId,
     clock: TokioClock,
+    /// When the clock was at zero.
+    started: SystemTime,
     token_retention: Duration,
     tables: Arc<Mutex<Tables>>,
 }
@@ -55,6 +62,7 @@ impl VolatileStore {
         let memory = Arc::new(Memory {
             id,
             clock,
+            started: SystemTime::now() - clock.now(),
             token_retention,
             tables: Arc::default(),
         });
@@ -67,6 +75,18 @@ impl VolatileStore {
     async fn turn(&self) -> Result<Turn> {
         let turn = self.memory.turn().await;
         self.transactions.check_open().map(|()| turn)
+    }
+}
+
+#[doc(hidden)]
+impl From<&Settings> for VolatileStore {
+    fn from(settings: &Settings) -> Self {
+        let store = Self::with_token_retention(settings.token_retention.unwrap_or(TOKEN_RETENTION));
+        let transactions = store.transactions.with_retention(&settings.retention);
+        Self {
+            transactions,
+            ..store
+        }
     }
 }
 
@@ -185,6 +205,57 @@ impl Database for Memory {
     ) -> Step<Vec<Selection>> {
         let found = self.tables.lock().await.selections(name, after, limit);
         found.map_err(Failure::Rejected)
+    }
+
+    async fn next_name(&self, after: &str) -> Step<Option<String>> {
+        self.tables
+            .lock()
+            .await
+            .next_name(after)
+            .map_err(Failure::Rejected)
+    }
+
+    async fn totals(&self, span: &Span, top: Option<usize>, visit: VisitTotals<'_>) -> Step<()> {
+        let totals = self.tables.lock().await.totals(span, top);
+        let visited = totals.and_then(|mut all| all.try_for_each(|total| visit(total?)));
+        visited.map_err(Failure::Rejected)
+    }
+
+    async fn distinct(&self, span: &Span, id: &str) -> Step<u64> {
+        self.tables
+            .lock()
+            .await
+            .distinct(span, id)
+            .map_err(Failure::Rejected)
+    }
+
+    async fn members_in(&self, selection: &Selection, limit: usize) -> Step<Vec<Member>> {
+        self.tables
+            .lock()
+            .await
+            .members_in(selection, limit)
+            .map_err(Failure::Rejected)
+    }
+
+    async fn feed_window(
+        &self,
+        consumer: &Consumer,
+        stretch: &Stretch,
+        limit: usize,
+    ) -> Step<Window> {
+        self.tables
+            .lock()
+            .await
+            .feed_window(consumer, stretch, limit)
+            .map_err(Failure::Rejected)
+    }
+
+    async fn list_consumers(&self) -> Step<Vec<ConsumerStatus>> {
+        Ok(self.tables.lock().await.list_consumers(self.clock.now()))
+    }
+
+    async fn now(&self) -> Step<SystemTime> {
+        Ok(self.started + self.clock.now())
     }
 
     async fn entries(&self, keys: &[Key]) -> Step<Vec<Entry>> {

@@ -8,21 +8,21 @@ use std::{
 };
 
 use counter_core::{
-    Entry, Key, Order, Period, Reading, Result, Scan, Selection, Writer,
+    Consumer, Entry, Key, Order, Period, Reading, Result, Scan, Selection, Writer,
     limits::RESERVATION_RETENTION,
     rules::{Effects, Hold, Loaded, Member, Pending, Row, TokenRecord, Wanted, WriterRow},
     settle::WriterId,
 };
 
-use super::reservations::Reservations;
+use super::{feeds::Following, reservations::Reservations};
 
 /// The tables of the volatile store, and of the model checker's simulated database.
 #[derive(Clone, Default, Hash)]
 pub struct Tables {
-    counters: BTreeMap<Key, Row>,
+    pub(super) counters: BTreeMap<Key, Row>,
     /// The version of every key without a row: at least that of any row ever deleted.
     version_floor: u64,
-    members: BTreeSet<Member>,
+    pub(super) members: BTreeSet<Member>,
     /// Each with its expiry.
     tokens: BTreeMap<String, (TokenRecord, Duration)>,
     tokens_by_expiry: BTreeSet<(Duration, String)>,
@@ -34,6 +34,8 @@ pub struct Tables {
     pub reservations: Reservations,
     /// Pending adds, by their numbers. Only the model checker records any.
     pub pending: BTreeMap<u64, Pending>,
+    /// The consumers of feeds.
+    pub consumers: BTreeMap<Consumer, Following>,
 }
 
 impl Tables {
@@ -94,6 +96,14 @@ impl Tables {
                     .cloned()
                     .collect();
             }
+            Wanted::Consumer(consumer) => {
+                loaded.consumer = self.consumers.get(consumer).map(|it| it.row(now))
+            }
+            Wanted::Marks(consumer, keys) => {
+                let mark =
+                    |key: &Key| Some((key.clone(), *self.consumers.get(consumer)?.marks.get(key)?));
+                loaded.marks = keys.iter().filter_map(mark).collect();
+            }
             Wanted::Members(members) => {
                 loaded.members = members
                     .iter()
@@ -118,6 +128,10 @@ impl Tables {
             let due = now.saturating_add(ttl.unwrap_or(RESERVATION_RETENTION));
             self.reservations.put(name, *row, due);
         }
+        effects
+            .feed
+            .iter()
+            .for_each(|change| self.store_feed(change, now));
         for number in &effects.folded {
             self.pending.remove(number);
         }
@@ -178,7 +192,11 @@ impl Tables {
             .count() as u64
     }
 
-    pub(super) fn scan(&self, scan: &Scan) -> Result<Vec<Entry>> {
+    /// The counters that a scan could return, by id, whatever its limit.
+    pub(super) fn selected<'a>(
+        &'a self,
+        scan: &'a Scan,
+    ) -> Result<impl Iterator<Item = (&'a Key, &'a Row)>> {
         let (name, period, prefix) = scan.selection().parts();
         let after = match scan.order() {
             Order::Id { after } => after,
@@ -186,10 +204,13 @@ impl Tables {
         };
         // No id is empty or holds NUL, so none sorts below "\u{1}".
         let first = Key::from_parts(name, period, prefix.max(after).max("\u{1}"))?;
-        let selected = (self.counters.range(first..))
-            .take_while(|(key, _)| scan.selection().contains(key))
-            .filter(|(key, row)| key.id() != after && row.reading.exists())
-            .map(entry);
+        let selected =
+            (self.counters.range(first..)).take_while(|(key, _)| scan.selection().contains(key));
+        Ok(selected.filter(move |(key, row)| key.id() != after && row.reading.exists()))
+    }
+
+    pub(super) fn scan(&self, scan: &Scan) -> Result<Vec<Entry>> {
+        let selected = self.selected(scan)?.map(entry);
         let Order::ValueDescending { after } = scan.order() else {
             return Ok(selected.take(scan.limit()).collect());
         };
@@ -241,10 +262,9 @@ impl Tables {
         limit: usize,
     ) -> Result<Vec<Selection>> {
         let mut last = after.map(|it| (it.parts().0, it.parts().1));
-        // No id is empty or holds NUL, so none sorts below "\u{1}".
         let first = last
             .or(name.map(|name| (name, "")))
-            .map(|(name, period)| Key::from_parts(name, period, "\u{1}"));
+            .map(|(name, period)| first_key(name, period));
         let first = first.transpose()?.map_or(Bound::Unbounded, Bound::Included);
         let later = self.counters.range((first, Bound::Unbounded));
         let named = later.take_while(|(key, _)| name.is_none_or(|it| it == key.name()));
@@ -291,4 +311,9 @@ impl Tables {
 
 fn entry((key, row): (&Key, &Row)) -> Entry {
     Entry::new(key.clone(), row.reading.value()).with_units(row.reading.held(), row.charged)
+}
+
+/// No id is empty or holds NUL, so none sorts below this one.
+pub(super) fn first_key(name: &str, period: &str) -> Result<Key> {
+    Key::from_parts(name, period, "\u{1}")
 }

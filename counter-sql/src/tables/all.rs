@@ -7,9 +7,11 @@ use counter_core::{
 
 use super::{
     adds::Adds,
+    consumers::{self, Consumers},
     holds::{self, Holds},
     layout::{Layout, Table},
     look::Look,
+    marks::{self, Marks},
     members::{self, Members},
     meta,
     names::Names,
@@ -23,7 +25,7 @@ use super::{
 use crate::{dialect::Dialect, link::Link};
 
 /// The meta table comes last, so that a store which has its row is whole.
-pub(crate) const TABLES: [Table; 9] = [
+pub(crate) const TABLES: [Table; 11] = [
     values::TABLE,
     members::TABLE,
     tokens::TABLE,
@@ -31,6 +33,8 @@ pub(crate) const TABLES: [Table; 9] = [
     holds::TABLE,
     sweep::TABLE,
     reservations::TABLE,
+    consumers::TABLE,
+    marks::TABLE,
     pending::TABLE,
     meta::TABLE,
 ];
@@ -57,6 +61,8 @@ pub(crate) struct Tables {
     pub(crate) writers: Writers,
     pub(crate) reservations: Reservations,
     pub(crate) pending: PendingAdds,
+    pub(crate) consumers: Consumers,
+    pub(crate) marks: Marks,
     holds: Holds,
     sweep: Sweep,
 }
@@ -72,6 +78,8 @@ impl Tables {
             writers: Writers::new(layout),
             reservations: Reservations::new(layout),
             pending: PendingAdds::new(layout),
+            consumers: Consumers::new(layout),
+            marks: Marks::new(layout),
             holds: Holds::new(layout),
             sweep: Sweep::new(layout),
         }
@@ -106,6 +114,12 @@ impl Tables {
                 loaded.reservations = self.reservations.due(link, wait, keys, *limit).await?
             }
             Wanted::Pending(numbers) => loaded.pending = self.pending.load(link, numbers).await?,
+            Wanted::Consumer(consumer) => {
+                loaded.consumer = self.consumers.load(link, wait, consumer).await?
+            }
+            Wanted::Marks(consumer, keys) => {
+                loaded.marks = self.marks.load(link, consumer, keys).await?
+            }
             Wanted::Members(members) => {
                 loaded.members = self.members.load(link, wait, members).await?
             }
@@ -126,6 +140,10 @@ impl Tables {
         self.tokens.store(link, effects).await?;
         self.sweep.store(link, &effects.sweep).await?;
         self.holds.store(link, &effects.holds).await?;
+        if let Some(change) = &effects.feed {
+            self.marks.store(link, change).await?;
+            self.consumers.store(link, change).await?;
+        }
         self.writers.store(link, effects.writer.as_ref()).await
     }
 }

@@ -2,10 +2,12 @@
 
 pub(crate) mod adds;
 mod all;
+pub(crate) mod consumers;
 pub(crate) mod holds;
 mod layout;
 mod locker;
 mod look;
+pub(crate) mod marks;
 pub(crate) mod members;
 pub(crate) mod meta;
 mod names;

@@ -1,0 +1,1 @@
+//! Applies a stretch of a log exactly once.

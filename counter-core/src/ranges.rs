@@ -1,0 +1,180 @@
+//! Questions about several periods at once, which the database answers from one snapshot.
+
+use async_trait::async_trait;
+use tokio::task::coop::consume_budget;
+
+use crate::{
+    Batch, Counters, Error, Key, Period, Result, Selection,
+    limits::{RANGE_PERIODS, check_rows},
+    sorted::sorted,
+};
+
+/// The counters of one name in some periods, optionally only ids with a prefix.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Span {
+    ids: Selection,
+    periods: Vec<Period>,
+}
+
+impl Span {
+    /// The counters of this name in these periods. A period that is given twice counts once.
+    pub fn new(name: impl Into<String>, periods: &[Period]) -> Self {
+        Self {
+            ids: Selection::new(name),
+            periods: sorted(periods.iter().cloned()),
+        }
+    }
+
+    /// Only ids that start with these bytes.
+    #[must_use]
+    pub fn with_prefix(self, prefix: impl Into<String>) -> Self {
+        Self {
+            ids: self.ids.with_prefix(prefix),
+            ..self
+        }
+    }
+
+    /// The name, the periods in the order of their bytes, and the id prefix (empty for all).
+    pub fn parts(&self) -> (&str, &[Period], &str) {
+        let (name, _, prefix) = self.ids.parts();
+        (name, &self.periods, prefix)
+    }
+
+    /// Checks the [limits](crate::limits).
+    ///
+    /// # Errors
+    /// [`Invalid`](crate::ErrorKind::Invalid), naming the part at fault.
+    pub fn validate(&self) -> Result<()> {
+        match self.periods.len() {
+            ..=RANGE_PERIODS => self.ids.validate(),
+            count => Err(Error::invalid(format!(
+                "{count} periods were given; the limit is {RANGE_PERIODS}"
+            ))),
+        }
+    }
+}
+
+/// The sum of one id's counters in a [`Span`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Total {
+    id: String,
+    value: i64,
+}
+
+impl Total {
+    /// For a backend's answer.
+    ///
+    /// # Errors
+    /// If the sum does not fit in an `i64`.
+    pub fn new(id: String, sum: i128) -> Result<Self> {
+        match sum.try_into() {
+            Ok(value) => Ok(Self { id, value }),
+            Err(_) => Err(Error::invalid(format!(
+                "the sum for the id {id:?} would overflow a 64-bit integer"
+            ))),
+        }
+    }
+
+    /// The id.
+    pub fn id(&self) -> &str {
+        &self.id
+    }
+
+    /// The sum.
+    pub fn value(&self) -> i64 {
+        self.value
+    }
+}
+
+/// Sees each total in turn. Its error ends the call.
+pub type VisitTotals<'a> = &'a mut (dyn FnMut(Total) -> Result<()> + Send);
+
+/// Answers questions about several periods. Each sees the committed values of one moment.
+#[async_trait]
+pub trait Ranges: Send + Sync {
+    /// The names that have counters, in order.
+    async fn names(&self) -> Result<Vec<String>>;
+
+    /// Visits the ids that have counters in the span: all of them by id, or the `top` so many by value.
+    async fn totals(&self, span: &Span, top: Option<usize>, visit: VisitTotals<'_>) -> Result<()>;
+
+    /// How many different members this id's counters have in the span.
+    async fn distinct(&self, span: &Span, id: &str) -> Result<u64>;
+}
+
+impl Counters {
+    /// Adds `delta` to this key, and to its name and id in each of the periods, all or nothing. Like
+    /// [`record`](Self::record), it needs nothing of the database on write-behind.
+    pub async fn record_across(&self, key: &Key, periods: &[Period], delta: i64) -> Result<()> {
+        let keys = periods
+            .iter()
+            .map(|period| key.in_period(period))
+            .chain([key.clone()]);
+        self.record_all(&sorted(keys), delta).await
+    }
+
+    /// Adds `delta` to each of the keys, all or nothing, as [`record`](Self::record) does to one.
+    pub async fn record_all(&self, keys: &[Key], delta: i64) -> Result<()> {
+        self.record_batch(
+            keys.iter()
+                .fold(Batch::new(), |batch, key| batch.add(key, delta)),
+        )
+        .await
+    }
+
+    /// The names that have counters, in order.
+    pub async fn names(&self) -> Result<Vec<String>> {
+        self.ranges().await?.names().await
+    }
+
+    /// The periods in which a name has counters: hours, days, weeks and months, each oldest first, and
+    /// then the application's own labels.
+    pub async fn periods(&self, name: &str) -> Result<Vec<Period>> {
+        self.store_own_adds().await?;
+        let selections = self.store().records()?.selections(Some(name)).await?;
+        let mut periods = Vec::from_iter(selections.iter().filter_map(Selection::period).cloned());
+        periods.sort_by_cached_key(|it| it.start().ok_or(()));
+        Ok(periods)
+    }
+
+    /// The `count` ids with the highest sums over a span, ties by id.
+    ///
+    /// # Errors
+    /// [`Invalid`](crate::ErrorKind::Invalid) if one of those sums does not fit in an `i64`.
+    pub async fn top_over(&self, span: &Span, count: usize) -> Result<Vec<Total>> {
+        check_rows(count)?;
+        let mut totals = Vec::new();
+        let mut keep = |total| {
+            totals.push(total);
+            Ok(())
+        };
+        self.ranges()
+            .await?
+            .totals(span, Some(count), &mut keep)
+            .await?;
+        Ok(totals)
+    }
+
+    /// Gives `visit` the sum of each id over a span, by id, in constant memory. Its error ends the call.
+    pub async fn list_over(
+        &self,
+        span: &Span,
+        mut visit: impl FnMut(Total) -> Result<()> + Send,
+    ) -> Result<()> {
+        self.ranges().await?.totals(span, None, &mut visit).await
+    }
+
+    /// How many different members the key's name and id have in these periods. It is exact.
+    pub async fn distinct(&self, key: &Key, periods: &[Period]) -> Result<u64> {
+        self.ranges()
+            .await?
+            .distinct(&Span::new(key.name(), periods), key.id())
+            .await
+    }
+
+    async fn ranges(&self) -> Result<&dyn Ranges> {
+        consume_budget().await;
+        self.store_own_adds().await?;
+        self.store().records()?.ranges()
+    }
+}
