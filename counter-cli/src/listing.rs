@@ -5,28 +5,77 @@ use counter_store::{Counters, Entry, Key, Selection};
 use serde_json::json;
 
 use crate::{
-    arguments::{Top, Units},
+    arguments::{Many, Range, Top, Units},
+    bars,
     output::{Columns, Output, Report},
+    over_time, stderr,
 };
 
 const PAGE_ROWS: usize = 10_000;
 
 pub async fn list(
     counters: &Counters,
-    selection: &Selection,
+    many: &Many,
+    range: &Range,
     units: &Units,
     output: &mut Output,
 ) -> Result<Report> {
-    for_each(counters, selection, |entry| print(entry, units, output)).await?;
+    if let Some(periods) = range.periods()? {
+        units.refuse_for_a_range()?;
+        return over_time::list(counters, &many.span(&periods), output).await;
+    }
+    let (selection, mut is_empty) = (many.selection()?, true);
+    let print = |entry: &Entry| {
+        is_empty = false;
+        print(entry, units, output)
+    };
+    for_each(counters, &selection, print).await?;
+    if is_empty {
+        explain_emptiness(counters, &selection).await?;
+    }
     Ok(Report::default())
 }
 
 pub async fn top(counters: &Counters, top: &Top, output: &mut Output) -> Result<Report> {
-    let after = top.after.as_ref().map(|(value, id)| (*value, id.as_str()));
-    for entry in (counters.top_page(&top.counters.selection()?, after, top.count)).await? {
-        print(&entry, &Units { held: false }, output)?;
+    if let Some(periods) = top.range.periods()? {
+        let totals = counters
+            .top_over(&top.counters.span(&periods), top.count)
+            .await?;
+        bars::print(
+            "id",
+            &Vec::from_iter(totals.iter().map(|it| (it.id(), it.value()))),
+            output,
+        )?;
+        return Ok(Report::default());
     }
+    let (selection, after) = (
+        top.counters.selection()?,
+        top.after.as_ref().map(|(value, id)| (*value, id.as_str())),
+    );
+    let entries = counters.top_page(&selection, after, top.count).await?;
+    if entries.is_empty() && after.is_none() && top.count > 0 {
+        explain_emptiness(counters, &selection).await?;
+    }
+    bars::print(
+        "id",
+        &Vec::from_iter(entries.iter().map(|it| (it.id(), it.value()))),
+        output,
+    )?;
     Ok(Report::default())
+}
+
+async fn explain_emptiness(counters: &Counters, selection: &Selection) -> Result<()> {
+    let (name, period, _) = selection.parts();
+    if period.is_empty()
+        && let Some(example) = counters.periods(name).await?.pop()
+    {
+        stderr::say(format_args!(
+            "note: there are no such counters without a period, but {name:?} has some in periods such as {:?}; \
+             give --period, --from or --last",
+            example.as_str()
+        ));
+    }
+    Ok(())
 }
 
 pub async fn members(counters: &Counters, key: &Key, output: &mut Output) -> Result<Report> {

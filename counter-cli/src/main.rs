@@ -1,6 +1,7 @@
 //! The `counter` command.
 
 mod arguments;
+mod bars;
 mod batch;
 mod count;
 mod doctor;
@@ -12,6 +13,7 @@ mod one;
 mod operate;
 mod options;
 mod output;
+mod over_time;
 mod period;
 mod popularity;
 mod reconcile;
@@ -141,11 +143,13 @@ async fn run_on(
     }
     let counters = &store.counters;
     match command {
-        StoreCommand::One(command) => one::run(counters, command).await,
+        StoreCommand::One(command) => one::run(counters, command, output).await,
         StoreCommand::List {
             counters: many,
             units,
-        } => listing::list(counters, &many.selection()?, &units, output).await,
+            range,
+        } => listing::list(counters, &many, &range, &units, output).await,
+        StoreCommand::Time(command) => over_time::run(counters, command, output).await,
         StoreCommand::Top(top) => listing::top(counters, &top, output).await,
         StoreCommand::Id(command) => ids::run(counters, command, output).await,
         StoreCommand::Reservation(command) => reservations::run(counters, command, output).await,
@@ -158,8 +162,8 @@ async fn run_on(
         StoreCommand::Members(one) => listing::members(counters, &one.key()?, output).await,
         StoreCommand::Count(count) => count::run(store, count).await,
         StoreCommand::Export(export) => transfer::export(store, &export, output).await,
-        StoreCommand::Import { file, overwrite } => {
-            transfer::import(counters, &file, overwrite).await
+        StoreCommand::Import(import) => {
+            transfer::import(counters, &import.file, import.overwrite).await
         }
         StoreCommand::Reconcile(options) => reconcile::run(store, options, output).await,
         StoreCommand::Dump => transfer::dump(store, output).await,

@@ -1,10 +1,12 @@
 //! The arguments of the commands that go through many counters.
 
-use std::path::PathBuf;
-
 use clap::{ArgGroup, Args};
+use counter_store::Recent;
 
-use super::selecting::{Many, Named};
+use super::{
+    selecting::Many,
+    times::{Range, Zone},
+};
 use crate::period;
 
 #[derive(Args)]
@@ -16,7 +18,10 @@ pub struct Top {
     pub count: usize,
     /// The next page: go on after the row with this id and value, or after this printed line
     #[arg(long, value_name = "ID=VALUE", value_parser = last_row, allow_hyphen_values = true)]
+    #[arg(conflicts_with_all = ["from", "last"])]
     pub after: Option<(i64, String)>,
+    #[command(flatten)]
+    pub range: Range,
 }
 
 fn last_row(text: &str) -> Result<(i64, String), &'static str> {
@@ -25,17 +30,6 @@ fn last_row(text: &str) -> Result<(i64, String), &'static str> {
         .filter(|(id, _)| !id.is_empty());
     let row = halves.and_then(|(id, value)| Some((value.parse().ok()?, id.to_owned())));
     row.ok_or("write the id and the value of the last row that you have, as post:42=17")
-}
-
-#[derive(Args)]
-pub struct Count {
-    #[command(flatten)]
-    pub named: Named,
-    /// UTF-8 text; standard input if absent or "-"
-    pub file: Option<PathBuf>,
-    /// Skip the lines that would raise their id's value above this
-    #[arg(long, value_name = "N")]
-    pub cap: Option<i64>,
 }
 
 #[derive(Args)]
@@ -60,25 +54,21 @@ pub struct Reconcile {
 }
 
 #[derive(Args)]
-pub struct Export {
-    /// Only this name
-    pub name: Option<String>,
-    /// Only this period
-    #[arg(long, value_name = "LABEL", value_parser = period::from_argument)]
-    pub period: Option<String>,
-    /// Export counters that have members too, though the file cannot carry those
-    #[arg(long)]
-    pub values_only: bool,
-}
-
-#[derive(Args)]
-#[command(group(ArgGroup::new("when").required(true).args(["period", "all_time"])))]
+#[command(group(ArgGroup::new("when").required(true).args(["period", "all_time", "before", "keep"])))]
 pub struct Purge {
     #[command(flatten)]
     pub counters: Many,
     /// The counters that have no period, in place of --period
     #[arg(long)]
     all_time: bool,
+    /// The periods before this one that are of its kind
+    #[arg(long, value_name = "LABEL", value_parser = period::from_argument)]
+    pub before: Option<String>,
+    /// The periods before the latest so many of their kind, such as 48h, 90d, 12w or 6mo
+    #[arg(long, value_name = "N")]
+    pub keep: Option<Recent>,
+    #[command(flatten)]
+    pub zone: Zone,
     /// Forget the members only, and keep the values
     #[arg(long)]
     pub members: bool,

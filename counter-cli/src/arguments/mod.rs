@@ -6,6 +6,8 @@ mod one;
 mod purpose;
 mod quotas;
 mod selecting;
+mod times;
+mod transfer;
 
 use std::path::PathBuf;
 
@@ -13,11 +15,13 @@ use clap::{Parser, Subcommand};
 use counter_store::Batch;
 
 pub use self::{
-    bulk::{Addition, Count, Export, Purge, Reconcile, Top},
+    bulk::{Addition, Purge, Reconcile, Top},
     ids::IdCommand,
     one::OneCommand,
     quotas::{ReservationCommand, Reserve, Throttle},
     selecting::{Many, One, Units},
+    times::{Range, TimeCommand},
+    transfer::{Count, Export, Import},
 };
 use crate::options::StoreOptions;
 
@@ -84,6 +88,8 @@ pub enum StoreCommand {
         counters: Many,
         #[command(flatten)]
         units: Units,
+        #[command(flatten)]
+        range: Range,
     },
     /// Print the highest counters of a name
     Top(Top),
@@ -92,6 +98,8 @@ pub enum StoreCommand {
     Members(One),
     #[command(flatten)]
     Id(IdCommand),
+    #[command(flatten)]
+    Time(TimeCommand),
     #[command(flatten)]
     Reservation(ReservationCommand),
     /// Take from a token bucket, and print what remains; if refused, print the seconds to wait
@@ -112,13 +120,7 @@ pub enum StoreCommand {
     /// Write values, as they were at one moment, as CSV with the header name,period,id,value
     Export(Export),
     /// Set the values in a CSV file, and print how many there were
-    Import {
-        /// Needs the columns name, id and value, and may have period; "-" is standard input
-        file: PathBuf,
-        /// Also replace the values of counters that have another one
-        #[arg(long)]
-        overwrite: bool,
-    },
+    Import(Import),
     /// Set a name's counters right from a query, and print "id<TAB>before<TAB>after" for each change
     Reconcile(Reconcile),
     /// Write the whole store, with its members, tokens and reservations, for `counter restore`
@@ -135,7 +137,7 @@ pub enum StoreCommand {
     },
     /// Print the outcome of the batch that first used a token
     Token { token: String },
-    /// Remove a name's counters in one period, and print how many there were
+    /// Remove a name's counters in one period or in the old ones, and print how many there were
     Purge(Purge),
     /// Make the view counter_counts, for joins with your own tables
     View(Addition),
@@ -146,7 +148,7 @@ pub enum StoreCommand {
         #[command(flatten)]
         addition: Addition,
     },
-    /// Clear expired tokens and reservations, idle rate limits, and what removed counters left behind
+    /// Clear expired tokens and reservations, idle rate limits, periods past COUNTER_RETENTION, and what removed counters left behind
     Maintain,
     /// Print the store's format, identity, sizes, silent writers, reservations and pending adds
     Status,

@@ -2,7 +2,10 @@
 
 use clap::Subcommand;
 
-use super::selecting::{One, Units};
+use super::{
+    selecting::{One, Units},
+    times::{Per, Range},
+};
 
 #[derive(Subcommand)]
 pub enum OneCommand {
@@ -23,14 +26,21 @@ pub enum OneCommand {
         /// Apply once, however often the command is repeated with this token
         #[arg(long, value_name = "T")]
         token: Option<String>,
+        #[command(flatten)]
+        per: Per,
     },
-    /// Print a counter's value; 0 if it was never written
+    /// Print a counter's value, or its sum over a range; 0 if it was never written
     #[command(allow_negative_numbers = true)]
     Get {
         #[command(flatten)]
         counter: One,
         #[command(flatten)]
         units: Units,
+        #[command(flatten)]
+        range: Range,
+        /// Print "period<TAB>value" for each period of the range, and not their sum
+        #[arg(long)]
+        series: bool,
     },
     /// Replace a counter's value
     #[command(allow_negative_numbers = true)]

@@ -2,12 +2,21 @@
 
 use counter_store::{Action, Operation};
 
-use super::{Addition, IdCommand, OneCommand, Purge, Reconcile, ReservationCommand, StoreCommand};
+use super::{
+    Addition, IdCommand, OneCommand, Purge, Reconcile, ReservationCommand, StoreCommand,
+    TimeCommand,
+};
 use crate::store::Purpose;
 
 impl StoreCommand {
     pub fn purpose(&self) -> Purpose {
         match self {
+            Self::Time(
+                TimeCommand::Changes { .. }
+                | TimeCommand::Consumers {
+                    delete: Some(_), ..
+                },
+            ) => Purpose::Change,
             Self::Count(count) => Purpose::Count(count.named.name.clone()),
             Self::One(
                 OneCommand::Add { counter, .. }
@@ -18,6 +27,7 @@ impl StoreCommand {
             | Self::List { .. }
             | Self::Top(_)
             | Self::Members(_)
+            | Self::Time(_)
             | Self::Id(IdCommand::Show { .. })
             | Self::Reservation(ReservationCommand::Reservations {
                 cancel_all: false, ..
@@ -38,7 +48,7 @@ impl StoreCommand {
             | Self::Reservation(ReservationCommand::Reserve(_))
             | Self::Throttle(_)
             | Self::Apply { .. }
-            | Self::Import { .. }
+            | Self::Import(_)
             | Self::Reconcile(_) => Purpose::Fill,
             Self::One(OneCommand::Remove(_))
             | Self::Id(_)
@@ -73,6 +83,9 @@ impl StoreCommand {
                 | Self::Count(_)
                 | Self::List { .. }
                 | Self::Top(_)
+                | Self::Time(
+                    TimeCommand::Changes { .. } | TimeCommand::Names | TimeCommand::Periods { .. }
+                )
                 | Self::Id(IdCommand::Show { .. })
                 | Self::Reservation(
                     ReservationCommand::Reserve(_) | ReservationCommand::Commit { .. }
@@ -88,7 +101,7 @@ impl StoreCommand {
         match self {
             Self::Apply { batch, .. } => batch.operations().iter().any(replaces),
             Self::Purge(purge) => !purge.dry_run && !purge.members,
-            Self::One(OneCommand::Set { .. } | OneCommand::Remove(_)) | Self::Import { .. } => true,
+            Self::One(OneCommand::Set { .. } | OneCommand::Remove(_)) | Self::Import(_) => true,
             _ => false,
         }
     }

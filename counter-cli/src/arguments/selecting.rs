@@ -1,7 +1,7 @@
 //! The arguments that say which counters are meant.
 
 use clap::Args;
-use counter_store::{Key, Period, Result, Selection};
+use counter_store::{Error, Key, Period, Result, Selection, Span};
 
 use crate::period;
 
@@ -20,7 +20,7 @@ impl Named {
         Key::from_parts(&self.name, period.as_ref().map_or("", Period::as_str), id)
     }
 
-    fn period(&self) -> Result<Option<Period>> {
+    pub fn period(&self) -> Result<Option<Period>> {
         self.period.as_deref().map(Period::new).transpose()
     }
 }
@@ -49,6 +49,12 @@ pub struct Many {
 }
 
 impl Many {
+    pub fn span(&self, periods: &[Period]) -> Span {
+        self.prefix
+            .iter()
+            .fold(Span::new(&self.named.name, periods), Span::with_prefix)
+    }
+
     pub fn selection(&self) -> Result<Selection> {
         let all = Selection::new(&self.named.name);
         let selection = self.prefix.iter().fold(all, Selection::with_prefix);
@@ -65,4 +71,15 @@ pub struct Units {
     /// known to be spent
     #[arg(long)]
     pub held: bool,
+}
+
+impl Units {
+    pub fn refuse_for_a_range(&self) -> Result<()> {
+        match self.held {
+            true => Err(Error::invalid(
+                "--held is for one period, and not for a range",
+            )),
+            false => Ok(()),
+        }
+    }
 }
