@@ -93,6 +93,10 @@ mod manual {
     struct Testing;
     #[doc = include_str!("../docs/your-tests.md")]
     struct YourTests;
+    #[doc = include_str!("../docs/over-time.md")]
+    struct OverTime;
+    #[doc = include_str!("../docs/logs.md")]
+    struct Logs;
     #[doc = include_str!("../docs/reservations.md")]
     struct Reservations;
     #[doc = include_str!("../docs/people-and-ids.md")]

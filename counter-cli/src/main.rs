@@ -162,9 +162,7 @@ async fn run_on(
         StoreCommand::Members(one) => listing::members(counters, &one.key()?, output).await,
         StoreCommand::Count(count) => count::run(store, count).await,
         StoreCommand::Export(export) => transfer::export(store, &export, output).await,
-        StoreCommand::Import(import) => {
-            transfer::import(counters, &import.file, import.overwrite).await
-        }
+        StoreCommand::Import(import) => transfer::import(store, &import, output).await,
         StoreCommand::Reconcile(options) => reconcile::run(store, options, output).await,
         StoreCommand::Dump => transfer::dump(store, output).await,
         StoreCommand::Flush => Ok(counters.barrier().await.map(|()| Report::default())?),

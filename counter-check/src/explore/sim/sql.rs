@@ -95,7 +95,9 @@ impl Statement {
                 | Wanted::MembersAfter(..)
                 | Wanted::Reservations(_)
                 | Wanted::Due(..)
-                | Wanted::Pending(_),
+                | Wanted::Pending(_)
+                | Wanted::Consumer(_)
+                | Wanted::Marks(..),
             )
             | Self::Read(_)
             | Self::Look(_)

@@ -1,0 +1,1 @@
+//! Ranges, old periods and changes.
