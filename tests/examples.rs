@@ -116,6 +116,14 @@ async fn the_blog_counts_a_visitor_once_and_stores_every_hit_on_sigterm() {
             "1 views, 1 today, 2 hits\n"
         );
 
+        blog.get("/posts/%3Cb%3E?visitor=bo");
+        let page = blog.get("/");
+        assert!(page.contains("5 hits from 2 visitors"), "{page}");
+        assert!(
+            page.contains("<td>b</td><td>2 views</td></tr><tr><td>&lt;b&gt;</td>"),
+            "{page}"
+        );
+
         kill_process(Pid::from_child(&blog.0), Signal::TERM).unwrap();
         assert!(blog.0.wait().unwrap().success());
         let url = format!("sqlite://{}/blog.db", folder.path().display());

@@ -45,7 +45,7 @@ pub(crate) fn key_with<const N: usize>(
 
 /// The input, as the text of a statement names it.
 pub(crate) struct Given {
-    dialect: &'static Dialect,
+    pub(crate) dialect: &'static Dialect,
     cells: Vec<String>,
     /// The table of the rows, unless there is only one.
     rows: Option<String>,

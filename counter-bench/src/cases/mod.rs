@@ -10,6 +10,7 @@ mod place;
 mod quotas;
 #[cfg(feature = "peers")]
 mod quotas_peer;
+mod ranges;
 mod record;
 mod record_in;
 mod redis;
@@ -27,6 +28,7 @@ pub fn all() -> Vec<Case> {
     cases.extend(quotas_peer::cases());
     cases.extend(open_reservations::cases());
     cases.extend(record_in::cases());
+    cases.extend(ranges::cases());
     cases.extend(redis::cases());
     cases.extend(record::cases());
     #[cfg(feature = "peers")]

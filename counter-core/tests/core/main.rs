@@ -6,6 +6,7 @@ mod fingerprint;
 mod gather;
 mod groups;
 mod keys;
+mod labels;
 mod limits;
 mod redact;
 mod rules;

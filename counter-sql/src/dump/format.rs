@@ -2,12 +2,12 @@
 
 use std::io::{self, BufRead, Read, Write};
 
-use counter_core::{Batch, Error, Key, Result, rules::ReservationState};
+use counter_core::{Batch, Consumer, Error, Key, Result, rules::ReservationState};
 use serde::{Deserialize, Serialize};
 
 use crate::tables::tokens;
 
-/// The first had neither reservations nor pending adds, and no held or charged units.
+/// The first had no reservations, pending adds or consumers, and no held or charged units.
 const VERSION: u32 = 2;
 /// Far above the line of the longest key, or of the outcome of the largest batch.
 const LINE_BYTES: u64 = 1 << 20;
@@ -71,6 +71,10 @@ pub(super) enum Row {
     Reservation(String, String, String, String, i64, i64, i64, i64),
     /// Name, period, id, delta, and the time at which it was recorded.
     Pending(String, String, String, i64, i64),
+    /// Name and consumer.
+    Consumer(String, String),
+    /// Name, period, id, consumer, the number of the offer or 0, and the acknowledged value.
+    Mark(String, String, String, String, i64, i64),
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
@@ -92,6 +96,7 @@ impl Totals {
             Row::Token(..) => self.tokens += 1,
             Row::Reservation(..) => self.reservations += 1,
             Row::Pending(..) => self.pending += 1,
+            Row::Consumer(..) | Row::Mark(..) => {}
         }
     }
 }
@@ -122,6 +127,10 @@ impl Row {
                 let key = Key::from_parts(name, period, id)?;
                 Batch::new().cancel(&key, reservation).validate()
             }
+            Self::Consumer(name, consumer) => Consumer::new(name, consumer).map(drop),
+            Self::Mark(name, period, id, consumer, ..) => Key::from_parts(name, period, id)
+                .and(Consumer::new(name, consumer))
+                .map(drop),
             Self::Member(name, period, id, member, _) => Batch::new()
                 .join(&Key::from_parts(name, period, id)?, member)
                 .validate(),

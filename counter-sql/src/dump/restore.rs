@@ -5,7 +5,7 @@ use std::io::BufRead;
 use counter_core::{
     CounterStore, Error, ErrorKind, Result, StoreId,
     commit::{Failure, Step, retrying},
-    limits::{MEMBER_BYTES, RESERVATION_BYTES},
+    limits::{CONSUMER_BYTES, MEMBER_BYTES, NAME_BYTES, RESERVATION_BYTES},
     protocol::{TokioClock, timeout},
 };
 
@@ -156,7 +156,7 @@ async fn release(link: &mut dyn Link, names: &Names, id: StoreId, floor: i64) ->
 }
 
 /// Plain inserts, so that a row which anybody else has written meanwhile is an error.
-struct Loader([Statement; 5]);
+struct Loader([Statement; 7]);
 
 impl Loader {
     fn new(dialect: &'static Dialect, names: &Names, id: StoreId) -> Self {
@@ -208,11 +208,26 @@ impl Loader {
                 "name, period, id, delta, recorded_ms",
                 as_given,
             ),
+            insert(
+                "consumers",
+                &[Text(NAME_BYTES), Text(CONSUMER_BYTES)],
+                "name, consumer, lease_ms, owner, cursor_period, cursor_id",
+                |given| {
+                    let (now, empty) = (given.dialect.now, given.dialect.empty_text);
+                    format!("{}, {now}, 0, {empty}, {empty}", given.list(2))
+                },
+            ),
+            insert(
+                "marks",
+                &keyed(&[Text(CONSUMER_BYTES), Int, Int]),
+                "name, period, id, consumer, offer, value",
+                as_given,
+            ),
         ])
     }
 
     async fn insert(&self, link: &mut dyn Link, rows: &[Row]) -> Step<()> {
-        let mut cells = [const { Vec::new() }; 5];
+        let mut cells = [const { Vec::new() }; 7];
         for row in rows {
             let (table, texts, numbers) = match row {
                 Row::Counter(name, period, id, value, version, created, updated, held, charged) => {
@@ -233,6 +248,10 @@ impl Loader {
                 }
                 Row::Pending(name, period, id, delta, recorded) => {
                     (4, vec![name, period, id], vec![*delta, *recorded])
+                }
+                Row::Consumer(name, consumer) => (5, vec![name, consumer], Vec::new()),
+                Row::Mark(name, period, id, consumer, offer, value) => {
+                    (6, vec![name, period, id, consumer], vec![*offer, *value])
                 }
             };
             cells[table].extend(texts.into_iter().map(|it| Cell::Text(it)));

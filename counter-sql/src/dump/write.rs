@@ -18,8 +18,8 @@ use crate::{
 };
 
 impl SqlStore {
-    /// Writes the whole store as it was at one moment, with its members, tokens, reservations and
-    /// pending adds. It first waits for the write-behind writers to flush. Units that writers hold are
+    /// Writes the whole store as it was at one moment, with its members, tokens, reservations, pending
+    /// adds and consumers. It first waits for the write-behind writers to flush. Units that writers hold are
     /// written as spent and [charged](counter_core::Entry::charged).
     ///
     /// Memory stays bounded. The calling thread waits whenever `output` does.
@@ -52,6 +52,7 @@ impl SqlStore {
         snapshot.for_each(&sql, token).await?;
         if layout.is_migrated {
             write_reservations_and_pending(&mut snapshot, layout, &mut write).await?;
+            write_feeds(&mut snapshot, layout, &mut write).await?;
         }
 
         Ok(Dumped {
@@ -173,6 +174,23 @@ async fn write_reservations_and_pending(
         write(Row::Pending(name, period, id, delta, recorded))
     };
     snapshot.for_each(&sql, add).await
+}
+
+/// A lease is left behind, as its process follows the original.
+async fn write_feeds(snapshot: &mut Snapshot, layout: &Layout, write: Rows<'_>) -> Result<()> {
+    let [consumers, marks] = layout.tables(["consumers", "marks"]);
+    let sql = format!("SELECT name, consumer FROM {consumers} WHERE lease_ms IS NOT NULL");
+    snapshot
+        .for_each(&sql, |(name, consumer)| {
+            write(Row::Consumer(name, consumer))
+        })
+        .await?;
+
+    let sql = format!("SELECT name, period, id, consumer, offer, value FROM {marks}");
+    let mark = |(name, period, id, consumer, offer, value)| {
+        write(Row::Mark(name, period, id, consumer, offer, value))
+    };
+    snapshot.for_each(&sql, mark).await
 }
 
 fn cannot_write(cause: io::Error) -> Error {
