@@ -47,6 +47,14 @@ pub struct PendingStats {
     pub dropped: u64,
 }
 
+impl Stats {
+    /// Whether this process has had to do with pending adds. Any process may fold them, and none tells
+    /// a cache or write-behind, so after a flush those must not trust what they have.
+    pub fn has_pending_adds(&self) -> bool {
+        self.pending.is_some_and(|it| it.recorded + it.folded > 0)
+    }
+}
+
 /// A cache's statistics since it was opened.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]

@@ -11,6 +11,8 @@ pub struct Loaded {
     pub(crate) reading: Reading,
     /// When it was asked for, so it holds every write that was complete by then.
     pub(crate) as_of: Duration,
+    /// It counts only while its shard is in this era.
+    pub(crate) era: u32,
 }
 
 /// A map that may forget any entry at any time.

@@ -71,6 +71,15 @@ impl WriteBehind {
         Call::new(&self.parts)
     }
 
+    async fn fold_pending_adds(&self) -> Result<()> {
+        let backing = &self.parts.shared.backing;
+        let folded = backing.flush().await;
+        if backing.store.stats().has_pending_adds() {
+            self.ledger.invalidate_all();
+        }
+        folded
+    }
+
     /// The backing store, while this one is open.
     fn open_backing(&self) -> Result<&dyn CounterStore> {
         self.ledger
@@ -108,7 +117,7 @@ impl CounterStore for WriteBehind {
     async fn flush(&self) -> Result<()> {
         self.ledger.check_open()?;
         self.parts.flusher.flush_all().await?;
-        self.parts.shared.backing.flush().await?;
+        self.fold_pending_adds().await?;
         self.parts.shared.tell_dropped()
     }
 
@@ -214,7 +223,7 @@ impl Buffer for WriteBehind {
     async fn wait_for_other_writers(&self) -> Result<Laggards> {
         let (shared, own) = (&self.parts.shared, Some(self.ledger.writer()));
         let writers = self.writers()?;
-        shared.backing.flush().await?;
+        self.fold_pending_adds().await?;
         barrier::pass(writers, &shared.clock, own, shared.config.deadline).await
     }
 

@@ -150,9 +150,7 @@ impl CounterStore for RedisCache {
 
     async fn flush(&self) -> Result<()> {
         let flushed = self.0.backing.flush().await;
-        // Any process may have folded these adds, and none publishes a fold.
-        let pending = self.0.backing.stats().pending;
-        if pending.is_some_and(|it| it.recorded + it.folded > 0) {
+        if self.0.backing.stats().has_pending_adds() {
             self.0.lanes.distrust();
         }
         flushed

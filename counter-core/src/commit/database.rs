@@ -4,14 +4,23 @@ use std::time::{Duration, SystemTime};
 
 use async_trait::async_trait;
 
-use super::{Backlog, Failure, Session, Step};
+use super::{Failure, Session, Step};
 use crate::{
     Consumer, ConsumerStatus, Durability, Entry, Error, Key, Maintenance, OpenReservation,
     ReservationStats, Scan, Selection, Span, StoreId, VisitTotals, Writer,
     feed::{Stretch, Window},
-    rules::Member,
+    rules::{Member, Pending},
     settle::{Standing, WriterId},
 };
+
+/// The first of the committed adds that wait to be folded.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Backlog {
+    /// In the order of their numbers.
+    pub rows: Vec<Pending>,
+    /// The highest number of any such add, or 0.
+    pub newest: u64,
+}
 
 /// A source of sessions. The provided methods are queries that no write takes part in; each is tried
 /// again after a failure that may pass.

@@ -9,7 +9,8 @@ use futures_util::FutureExt;
 use parking_lot::Mutex;
 
 use super::{
-    Failure, Session, Step, doubt::commit_on, loading::load, locked::lock_free_keys, retry::Context,
+    Backlog, Failure, Session, Step, doubt::commit_on, loading::load, locked::lock_free_keys,
+    retry::Context,
 };
 use crate::{
     Error, ErrorKind, Key, PendingStats, Result,
@@ -20,15 +21,6 @@ use crate::{
 
 /// The most adds that one transaction folds.
 const PAGE_ROWS: usize = 5_000;
-
-/// The first of the committed adds that wait to be folded.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Backlog {
-    /// In the order of their numbers.
-    pub rows: Vec<Pending>,
-    /// The highest number of any such add, or 0.
-    pub newest: u64,
-}
 
 #[derive(Default)]
 pub(super) struct Folder {

@@ -32,11 +32,10 @@ mod transactions;
 mod writers;
 
 pub use callers::{aborted, apply_in, read_in};
-pub use database::Database;
+pub use database::{Backlog, Database};
 #[doc(hidden)]
 pub use erasure::LONGEST_SEARCH;
 pub use failure::{Failure, Step};
-pub use folding::Backlog;
 pub use group_commit::GroupCommit;
 #[doc(hidden)]
 pub use retry::retrying;

@@ -99,7 +99,7 @@ impl Ledger {
             false => Obstacle::Unloaded,
         };
         let loaded = self.loaded(shard, key);
-        let Loaded { reading, as_of } = loaded
+        let Loaded { reading, as_of, .. } = loaded
             .filter(|it| it.as_of >= tolerance.earliest)
             .ok_or(otherwise)?;
         let value = pending.map(|pending| pending.on_top_of(reading.value()));
@@ -117,7 +117,7 @@ impl Ledger {
     fn loaded(&self, shard: &Shard, key: &Key) -> Option<Loaded> {
         match shard.watched.get(key) {
             Some(watch) => watch.loaded,
-            None if shard.ever_loaded => self.clean.get(key),
+            None if shard.ever_loaded => self.clean.get(key).filter(|it| it.era == shard.era),
             None => None,
         }
     }
@@ -135,10 +135,14 @@ impl Ledger {
 
     /// Moves a confirmed delta into the key's loaded value.
     pub(super) fn absorb(&self, shard: &mut Shard, key: &Key, delta: Option<i64>) {
-        if let Some(Loaded { reading, as_of }) = self.loaded(shard, key) {
+        if let Some(loaded @ Loaded { reading, .. }) = self.loaded(shard, key) {
             let value = delta.and_then(|delta| reading.value().checked_add(delta));
             let reading = value.map(|value| with_value(reading, value));
-            self.keep(shard, key, reading.map(|reading| Loaded { reading, as_of }));
+            self.keep(
+                shard,
+                key,
+                reading.map(|reading| Loaded { reading, ..loaded }),
+            );
         }
     }
 
@@ -147,6 +151,20 @@ impl Ledger {
         let (_, mut shard) = self.lock(key);
         shard.disturb(key);
         self.keep(&mut shard, key, None);
+    }
+
+    /// The same for every key.
+    pub(crate) fn invalidate_all(&self) {
+        for shard in &self.shards {
+            let mut shard = shard.lock();
+            shard.era = shard.era.wrapping_add(u32::from(shard.ever_loaded));
+            let mut watched = Vec::from_iter(shard.watched.keys().cloned());
+            watched.sort_unstable();
+            for key in &watched {
+                shard.disturb(key);
+                self.keep(&mut shard, key, None);
+            }
+        }
     }
 
     /// The stored reading, if it was loaded after `time`; `None` is before all time.
@@ -192,7 +210,16 @@ impl Ledger {
         }
         let others = reading.held().saturating_sub(own.unwrap_or(i64::MAX));
         let reading = reading.with_held(others.max(0));
-        self.keep(shard, key, Some(Loaded { reading, as_of }));
+        let era = shard.era;
+        self.keep(
+            shard,
+            key,
+            Some(Loaded {
+                reading,
+                as_of,
+                era,
+            }),
+        );
         true
     }
 

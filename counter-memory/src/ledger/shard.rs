@@ -16,6 +16,8 @@ pub(super) struct Shard {
     pub(super) watched: BTreeMap<Key, Watch>,
     /// Spares a process that only records from asking the clean cache about each flushed key.
     pub(super) ever_loaded: bool,
+    /// Goes up when all of its loaded values are outdated.
+    pub(super) era: u32,
     last_epoch: u64,
 }
 

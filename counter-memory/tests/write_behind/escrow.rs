@@ -305,3 +305,18 @@ async fn leftovers_smaller_than_an_add_do_not_hold_up_the_end_of_a_cap() -> Resu
     }
     Ok(())
 }
+
+/// It was once refused from the value that it had just loaded, and so nothing ever expired.
+#[tokio::test(start_paused = true)]
+async fn a_first_call_is_not_kept_out_by_a_reservation_past_its_deadline() -> Result<()> {
+    let (stack, k) = (Stack::volatile(crate::stack::NO_JOURNAL), key("k"));
+    let reserve =
+        counter_core::Batch::new().reserve(&k, "r", 4, 8, std::time::Duration::from_millis(1));
+    assert!(stack.database().await?.apply(reserve).await?.is_applied());
+    tokio::time::sleep(std::time::Duration::from_millis(2)).await;
+    let (store, _) = stack
+        .open(0, crate::stack::manual().escrow(k.name(), 8))
+        .await?;
+    assert!(store.add_capped(&k, 5, 8).await?.is_applied());
+    store.close().await
+}

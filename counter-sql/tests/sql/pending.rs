@@ -73,7 +73,8 @@ async fn every_kind_of_waiting_folds_a_dead_process_adds(place: Place) {
             _ => counters.maintain().await.map(drop),
         }
         .unwrap();
-        assert_eq!(counters.get(&key(1)).await.unwrap(), way + 1);
+        let reader = if way < 3 { &buffered } else { &counters };
+        assert_eq!(reader.get(&key(1)).await.unwrap(), way + 1);
     }
     buffered.close().await.unwrap();
 }
