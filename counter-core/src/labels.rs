@@ -133,7 +133,8 @@ impl Period {
             let (hour, offset) = label.split_at_checked(13)?;
             let shape = label.replace(|c: char| c.is_ascii_digit(), "0");
             let start = format!("{hour}:00{offset}").parse().ok();
-            let is_hour = matches!(&*shape, "0000-00-00T00+00:00" | "0000-00-00T00-00:00");
+            let is_hour = matches!(&*shape, "0000-00-00T00+00:00" | "0000-00-00T00-00:00")
+                && !label.ends_with("-00:00");
             return start.filter(|_| is_hour).map(|it| (PeriodKind::Hour, it));
         }
         let (kind, date) = match label.split_once("-W") {

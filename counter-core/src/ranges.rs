@@ -89,7 +89,7 @@ impl Total {
 /// Sees each total in turn. Its error ends the call.
 pub type VisitTotals<'a> = &'a mut (dyn FnMut(Total) -> Result<()> + Send);
 
-/// Answers questions about several periods. Each sees the committed values of one moment.
+/// Answers questions about several periods. A sum or a count is of the committed values of one moment.
 #[async_trait]
 pub trait Ranges: Send + Sync {
     /// The names that have counters, in order.
@@ -104,7 +104,8 @@ pub trait Ranges: Send + Sync {
 
 impl Counters {
     /// Adds `delta` to this key, and to its name and id in each of the periods, all or nothing. Like
-    /// [`record`](Self::record), it needs nothing of the database on write-behind.
+    /// [`record`](Self::record), it needs nothing of the database on write-behind, where an add that
+    /// overflows at its flush is dropped by itself.
     pub async fn record_across(&self, key: &Key, periods: &[Period], delta: i64) -> Result<()> {
         let keys = periods
             .iter()
@@ -140,7 +141,8 @@ impl Counters {
     /// The `count` ids with the highest sums over a span, ties by id.
     ///
     /// # Errors
-    /// [`Invalid`](crate::ErrorKind::Invalid) if one of those sums does not fit in an `i64`.
+    /// [`Invalid`](crate::ErrorKind::Invalid) if one of those sums does not fit in an `i64`. On SQLite
+    /// that goes for every id of the span, and for each step of its sum.
     pub async fn top_over(&self, span: &Span, count: usize) -> Result<Vec<Total>> {
         check_rows(count)?;
         let mut totals = Vec::new();

@@ -8,7 +8,7 @@ use futures_util::FutureExt;
 
 use super::{Failure, Session, Step, Transactions, Wait, doubt::commit_on, loading::load};
 use crate::{
-    Consumer, ConsumerStatus, Error, ErrorKind, Key, Reading, Result,
+    Consumer, ConsumerStatus, Key, Reading, Result,
     feed::{ConsumerRow, FeedChange, Feeds, LeaseStep, Mark, Offer, Offered, Stretch},
     limits::FEED_LEASE,
     rules::{Effects, Wanted, marks},
@@ -108,11 +108,7 @@ async fn lock(session: &mut dyn Session, consumer: &Consumer) -> Step<Option<Con
 }
 
 fn lost(consumer: &Consumer) -> Failure {
-    let (name, id) = (consumer.name(), consumer.id());
-    let message = format!(
-        "the consumer {id:?} of {name:?} has been deleted, or taken over by another process"
-    );
-    Failure::Rejected(Error::new(ErrorKind::Fenced, message))
+    Failure::Rejected(consumer.lost())
 }
 
 impl FeedChange {

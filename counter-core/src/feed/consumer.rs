@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use crate::{
-    Result,
+    Error, ErrorKind, Result,
     limits::{CONSUMER_BYTES, NAME_BYTES, check_text},
 };
 
@@ -34,6 +34,14 @@ impl Consumer {
     /// What it is called.
     pub fn id(&self) -> &str {
         &self.id
+    }
+
+    pub(crate) fn lost(&self) -> Error {
+        let Self { name, id } = self;
+        let message = format!(
+            "the consumer {id:?} of {name:?} has been deleted, or taken over by another process"
+        );
+        Error::new(ErrorKind::Fenced, message)
     }
 }
 

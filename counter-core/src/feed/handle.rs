@@ -1,6 +1,12 @@
 //! An open feed.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
 use futures_util::{Stream, stream};
 use tokio::{
@@ -19,7 +25,7 @@ const POLL_FOR_LEASE: Duration = Duration::from_millis(250);
 /// One consumer's view of what has changed. One process at a time can have it open.
 ///
 /// A change is delivered again until it is acknowledged. Several changes of one counter come as one,
-/// with its latest reading.
+/// with its latest reading. It does not see adds that write-behind has yet to flush.
 #[derive(Debug)]
 pub struct Feed {
     lease: Arc<Lease>,
@@ -38,6 +44,8 @@ struct Lease {
     counters: Counters,
     consumer: Consumer,
     owner: u64,
+    is_taken: AtomicBool,
+    is_lost: AtomicBool,
 }
 
 /// Some counters that differ from what the consumer has acknowledged.
@@ -60,22 +68,28 @@ impl Counters {
             .map_err(|_| Error::invalid("a feed must be opened inside a Tokio runtime"))?;
         // The low bits stay free to number its offers.
         let owner = (uuid::Uuid::new_v4().as_u64_pair().1 >> 2 | 1 << 61) & !0xff_ffff;
+        let (is_taken, is_lost) = Default::default();
         let lease = Arc::new(Lease {
             counters: self.clone(),
             consumer: consumer.clone(),
             owner,
+            is_taken,
+            is_lost,
         });
-        let cursor = lease.take().await?;
         let renewal = Some(runtime.spawn(Arc::clone(&lease).keep()).abort_handle());
-        Ok(Feed {
+        // Made first, so that it gives the lease up if this call fails or is dropped.
+        let mut feed = Feed {
             lease,
             periods: None,
-            cursor,
-            round: None,
+            cursor: None,
+            round: Some(Round::default()),
             offers: 0,
             runtime,
             renewal,
-        })
+        };
+        (feed.cursor, feed.round) = (feed.lease.take().await?, None);
+        feed.lease.is_taken.store(true, Relaxed);
+        Ok(feed)
     }
 
     /// The consumers of all names, in order.
@@ -135,8 +149,11 @@ impl Lease {
     async fn keep(self: Arc<Self>) {
         loop {
             sleep(FEED_LEASE / 5).await;
+            if !self.is_taken.load(Relaxed) {
+                continue;
+            }
             match self.step(LeaseStep::Renew).await {
-                Ok(None) => return,
+                Ok(None) => return self.is_lost.store(true, Relaxed),
                 Err(error) if error.kind() == ErrorKind::Closed => return,
                 Ok(Some(_)) | Err(_) => {}
             }
@@ -146,7 +163,8 @@ impl Lease {
 
 impl Feed {
     /// From its next round on it looks only at these periods, which costs less than the whole name.
-    /// What has changed in others is delivered once they are asked for.
+    /// What has changed in others is delivered once they are asked for. So run a round without this now
+    /// and then, which delivers the removals of old periods and frees their rows.
     #[must_use]
     pub fn in_periods(mut self, periods: &[Period]) -> Self {
         self.periods = Some(sorted(periods.iter().cloned()));
@@ -160,6 +178,9 @@ impl Feed {
     /// [`Fenced`](ErrorKind::Fenced) if another process has taken the feed over, as it can after this
     /// one was cut off or paused. After any other error, call it again.
     pub async fn next_changes(&mut self) -> Result<Option<Changes>> {
+        if self.lease.is_lost.load(Relaxed) {
+            return Err(self.lease.consumer.lost());
+        }
         let round = (self.round).get_or_insert_with(|| {
             Round::new(self.periods.as_deref(), self.cursor.take().as_ref())
         });
@@ -190,21 +211,25 @@ impl Feed {
         Ok(None)
     }
 
-    /// Round after round, with this pause after each, and after each error.
+    /// Round after round, with this pause after each, and after each error. It ends after an error that
+    /// is [`Fenced`](ErrorKind::Fenced) or [`Closed`](ErrorKind::Closed).
     pub fn into_stream(
         self,
         pause: Duration,
     ) -> impl Stream<Item = Result<Changes>> + Send + Unpin {
         Box::pin(stream::unfold(
-            (self, false),
-            move |(mut feed, mut must_wait)| async move {
+            Some((self, false)),
+            move |state| async move {
+                let (mut feed, mut must_wait) = state?;
                 loop {
                     if std::mem::replace(&mut must_wait, true) {
                         sleep(pause).await;
                     }
                     if let Some(next) = feed.next_changes().await.transpose() {
-                        let has_failed = next.is_err();
-                        return Some((next, (feed, has_failed)));
+                        let failure = next.as_ref().err().map(Error::kind);
+                        let goes_on =
+                            !matches!(failure, Some(ErrorKind::Fenced | ErrorKind::Closed));
+                        return Some((next, goes_on.then_some((feed, failure.is_some()))));
                     }
                 }
             },

@@ -25,7 +25,7 @@ fn only_a_calendars_own_spelling_has_a_kind() {
         assert_eq!(period(label).kind(), Some(kind), "{label}");
     }
     let own = "2026-13 2026-02-29 2025-W53 2026-W1 +026-W01 20261202 2026-12-2 2026-12-02T05 2026-12-02T24+00:00 \
-               2026-12-02t05+00:00 bill-2026-12-15 2026-12-02T0é+0:00 日本語日本語1 2026";
+               2026-12-02t05+00:00 2026-12-02T05-00:00 bill-2026-12-15 2026-12-02T0é+0:00 日本語日本語1 2026";
     for label in own.split(' ') {
         assert_eq!(period(label).kind(), None, "{label}");
     }

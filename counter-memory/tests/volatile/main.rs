@@ -1,5 +1,6 @@
 //! The volatile store passes the shared suite.
 
+mod feeds;
 mod reservations;
 
 use counter_check::suite::Subject;

@@ -36,7 +36,7 @@ async fn account(place: &Place, connections: usize) -> String {
     let sql = match place.database {
         Database::Postgres => format!(
             "CREATE ROLE @u LOGIN CONNECTION LIMIT {connections}; \
-             GRANT ALL ON @meta, @values, @members, @tokens, @writers, @holds, @sweep TO @u"
+             GRANT ALL ON @meta, @values, @members, @tokens, @writers, @holds, @sweep, @reservations, @pending TO @u"
         ),
         _ => format!(
             "CREATE USER @u~'127.0.0.1' WITH MAX_USER_CONNECTIONS {connections}; GRANT ALL ON *.* TO @u~'127.0.0.1'"

@@ -28,8 +28,7 @@ async fn role(place: &Place, attributes: &str) -> String {
     as_user(&place.url, &format!("{}user", place.prefix))
 }
 
-const GRANT: &str =
-    "GRANT ALL ON @meta, @values, @members, @tokens, @writers, @holds, @sweep TO @user";
+const GRANT: &str = "GRANT ALL ON @meta, @values, @members, @tokens, @writers, @holds, @sweep, @reservations, @pending TO @user";
 
 async fn a_missing_grant_makes_no_second_store(place: Place) {
     let (_, counters) = place.open().await;
