@@ -4,7 +4,7 @@ use std::{ffi::OsString, path::PathBuf, time::Duration};
 
 use clap::{Args, ValueEnum, builder::NonEmptyStringValueParser};
 use counter_core::protocol::duration;
-use counter_store::{Config, Environment, Result, WriteBehindConfig};
+use counter_store::{Config, Environment, Error, Result, WriteBehindConfig};
 
 const USUAL_URL: &str = "sqlite://counters.db";
 
@@ -51,6 +51,10 @@ pub struct StoreOptions {
     /// What the journal survives [env: COUNTER_JOURNAL_MODE] [default: synced]
     #[arg(long, global = true, value_name = "MODE", ignore_case = true)]
     journal_mode: Option<Mode>,
+    /// The most memory that write-behind's buffer takes; when it is full, adds wait
+    /// [default: 1073741824]
+    #[arg(long, global = true, value_name = "BYTES")]
+    max_pending_bytes: Option<usize>,
     /// Write-behind that serves capped adds from memory, out of units that it sets aside
     /// [env: COUNTER_ESCROW, as NAME=MAX_HOLD]
     #[arg(long, global = true)]
@@ -141,7 +145,11 @@ impl StoreOptions {
             options: options.into_iter().filter_map(given).collect(),
             implying_write_behind: self.escrow.then_some("--escrow"),
         };
-        let (mut database, write_behind) = environment.read(USUAL_URL.to_owned())?;
+        let (mut database, mut write_behind) = environment.read(USUAL_URL.to_owned())?;
+        if let Some(bytes) = self.max_pending_bytes {
+            let missing = || Error::invalid("--max-pending-bytes needs --write-behind");
+            write_behind = Some(write_behind.ok_or_else(missing)?.max_pending_bytes(bytes));
+        }
         if let Some(deadline) = self.deadline {
             database = database.deadline(deadline);
         }

@@ -21,7 +21,7 @@ pub use self::{
     quotas::{ReservationCommand, Reserve, Throttle},
     selecting::{Many, One, Units},
     times::{Range, TimeCommand},
-    transfer::{Count, Export, Import},
+    transfer::{Count, Export, Format, Import},
 };
 use crate::options::StoreOptions;
 

@@ -3,7 +3,7 @@
 use counter_store::{Action, Operation};
 
 use super::{
-    Addition, IdCommand, OneCommand, Purge, Reconcile, ReservationCommand, StoreCommand,
+    Addition, IdCommand, Import, OneCommand, Purge, Reconcile, ReservationCommand, StoreCommand,
     TimeCommand,
 };
 use crate::store::Purpose;
@@ -33,6 +33,7 @@ impl StoreCommand {
                 cancel_all: false, ..
             })
             | Self::Export(_)
+            | Self::Import(Import { dry_run: true, .. })
             | Self::Dump
             | Self::Token { .. }
             | Self::Reconcile(Reconcile { dry_run: true, .. })
@@ -101,7 +102,8 @@ impl StoreCommand {
         match self {
             Self::Apply { batch, .. } => batch.operations().iter().any(replaces),
             Self::Purge(purge) => !purge.dry_run && !purge.members,
-            Self::One(OneCommand::Set { .. } | OneCommand::Remove(_)) | Self::Import(_) => true,
+            Self::Import(import) => !import.dry_run && !import.add,
+            Self::One(OneCommand::Set { .. } | OneCommand::Remove(_)) => true,
             _ => false,
         }
     }

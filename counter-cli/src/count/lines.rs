@@ -1,9 +1,9 @@
-//! Turns lines of input into keys, on a thread, because reading a pipe blocks.
+//! Turns lines of input into events, on a thread, because reading a pipe blocks.
 
 use std::{
     fs::File,
-    io::{self, BufRead, Read},
-    path::Path,
+    io::{self, Read},
+    path::{Path, PathBuf},
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering},
@@ -12,21 +12,23 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, Result, bail, ensure};
-use counter_store::{Key, limits::ID_BYTES};
+use anyhow::{Context, Result};
 use tokio::{sync::mpsc, time::timeout};
 
-use crate::{arguments::Count, text};
+use super::{
+    event::{Event, Rules},
+    splitter::Splitter,
+};
+use crate::text;
 
 const QUEUED_LINES: usize = 32_768;
 /// After a stop, a thread that is silent for this long is waiting for input, and nothing can wake it.
 const LAST_LINE: Duration = Duration::from_millis(250);
-const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
-/// The longest id, with room for a byte order mark and a line end.
-const LINE_BYTES: usize = ID_BYTES + 5;
 
-/// A line's key, or `None` for an empty line. Nothing follows an error.
-pub type Line = Result<Option<Key>>;
+/// A line's event, which is `None` if it is empty, or what is wrong with it.
+pub type Parsed = Result<Option<Event>>;
+/// Nothing follows a failure to read.
+pub type Line = io::Result<Parsed>;
 
 /// The lines that the thread has read.
 pub struct Lines {
@@ -35,10 +37,8 @@ pub struct Lines {
 }
 
 impl Lines {
-    pub fn read(count: Count) -> Result<Self> {
-        // A bad name or period is no fault of the first line.
-        count.named.key("id")?;
-        let input: Box<dyn Read + Send> = match count.file.filter(|path| path != Path::new("-")) {
+    pub fn read(file: Option<PathBuf>, rules: Rules, skips_bad: bool) -> Result<Self> {
+        let input: Box<dyn Read + Send> = match file.filter(|path| path != Path::new("-")) {
             Some(path) => Box::new(
                 File::open(&path).with_context(|| format!("cannot open {}", path.display()))?,
             ),
@@ -46,27 +46,25 @@ impl Lines {
         };
         let (sender, queue) = mpsc::channel(QUEUED_LINES);
         let stopped = Arc::<AtomicBool>::default();
-        let is_stopped = Arc::clone(&stopped);
+        let stop = Arc::clone(&stopped);
+        let is_stopped = move || stop.load(Ordering::Relaxed);
         thread::spawn(move || {
-            let (mut input, mut bytes) = match text::decoded(input) {
-                Ok(input) => (input, Vec::new()),
-                Err(error) => return drop(sender.blocking_send(Err(error.into()))),
+            let mut input = match text::unpacked(input) {
+                Ok(input) => Splitter::new(input, rules.line_bytes()),
+                Err(error) => return drop(sender.blocking_send(Err(error))),
             };
-            while !is_stopped.load(Ordering::Relaxed) || input.buffer().contains(&b'\n') {
-                bytes.clear();
-                let mut limited = input.by_ref().take(LINE_BYTES as u64 + 1);
-                let line = match limited.read_until(b'\n', &mut bytes) {
-                    Ok(0) => return,
-                    // The signal may have ended the input's writer in the middle of a line.
-                    Ok(_) if is_stopped.load(Ordering::Relaxed) && !bytes.ends_with(b"\n") => {
-                        return;
-                    }
-                    Ok(_) => id_in(&bytes)
-                        .and_then(|id| Ok(id.map(|id| count.named.key(id)).transpose()?)),
-                    Err(error) => Err(error.into()),
+            while !is_stopped() || input.holds_a_line() {
+                let line = match input.line() {
+                    Ok(Some(line)) => rules.event(&line),
+                    // A signal may have ended the input's writer in the middle of a line.
+                    Ok(None) => match input.unfinished().filter(|_| !is_stopped()) {
+                        Some(last) => return drop(sender.blocking_send(Ok(rules.event(last)))),
+                        None => return,
+                    },
+                    Err(error) => return drop(sender.blocking_send(Err(error))),
                 };
-                let failed = line.is_err();
-                if sender.blocking_send(line).is_err() || failed {
+                let is_last = line.is_err() && !skips_bad;
+                if sender.blocking_send(Ok(line)).is_err() || is_last {
                     return;
                 }
             }
@@ -94,22 +92,4 @@ impl Lines {
     pub fn arrived(&mut self) -> Option<Line> {
         self.queue.try_recv().ok()
     }
-}
-
-fn id_in(line: &[u8]) -> Result<Option<&str>> {
-    let too_long = line.len() > LINE_BYTES;
-    // On any line, since `cat` joins files that each start with one.
-    let line = line.strip_prefix(BYTE_ORDER_MARK).unwrap_or(line);
-    let line = line.strip_suffix(b"\n").unwrap_or(line);
-    let line = line.strip_suffix(b"\r").unwrap_or(line);
-    let Ok(id) = str::from_utf8(line) else {
-        ensure!(!too_long, "it is longer than {ID_BYTES} bytes");
-        bail!("it is not UTF-8 text");
-    };
-    ensure!(
-        !id.contains('\r'),
-        "it has a carriage return inside; lines must end in LF or CRLF"
-    );
-    ensure!(!too_long, "it is longer than {ID_BYTES} bytes");
-    Ok(Some(id).filter(|id| !id.is_empty()))
 }

@@ -2,71 +2,41 @@
 //! always the start of the input.
 
 mod capped;
+mod event;
+mod joins;
 mod lines;
 mod plain;
+mod progress;
+mod record;
+mod resume;
 mod run;
 mod signals;
+mod splitter;
+mod web_log;
 
-use std::{fmt::Display, pin::pin};
+use std::{iter, pin::pin};
 
 use anyhow::Result;
-use counter_store::ErrorKind;
-use indicatif::HumanCount;
-use serde_json::{Value, json};
+use counter_store::limits::BATCH_OPERATIONS;
 
-use crate::{arguments::Count, failure::Partial, output::Report, stderr, store::Store};
+use crate::{arguments::Count, output::Report, store::Store};
+use event::Rules;
 use lines::Lines;
-use run::Run;
-
-/// How far the input is stored.
-#[derive(Default)]
-struct Progress {
-    lines: u64,
-    counted: u64,
-    /// Present if there is a cap.
-    skipped: Option<u64>,
-    /// The lines after those, of which some may be counted.
-    lines_in_doubt: u64,
-}
-
-impl Progress {
-    fn json(&self) -> Value {
-        let mut json = json!({"counted": self.counted, "lines": self.lines});
-        if let Some(skipped) = self.skipped {
-            json["skipped"] = skipped.into();
-        }
-        json
-    }
-
-    fn failure(&self, cause: impl Display, kind: ErrorKind) -> Partial {
-        let mut message = format!("{cause}; {} lines were counted", self.counted);
-        if self.lines > 0 {
-            message += &format!(", those up to line {}", self.lines);
-        }
-        if self.lines_in_doubt > 0 {
-            let (from, to) = (self.lines + 1, self.lines + self.lines_in_doubt);
-            message += &format!(", and perhaps lines {from} to {to}");
-        }
-        let mut fields = self.json();
-        fields["lines_in_doubt"] = self.lines_in_doubt.into();
-        let changed = self.counted > 0 || self.lines_in_doubt > 0;
-        Partial::new(message, kind, changed, fields)
-    }
-}
+use progress::Progress;
+use run::{RUN_KEYS, Run};
 
 pub async fn run(store: &Store, count: Count) -> Result<Report> {
-    let cap = count.cap;
+    if count.resume || count.follow {
+        return resume::run(store, count).await;
+    }
+    let (cap, skips_bad) = (count.cap, count.skip_bad);
+    // A capped run is one batch. A long plain one shares its commits, or the journal's syncs.
+    let most_keys = cap.map_or(RUN_KEYS, |_| BATCH_OPERATIONS);
     let mut stop_requested = pin!(signals::stop_requested()?);
-    let mut lines = Lines::read(count)?;
-    let mut progress = Progress {
-        skipped: cap.map(|_| 0),
-        ..Progress::default()
-    };
+    let mut progress = Progress::new(&count);
+    let mut lines = Lines::read(count.file.clone(), Rules::new(count)?, skips_bad)?;
     loop {
-        stderr::progress(format_args!(
-            "{} lines counted",
-            HumanCount(progress.counted)
-        ));
+        progress.show();
         let first = tokio::select! {
             biased;
             () = &mut stop_requested, if !lines.is_stopped() => {
@@ -76,30 +46,18 @@ pub async fn run(store: &Store, count: Count) -> Result<Report> {
             line = lines.next() => line,
         };
         let Some(first) = first else { break };
-        let run = Run::gather(first, &mut lines, cap);
+        // It takes what has arrived, and never waits for more.
+        let arrived = iter::once(first).chain(iter::from_fn(|| lines.arrived()));
+        let run = Run::gather(arrived, most_keys, skips_bad);
         let skipped = run.store(store, cap).await.map_err(|unstored| {
             progress.lines_in_doubt = if unstored.in_doubt { run.lines } else { 0 };
             let error = unstored.error;
             progress.failure(&error, error.kind()).handing_back(&error)
         })?;
-        progress.skipped = progress.skipped.map(|before| before + skipped);
-        progress.lines += run.lines;
-        progress.counted += run.ids() - skipped;
-        tracing::debug!(progress.lines, progress.counted, "counted");
-        if let Some(error) = run.bad_line {
-            let cause = format!("line {}: {error}", progress.lines + 1);
-            return Err(progress.failure(cause, ErrorKind::Invalid).into());
-        }
+        progress.pass(run, skipped)?;
     }
-    if lines.is_stopped() {
-        return Err(progress
-            .failure("interrupted", ErrorKind::NotApplied)
-            .into());
+    match lines.is_stopped() {
+        true => Err(progress.interrupted()),
+        false => Ok(progress.report()),
     }
-    if let Some(skipped @ 1..) = progress.skipped {
-        stderr::say(format_args!(
-            "skipped {skipped} lines, as their caps are spent"
-        ));
-    }
-    Ok(Report::new(progress.counted, progress.json()))
 }

@@ -13,6 +13,47 @@ use crate::period;
 /// The years 2000 to 2063, as a spreadsheet saves a date whose format was cleared.
 const SERIAL_DAYS: Range<f64> = 36_526.0..59_902.0;
 
+/// Excel allows 255 UTF-16 units between the quotes of a formula.
+const SHIELDED_CHARACTERS: usize = 120;
+/// A spreadsheet shows a longer number rounded, and saves it so.
+const PLAIN_DIGITS: usize = 11;
+
+/// A cell as a formula whose result is its text, which a spreadsheet then leaves alone. Text with a
+/// control character can be in no formula, and is taken for nothing else.
+pub fn shield(cell: &str) -> Cow<'_, str> {
+    if cell.is_empty() || cell.contains(char::is_control) {
+        return cell.into();
+    }
+    let characters = Vec::from_iter(cell.chars());
+    let quoted = |piece: &[char]| format!("\"{}\"", String::from_iter(piece).replace('"', "\"\""));
+    let pieces = Vec::from_iter(characters.chunks(SHIELDED_CHARACTERS).map(quoted));
+    format!("={}", pieces.join("&")).into()
+}
+
+pub fn shield_value(value: &str) -> Cow<'_, str> {
+    match value.len() > PLAIN_DIGITS {
+        true => shield(value),
+        false => value.into(),
+    }
+}
+
+/// The text of a formula that [`shield`] writes. Any other cell stays as it is.
+pub fn unshield(cell: &str) -> Cow<'_, str> {
+    let text = || {
+        let (mut text, mut rest) = (String::new(), cell.strip_prefix("=\"")?);
+        loop {
+            let (piece, after) = rest.split_once('"')?;
+            text += piece;
+            if after.is_empty() {
+                return Some(text);
+            }
+            text.extend(after.starts_with('"').then_some('"'));
+            rest = after.strip_prefix('"').or(after.strip_prefix("&\""))?;
+        }
+    };
+    text().map_or(cell.into(), Cow::Owned)
+}
+
 /// A name or an id, as it is written.
 pub fn from_text(text: &str) -> Cow<'_, str> {
     mark(text, is_special_text)

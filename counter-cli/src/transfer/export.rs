@@ -1,4 +1,4 @@
-use std::io;
+use std::io::{self, Write};
 
 use anyhow::{Result, bail};
 use counter_store::{Entry, Error, Period};
@@ -25,22 +25,36 @@ pub async fn export(store: &Store, export: &Export, output: &mut Output) -> Resu
             key.name()
         );
     }
+    if export.spreadsheet {
+        // Without a byte order mark, Excel takes UTF-8 for the system's own encoding.
+        output.raw().write_all("\u{feff}".as_bytes())?;
+    }
     let (mut table, mut unwritten) = (csv::Writer::from_writer(output.raw()), None);
     table
         .write_record(["name", "period", "id", "value"])
         .map_err(io_error)?;
     let write = |entry: Entry| {
         let ((name, period, id), value) = (entry.key().parts(), entry.value().to_string());
-        let row: [&str; 4] = [
-            &cell::from_text(name),
-            &cell::from_period(period),
-            &cell::from_text(id),
-            &value,
-        ];
-        table.write_record(row).map_err(|cause| {
-            unwritten = Some(io_error(cause));
-            Error::invalid("cannot write")
-        })
+        let (name, period, id) = (
+            cell::from_text(name),
+            cell::from_period(period),
+            cell::from_text(id),
+        );
+        let row = match export.spreadsheet {
+            true => [
+                cell::shield(&name),
+                cell::shield(&period),
+                cell::shield(&id),
+                cell::shield_value(&value),
+            ],
+            false => [name, period, id, value.as_str().into()],
+        };
+        table
+            .write_record(row.iter().map(|cell| cell.as_bytes()))
+            .map_err(|cause| {
+                unwritten = Some(io_error(cause));
+                Error::invalid("cannot write")
+            })
     };
     let exported = sql.export(name, period.as_ref(), write).await;
     unwritten.map_or(Ok(()), Err)?;

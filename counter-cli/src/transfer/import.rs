@@ -1,25 +1,23 @@
-use std::{
-    collections::HashMap,
-    fs::File,
-    hash::{BuildHasher, RandomState},
-    io,
-    path::Path,
-};
+use std::{fs::File, io, path::Path};
 
-use anyhow::{Context, Result, bail};
-use counter_store::{Counters, Reason, limits::BATCH_OPERATIONS};
+use anyhow::{Context, Result};
+use counter_store::{Reason, limits::BATCH_OPERATIONS};
 use futures_util::{StreamExt, stream};
 use indicatif::ProgressBar;
 use serde_json::json;
 
 use super::{
+    adding::Addition,
     load::{self, Conflict},
-    table::{Layout, Row, line_at},
+    sheet::Sheet,
+    table::Row,
 };
 use crate::{
+    arguments::Import,
     failure::{self, Partial},
-    output::Report,
+    output::{Columns, Output, Report},
     stderr,
+    store::Store,
 };
 
 /// Batches in flight together share a transaction.
@@ -28,36 +26,61 @@ const BATCHES_IN_FLIGHT: usize = 16;
 const BATCH_ROWS: usize = BATCH_OPERATIONS / 2;
 const CONFLICTS_NAMED: usize = 10;
 
-pub async fn import(counters: &Counters, path: &Path, overwrite: bool) -> Result<Report> {
+pub async fn import(store: &Store, import: &Import, output: &mut Output) -> Result<Report> {
+    let (counters, path) = (&store.counters, &import.file);
     let file = open(path).with_context(|| format!("cannot read {}", path.display()))?;
     let nothing = || format!("nothing was imported from {}", path.display());
-    let checked = Layout::of(&file).and_then(|layout| Ok((check(&layout, &file)?, layout)));
-    let (count, layout) = checked.with_context(nothing)?;
-    if layout.may_be_cut(&file)? {
-        stderr::say(
-            "warning: the last row has no line end; if the file was cut short, its value is too low",
-        );
-    }
+    let sheet = Sheet::check(file, import).with_context(nothing)?;
+    sheet.remark(import)?;
+    let count = sheet.count;
+    let imported = |count: usize| Report::new(count, json!({"imported": count}));
 
-    if !overwrite {
+    if import.add {
+        let addition = Addition::find(counters, &sheet)
+            .await
+            .with_context(nothing)?;
+        return match import.dry_run {
+            true => preview(&sheet, addition.done, output),
+            false => Ok(imported(addition.finish(&sheet).await.map_err(stopped)?)),
+        };
+    }
+    if !import.overwrite {
         let compare = async |rows| Ok(load::compare(counters, rows).await?.conflicts);
-        let conflicts = in_batches(layout.rows(&file)?, count, compare).await;
+        let conflicts = in_batches(sheet.rows()?, count, compare).await;
         if let Some(refusal) = conflicts.with_context(nothing)?.refusal(&nothing()) {
             return Ok(refusal);
         }
     }
-    let write = async |rows| match overwrite {
+    if import.dry_run {
+        return preview(&sheet, 0, output);
+    }
+    let write = async |rows| match import.overwrite {
         true => load::overwrite(counters, rows).await.map(|()| Vec::new()),
         false => load::create(counters, rows).await,
     };
-    let conflicts = in_batches(layout.rows(&file)?, count, write).await;
-    let conflicts = conflicts.map_err(|error| {
-        let cause = failure::describe(&error);
-        let message = format!("the import stopped part of the way; it is safe to repeat: {cause}");
-        Partial::new(message, failure::kind(&error), true, json!({}))
-    })?;
+    let conflicts = in_batches(sheet.rows()?, count, write)
+        .await
+        .map_err(stopped)?;
     let refusal = conflicts.refusal("counters changed during the import, which is incomplete");
-    Ok(refusal.unwrap_or_else(|| Report::new(count, json!({"imported": count}))))
+    Ok(refusal.unwrap_or_else(|| imported(count)))
+}
+
+fn stopped(error: anyhow::Error) -> Partial {
+    let cause = failure::describe(&error);
+    let message = format!("the import stopped part of the way; it is safe to repeat: {cause}");
+    Partial::new(message, failure::kind(&error), true, json!({}))
+}
+
+fn preview(sheet: &Sheet, done: usize, output: &mut Output) -> Result<Report> {
+    for row in sheet.rows()?.skip(done) {
+        let Row { key, value, .. } = row?;
+        Columns::of_key(&key).and("value", value).print(output)?;
+    }
+    let count = sheet.count.saturating_sub(done);
+    stderr::say(format_args!(
+        "{count} values would be imported; nothing has changed"
+    ));
+    Ok(Report::default())
 }
 
 #[derive(Default)]
@@ -111,29 +134,4 @@ fn open(path: &Path) -> io::Result<File> {
     let mut copy = tempfile::tempfile()?;
     io::copy(&mut stream, &mut copy)?;
     Ok(copy)
-}
-
-/// Reads every row, in 8 bytes of memory each, and tells how many there are.
-fn check(layout: &Layout, file: &File) -> Result<usize> {
-    let hasher = RandomState::new();
-    let hashes = layout.rows(file)?.map(|row| Ok(hasher.hash_one(row?.key)));
-    let mut hashes = hashes.collect::<Result<Vec<u64>>>()?;
-    hashes.sort_unstable();
-    let repeated = hashes.windows(2).filter(|pair| pair[0] == pair[1]);
-    let repeated = Vec::from_iter(repeated.map(|pair| pair[0]));
-    if repeated.is_empty() {
-        return Ok(hashes.len());
-    }
-    // Two rows for one counter may be meant as a sum, and keeping either would lose a count.
-    let mut first_offsets = HashMap::new();
-    for row in layout.rows(file)? {
-        let Row { offset, key, .. } = row?;
-        if repeated.binary_search(&hasher.hash_one(&key)).is_ok()
-            && let Some(first) = first_offsets.insert(key.clone(), offset)
-        {
-            let (line, first) = (line_at(file, offset)?, line_at(file, first)?);
-            bail!("line {line}: {key} is also on line {first}");
-        }
-    }
-    Ok(hashes.len())
 }

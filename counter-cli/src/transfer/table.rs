@@ -10,14 +10,12 @@ use counter_store::Key;
 use csv::{ByteRecord, ReaderBuilder, Trim};
 
 use super::{
-    cell,
+    columns::{self, Columns},
     quotes::{self, Dialect},
 };
-use crate::{period, text};
+use crate::{arguments::Import, text};
 
 pub const SEPARATORS: [u8; 4] = *b",\t;|";
-/// How the titles of columns start that plainly hold no periods.
-const REMARKS: [&str; 4] = ["comment", "description", "note", "remark"];
 /// The header is looked for in this much of the file.
 const HEAD_BYTES: u64 = 64 << 10;
 
@@ -33,12 +31,18 @@ pub struct Layout {
     dialect: Dialect,
     /// Rows up to and including the header.
     skipped_rows: usize,
-    name: usize,
-    period: Option<usize>,
-    id: usize,
-    value: usize,
-    /// The columns of remarks or with no title, if there is none for periods.
-    ignored: Vec<usize>,
+    pub columns: Columns,
+    /// The word by which a row of totals is known, if they are looked for.
+    total: Option<String>,
+    skips_totals: bool,
+}
+
+/// A line below the header that is not empty.
+pub struct Line {
+    /// Absent if it is skipped.
+    pub row: Option<Row>,
+    /// Its offset, if it looks like a row of totals.
+    pub total: Option<u64>,
 }
 
 /// UTF-8, or UTF-16 after a byte order mark.
@@ -55,7 +59,12 @@ fn records<R: Read>(input: R, separator: u8, trim: Trim) -> csv::Reader<R> {
 
 impl Layout {
     /// Also checks the quotes of the whole file, without which its rows cannot be trusted.
-    pub fn of(file: &File) -> Result<Self> {
+    pub fn of(file: &File, import: &Import) -> Result<Self> {
+        let required = columns::required(import);
+        let required_in = |row: &ByteRecord| {
+            let is_present = |title: &&&str| !columns::positions(row, title).is_empty();
+            required.iter().filter(is_present).count()
+        };
         let mut head = Vec::new();
         text(file)?.take(HEAD_BYTES).read_to_end(&mut head)?;
         let mut headers = Vec::new();
@@ -68,47 +77,22 @@ impl Layout {
         let best = (headers.into_iter())
             .max_by_key(|(_, at, row)| (required_in(row), std::cmp::Reverse(*at)));
         let Some((separator, at, header)) = best.filter(|(.., row)| required_in(row) > 0) else {
-            bail!("there is no header with the columns name, id and value");
+            bail!(
+                "there is no header with the columns {}; `counter help import` tells how to name others",
+                required.join(", ")
+            );
         };
-        let column = |title: &str| {
-            let found = Vec::from_iter(positions(&header, title));
-            ensure!(found.len() <= 1, "the header has the column {title} twice");
-            Ok(found.first().copied())
-        };
-        let required =
-            |title| column(title)?.with_context(|| format!("the header has no column {title}"));
-        let (name, id, value) = (required("name")?, required("id")?, required("value")?);
-        let period = column("period")?;
+        let columns = Columns::of(&header, import)?;
         // What stands above the header is taken for a title, which a counter's row must not be.
-        let is_row = |row: &ByteRecord| {
-            let cell = |at| {
-                row.get(at)
-                    .and_then(|it| str::from_utf8(it).ok())
-                    .unwrap_or_default()
-            };
-            !cell(name).is_empty() && !cell(id).is_empty() && cell::to_value(cell(value)).is_ok()
-        };
         let above = records(&head[..], separator, Trim::All)
             .into_byte_records()
             .take(at);
         ensure!(
-            !above.map_while(Result::ok).any(|row| is_row(&row)),
+            !above
+                .map_while(Result::ok)
+                .any(|row| columns.resembles_a_counter(&row)),
             "there are rows of counters above the header, as after sorting; move the header to the top"
         );
-        let mut ignored = Vec::new();
-        // Periods under another title would be stored over the all-time counts.
-        for (at, title) in header.iter().enumerate() {
-            if period.is_none() && ![name, id, value].contains(&at) {
-                let title = String::from_utf8_lossy(title.trim_ascii());
-                let is_start = |start: &&str| title.to_lowercase().starts_with(start);
-                ensure!(
-                    title.is_empty() || REMARKS.iter().any(is_start),
-                    "the header has the unknown column {title:?} and no column period; if it holds the \
-                     periods, call it period, and otherwise remove it or add an empty column period"
-                );
-                ignored.push(at);
-            }
-        }
         let start = header.position().map_or(0, csv::Position::byte);
         let is_quoted = (head
             .get(start as usize..)
@@ -127,22 +111,26 @@ impl Layout {
         Ok(Self {
             dialect,
             skipped_rows: at + 1,
-            name,
-            period,
-            id,
-            value,
-            ignored,
+            columns,
+            total: (import.skip_totals.clone())
+                .or_else(|| columns::are_named(import).then(|| "total".into())),
+            skips_totals: import.skip_totals.is_some(),
         })
     }
 
     /// Whether the file stops in a value, which would look just the same if it was cut short there.
     pub fn may_be_cut(&self, file: &File) -> Result<bool> {
         let last = BufReader::new(text(file)?).bytes().last().transpose()?;
-        Ok(self.value + 1 == self.dialect.width && last.is_some_and(|it| it.is_ascii_digit()))
+        Ok(self.columns.value + 1 == self.dialect.width
+            && last.is_some_and(|it| it.is_ascii_digit()))
     }
 
-    /// The rows below the header, but for empty ones. An error names its line, and ends them.
+    /// The rows of counters. An error names its line, and ends them.
     pub fn rows(&self, file: &File) -> Result<impl Iterator<Item = Result<Row>>> {
+        Ok((self.lines(file)?).filter_map(|line| line.map(|it| it.row).transpose()))
+    }
+
+    pub fn lines(&self, file: &File) -> Result<impl Iterator<Item = Result<Line>>> {
         let trim = if self.dialect.padded {
             Trim::All
         } else {
@@ -162,13 +150,27 @@ impl Layout {
                 let empty = record.iter().all(|cell| cell.trim_ascii().is_empty());
                 if skipped > self.skipped_rows && !empty {
                     let offset = record.position().map_or(0, csv::Position::byte);
-                    let row = self.row(&record, offset);
-                    return Some(row.or_else(|error| {
+                    return Some(self.line(&record, offset).or_else(|error| {
                         Err(error.context(format!("line {}", line_at(file, offset)?)))
                     }));
                 }
             }
         }))
+    }
+
+    fn line(&self, record: &ByteRecord, offset: u64) -> Result<Line> {
+        let is_total =
+            (self.total.as_ref()).is_some_and(|word| self.columns.is_total(record, word));
+        let row = match (is_total, self.skips_totals) {
+            (true, true) => None,
+            (true, false) => Some(
+                self.row(record, offset)
+                    .context("it looks like a row of totals, which --skip-totals leaves out")?,
+            ),
+            (false, _) => Some(self.row(record, offset)?),
+        };
+        let total = is_total.then_some(offset);
+        Ok(Line { row, total })
     }
 
     fn row(&self, record: &ByteRecord, offset: u64) -> Result<Row> {
@@ -178,23 +180,8 @@ impl Layout {
             Some(bytes) => str::from_utf8(bytes).ok().context("it is not UTF-8 text"),
             None => bail!("it has {} cells, and the header has {width}", record.len()),
         };
-        for text in self.ignored.iter().filter_map(|&at| cell(at).ok()) {
-            ensure!(
-                !period::has_calendar_shape(text) && period::advice(text).is_none(),
-                "a column that is not imported holds a date, {text:?}; call it period, or add an \
-                 empty column period"
-            );
-        }
-        let period = cell::to_period(self.period.map_or(Ok(""), cell)?)?;
-        let (name, id) = (
-            cell::to_text(cell(self.name)?),
-            cell::to_text(cell(self.id)?),
-        );
-        Ok(Row {
-            offset,
-            key: Key::from_parts(name, period, id)?,
-            value: cell::to_value(cell(self.value)?)?,
-        })
+        let (key, value) = self.columns.read(cell)?;
+        Ok(Row { offset, key, value })
     }
 }
 
@@ -213,14 +200,4 @@ pub fn line_at(file: &File, offset: u64) -> Result<u64> {
         previous = byte;
     }
     Ok(line)
-}
-
-fn positions(header: &ByteRecord, title: &str) -> impl Iterator<Item = usize> {
-    let is_it = move |cell: &[u8]| cell.trim_ascii().eq_ignore_ascii_case(title.as_bytes());
-    (header.iter().enumerate()).filter_map(move |(at, cell)| is_it(cell).then_some(at))
-}
-
-fn required_in(row: &ByteRecord) -> usize {
-    let present = |title: &&str| positions(row, title).next().is_some();
-    ["name", "id", "value"].into_iter().filter(present).count()
 }

@@ -84,13 +84,13 @@ fn files_as_they_are_really_saved_import_the_same() {
     for file in files.map(String::into_bytes).into_iter().chain([utf16]) {
         let shell = Shell::new();
         shell.save("in.csv", &file);
-        assert_eq!(shell.ok("import in.csv"), "2\n");
+        assert_eq!(shell.run("import in.csv").fails(0, ""), "2\n");
         assert_eq!(shell.ok("export"), CLEAN, "{}", file.escape_ascii());
     }
     let shell = Shell::new();
     shell
         .pipe("import -", "id,name,value,Notes\n1,views,2,x\n")
-        .ok();
+        .fails(0, "not used: \"Notes\"");
     assert_eq!(shell.ok("get views 1"), "2\n");
 }
 
