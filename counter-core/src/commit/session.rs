@@ -52,7 +52,8 @@ pub trait Session: Send {
 
     /// Locks, checks the plan's guard, and stores all of the plan or none, in one request. It returns
     /// the new reading of each counter, or fails as [`Missed`](Failure::Missed). Outside a transaction
-    /// it commits, and waits for locks briefly at most.
+    /// it commits, and waits for locks briefly at most. For a counter that it raises, see
+    /// [`Raise`](crate::rules::Raise).
     async fn apply(&mut self, _plan: &Plan) -> Step<Vec<Reading>> {
         Err(Failure::Missed)
     }

@@ -63,7 +63,17 @@ async fn it_names_each_missing_right(place: Place) {
     let mut administrator = place.application().await;
     administrator.run(create).await;
     for table in [
-        "meta", "values", "members", "tokens", "writers", "holds", "sweep",
+        "meta",
+        "values",
+        "members",
+        "tokens",
+        "writers",
+        "holds",
+        "sweep",
+        "reservations",
+        "pending",
+        "consumers",
+        "marks",
     ] {
         let delete = if table == "tokens" { "" } else { ", DELETE" };
         administrator
