@@ -65,12 +65,13 @@ impl<'a> Record<'a> {
         let text = text.map_or_else(|| self.text(name), |it| Ok(it.to_string().into()))?;
         let time = Timestamp::strptime("%d/%b/%Y:%H:%M:%S %z", &*text).ok();
         let time = (time.or_else(|| text.parse().ok())).or_else(|| since_1970(&text));
-        time.map(SystemTime::from).with_context(|| {
-            format!(
-                "the time {text:?} is not like 2026-12-25T14:30:00+01:00, \
+        time.and_then(|it| SystemTime::try_from(it).ok())
+            .with_context(|| {
+                format!(
+                    "the time {text:?} is not like 2026-12-25T14:30:00+01:00, \
                  25/Dec/2026:14:30:00 +0100 or 1798205400"
-            )
-        })
+                )
+            })
     }
 }
 
