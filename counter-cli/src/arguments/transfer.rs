@@ -27,6 +27,13 @@ pub struct Count {
     pub skip_bad: bool,
     #[command(flatten)]
     pub per: Per,
+    #[command(flatten)]
+    pub fields: Box<Fields>,
+}
+
+// How `count` reads a line.
+#[derive(Args)]
+pub struct Fields {
     /// What a line is
     #[arg(
         long,
@@ -104,6 +111,13 @@ pub struct Import {
     /// Change nothing, and print "name<TAB>period<TAB>id<TAB>value" for each counter of the file
     #[arg(long)]
     pub dry_run: bool,
+    #[command(flatten)]
+    pub columns: Box<Sources>,
+}
+
+// Where `import` finds the parts of a counter.
+#[derive(Args)]
+pub struct Sources {
     /// The name of every row, in place of a column
     #[arg(long, value_name = "NAME")]
     pub name: Option<String>,

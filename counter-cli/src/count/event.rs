@@ -34,20 +34,23 @@ pub struct Rules {
 impl Rules {
     pub fn new(mut count: Count) -> Result<Self> {
         // A bad name or period is no fault of the first line.
-        count.named.key(count.fixed_id.as_deref().unwrap_or("id"))?;
-        if count.id.is_empty() && count.fixed_id.is_none() {
-            count.id.push(match count.format {
+        count
+            .named
+            .key(count.fields.fixed_id.as_deref().unwrap_or("id"))?;
+        if count.fields.id.is_empty() && count.fields.fixed_id.is_none() {
+            let usual = match count.fields.format {
                 Format::Lines => "line".into(),
                 Format::Common | Format::Combined => "path".into(),
                 Format::Json => bail!("name the field with the id by --id, or give --fixed-id"),
-            });
+            };
+            count.fields.id.push(usual);
         }
-        if matches!(count.format, Format::Common | Format::Combined) {
-            count.time.get_or_insert_with(|| "time".into());
+        if matches!(count.fields.format, Format::Common | Format::Combined) {
+            count.fields.time.get_or_insert_with(|| "time".into());
         }
-        let fields = count.id.iter().chain(&count.member);
-        for field in fields.chain(&count.time).chain(&count.amount) {
-            record::check_field(count.format, field)?;
+        let fields = count.fields.id.iter().chain(&count.fields.member);
+        for field in fields.chain(&count.fields.time).chain(&count.fields.amount) {
+            record::check_field(count.fields.format, field)?;
         }
         let (kinds, calendar) = (count.per.kinds(), count.per.zone.calendar()?);
         ensure!(
@@ -63,7 +66,7 @@ impl Rules {
 
     /// The longest line, with its end.
     pub fn line_bytes(&self) -> usize {
-        match self.count.format {
+        match self.count.fields.format {
             // With room for a byte order mark.
             Format::Lines => ID_BYTES + 5,
             _ => LINE_BYTES,
@@ -76,7 +79,7 @@ impl Rules {
         if line.trim().is_empty() {
             return Ok(None);
         }
-        let (count, record) = (&self.count, Record::parse(&line, self.count.format)?);
+        let (count, record) = (&self.count, Record::parse(&line, self.count.fields.format)?);
         let joined = |fields: &[String]| -> Result<String> {
             let texts = fields.iter().map(|field| record.text(field));
             let text = texts.collect::<Result<Vec<_>>>()?.join(" ");
@@ -85,11 +88,11 @@ impl Rules {
             ensure!(!is_garbled, "it is not UTF-8 text");
             Ok(text)
         };
-        let key = match &count.fixed_id {
+        let key = match &count.fields.fixed_id {
             Some(id) => count.named.key(id)?,
-            None => count.named.key(&joined(&count.id)?)?,
+            None => count.named.key(&joined(&count.fields.id)?)?,
         };
-        let effect = match (&count.amount, &count.member[..]) {
+        let effect = match (&count.fields.amount, &count.fields.member[..]) {
             (Some(field), _) => Effect::Add(record.amount(field)?),
             (None, []) => Effect::Add(1),
             (None, fields) => {
@@ -106,7 +109,7 @@ impl Rules {
         if self.kinds.iter().all(Option::is_none) {
             return Ok(vec![key]);
         }
-        let at = match &self.count.time {
+        let at = match &self.count.fields.time {
             Some(field) => record.time(field)?,
             None => SystemTime::now(),
         };
@@ -130,7 +133,7 @@ impl Rules {
             !line.contains(&b'\r'),
             "it has a carriage return inside; lines must end in LF or CRLF"
         );
-        let limit = match self.count.format {
+        let limit = match self.count.fields.format {
             Format::Lines => ID_BYTES,
             _ => LINE_BYTES,
         };

@@ -18,7 +18,7 @@ pub async fn apply(store: &Store, mut joins: Vec<&(Key, String)>) -> Result<(), 
         let join = || counters.join(key, member);
         retry::persist(store.patience, Repeating::IsHarmless, join).await
     };
-    let outcomes = stream::iter(joins).map(|it| join(it));
+    let outcomes = stream::iter(joins).map(join);
     (outcomes.buffer_unordered(BATCH_OPERATIONS))
         .try_for_each(|_| future::ok(()))
         .await

@@ -34,10 +34,11 @@ pub struct Columns {
 
 /// The titles that a header must have.
 pub fn required(import: &Import) -> Vec<&str> {
-    let name = (import.name.is_none()).then(|| import.name_column.as_deref().unwrap_or("name"));
-    let id = (import.fixed_id.is_none()).then(|| import.id_column.as_deref().unwrap_or("id"));
-    let value = Some(import.value_column.as_deref().unwrap_or("value"));
-    let titles = [name, import.period_column.as_deref(), id, value];
+    let given = &import.columns;
+    let name = (given.name.is_none()).then(|| given.name_column.as_deref().unwrap_or("name"));
+    let id = (given.fixed_id.is_none()).then(|| given.id_column.as_deref().unwrap_or("id"));
+    let value = Some(given.value_column.as_deref().unwrap_or("value"));
+    let titles = [name, given.period_column.as_deref(), id, value];
     titles.into_iter().flatten().collect()
 }
 
@@ -58,6 +59,7 @@ fn title_at(header: &ByteRecord, at: usize) -> Cow<'_, str> {
 
 impl Columns {
     pub fn of(header: &ByteRecord, import: &Import) -> Result<Self> {
+        let given = &import.columns;
         let mut used = Vec::<usize>::new();
         let mut column = |title: &str| {
             let found = positions(header, title);
@@ -72,19 +74,19 @@ impl Columns {
             Some(text) => Ok(Source::Fixed(text.to_owned())),
             None => column(title.as_deref().unwrap_or(usual)).map(Source::Column),
         };
-        let may_miss_periods = !import.all_time
-            && import.period.is_none()
-            && import.period_column.is_none()
+        let may_miss_periods = !given.all_time
+            && given.period.is_none()
+            && given.period_column.is_none()
             && positions(header, "period").is_empty();
-        let no_period = (import.all_time || may_miss_periods).then_some("");
-        let name = source(import.name.as_deref(), &import.name_column, "name")?;
-        let id = source(import.fixed_id.as_deref(), &import.id_column, "id")?;
+        let no_period = (given.all_time || may_miss_periods).then_some("");
+        let name = source(given.name.as_deref(), &given.name_column, "name")?;
+        let id = source(given.fixed_id.as_deref(), &given.id_column, "id")?;
         let period = source(
-            import.period.as_deref().or(no_period),
-            &import.period_column,
+            given.period.as_deref().or(no_period),
+            &given.period_column,
             "period",
         )?;
-        let value = column(import.value_column.as_deref().unwrap_or("value"))?;
+        let value = column(given.value_column.as_deref().unwrap_or("value"))?;
         let unused = (0..header.len()).filter(|at| !used.contains(at));
         let unused = Vec::from_iter(unused.map(|at| (at, title_at(header, at).into_owned())));
         // Periods under another title would be stored over the all-time counts.
@@ -106,7 +108,7 @@ impl Columns {
             value,
             unused,
             may_miss_periods,
-            reads_compact_dates: import.period_column.is_some(),
+            reads_compact_dates: given.period_column.is_some(),
         })
     }
 

@@ -84,7 +84,7 @@ fn awk(shell: &Shell, program: &str, then: &str) -> String {
 }
 
 fn gives_what_awk_gives(shell: &Shell) {
-    let lines = env::var("LOG_TEST_LINES").map_or(12_000, |it| it.parse().unwrap());
+    let lines = env::var("LOG_TEST_LINES").map_or(30_000, |it| it.parse().unwrap());
     let log = access_log(lines);
     let count = |(name, options): (&str, &str), mode: &str| {
         format!("count {name} log {mode} --format combined {options}")
