@@ -347,3 +347,34 @@ fn a_merge_or_an_erasure_that_misses_a_member_breaks_a_promise() {
         assert_caught(["bug-members-unseen", "sql-locked"], &scenario, check);
     }
 }
+
+#[test]
+fn a_delivery_that_leaves_no_mark_loses_a_removal() {
+    let failed = |subject| {
+        let search = search(subject, "first A: set x 1, lease; A: follow, remove x");
+        failed(&search.only(&[Fault::Crash]).pauses(0).exhaustive())
+    };
+    assert_eq!(failed("bug-delivery-unmarked"), [("final", true)]);
+    assert_eq!(failed("sql"), []);
+}
+
+/// The first consumer may write its change to the copy after the second has acknowledged a newer one.
+fn takeover(follow: &str) -> String {
+    format!("first A: set x 1, lease; A: {follow}; B: remove x, lapse, lease, {follow}")
+}
+
+#[test]
+fn a_late_acknowledgement_that_is_ignored_leaves_the_copy_stale() {
+    let subjects = ["bug-late-acknowledgement", "sql"];
+    assert_caught(subjects, &takeover("follow"), "final");
+}
+
+#[test]
+fn only_versions_keep_a_copy_right_if_a_consumer_is_taken_over_and_then_dies() {
+    let failed = |follow| {
+        let search = search("sql", &takeover(follow)).only(&[Fault::Crash]);
+        failed(&search.pauses(0).exhaustive())
+    };
+    assert_eq!(failed("follow"), [("final", true)]);
+    assert_eq!(failed("follow by version"), []);
+}

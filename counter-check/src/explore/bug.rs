@@ -31,4 +31,8 @@ pub enum Bug {
     FoldByCursor,
     /// A merge sees only a counter's first member, and an erasure only the counter `x`.
     MembersUnseen,
+    /// A poll sees only the marks that are acknowledged, as if a delivery left none.
+    DeliveryUnmarked,
+    /// An acknowledgement that a later delivery has overtaken changes nothing.
+    LateAcknowledgementIgnored,
 }

@@ -18,6 +18,7 @@ mod bug;
 mod catalog;
 mod counterexample;
 mod fault;
+mod follower;
 mod generate;
 mod judge;
 mod memo;

@@ -21,6 +21,7 @@ use futures_util::{FutureExt, future::BoxFuture};
 use parking_lot::Mutex;
 
 use super::{
+    follower::Follower,
     scenario::{Background, COPY, Operation},
     sim::{Reply, Request, mailbox::Mailbox, ports::Clean},
     subject::Stack,
@@ -61,6 +62,7 @@ pub struct Machine {
     pub clean: Arc<Clean>,
     pub identity: u64,
     pub background: Background,
+    follower: Follower,
     spawned: Mutex<Vec<Task>>,
     store: OnceLock<Counters>,
     output: Mutex<Output>,
@@ -129,6 +131,11 @@ impl Machine {
                 delta,
                 commits,
             } => self.mailbox.record_in(key, *delta, *commits).await,
+            Operation::Feed(step) => self
+                .follower
+                .perform(*step, counters, &self.mailbox)
+                .await
+                .into(),
             Operation::Maintain => counters.maintain().await.map(drop).into(),
             Operation::Merge(from, to) => {
                 let merge = async { counters.store().records()?.merge(from, to).await };
@@ -258,6 +265,7 @@ impl Process {
             clean: Arc::default(),
             identity,
             background,
+            follower: Follower::new(identity),
             spawned: Mutex::default(),
             store: OnceLock::new(),
             output: Mutex::default(),

@@ -4,6 +4,7 @@ use std::{fmt, time::Duration};
 
 use counter_core::{Batch, Key, settle::WriterId};
 
+use super::follower::FeedStep;
 use crate::history::Request;
 
 /// The name of every counter in a scenario.
@@ -50,6 +51,7 @@ pub(super) enum Operation {
     Maintain,
     Merge(Key, Key),
     Erase(String),
+    Feed(FeedStep),
     Read(Vec<Key>),
     FinalRead(Vec<Key>),
     /// `Counters::set`, which unlike a batch first waits for the other writers.
@@ -90,7 +92,7 @@ impl Operation {
             Self::Read(keys) => Request::Read(keys.clone()),
             Self::FinalRead(keys) => Request::FinalRead(keys.clone()),
             Self::Overwrite(key, value) => Request::Apply(Batch::new().set(key, *value)),
-            Self::Maintain | Self::Merge(..) | Self::Erase(_) => return None,
+            Self::Maintain | Self::Merge(..) | Self::Erase(_) | Self::Feed(_) => return None,
             Self::Backup | Self::Restore | Self::Renew => return None,
             Self::Flush | Self::Barrier | Self::Close => Request::Flush,
             Self::Retire(_) | Self::Heartbeat(_) | Self::Sleep(_) => return None,
@@ -161,6 +163,10 @@ impl Scenario {
     pub(super) fn moves_members(&self) -> bool {
         self.steps()
             .any(|(_, it)| matches!(it, Operation::Merge(..) | Operation::Erase(_)))
+    }
+
+    pub(super) fn follows_a_feed(&self) -> bool {
+        self.steps().any(|(_, it)| matches!(it, Operation::Feed(_)))
     }
 
     pub(super) fn has_other_databases(&self) -> bool {

@@ -93,7 +93,7 @@ impl Subject {
     }
 
     /// Stores with a deliberate bug, which are explored only by name.
-    fn sabotaged() -> [Self; 14] {
+    fn sabotaged() -> [Self; 16] {
         let all = [
             (
                 "bug-ending-forgotten",
@@ -109,6 +109,12 @@ impl Subject {
             ("bug-fold-unchecked", Stack::Sql, Bug::FoldUnchecked),
             ("bug-fold-by-cursor", Stack::Sql, Bug::FoldByCursor),
             ("bug-members-unseen", Stack::LockedSql, Bug::MembersUnseen),
+            ("bug-delivery-unmarked", Stack::Sql, Bug::DeliveryUnmarked),
+            (
+                "bug-late-acknowledgement",
+                Stack::Sql,
+                Bug::LateAcknowledgementIgnored,
+            ),
             ("bug-bounds-ignored", Stack::Sql, Bug::BoundsIgnored),
             ("bug-token-ignored", Stack::Sql, Bug::UsedTokenIgnored),
             ("bug-loan-ignored", Stack::Escrow(None), Bug::LoanIgnored),

@@ -6,7 +6,10 @@ use counter_core::{
     Action, Batch, Error, Key, OnExpiry, ReservationStep, Result, settle::WriterId,
 };
 
-use super::scenario::{Client, NAME, Operation, PROCESSES, Scenario};
+use super::{
+    follower::FeedStep,
+    scenario::{Client, NAME, Operation, PROCESSES, Scenario},
+};
 
 const MOST_OPERATIONS: usize = 40;
 const MOST_SLEEP_MS: u64 = 60_000;
@@ -54,6 +57,9 @@ fn client(text: &str) -> Result<Client> {
 }
 
 fn operation(words: &[&str]) -> Result<Operation> {
+    if let Some(step) = FeedStep::parse(words) {
+        return Ok(Operation::Feed(step));
+    }
     Ok(match words {
         ["flush"] => Operation::Flush,
         ["barrier"] => Operation::Barrier,

@@ -41,7 +41,7 @@ pub fn run(subject: impl Future<Output = Subject>, case: impl AsyncFnOnce(&Fixtu
         match timeout(CASE_DEADLINE.saturating_mul(time_factor()), whole).await {
             Ok(Ok(_)) => {}
             Ok(Err(error)) if error.kind() == ErrorKind::Unsupported => {
-                panic!("{error}; a store that lacks an ability opts out by `without: [scan]`, `[ids]` or `[reservations]`")
+                panic!("{error}; a store that lacks an ability opts out by `without: [scan]`, `[ids]`, `[ranges]`, `[feeds]` or `[reservations]`")
             }
             Ok(Err(error)) => panic!("a call failed: {error}"),
             Err(_) => panic!("the store hangs"),

@@ -9,6 +9,8 @@
 /// |---|---|
 /// | `scan` | `list`, `top`, `purge`, and the calls that read members |
 /// | `ids` | `erase_member`, `show_id`, `forget_id` and `move_id`, which `scan` leaves out too |
+/// | `ranges` | `names`, `periods`, `top_over`, `list_over`, `distinct` and `purge_before`, which `scan` leaves out too |
+/// | `feeds` | feeds and their consumers, which `scan` leaves out too |
 /// | `reservations` | reservations, which the store must then refuse before it writes anything |
 /// | `processes` | closing one handle and opening another on the same data |
 ///
@@ -63,6 +65,7 @@ macro_rules! suite {
                 opposite_key_orders_do_not_deadlock
                 one_overflow_does_not_poison_a_flush
                 counts_stay_in_their_own_period
+                one_event_counts_in_all_its_periods_or_none
                 a_recount_does_not_undo_racing_changes
                 a_stampede_outlives_its_first_reader
             );
@@ -105,6 +108,31 @@ macro_rules! suite {
                 dropping_never_leaves_a_cap_blocked
                 a_named_or_detached_reservation_outlives_its_value
                 random_reservations_match_the_model
+            );
+            $crate::__suite_needing!([scan ranges] [$($($lacks)*)?] [$(#[$attribute])*]
+                a_sum_sees_an_event_whole
+                uniques_over_a_range_count_each_member_once
+                popular_this_week_sums_whole_days_only
+                a_sum_that_overflows_is_an_error
+                removed_counters_and_their_members_do_not_count
+                a_purge_takes_only_older_periods_of_one_kind
+                awkward_text_stays_distinct_in_ranges
+                bad_ranges_are_invalid
+                random_ranges_match_the_model
+            );
+            $crate::__suite_needing!([scan feeds] [$($($lacks)*)?] [$(#[$attribute])*]
+                a_feed_gives_everything_and_then_the_latest_changes
+                unacknowledged_changes_come_again
+                removals_and_purges_are_delivered_once
+                a_late_acknowledgement_hides_no_change
+                a_feed_can_keep_to_some_periods
+                a_feed_goes_on_where_the_last_one_stopped
+                a_feed_misses_nothing_at_the_edge_of_a_window
+                a_copy_built_from_a_feed_ends_equal_to_the_store
+                consumers_are_listed_and_deleted
+                a_lease_has_one_owner
+                a_feed_that_was_taken_over_is_fenced
+                random_feeds_match_the_model
             );
             $crate::__suite_needing!([processes] [$($($lacks)*)?] [$(#[$attribute])*]
                 closing_loses_nothing
@@ -193,6 +221,8 @@ macro_rules! __suite_needing {
     (@find $need:ident [] $($rest:tt)*) => { $crate::__suite_needing!($($rest)*); };
     (@find scan [scan $($others:ident)*] $($rest:tt)*) => {};
     (@find ids [ids $($others:ident)*] $($rest:tt)*) => {};
+    (@find ranges [ranges $($others:ident)*] $($rest:tt)*) => {};
+    (@find feeds [feeds $($others:ident)*] $($rest:tt)*) => {};
     (@find processes [processes $($others:ident)*] $($rest:tt)*) => {};
     (@find reservations [reservations $($others:ident)*] $($rest:tt)*) => {};
     (@find $need:ident [$other:ident $($others:ident)*] $($rest:tt)*) => {
@@ -206,10 +236,14 @@ macro_rules! __suite_needing {
 macro_rules! __suite_ability {
     (scan) => {};
     (ids) => {};
+    (ranges) => {};
+    (feeds) => {};
     (processes) => {};
     (reservations) => {};
     ($unknown:ident) => {
-        ::core::compile_error!("`without` takes `scan`, `ids`, `processes` and `reservations`");
+        ::core::compile_error!(
+            "`without` takes `scan`, `ids`, `ranges`, `feeds`, `processes` and `reservations`"
+        );
     };
 }
 

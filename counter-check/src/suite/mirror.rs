@@ -9,6 +9,7 @@ use counter_core::{
 use super::{
     fixture::{MOMENT, is_buffered, let_a_moment_pass},
     model::{Model, use_without_versions, without_version, without_versions},
+    over_time,
 };
 
 /// `Err` says how the store and the model differ.
@@ -36,6 +37,7 @@ pub(super) enum Call {
     /// In a name, a member.
     Erase(String, String),
     Merge(Key, Key),
+    OverTime(over_time::Call),
 }
 
 #[derive(Default)]
@@ -100,6 +102,7 @@ impl Mirror {
                 answered(store.erase_member(member, Some(name)).await)?,
                 self.model.erase_member(name, member),
             ),
+            Call::OverTime(call) => over_time::check(&mut self.model, store, call).await,
             Call::Merge(from, to) => {
                 let merged = answered(backend.records())?.merge(from, to).await;
                 same(unless_invalid(merged)?, self.model.merge(from, to))?;
@@ -197,7 +200,7 @@ impl Mirror {
     }
 }
 
-fn same<T: PartialEq + Debug>(answer: T, expected: T) -> Verdict {
+pub(super) fn same<T: PartialEq + Debug>(answer: T, expected: T) -> Verdict {
     if answer == expected {
         return Ok(());
     }

@@ -32,6 +32,7 @@ mod macros;
 mod mirror;
 #[doc(hidden)]
 pub mod model;
+mod over_time;
 mod random;
 mod recovery;
 mod search;
@@ -49,13 +50,14 @@ pub use wrapper::{Wrapper, wrapped};
 pub mod protocol {
     pub use super::{
         cases::{
-            batches::*, claims::*, concurrent::*, expiry::*, holds::*, ids::*, known_failures::*,
-            limits::*, members::*, processes::*, raises::*, reservations::*, scans::*, settle::*,
-            writers::*,
+            batches::*, claims::*, concurrent::*, consumers::*, expiry::*, feeds::*, holds::*,
+            ids::*, known_failures::*, limits::*, members::*, processes::*, raises::*, ranges::*,
+            reservations::*, scans::*, settle::*, writers::*,
         },
         fixture::{Fixture, run},
         random::{
-            random_batches_match_the_model, random_ids_match_the_model,
+            random_batches_match_the_model, random_feeds_match_the_model,
+            random_ids_match_the_model, random_ranges_match_the_model,
             random_reservations_match_the_model, random_scans_match_the_model,
         },
         recovery::{

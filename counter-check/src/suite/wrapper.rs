@@ -4,8 +4,9 @@ use std::{sync::Arc, time::Duration};
 
 use counter_core::{
     Batch, Buffer, CounterStore, Counters, Entry, Freshness, Guarantee, Key, Laggards, Maintenance,
-    Merged, OpenReservation, Outcome, Peek, Purger, Reading, Records, Result, Retirement, Scan,
-    Scanner, Selection, Stats, StoreId, TokenUse, Writer, Writers, async_trait,
+    Merged, OpenReservation, Outcome, Peek, Purger, Ranges, Reading, Records, Result, Retirement,
+    Scan, Scanner, Selection, Stats, StoreId, TokenUse, Writer, Writers, async_trait,
+    feed::Feeds,
     protocol::{TokioClock, barrier},
     settle::{Chunk, Settlement, Standing, WriterId},
 };
@@ -33,6 +34,13 @@ pub trait Wrapper: Send + Sync + 'static {
 
     async fn record(&self, key: &Key, delta: i64) -> Result<()> {
         self.carry(self.inner().record(key, delta)).await
+    }
+
+    async fn record_batch(&self, batch: &Batch) -> Result<bool> {
+        match self.inner().store().clone().buffer() {
+            Some(buffer) => self.carry(buffer.record_batch(batch)).await,
+            None => Ok(false),
+        }
     }
 
     fn try_add_capped(&self, _key: &Key, _delta: i64, _cap: i64) -> Option<Reading> {
@@ -90,6 +98,16 @@ pub trait Wrapper: Send + Sync + 'static {
     async fn merge(&self, from: &Key, to: &Key) -> Result<Merged> {
         self.carry(self.inner().store().records()?.merge(from, to))
             .await
+    }
+
+    /// Its calls do not go by way of [`carry`](Self::carry).
+    fn ranges(&self) -> Result<&dyn Ranges> {
+        self.inner().store().records()?.ranges()
+    }
+
+    /// Nor do these.
+    fn feeds(&self) -> Result<&dyn Feeds> {
+        self.inner().store().records()?.feeds()
     }
 
     async fn settle(&self, chunk: &Chunk) -> Result<Settlement> {
@@ -180,9 +198,14 @@ impl<W: Wrapper> CounterStore for Wrapped<W> {
 }
 
 #[async_trait]
+#[deny(clippy::missing_trait_methods)]
 impl<W: Wrapper> Buffer for Wrapped<W> {
     async fn record(&self, key: &Key, delta: i64) -> Result<()> {
         self.0.record(key, delta).await
+    }
+
+    async fn record_batch(&self, batch: &Batch) -> Result<bool> {
+        self.0.record_batch(batch).await
     }
 
     fn try_record(&self, _key: &Key, _delta: i64) -> bool {
@@ -214,6 +237,7 @@ impl<W: Wrapper> Scanner for Wrapped<W> {
 }
 
 #[async_trait]
+#[deny(clippy::missing_trait_methods)]
 impl<W: Wrapper> Records for Wrapped<W> {
     fn store_id(&self) -> Result<StoreId> {
         self.0.store_id()
@@ -264,6 +288,14 @@ impl<W: Wrapper> Records for Wrapped<W> {
         self.0
             .carry(self.inner().records()?.list_members(key, after, limit))
             .await
+    }
+
+    fn ranges(&self) -> Result<&dyn Ranges> {
+        self.0.ranges()
+    }
+
+    fn feeds(&self) -> Result<&dyn Feeds> {
+        self.0.feeds()
     }
 
     async fn maintain(&self) -> Result<Maintenance> {

@@ -3,8 +3,9 @@
 use counter_core::{
     Consumer, Counters, ErrorKind, Key, Result, feed::LeaseStep, limits::FEED_LEASE,
 };
-use counter_memory::VolatileStore;
-use tokio::time::{Instant, sleep};
+use counter_memory::{FailingStore, VolatileStore};
+use futures_util::StreamExt;
+use tokio::time::{Instant, sleep, timeout};
 
 fn fresh() -> Result<(Counters, Consumer)> {
     let consumer = Consumer::new("n", "billing")?;
@@ -37,5 +38,22 @@ async fn the_lease_of_a_dead_feed_runs_out() -> Result<()> {
     feed.close().await?;
     sleep(FEED_LEASE).await;
     assert_eq!(store.consumers().await?[0].idle(), FEED_LEASE);
+    Ok(())
+}
+
+/// Also while nothing changes, so that it does not look like a feed that is idle.
+#[tokio::test(start_paused = true)]
+async fn the_stream_of_a_feed_that_was_cut_off_ends() -> Result<()> {
+    let (store, consumer) = fresh()?;
+    let failing = FailingStore::new(store.clone());
+    let cut_off = failing.counters().feed(&consumer).await?;
+    // More renewals than there are in one lease.
+    (0..6).for_each(|_| failing.fail_next(ErrorKind::NotApplied));
+    let _next = store.feed(&consumer).await?;
+    sleep(FEED_LEASE).await;
+    let stream = cut_off.into_stream(FEED_LEASE);
+    let errors = stream.map(|it| it.unwrap_err().kind()).collect::<Vec<_>>();
+    let errors = timeout(10 * FEED_LEASE, errors).await;
+    assert_eq!(errors.expect("the stream ends"), [ErrorKind::Fenced]);
     Ok(())
 }

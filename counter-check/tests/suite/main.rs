@@ -2,6 +2,8 @@
 
 #[cfg(feature = "memory")]
 mod broken;
+#[cfg(feature = "memory")]
+mod leases;
 #[cfg(feature = "servers")]
 mod proxy;
 #[cfg(feature = "servers")]

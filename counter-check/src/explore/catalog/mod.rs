@@ -1,5 +1,6 @@
 //! The scenarios that each subject is put through.
 
+mod feeds;
 mod reservations;
 mod rows;
 
@@ -76,12 +77,13 @@ const LOWERED_CAP: &str = "first A: add x 1 cap 16, flush; first B: add x 1 cap 
 const LOCKED_ROW: &str = "first A: record x 1, record y 2; A: flush; direct: commit add x 4";
 
 /// A list for each topic. The first of each is also the quick run's.
-pub fn topics(stack: Stack) -> [Vec<Case>; 4] {
+pub fn topics(stack: Stack) -> [Vec<Case>; 5] {
     [
         counts(stack),
         reservations::cases(stack),
         rows::folds(stack),
         rows::merges(stack),
+        feeds::cases(stack),
     ]
 }
 

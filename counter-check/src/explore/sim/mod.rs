@@ -17,6 +17,7 @@ use std::time::Duration;
 use counter_core::{
     Key, Reading,
     commit::Backlog,
+    feed::Window,
     rules::{Loaded, Member, Seen, WriterRow},
     settle::WriterId,
 };
@@ -46,6 +47,7 @@ pub enum Reply {
     Readings(Vec<Reading>),
     Loaded(Box<Loaded>),
     Backlog(Backlog),
+    Window(Window),
     Keys(Vec<Key>),
     Members(Vec<Member>),
     Flags(Vec<bool>),

@@ -4,8 +4,9 @@ use std::{collections::BTreeMap, io, time::Duration};
 
 use async_trait::async_trait;
 use counter_core::{
-    Durability, Error, ErrorKind, Key, Reading, Result, StoreId, Writer,
+    Consumer, Durability, Error, ErrorKind, Key, Reading, Result, StoreId, Writer,
     commit::{Backlog, Database, Failure, Session, Step, Wait},
+    feed::{Stretch, Window},
     rules::{self, Effects, Increment, Member, Pending, Plan, Question, Seen, Wanted},
 };
 use counter_memory::protocol::{CleanCache, JournalFile, Loaded};
@@ -94,6 +95,21 @@ impl Database for Mailbox {
             Members,
             failure
         )
+    }
+
+    /// The two tables are read at different moments, as the port allows.
+    async fn feed_window(
+        &self,
+        consumer: &Consumer,
+        stretch: &Stretch,
+        limit: usize,
+    ) -> Step<Window> {
+        let values = Search::Values(consumer.clone(), stretch.clone(), limit);
+        let marks = Search::Marks(consumer.clone(), stretch.clone(), limit);
+        Ok(Window {
+            values: expect!(self.search(values), Window, failure)?.values,
+            marks: expect!(self.search(marks), Window, failure)?.marks,
+        })
     }
 
     async fn list_writers(&self) -> Step<Vec<Writer>> {
@@ -215,6 +231,15 @@ impl Mailbox {
             Reply::Done => Response::Done,
             _ => Response::Unknown,
         }
+    }
+
+    /// A feed's consumer writes changes to its own table.
+    pub async fn write_copy(&self, changes: Vec<(Key, Reading)>, by_version: bool) -> Result<()> {
+        let write = Statement::WriteCopy {
+            changes,
+            by_version,
+        };
+        expect!(self.connect_to_sql().run(write), Done, broken)
     }
 
     async fn redis(&self, command: Command) -> Reply {

@@ -6,8 +6,9 @@ use std::{
 };
 
 use counter_core::{
-    Key, Reading, Retirement,
+    Consumer, Key, Reading, Retirement,
     commit::Backlog,
+    feed::{Mark, Stretch, Window},
     rules::{
         Effects, Hold, Loaded, Pending, Plan, Question, ReservationState, Row, Wanted, WritersPart,
     },
@@ -34,6 +35,11 @@ pub enum Statement {
     Search(Search),
     /// The server gives it its number.
     Record(Pending),
+    /// Outside any transaction, and to the table of a feed's consumer.
+    WriteCopy {
+        changes: Vec<(Key, Reading)>,
+        by_version: bool,
+    },
     Commit,
     Rollback,
 }
@@ -46,6 +52,9 @@ pub enum Search {
     /// The counters that have a reservation past its deadline.
     Due(usize),
     Member(String, usize),
+    /// The two halves of a feed's window.
+    Values(Consumer, Stretch, usize),
+    Marks(Consumer, Stretch, usize),
 }
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -54,6 +63,7 @@ enum Lock {
     Row(Key),
     Writer(WriterId),
     Hold(WriterId, Key),
+    Consumer(Consumer),
 }
 
 impl Statement {
@@ -88,21 +98,22 @@ impl Statement {
             Self::Load(Wanted::Holds(writer, keys)) => {
                 Vec::from_iter(keys.iter().map(|key| Lock::Hold(*writer, key.clone())))
             }
+            Self::Load(Wanted::Consumer(consumer)) => vec![Lock::Consumer(consumer.clone())],
             Self::Load(
                 Wanted::NewWriter(None)
+                | Wanted::Marks(..)
                 | Wanted::AllHolds(_)
                 | Wanted::Members(_)
                 | Wanted::MembersAfter(..)
                 | Wanted::Reservations(_)
                 | Wanted::Due(..)
-                | Wanted::Pending(_)
-                | Wanted::Consumer(_)
-                | Wanted::Marks(..),
+                | Wanted::Pending(_),
             )
             | Self::Read(_)
             | Self::Look(_)
             | Self::Search(_)
             | Self::Record(_)
+            | Self::WriteCopy { .. }
             | Self::Begin(_)
             | Self::Store(_)
             | Self::Commit
@@ -114,7 +125,12 @@ impl Statement {
     pub fn is_private(&self) -> bool {
         !matches!(
             self,
-            Self::Read(_) | Self::Look(_) | Self::Search(_) | Self::Record(_) | Self::Commit
+            Self::Read(_)
+                | Self::Look(_)
+                | Self::Search(_)
+                | Self::Record(_)
+                | Self::WriteCopy { .. }
+                | Self::Commit
         ) && self.locks().is_empty()
     }
 
@@ -145,6 +161,8 @@ pub struct SqlServer {
     writers_made: u64,
     /// Every pending add that was given a number, which no rollback gives back.
     recorded: Vec<Pending>,
+    /// What a feed's consumer has made of the changes.
+    pub consumers_copy: BTreeMap<Key, Reading>,
     pub bug: Option<Bug>,
     /// The holds that retirements have turned into value.
     pub charged: Vec<(Key, i64)>,
@@ -188,6 +206,17 @@ impl SqlServer {
         match statement {
             Statement::Begin(waits) => self.transactions.entry(session).or_default().waits = *waits,
             Statement::Rollback => self.close(session),
+            Statement::WriteCopy {
+                changes,
+                by_version,
+            } => {
+                for (key, reading) in changes {
+                    let kept = self.consumers_copy.entry(key.clone()).or_insert(*reading);
+                    if !by_version || kept.version() <= reading.version() {
+                        *kept = *reading;
+                    }
+                }
+            }
             Statement::Commit => {
                 let transaction = self.transactions.remove(&session).unwrap_or_default();
                 self.commit(&transaction.changes);
@@ -309,13 +338,37 @@ fn run(tables: &mut Tables, statement: &Statement, bug: Option<Bug>, now: Durati
             found.retain(|it| bug != Some(Bug::MembersUnseen) || it.key.id() == "x");
             Reply::Members(found)
         }
+        Statement::Search(Search::Values(consumer, stretch, limit)) => {
+            let window = tables.feed_window(consumer, stretch, *limit);
+            window.map_or(Reply::Failed, |it| {
+                Reply::Window(Window {
+                    marks: Vec::new(),
+                    ..it
+                })
+            })
+        }
+        Statement::Search(Search::Marks(consumer, stretch, limit)) => {
+            let Ok(Window { mut marks, .. }) = tables.feed_window(consumer, stretch, *limit) else {
+                return Reply::Failed;
+            };
+            if bug == Some(Bug::DeliveryUnmarked) {
+                marks.retain(|(_, mark)| matches!(mark, Mark::Acknowledged(_)));
+            }
+            Reply::Window(Window {
+                values: Vec::new(),
+                marks,
+            })
+        }
         Statement::Look(questions) => Reply::Seen(plan::look(tables, questions)),
         Statement::Apply(it) => plan::apply(tables, it, bug, now),
         Statement::AddInBulk(it) => match plan::apply(tables, it, bug, now) {
             Reply::Readings(_) => Reply::Done,
             overflow => overflow,
         },
-        Statement::Begin(_) | Statement::Commit | Statement::Rollback => Reply::Failed,
+        Statement::Begin(_)
+        | Statement::WriteCopy { .. }
+        | Statement::Commit
+        | Statement::Rollback => Reply::Failed,
     }
 }
 
@@ -325,6 +378,14 @@ fn store_wrongly(tables: &mut Tables, effects: &Effects, bug: Bug, now: Duration
         effects
             .reservations
             .retain(|_, (row, _)| row.state == ReservationState::Open);
+    }
+    // Only a poll writes the consumer's row together with marks.
+    if bug == Bug::LateAcknowledgementIgnored
+        && let Some(change) = effects.feed.as_mut().filter(|it| it.row.is_none())
+    {
+        change
+            .marks
+            .retain(|(_, mark)| !matches!(mark, Some(Mark::Offered(_))));
     }
     if bug == Bug::FoldByCursor {
         tables

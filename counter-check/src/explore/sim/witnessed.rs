@@ -4,6 +4,7 @@ use async_trait::async_trait;
 use counter_core::{
     Batch, CounterStore, Entry, Guarantee, Key, Maintenance, Merged, OpenReservation, Outcome,
     Reading, Records, Result, Selection, Stats, StoreId, TokenUse, Writers, commit::GroupCommit,
+    feed::Feeds,
 };
 
 use super::mailbox::Mailbox;
@@ -55,6 +56,10 @@ impl CounterStore for Witnessed {
 impl Records for Witnessed {
     fn store_id(&self) -> Result<StoreId> {
         self.store.records()?.store_id()
+    }
+
+    fn feeds(&self) -> Result<&dyn Feeds> {
+        self.store.records()?.feeds()
     }
 
     /// Only a cache looks tokens up.

@@ -51,6 +51,7 @@ impl World {
                 self.make_calls(stage, Part::Final);
                 self.check_overwrites(stage);
                 self.check_merges(stage);
+                self.check_feed(stage);
             }
         }
         let tables = &self.sql.committed;

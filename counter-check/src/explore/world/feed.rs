@@ -23,15 +23,22 @@ impl World {
         let value = |it: &Reading| it.exists().then_some(it.value());
         let words = |value: Option<i64>| value.map_or("nothing".into(), |it| it.to_string());
         let breach = |key: &Key| {
-            let (stored, copied) = (value(&tables.row(key).reading), copy.get(key).and_then(value));
+            let (stored, copied) = (
+                value(&tables.row(key).reading),
+                copy.get(key).and_then(value),
+            );
             if stored != copied {
                 let [stored, copied] = [stored, copied].map(words);
                 let summary = format!("the copy has {copied} for {key}, and the store {stored}");
                 return Some((Check::Converged, summary));
             }
             let mark = tables.consumers.values().find_map(|it| it.marks.get(key));
-            (mark.copied() != stored.map(Mark::Acknowledged))
-                .then(|| (Check::Progress, format!("the feed is never done with {key}")))
+            (mark.copied() != stored.map(Mark::Acknowledged)).then(|| {
+                (
+                    Check::Progress,
+                    format!("the feed is never done with {key}"),
+                )
+            })
         };
         let found = stage.scenario.keys().iter().find_map(breach);
         if let Some((check, summary)) = found {

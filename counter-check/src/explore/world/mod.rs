@@ -4,6 +4,7 @@ mod barrier;
 mod choices;
 mod copies;
 mod ends;
+mod feed;
 mod record;
 mod rows;
 mod steps;
@@ -27,6 +28,7 @@ pub use self::{
 use super::{
     Fault, Scenario, Subject,
     bug::Bug,
+    follower::FeedStep,
     memo::{Memo, Node},
     scenario::{COPY, DIRECT, Operation, PROCESSES},
     sim::{
@@ -101,6 +103,17 @@ impl Stage {
             last_fold
                 .into_iter()
                 .filter(|_| scenario.background().folds),
+        );
+        let clean_round = FeedStep::CLEAN_ROUND.map(|step| Call {
+            process: scenario.process_numbers()[0],
+            operation: Arc::new(Operation::Feed(step)),
+            follows: false,
+            part: Part::Final,
+        });
+        calls.extend(
+            clean_round
+                .into_iter()
+                .filter(|_| scenario.follows_a_feed()),
         );
         calls.extend(scenario.process_numbers().into_iter().map(|process| Call {
             process,

@@ -7,7 +7,7 @@ use super::{
     World, words,
 };
 use crate::{
-    explore::{process::Input, sim::sql::SessionId},
+    explore::{follower::FeedStep, process::Input, sim::sql::SessionId},
     history::Response,
 };
 
@@ -93,6 +93,7 @@ impl World {
                 match *operation {
                     Operation::Backup => self.back_up(),
                     Operation::Restore => self.restore(),
+                    Operation::Feed(FeedStep::Lapse) => self.let_leases_run_out(),
                     _ => {}
                 }
                 self.note_contents(

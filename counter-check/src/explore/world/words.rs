@@ -91,6 +91,10 @@ pub fn execution(message: &Message, reply: &Reply) -> Option<String> {
             _ => "not filled".into(),
         }),
         Reply::Backlog(backlog) => list(&backlog.rows, |it| format!("add {}", it.seq)),
+        Reply::Window(window) => {
+            list(&window.values, |(key, value)| format!("{key} = {value}"))
+                + &list(&window.marks, |(key, mark)| format!("{key} is {mark:?}"))
+        }
         Reply::Keys(all) => list(all, Key::to_string),
         Reply::Members(all) => list(all, |it| it.key.to_string()),
         Reply::Posting(posting) => format!("witness {:x}", posting.witness.0),
@@ -117,6 +121,7 @@ fn operation(operation: &Operation) -> String {
         Operation::RecordIn { .. } => {
             format!("{request}, pending, in a transaction that rolls back")
         }
+        Operation::Feed(step) => step.words().into(),
         Operation::Maintain => "maintain".into(),
         Operation::Merge(from, to) => format!("merge {from} into {to}"),
         Operation::Erase(member) => format!("erase {member:?}"),
@@ -158,6 +163,16 @@ fn request(message: &Message) -> String {
             Statement::Search(Search::Pending(..)) => "SELECT of the pending adds".into(),
             Statement::Search(Search::Due(_)) => "SELECT of the reservations that are due".into(),
             Statement::Search(Search::Member(member, _)) => format!("search for {member:?}"),
+            Statement::Search(Search::Values(..)) => "SELECT of the counters".into(),
+            Statement::Search(Search::Marks(..)) => "SELECT of the feed's marks".into(),
+            Statement::Load(Wanted::Consumer(_)) => "lock on the feed's consumer".into(),
+            Statement::WriteCopy { changes, .. } => {
+                let change = |(key, it): &(Key, Reading)| match it.exists() {
+                    true => format!("{key} = {}", it.value()),
+                    false => format!("the removal of {key}"),
+                };
+                format!("write to the copy of {}", list(changes, change))
+            }
             Statement::Record(add) => format!("INSERT of a pending add to {}", add.key),
             Statement::Begin(_) => "BEGIN".into(),
             Statement::Commit => "COMMIT".into(),

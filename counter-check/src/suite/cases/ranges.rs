@@ -91,8 +91,10 @@ pub async fn uniques_over_a_range_count_each_member_once(fixture: &Fixture) -> R
     let mut visits = Batch::new().join(&k, "undated");
     for day in &days {
         let today = k.in_period(day);
-        visits = (visits.join(&today, "ann").join(&today, format!("only {day}")))
-            .join(&key("other").in_period(day), "stranger");
+        visits = (visits
+            .join(&today, "ann")
+            .join(&today, format!("only {day}")))
+        .join(&key("other").in_period(day), "stranger");
     }
     for other in periods(&[CALENDAR[0], &LOOKALIKES].concat())? {
         visits = visits.join(&k.in_period(&other), "stranger");
@@ -115,7 +117,9 @@ pub async fn popular_this_week_sums_whole_days_only(fixture: &Fixture) -> Result
     store.record_across(&key("steady"), &days, 3).await?;
     let others = [CALENDAR[0], CALENDAR[2], CALENDAR[3], &LOOKALIKES].concat();
     for id in ["spike 3", "stranger"] {
-        store.record_across(&key(id), &periods(&others)?, 99).await?;
+        store
+            .record_across(&key(id), &periods(&others)?, 99)
+            .await?;
     }
     // Nothing has flushed, as a question sees its own process's adds.
     let week = Span::new("n", &days);
@@ -218,8 +222,10 @@ pub async fn awkward_text_stays_distinct_in_ranges(fixture: &Fixture) -> Result<
     };
     for (text, label) in texts.iter().zip(&labels) {
         let own = Key::from_parts(text, text, text)?;
-        joins = (joins.join(&own, *text).join(&key("k").in_period(label), *text))
-            .add(&key(text).in_period(label), 1);
+        joins = (joins
+            .join(&own, *text)
+            .join(&key("k").in_period(label), *text))
+        .add(&key(text).in_period(label), 1);
         let label = std::slice::from_ref(label);
         calls.extend([sums(text, label, Some(text)), Distinct(own, label.into())]);
     }

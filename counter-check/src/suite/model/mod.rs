@@ -4,17 +4,22 @@
 //! disagree. It has no versions and no clock.
 
 mod batches;
+mod feeds;
 mod lists;
+mod periods;
 mod reservations;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use counter_core::{
-    Batch, Key, Operation, Origin, Outcome, Reading, Retirement, TokenUse, settle::WriterId,
+    Batch, Consumer, Key, Operation, Origin, Outcome, Reading, Retirement, TokenUse,
+    settle::WriterId,
 };
 
+pub(super) use self::periods::CALENDAR;
 use self::{
     batches::{Stop, is_within_limits, without_hints},
+    feeds::Told,
     reservations::Reservations,
 };
 
@@ -45,6 +50,7 @@ pub struct Model {
     writers: BTreeMap<WriterId, Option<Origin>>,
     /// For each writer, the latest request to flush, and the latest that it has met.
     flushes: BTreeMap<WriterId, (u64, u64)>,
+    consumers: BTreeMap<Consumer, Told>,
 }
 
 impl Model {

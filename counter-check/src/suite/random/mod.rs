@@ -1,5 +1,6 @@
 //! Random sequences of calls, with every answer compared with the model's.
 
+mod dated;
 pub(super) mod names;
 pub(super) mod steps;
 
@@ -35,6 +36,16 @@ pub async fn random_ids_match_the_model(fixture: &Fixture) -> Result<()> {
 /// The same, with reservations, some of which expire.
 pub async fn random_reservations_match_the_model(fixture: &Fixture) -> Result<()> {
     match_the_model(fixture, steps::with_reservations()).await
+}
+
+/// Writes to the calendar's periods, between sums, counts of members and purges of old periods.
+pub async fn random_ranges_match_the_model(fixture: &Fixture) -> Result<()> {
+    match_the_model(fixture, dated::with_ranges().prop_map(Step::Dated)).await
+}
+
+/// The same writes, between rounds of feeds, some of which are not acknowledged.
+pub async fn random_feeds_match_the_model(fixture: &Fixture) -> Result<()> {
+    match_the_model(fixture, dated::with_feeds().prop_map(Step::Dated)).await
 }
 
 async fn match_the_model(fixture: &Fixture, step: impl Strategy<Value = Step>) -> Result<()> {

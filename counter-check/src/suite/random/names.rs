@@ -45,6 +45,7 @@ impl Names {
                 let earlier = self.with_tokens.iter().rev().cycle().nth(back);
                 Call::Apply(earlier.cloned().unwrap_or_default())
             }
+            Step::Dated(ref step) => step.call(&format!("{}/", self.run), self.texts),
             Step::Flush => Call::Flush,
             Step::Barrier => Call::Barrier,
             Step::TokenUse(token) => Call::TokenUse(self.own(token)),

@@ -46,13 +46,14 @@ pub enum Step {
     ShowId(Text, Text),
     Erase(Text, Text),
     Merge(Slot, Slot),
+    Dated(super::dated::Step),
 }
 
 fn scope() -> impl Strategy<Value = usize> {
     prop_oneof![5 => Just(0), 1 => 0..SCOPES]
 }
 
-fn text() -> impl Strategy<Value = Text> {
+pub fn text() -> impl Strategy<Value = Text> {
     prop_oneof![0..2_usize, 0..TEXTS]
 }
 
@@ -64,7 +65,7 @@ fn small() -> BoxedStrategy<i64> {
     (-3..=5_i64).boxed()
 }
 
-fn any_size() -> BoxedStrategy<i64> {
+pub fn any_size() -> BoxedStrategy<i64> {
     // A double cannot hold 2^53 + 1.
     let large = [
         (1 << 53) + 1,

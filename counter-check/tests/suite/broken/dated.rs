@@ -163,7 +163,9 @@ impl Feeds for Client {
             }
             _ => step,
         };
-        self.stored()?.lease(consumer, self.owner(owner), step).await
+        self.stored()?
+            .lease(consumer, self.owner(owner), step)
+            .await
     }
 
     async fn offer(&self, consumer: &Consumer, offer: &Offer) -> Result<Offered> {

@@ -2,6 +2,7 @@
 
 mod buffer;
 mod client;
+mod dated;
 mod quotas;
 mod replay;
 
@@ -180,4 +181,48 @@ caught! { quotas:
         an_id_is_shown_and_forgotten_in_every_period: "left: [",
         a_moved_id_counts_each_member_once: "right: 2",
     }
+}
+
+caught! { dated:
+    RecordsOneByOne {
+        one_event_counts_in_all_its_periods_or_none: "not 42",
+        a_sum_sees_an_event_whole: "an event was torn",
+    }
+    KeepsRemovedCounters {
+        removed_counters_and_their_members_do_not_count: "left: [\"m\", \"n\"]",
+        a_purge_takes_only_older_periods_of_one_kind: "the model says",
+    }
+    SumsDailyUniques {
+        uniques_over_a_range_count_each_member_once: "left: 9",
+        random_ranges_match_the_model: "the model says",
+    }
+    MergesDailyTops { popular_this_week_sums_whole_days_only: "left: [(\"spike 0\", 9)]" }
+    ComparesLabelsAsText {
+        popular_this_week_sums_whole_days_only: "left: [(\"spike 3\"",
+        awkward_text_stays_distinct_in_ranges: "the model says",
+        random_ranges_match_the_model: "the model says",
+    }
+    SaturatesSums { a_sum_that_overflows_is_an_error: "right: Some(Invalid)" }
+    IgnoresTheVisitor { bad_ranges_are_invalid: "left: (None, 2)" }
+    HidesRemovals {
+        removals_and_purges_are_delivered_once: "removals",
+        a_copy_built_from_a_feed_ends_equal_to_the_store: "the copy is stale",
+        random_feeds_match_the_model: "the model says",
+    }
+    AcknowledgesAtOnce {
+        unacknowledged_changes_come_again: "it comes again",
+        random_feeds_match_the_model: "the model says",
+    }
+    NeverAcknowledges {
+        a_feed_gives_everything_and_then_the_latest_changes: "nothing has changed",
+    }
+    DropsLateAcknowledgements {
+        a_late_acknowledgement_hides_no_change: "the copy is stale",
+        a_feed_that_was_taken_over_is_fenced: "has put the counter back",
+    }
+    LooksAtEveryPeriod { a_feed_can_keep_to_some_periods: "the model says" }
+    SkipsAKeyAfterAWindow { a_feed_misses_nothing_at_the_edge_of_a_window: "wrong keys" }
+    ForgetsWhereItStopped { a_feed_goes_on_where_the_last_one_stopped: "the order of a round" }
+    SharesLeases { a_lease_has_one_owner: "owners of one lease" }
+    KeepsDeletedConsumers { consumers_are_listed_and_deleted: "after the deletion" }
 }
