@@ -1,7 +1,7 @@
-//! `erase`, `show`, `forget` and `move`.
+//! `is-member`, `erase`, `show`, `forget` and `move`.
 
 use anyhow::Result;
-use counter_store::Counters;
+use counter_store::{Counters, Reason};
 use serde_json::json;
 
 use crate::{
@@ -13,6 +13,18 @@ use crate::{
 
 pub async fn run(counters: &Counters, command: IdCommand, output: &mut Output) -> Result<Report> {
     let count = match command {
+        IdCommand::IsMember { named, member, ids } => {
+            let keys: counter_store::Result<Vec<_>> = ids.iter().map(|id| named.key(id)).collect();
+            let answers = counters.is_member_of(&keys?, &member).await?;
+            for (id, _) in ids.iter().zip(&answers).filter(|(_, has)| **has) {
+                Columns::default().and("id", id.as_str()).print(output)?;
+            }
+            let refusal = (!answers.contains(&true)).then(|| Reason::NotMember.to_string());
+            return Ok(Report {
+                refusal,
+                ..Report::default()
+            });
+        }
         IdCommand::Erase { member, name } => {
             let count = counters.erase_member(&member, name.as_deref()).await?;
             stderr::say(format_args!(

@@ -20,7 +20,7 @@ impl Counters {
     /// only that name's. It costs a step for each name and period that has any counters.
     pub async fn show_id(&self, id: &str, name: Option<&str>) -> Result<Vec<Entry>> {
         check_text("id", id, ID_BYTES)?;
-        self.flush().await?;
+        self.store_own_adds().await?;
         let records = self.store().records()?;
         let key = |it: &Selection| Key::from_parts(it.parts().0, it.parts().1, id);
         let keys: Result<Vec<_>> = records.selections(name).await?.iter().map(key).collect();

@@ -36,7 +36,7 @@ pub trait Records: Send + Sync {
         limit: usize,
     ) -> Result<Vec<OpenReservation>>;
 
-    /// One selection for each name and period that has counters, in order.
+    /// One selection for each name and period that has counters or held units, in order.
     async fn selections(&self, name: Option<&str>) -> Result<Vec<Selection>>;
 
     /// The entries of those of the keys that exist or have held units, in key order.

@@ -14,7 +14,7 @@ use tokio::time::{Instant, sleep};
 use crate::{
     dialect::Input,
     link::{Link, row, rows},
-    pool::Pool,
+    pool::{Lease, Pool},
     statement::{KEY_INPUTS, Statement},
     wire::Cell,
 };
@@ -47,8 +47,9 @@ pub(crate) async fn find_member(
         },
     );
     let cells = [member, name.unwrap_or_default()].map(Cell::Text);
-    find.run_once(&mut pool.long_snapshot(LONGEST_SEARCH).await?.link, &cells)
-        .await
+    let mut session = pool.long_snapshot(LONGEST_SEARCH).await?;
+    let found = find.run_once(&mut session.link, &cells).await?;
+    pool.end_long_snapshot(session).await.map(|()| found)
 }
 
 pub(crate) async fn members_in(
@@ -77,49 +78,75 @@ pub(crate) async fn scrub(pool: &Pool) -> Step<()> {
     if pool.layout().dialect.scheme != Scheme::Sqlite {
         return Ok(());
     }
-    let mut session = pool.lease_in_background().await?;
-    let mut file = File {
-        link: &mut session.link,
-        patience: pool.deadline(),
-    };
-    let index = pool.layout().names.bare("keeps_rowids_");
-    let rewritten = timeout(&TokioClock::default(), LONGEST_SEARCH, file.rewrite(&index)).await;
+    let rewritten = timeout(&TokioClock::default(), LONGEST_SEARCH, rewrite(pool)).await;
     let rewritten = rewritten.unwrap_or_else(|| Err(Error::invalid("it took more than an hour")));
     rewritten.map_err(|error| {
-        let message = format!("the member is forgotten, but the file may keep traces, as it could not be rewritten: {}", error.message());
+        let message = format!("the member is forgotten, but the file may keep traces, as it could not be rewritten ({}). \
+ If your tables use collations or functions of your own, run VACUUM and then \
+ PRAGMA wal_checkpoint(TRUNCATE) on a connection that has them", error.message());
         Failure::Rejected(Error::new(ErrorKind::OutcomeUnknown, message).with_source(error))
     })
 }
 
-struct File<'a> {
-    link: &'a mut dyn Link,
-    /// How long each step waits for other connections.
-    patience: Duration,
-}
-
-impl File<'_> {
-    /// `VACUUM` keeps the rowids of a table that has an index, so each gets an empty one meanwhile.
-    async fn rewrite(&mut self, index: &str) -> Result<()> {
-        for table in self.names(UNKEYED_TABLES).await? {
+/// `VACUUM` keeps the rowids of a table that has an index, so each gets an empty one meanwhile.
+async fn rewrite(pool: &Pool) -> Result<()> {
+    let [index, members] = ["keeps_rowids_", "members"].map(|it| pool.layout().names.bare(it));
+    let vacuumed = async {
+        let mut file = File::open(pool).await?;
+        // `ANALYZE` keeps samples of each table's keys.
+        if !file
+            .names("SELECT name FROM sqlite_schema WHERE name = 'sqlite_stat4'")
+            .await?
+            .is_empty()
+        {
+            file.run(&format!(
+                "DELETE FROM sqlite_stat4 WHERE tbl = '{members}' COLLATE NOCASE"
+            ))
+            .await?;
+        }
+        for table in file.names(UNKEYED_TABLES).await? {
             let (index, table) = (quoted(&format!("{index}{table}")), quoted(&table));
-            self.run(&format!(
+            file.run(&format!(
                 "CREATE INDEX IF NOT EXISTS {index} ON {table} ((0 + 0)) WHERE 0"
             ))
             .await?;
         }
-        let vacuumed = self.run("VACUUM").await;
-        let ours =
-            format!("SELECT name FROM sqlite_schema WHERE type = 'index' AND name GLOB '{index}*'");
-        for index in self.names(&ours).await? {
-            self.run(&format!("DROP INDEX IF EXISTS {}", quoted(&index)))
-                .await?;
-        }
-        vacuumed?;
-        self.empty_log().await
+        file.run("VACUUM").await
+    };
+    // A failure may have cost the connection, so the indexes go by another.
+    let (vacuumed, mut file) = (vacuumed.await, File::open(pool).await?);
+    let ours =
+        format!("SELECT name FROM sqlite_schema WHERE type = 'index' AND name GLOB '{index}*'");
+    for index in file.names(&ours).await? {
+        file.run(&format!("DROP INDEX IF EXISTS {}", quoted(&index)))
+            .await?;
+    }
+    vacuumed?;
+    file.empty_log().await
+}
+
+struct File {
+    link: Lease,
+    /// How long each step waits for other connections.
+    patience: Duration,
+}
+
+impl File {
+    async fn open(pool: &Pool) -> Result<Self> {
+        let session = pool
+            .lease_in_background()
+            .await
+            .map_err(Failure::into_error)?;
+        Ok(Self {
+            link: session.link,
+            patience: pool.deadline(),
+        })
     }
 
     async fn names(&mut self, sql: &str) -> Result<Vec<String>> {
-        rows(self.link, sql, &[]).await.map_err(Failure::into_error)
+        rows(&mut self.link, sql, &[])
+            .await
+            .map_err(Failure::into_error)
     }
 
     async fn run(&mut self, statement: &str) -> Result<()> {
@@ -137,7 +164,7 @@ impl File<'_> {
     async fn empty_log(&mut self) -> Result<()> {
         let started = Instant::now();
         while started.elapsed() < self.patience {
-            match row::<(i64, i64, i64)>(self.link, "PRAGMA wal_checkpoint(TRUNCATE)").await {
+            match row::<(i64, i64, i64)>(&mut self.link, "PRAGMA wal_checkpoint(TRUNCATE)").await {
                 Ok((0, ..)) => return Ok(()),
                 Ok(_) | Err(Failure::Conflict(_)) => sleep(Duration::from_millis(10)).await,
                 Err(failure) => return Err(failure.into_error()),

@@ -82,7 +82,8 @@ pub(crate) async fn totals(
                 "integer overflow" => Error::invalid("a sum would overflow a 64-bit integer"),
                 _ => error,
             })
-        })
+        })?;
+    pool.end_long_snapshot(session).await
 }
 
 pub(crate) async fn distinct(pool: &Pool, span: &Span, id: &str) -> Step<u64> {
@@ -96,5 +97,7 @@ pub(crate) async fn distinct(pool: &Pool, span: &Span, id: &str) -> Step<u64> {
         is_in(dialect, span),
         dialect.literal(id)
     );
-    row(&mut pool.long_snapshot(LONGEST_SEARCH).await?.link, &sql).await
+    let mut session = pool.long_snapshot(LONGEST_SEARCH).await?;
+    let count = row(&mut session.link, &sql).await?;
+    pool.end_long_snapshot(session).await.map(|()| count)
 }

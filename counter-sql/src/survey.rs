@@ -96,7 +96,7 @@ async fn next_selection(
                     String::from_iter(comparisons.iter().zip(given.cells::<2>()).map(compare));
                 let values = layout.names.of("values");
                 format!(
-                    "SELECT name, period FROM {values} WHERE {condition}created_ms IS NOT NULL ORDER BY {order} LIMIT 1"
+                    "SELECT name, period FROM {values} WHERE {condition}(created_ms IS NOT NULL OR held > 0) ORDER BY {order} LIMIT 1"
                 )
             },
         );

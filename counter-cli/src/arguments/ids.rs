@@ -1,11 +1,20 @@
-//! The commands that reach a member or an id in every period.
+//! The commands about one member or one id.
 
 use clap::Subcommand;
 
-use super::selecting::Units;
+use super::selecting::{Named, Units};
 
 #[derive(Subcommand)]
 pub enum IdCommand {
+    /// Print those of the ids whose counter has this member; it is a refusal if none has
+    #[command(allow_negative_numbers = true)]
+    IsMember {
+        #[command(flatten)]
+        named: Named,
+        member: String,
+        #[arg(required = true, value_name = "ID")]
+        ids: Vec<String>,
+    },
     /// Forget a member in every counter and period, keep the values, and print of how many counters
     /// it was a member; it can then be counted anew
     #[command(allow_negative_numbers = true)]

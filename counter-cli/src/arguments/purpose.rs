@@ -28,7 +28,7 @@ impl StoreCommand {
             | Self::Top(_)
             | Self::Members(_)
             | Self::Time(_)
-            | Self::Id(IdCommand::Show { .. })
+            | Self::Id(IdCommand::Show { .. } | IdCommand::IsMember { .. })
             | Self::Reservation(ReservationCommand::Reservations {
                 cancel_all: false, ..
             })

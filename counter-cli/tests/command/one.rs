@@ -100,3 +100,13 @@ fn a_listing_has_every_page_and_stops_quietly_at_a_closed_pipe() {
     drop(child.stdout.take());
     finish(child).ok();
 }
+
+#[test]
+fn is_member_prints_the_ids_that_have_the_member() {
+    let shell = Shell::new();
+    for line in ["join likes a ann", "join likes b bo", "join likes c ann"] {
+        shell.ok(line);
+    }
+    assert_eq!(shell.ok("is-member likes ann c b a"), "c\na\n");
+    shell.run("is-member likes ann b d").fails(3, "not counted");
+}

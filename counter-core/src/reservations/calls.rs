@@ -53,7 +53,7 @@ impl Counters {
 
     /// Applies steps that are all of one kind, and takes a repeat for a success.
     pub(super) async fn take_steps(&self, steps: &Batch) -> Result<Outcome> {
-        let mut outcome = self.apply_persistently(steps).await?;
+        let (mut outcome, _) = self.apply_persistently(steps).await?;
         // One counter's part may have been committed by itself.
         let mut rest = None;
         while let Some(done) = outcome
@@ -68,18 +68,23 @@ impl Counters {
             outcome = self
                 .apply_persistently(rest)
                 .await?
+                .0
                 .with_readings_from(&outcome);
         }
         Ok(outcome)
     }
 
-    async fn apply_persistently(&self, steps: &Batch) -> Result<Outcome> {
+    /// Also returns the error of an earlier sending that may yet arrive.
+    pub(super) async fn apply_persistently(
+        &self,
+        steps: &Batch,
+    ) -> Result<(Outcome, Option<Error>)> {
         let mut doubt: Option<Error> = None;
         for _ in 0..MOST_SENDINGS {
             match self.apply(steps.clone()).await {
                 Err(error) if error.kind() == ErrorKind::OutcomeUnknown => doubt = Some(error),
                 Err(error) => return Err(doubt.unwrap_or(error)),
-                outcome => return outcome,
+                Ok(outcome) => return Ok((outcome, doubt)),
             }
         }
         Err(doubt.unwrap_or_else(Error::closed))

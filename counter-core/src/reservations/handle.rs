@@ -91,19 +91,23 @@ impl Counters {
         let reserve = reservation.steps(|index, _| claim.step(index));
         reserve.validate()?;
         reservation.on_drop = is_ours.then(|| reservation.cancelling());
-        let mut outcome = self.take_steps(&reserve).await.inspect_err(|error| {
-            reservation
-                .on_drop
-                .take_if(|_| error.kind() != ErrorKind::OutcomeUnknown);
-        })?;
+        let (mut outcome, doubt) =
+            self.apply_persistently(&reserve)
+                .await
+                .inspect_err(|error| {
+                    reservation
+                        .on_drop
+                        .take_if(|_| error.kind() != ErrorKind::OutcomeUnknown);
+                })?;
         if outcome.reason() == Some(Reason::AlreadyReserved) {
-            // That speaks of one counter only, and of a reservation that may be about to expire.
-            let extend = reservation.steps(|_, _| ReservationStep::Extend { ttl: claim.ttl });
-            outcome = self.take_steps(&extend).await?;
+            outcome = reservation.confirm(&claim).await?;
         }
         if !outcome.is_applied() {
-            reservation.on_drop = None;
-            return Ok(Err(outcome));
+            // An earlier sending may arrive once there is room. Only a cancel keeps it out, and that
+            // would also keep the application from trying its own id again.
+            let doubt = doubt.filter(|_| outcome.reason() != Some(Reason::ReservationEnded));
+            reservation.on_drop.take_if(|_| doubt.is_none());
+            return doubt.filter(|_| !is_ours).map_or(Ok(Err(outcome)), Err);
         }
         reservation.on_drop = is_ours.then(|| reservation.abandoning());
         Ok(Ok(reservation))
@@ -164,6 +168,20 @@ impl Reservation {
     pub fn detach(mut self) -> String {
         self.on_drop = None;
         std::mem::take(&mut self.id)
+    }
+
+    /// A refusal as a repeat speaks of one counter only, and of a reservation that may be about to expire.
+    async fn confirm(&self, claim: &Claim) -> Result<Outcome> {
+        let extend = self.steps(|_, _| ReservationStep::Extend { ttl: claim.ttl });
+        let outcome = self.counters.take_steps(&extend).await?;
+        // Nobody else has used an id of ours for other amounts.
+        if outcome.is_applied() && !self.is_ours {
+            for (index, (key, _)) in self.parts.iter().enumerate().skip(1) {
+                let again = Batch::new().step(key, &self.id, claim.step(index));
+                drop(self.counters.take_steps(&again).await?);
+            }
+        }
+        Ok(outcome)
     }
 
     /// One step on each counter, given its index and the amount reserved.

@@ -269,7 +269,7 @@ impl Tables {
         let later = self.counters.range((first, Bound::Unbounded));
         let named = later.take_while(|(key, _)| name.is_none_or(|it| it == key.name()));
         let parts = named
-            .filter(|(_, row)| row.reading.exists())
+            .filter(|(_, row)| row.reading.exists() || row.reading.held() > 0)
             .map(|(key, _)| (key.name(), key.parts().1));
         let selection = |(name, period): (&str, &str)| match period {
             "" => Ok(Selection::new(name)),

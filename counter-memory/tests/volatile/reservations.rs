@@ -169,6 +169,24 @@ async fn a_repeat_on_one_counter_is_no_success_for_the_others() -> Result<()> {
             .await?
             .is_applied()
     );
+    let larger = budget.claim().of(&team, 90, 100).named("b");
+    assert!(
+        counters
+            .reserve_all(larger)
+            .await
+            .is_ok_and(|it| it.is_err()),
+        "a part has ended"
+    );
+    drop(
+        budget
+            .reserve(budget.claim().of(&team, 1, 100).named("c"))
+            .await,
+    );
+    let larger = budget.claim().of(&team, 90, 100).named("c");
+    assert_eq!(
+        counters.reserve_all(larger).await.unwrap_err().kind(),
+        Invalid
+    );
     let committed = held.commit_each(&[4, 9]).await?;
     assert_eq!((committed.value(), counters.get(&team).await?), (4, 9));
     Ok(())
@@ -196,5 +214,24 @@ async fn a_cost_that_cannot_be_counted_is_an_error_and_frees_the_units() -> Resu
         assert_eq!(result.unwrap_err().kind(), Invalid);
     }
     assert_eq!(budget.settled().await, (1, 0));
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_refusal_after_an_unanswered_sending_keeps_that_from_arriving_later() -> Result<()> {
+    let budget = Budget::new();
+    budget.counters.set(&budget.key, 100).await?;
+    budget.store.fail_next(OutcomeUnknown);
+    assert!(budget.counters.reserve_all(budget.claim()).await?.is_err());
+    // Only the cancel in the background can use this failure up.
+    budget.store.fail_next(NotApplied);
+    assert_eq!(budget.settled().await, (100, 0));
+
+    budget.store.fail_next(OutcomeUnknown);
+    let named = budget
+        .counters
+        .reserve_all(budget.claim().named("mine"))
+        .await;
+    assert_eq!(named.unwrap_err().kind(), OutcomeUnknown);
     Ok(())
 }

@@ -5,7 +5,10 @@ use std::{
     io::{self, BufRead, Write},
 };
 
-use counter_core::{CounterStore, Error, ErrorKind, Result};
+use counter_core::{
+    CounterStore, Error, ErrorKind, Result,
+    protocol::{TokioClock, barrier},
+};
 
 use super::{
     format::{self, Dumped, Item, Row},
@@ -28,7 +31,9 @@ impl SqlStore {
     /// If the database or `output` fails. The dump then lacks its end marker, so
     /// [`restore`](Self::restore) refuses it.
     pub async fn dump(&self, output: impl Write + Send) -> Result<Dumped> {
-        let laggards = self.writers()?.wait_for_writers().await?;
+        // It folds nothing, so that it works on a copy that can only be read.
+        let (clock, deadline) = (TokioClock::default(), self.pool().deadline());
+        let laggards = barrier::pass(self.writers()?, &clock, None, deadline).await?;
         let (layout, mut snapshot) = (self.pool().layout(), Snapshot::begin(self.pool()).await?);
         let [values, members, tokens] = layout.tables(["values", "members", "tokens"]);
         let mut writer = format::Writer::start(output).map_err(cannot_write)?;

@@ -182,6 +182,15 @@ impl Pool {
         Ok(session)
     }
 
+    /// Ends such a snapshot in which only our own statements have run. Where its timers last for the
+    /// session, the connection goes too.
+    pub(crate) async fn end_long_snapshot(&self, mut session: SqlSession<Lease>) -> Step<()> {
+        match self.layout().dialect.scheme {
+            counter_core::protocol::Scheme::Mysql => Ok(()),
+            _ => counter_core::commit::Session::rollback(&mut session).await,
+        }
+    }
+
     async fn lease_with(
         &self,
         background: Option<OwnedSemaphorePermit>,

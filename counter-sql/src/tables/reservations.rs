@@ -96,6 +96,7 @@ pub(crate) struct Reservations {
     retention: Duration,
     find: Statement<(Name, ReservationRow)>,
     lock: Statement<(Name, ReservationRow)>,
+    lock_if_due: Statement<(Name, ReservationRow)>,
     /// Both take a name, the amount, whether expiry charges, the state, and the time until it is due.
     write: Statement,
     make_placeholders: Statement,
@@ -135,6 +136,14 @@ impl Reservations {
         Self {
             find: Statement::for_many(dialect, &inputs[..4], find),
             lock: Statement::for_many(dialect, &inputs[..4], lock),
+            lock_if_due: Statement::for_many(dialect, &inputs[..4], |given| {
+                format!(
+                    "{} AND {} {}",
+                    find(given),
+                    is_due(dialect),
+                    dialect.locks.for_update_of_table
+                )
+            }),
             write: Statement::for_any(dialect, &inputs, |it| upsert(it, &replace)),
             make_placeholders: Statement::for_any(dialect, &inputs, |it| upsert(it, &keep)),
             delete: Statement::delete(dialect, &inputs[..4], &table, &RESERVATION_KEY),
@@ -178,7 +187,7 @@ impl Reservations {
         let text = |given: &Given| {
             let join = by_range(&IndexRange {
                 table: &self.table,
-                condition: &format!("{} AND {}", given.matches(&KEY), self.is_due()),
+                condition: &format!("{} AND {}", given.matches(&KEY), is_due(self.dialect)),
                 column: "due_ms",
                 limit,
             });
@@ -198,20 +207,14 @@ impl Reservations {
         keys: &[Key],
         limit: usize,
     ) -> Step<BTreeMap<Name, ReservationRow>> {
-        // Only a locking read sees past the snapshot of a caller's transaction.
-        let lock = if self.needs_locks(wait) {
-            self.dialect.locks.for_update
-        } else {
-            ""
-        };
         let text = |given: &Given| {
             let is_key =
                 |cells: &[String]| Given::new(self.dialect, cells.into(), None).matches(&KEY);
             format!(
-                "SELECT {NAMED_ROW} FROM {} t FORCE INDEX (by_counter) WHERE ({}) AND {} LIMIT {limit} {lock}",
+                "SELECT {NAMED_ROW} FROM {} t FORCE INDEX (by_counter) WHERE ({}) AND {} LIMIT {limit}",
                 self.table,
                 Vec::from_iter(given.all().chunks(KEY.len()).map(is_key)).join(" OR "),
-                self.is_due()
+                is_due(self.dialect)
             )
         };
         let mut found = Vec::new();
@@ -234,11 +237,18 @@ impl Reservations {
                 break;
             }
         }
-        Ok(found.into_iter().take(limit).collect())
-    }
-
-    fn is_due(&self) -> String {
-        format!("t.state = 0 AND t.due_ms <= {}", self.dialect.now)
+        found.truncate(limit);
+        if self.needs_locks(wait) {
+            // A caller's snapshot may be old. To lock the range instead would lock its gaps too, and so
+            // keep other counters' reservations waiting.
+            let cells = Vec::from_iter(found.iter().flat_map(|(name, _)| cells_of(name, [])));
+            return self
+                .lock_if_due
+                .run(link, &cells)
+                .await
+                .map(BTreeMap::from_iter);
+        }
+        Ok(found.into_iter().collect())
     }
 
     fn needs_locks(&self, wait: Wait) -> bool {
@@ -272,6 +282,10 @@ impl Reservations {
         let cells = Vec::from_iter(names.iter().flat_map(|name| cells_of(name, [])));
         self.delete.run(link, &cells).await.map(drop)
     }
+}
+
+fn is_due(dialect: &Dialect) -> String {
+    format!("t.state = 0 AND t.due_ms <= {}", dialect.now)
 }
 
 fn cells_of<const N: usize>((key, id): &Name, numbers: [i64; N]) -> impl Iterator<Item = Cell<'_>> {

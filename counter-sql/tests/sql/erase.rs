@@ -9,6 +9,7 @@ on_databases!([
     a_member_is_erased_from_removed_counters_too,
     a_move_takes_any_number_of_members,
     no_move_carries_a_member_past_an_erasure,
+    a_removed_counter_with_held_units_is_shown,
 ] on sqlite, postgres, mysql);
 
 async fn join_all(counters: &Counters, key: &Key, members: impl Iterator<Item = String>) {
@@ -72,6 +73,20 @@ async fn no_move_carries_a_member_past_an_erasure(place: Place) {
     }
 }
 
+/// `forget_id` waits only for what this shows.
+async fn a_removed_counter_with_held_units_is_shown(place: Place) {
+    let (_, counters) = place.open().await;
+    let reserve = Batch::new().reserve(&key(1), "r", 5, 9, std::time::Duration::from_secs(600));
+    assert!(
+        counters
+            .apply(reserve.remove(&key(1)))
+            .await
+            .unwrap()
+            .is_applied()
+    );
+    assert_eq!(counters.show_id("1", None).await.unwrap()[0].held(), 5);
+}
+
 fn traces(place: &Place, text: &str) -> usize {
     // Another process reads them, as closing a file here would drop SQLite's locks on it.
     let count = |file: std::io::Result<std::fs::DirEntry>| {
@@ -112,6 +127,7 @@ async fn a_sqlite_file_keeps_no_trace_and_the_application_keeps_its_rowids() {
     counters.maintain().await.unwrap();
     assert!(counters.leave(&key(2), ann).await.unwrap().is_applied());
     assert!(traces(&place, ann) > 28);
+    application.run("ANALYZE; INSERT INTO sqlite_stat4 SELECT '@members', '@members', '1', '0', '0', member_id FROM @members WHERE member_id LIKE 'ann%' LIMIT 1").await;
 
     assert_eq!(counters.erase_member(ann, None).await.unwrap(), 28);
     assert_eq!(traces(&place, ann), 0);

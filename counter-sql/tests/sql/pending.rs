@@ -151,3 +151,14 @@ async fn a_locked_counter_keeps_only_its_own_adds_waiting(place: Place) {
     counters.flush().await.unwrap();
     assert_eq!(counters.get(&key("locked")).await.unwrap(), 11);
 }
+
+#[tokio::test]
+async fn a_copy_that_can_only_be_read_is_dumped_and_shown() {
+    let place = Place::sqlite();
+    let (_, counters) = place.open().await;
+    counters.set(&key(1), 1).await.unwrap();
+    leave_pending(&place, &[("1", 2)]).await;
+    let (copy, counters) = open(place.config_via(&place.url.replace("rwc", "ro"))).await;
+    assert_eq!(copy.dump(Vec::new()).await.unwrap().pending, 1);
+    assert_eq!(counters.show_id("1", None).await.unwrap()[0].value(), 1);
+}

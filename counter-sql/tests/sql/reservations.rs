@@ -15,8 +15,11 @@ on_databases!([
 ] on sqlite, postgres, mysql);
 
 mod row_locks {
-    use super::{a_locked_counter_delays_no_other_expiry, an_old_snapshot_commits_nothing_twice};
-    super::on_databases!([a_locked_counter_delays_no_other_expiry, an_old_snapshot_commits_nothing_twice] on postgres, mysql);
+    use super::{
+        a_callers_refusal_keeps_no_other_counter_waiting, a_locked_counter_delays_no_other_expiry,
+        an_old_snapshot_commits_nothing_twice,
+    };
+    super::on_databases!([a_callers_refusal_keeps_no_other_counter_waiting, a_locked_counter_delays_no_other_expiry, an_old_snapshot_commits_nothing_twice] on postgres, mysql);
 }
 
 const MOMENT: Duration = Duration::from_millis(1);
@@ -136,6 +139,32 @@ async fn an_old_snapshot_commits_nothing_twice(place: Place) {
     }
     transaction.rollback().await;
     assert_eq!(units(&counters, &key(1)).await, (3, 0));
+}
+
+/// InnoDB once locked the gaps beside the full counter's reservations.
+async fn a_callers_refusal_keeps_no_other_counter_waiting(place: Place) {
+    let (store, counters) = place.open().await;
+    apply(
+        &counters,
+        Batch::new()
+            .reserve(&key("a"), "r", 1, 9, HOUR)
+            .reserve(&key("z"), "r", 9, 9, HOUR),
+    )
+    .await;
+    counters.set(&key("b"), 0).await.unwrap();
+    let mut transaction = place.begin().await;
+    let refused = transaction
+        .apply(&store, Batch::new().add_capped(&key("z"), 1, 9))
+        .await;
+    assert_eq!(refused.unwrap().reason(), Some(Reason::HeldElsewhere));
+    apply(
+        &counters,
+        Batch::new()
+            .reserve(&key("b"), "r", 1, 9, HOUR)
+            .commit(&key("a"), "r", 1),
+    )
+    .await;
+    transaction.rollback().await;
 }
 
 async fn a_locked_counter_delays_no_other_expiry(place: Place) {
