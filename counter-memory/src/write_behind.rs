@@ -9,6 +9,7 @@ use counter_core::{
     limits::BATCH_OPERATIONS,
     protocol::{Clock, barrier},
 };
+use futures_util::future::join;
 
 use crate::{
     JournalMode,
@@ -116,8 +117,9 @@ impl CounterStore for WriteBehind {
 
     async fn flush(&self) -> Result<()> {
         self.ledger.check_open()?;
-        self.parts.flusher.flush_all().await?;
-        self.fold_pending_adds().await?;
+        let (flushed, folded) =
+            join(self.parts.flusher.flush_all(), self.fold_pending_adds()).await;
+        flushed.and(folded)?;
         self.parts.shared.tell_dropped()
     }
 

@@ -288,7 +288,11 @@ async fn escrow_takes_few_round_trips(database: Database) -> Result<()> {
         store.record(&seen(round), 1).await?;
         store.flush().await
     };
-    assert_eq!(trips(&proxy, flush).await?, 1);
+    assert_eq!(
+        trips(&proxy, flush).await?,
+        2,
+        "the chunk, and at the same time the look for pending adds"
+    );
     store.close().await
 }
 
