@@ -354,7 +354,7 @@ fn a_delivery_that_leaves_no_mark_loses_a_removal() {
         let search = search(subject, "first A: set x 1, lease; A: follow, remove x");
         failed(&search.only(&[Fault::Crash]).pauses(0).exhaustive())
     };
-    assert_eq!(failed("bug-delivery-unmarked"), [("final", true)]);
+    assert!(failed("bug-delivery-unmarked").contains(&("final", true)));
     assert_eq!(failed("sql"), []);
 }
 

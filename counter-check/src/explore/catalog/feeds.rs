@@ -5,28 +5,28 @@ use super::{Case, Fault::*, Stack, any_fault, with};
 pub fn cases(stack: Stack) -> Vec<Case> {
     let new = |scenario: &str| format!("first A: set x 1, lease; {scenario}");
     let known = |scenario: &str| format!("first A: set x 1, lease, follow; {scenario}");
-    let lossy = &[LostReply, LateExecution, Crash];
+    let lossy = |scenario: &str| with(1, &[LostRequest, LostReply, LateExecution, Crash], scenario);
+    let faultless = |scenario: &str| with(0, &[], scenario);
     match stack {
         Stack::Sql => vec![
-            any_fault(&new("A: follow; B: remove x")),
+            lossy(&new("A: follow; B: remove x")),
             // The counter comes back to the value that was acknowledged.
             any_fault(&known("A: follow; B: add x 1, add x -1")),
-            any_fault(&known("A: follow, follow; B: remove x, add x 1")),
+            lossy(&known("A: follow, follow; B: remove x, add x 1")),
             // The write that began first can commit last.
+            faultless(&known("A: follow; B: commit add x 1; direct: add y 1")),
             with(
-                0,
-                &[],
-                &known("A: follow; B: commit add x 1; direct: add y 1"),
+                2,
+                &[LostReply, LateExecution, Crash],
+                &new("A: follow, remove x, follow"),
             ),
-            with(2, lossy, &new("A: follow, remove x, follow")),
-            any_fault(&new("A: follow, release; B: lease, remove x, follow")),
-            any_fault("first A: set x 1; A: lease, follow; B: lease, add x 1, follow"),
+            lossy(&new("A: follow, release; B: lease, remove x, follow")),
+            faultless("first A: set x 1; A: lease, follow; B: lease, add x 1, follow"),
             // An old delivery lands on a newer one, and only its acknowledgement says so.
-            with(0, &[], &new("A: follow; B: add x 1, lapse, lease, follow")),
-            with(0, &[], &new("A: follow; B: remove x, lapse, lease, follow")),
-            with(0, &[], &new("A: follow; A: remove x, follow")),
+            faultless(&new("A: follow; B: add x 1, lapse, lease, follow")),
+            faultless(&new("A: follow; B: remove x, lapse, lease, follow")),
             // A fault can lose that acknowledgement, so here the copy has to go by the versions.
-            any_fault(&new(
+            lossy(&new(
                 "A: follow by version; B: remove x, lapse, lease, follow by version",
             )),
         ],

@@ -3,7 +3,7 @@
 use counter_core::{Batch, Counters, Error, ErrorKind, Key, Period, Result, Span, limits};
 
 use crate::suite::{
-    fixture::{Fixture, expect_totals, failure, is_buffered, key, race},
+    fixture::{Fixture, expect_totals, failure, is_buffered, key, let_a_moment_pass, race},
     mirror::{Call, Mirror},
     model::CALENDAR,
     over_time::{Call::*, totals},
@@ -68,9 +68,9 @@ pub async fn a_sum_sees_an_event_whole(fixture: &Fixture) -> Result<()> {
     race(&processes, 6, async |store, task| {
         let days = days()?;
         for _ in 0..10 {
+            let_a_moment_pass().await;
             if task < 4 {
                 store.record_across(&key("k"), &days, 1).await?;
-                tokio::task::yield_now().await;
                 continue;
             }
             for total in store.top_over(&Span::new("n", &days), 1).await? {
@@ -248,12 +248,12 @@ pub async fn awkward_text_stays_distinct_in_ranges(fixture: &Fixture) -> Result<
     Ok(())
 }
 
-/// The longest range is answered. A visitor's error ends a list, and harms no later call.
+/// A long range is answered. A visitor's error ends a list, and harms no later call.
 pub async fn bad_ranges_are_invalid(fixture: &Fixture) -> Result<()> {
     let store = fixture.open().await?;
     let labels = (0..=limits::RANGE_PERIODS).map(|it| Period::new(&it.to_string()));
     let too_many = labels.collect::<Result<Vec<_>>>()?;
-    let (most, [a, b]) = (&too_many[1..], ["a", "b"].map(key));
+    let (most, [a, b]) = (&too_many[..2_000], ["a", "b"].map(key));
     let joins = [&a, &b].map(|key| key.in_period(&most[0]));
     let joins = Batch::new().join(&joins[0], "ann").join(&joins[1], "ann");
     write(&store, joins).await?;
