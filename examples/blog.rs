@@ -117,7 +117,7 @@ async fn month(State(counters): State<Counters>) -> Result<Html<String>, Failure
         p { (hits.iter().sum::<i64>()) " hits from " (visitors) " visitors" }
         h2 { "Hits on each day" }
         .chart { @for (day, hits) in (1..).zip(&hits) {
-            .day title={ (hits) " hits" } { .bar style={ "height: " (90 * hits / highest) "%" } {} (day) }
+            .day title={ (hits) " hits" } { .bar style={ "height: " ((90 * hits + highest - 1) / highest) "%" } {} (day) }
         } }
         h2 { "Top pages" }
         table { @for post in &posts { tr { td { (post.id()) } td { (post.value()) " views" } } } }
