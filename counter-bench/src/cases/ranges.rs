@@ -21,7 +21,7 @@ const DAYS: usize = 30;
 pub fn cases() -> Vec<Case> {
     let case = |db| {
         let run = async move |bench: &Bench| tops(bench, db).await;
-        Case::new(format!("top-range/{db}"), "GROUP BY", 1.0 / 1.5, run)
+        Case::new(format!("top-range/{db}"), "GROUP BY", 0.67, run)
     };
     Database::ALL.map(case).into()
 }

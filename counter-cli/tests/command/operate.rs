@@ -56,7 +56,7 @@ async fn a_short_command_that_writes_also_maintains() {
     leave_a_tombstone().await;
     assert_eq!(
         shell.ok("maintain"),
-        "tokens\t0\nmembers\t0\ntombstones\t1\nreservations\t0\nlimits\t0\n"
+        "tokens\t0\nmembers\t0\ntombstones\t1\nreservations\t0\nlimits\t0\ncounters\t0\n"
     );
 }
 

@@ -1,31 +1,13 @@
-//! The consumers of feeds, and their marks.
+//! What a feed asks of the tables.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::time::Duration;
 
 use counter_core::{
     Consumer, ConsumerStatus, Key, Result,
-    feed::{ConsumerRow, FeedChange, Mark, Stretch, Window},
+    feed::{FeedChange, Stretch, Window},
 };
 
-use super::tables::Tables;
-
-#[derive(Clone, Default, Hash)]
-pub struct Following {
-    pub owner: u64,
-    pub cursor: Option<Key>,
-    pub lease_ends: Duration,
-    pub marks: BTreeMap<Key, Mark>,
-}
-
-impl Following {
-    pub(super) fn row(&self, now: Duration) -> ConsumerRow {
-        ConsumerRow {
-            owner: self.owner,
-            is_leased: self.lease_ends > now,
-            cursor: self.cursor.clone(),
-        }
-    }
-}
+use super::{following::Following, tables::Tables};
 
 impl Tables {
     pub(super) fn store_feed(&mut self, change: &FeedChange, now: Duration) {

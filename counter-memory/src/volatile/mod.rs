@@ -1,6 +1,7 @@
 //! A store that keeps its tables in memory.
 
 mod feeds;
+mod following;
 mod ranges;
 mod reservations;
 mod store;

@@ -14,7 +14,7 @@ use counter_core::{
     settle::WriterId,
 };
 
-use super::{feeds::Following, reservations::Reservations};
+use super::{following::Following, reservations::Reservations};
 
 /// The tables of the volatile store, and of the model checker's simulated database.
 #[derive(Clone, Default, Hash)]
