@@ -26,6 +26,12 @@ impl Addition {
         for row in sheet.rows()? {
             let row = row?;
             let (name, period, id) = row.key.parts();
+            if [NAME, "count:positions"].contains(&name) {
+                bail!(
+                    "the file has counters of {name:?}, which are places in files; added up, they would have \
+                     lines counted twice, so export only the names that you want to add"
+                );
+            }
             let text = format!("{name}\0{period}\0{id}\0{}", row.value);
             checksum = xxh3_64_with_seed(text.as_bytes(), checksum);
         }

@@ -24,10 +24,14 @@ use crate::{
 const STRETCH_KEYS: usize = STRETCH_OPERATIONS - MARK_OPERATIONS - 4;
 
 /// Changes whenever a file does.
-pub type Stamp = (u64, Option<SystemTime>);
+pub type Stamp = (u64, Option<SystemTime>, u64);
 
 pub fn stamp(metadata: &Metadata) -> Stamp {
-    (metadata.len(), metadata.modified().ok())
+    #[cfg(unix)]
+    let inode = std::os::unix::fs::MetadataExt::ino(metadata);
+    #[cfg(not(unix))]
+    let inode = 0;
+    (metadata.len(), metadata.modified().ok(), inode)
 }
 
 pub struct Log {

@@ -47,6 +47,10 @@ pub async fn run(store: &Store, count: Count) -> Result<Report> {
         skips_bad: count.skip_bad,
         rules: Rules::new(count)?,
     };
+    ensure!(
+        !job.name.contains(' '),
+        "--resume and --follow take no name with a space, as a space ends the name in the ids of its positions"
+    );
     let cannot_open = || format!("cannot open {}", path.display());
     ensure!(
         path != Path::new("-") && path.metadata().with_context(cannot_open)?.is_file(),
@@ -79,8 +83,16 @@ pub async fn run(store: &Store, count: Count) -> Result<Report> {
             (false, _) => {}
         }
     }
-    files.current.remark.iter().for_each(stderr::say);
+    files
+        .rotated
+        .iter()
+        .chain([&files.current])
+        .for_each(say_remark);
     Ok(progress.report())
+}
+
+fn say_remark(log: &Log) {
+    log.remark.iter().for_each(stderr::say);
 }
 
 /// The file at the path, and those that were there before.
@@ -99,28 +111,31 @@ impl Files {
     ) -> Result<bool> {
         // A step may await nothing, and Tokio hides a signal from a task that never yields.
         tokio::task::yield_now().await;
+        // Even with a backlog, during which the path could otherwise be rotated twice.
+        if let Some(path) = followed
+            && let Some(file) =
+                (self.successor(path)).with_context(|| format!("cannot open {}", path.display()))?
+        {
+            self.current.last_active = Instant::now();
+            let former = std::mem::replace(&mut self.current, Log::new(file));
+            self.rotated.push(former);
+        }
         for log in self.rotated.iter_mut().chain([&mut self.current]) {
             if log.step(job, progress).await? {
                 return Ok(true);
             }
         }
-        let is_alive = |log: &Log| log.last_active.elapsed() < ROTATED_SILENCE;
-        self.rotated.retain(is_alive);
-        let Some(path) = followed else {
-            return Ok(false);
-        };
-        let successor = self.successor(path);
-        let Some(file) = successor.with_context(|| format!("cannot open {}", path.display()))?
-        else {
-            return Ok(false);
-        };
-        if self.rotated.len() == ROTATED_FILES {
-            self.rotated.remove(0);
+        let is_silent = |log: &mut Log| log.last_active.elapsed() >= ROTATED_SILENCE;
+        self.rotated
+            .extract_if(.., is_silent)
+            .for_each(|log| say_remark(&log));
+        while self.rotated.len() > ROTATED_FILES {
+            say_remark(&self.rotated.remove(0));
+            stderr::say(format_args!(
+                "warning: only the last {ROTATED_FILES} rotated files are followed; resume an older one if it still grows"
+            ));
         }
-        self.current.last_active = Instant::now();
-        let former = std::mem::replace(&mut self.current, Log::new(file));
-        self.rotated.push(former);
-        Ok(true)
+        Ok(false)
     }
 
     /// The file at the path, if it is not the current one. A mistake costs only time, since a file is

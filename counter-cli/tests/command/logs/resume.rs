@@ -157,3 +157,33 @@ fn a_file_is_followed_through_both_kinds_of_rotation() {
         assert_eq!(shell.ok(&format!("count hits {file} --resume")), "0\n");
     }
 }
+
+#[test]
+fn positions_are_never_added_up_or_shared_between_names() {
+    let (shell, other) = (Shell::new(), Shell::new());
+    shell.save("log", "a\n");
+    shell.ok(RESUME);
+    other
+        .pipe("import - --add", shell.ok("export"))
+        .fails(1, "places in files");
+    other.pipe("import - --add", shell.ok("export hits")).ok();
+    assert_eq!(other.ok("get hits a"), "1\n");
+    finish(shell.start(&["count", "hits too", "log", "--resume"])).fails(1, "no name with a space");
+}
+
+#[test]
+fn following_sees_a_replacement_of_the_same_size_and_time_and_tells_what_it_left() {
+    let shell = Shell::new();
+    shell.save("log", "a\nb");
+    shell.ok("add hits none 0");
+    let follower = shell.command("count hits log --follow").spawn().unwrap();
+    shell.wait_until("get hits a", "1\n");
+    shell.save("next", "cc\n");
+    let time = fs::metadata(shell.path("log")).unwrap().modified().unwrap();
+    let next = fs::File::options().write(true).open(shell.path("next"));
+    next.unwrap().set_modified(time).unwrap();
+    fs::rename(shell.path("next"), shell.path("log")).unwrap();
+    shell.wait_until("get hits cc", "1\n");
+    kill_process(Pid::from_child(&follower), Signal::TERM).unwrap();
+    assert_eq!(finish(follower).fails(0, "no line end"), "2\n");
+}
