@@ -39,7 +39,7 @@ pub(crate) fn staleness(guarantee: Guarantee) -> Time {
 /// What a crash may take back from the values that calls see.
 pub(crate) fn permitted_loss(guarantee: Guarantee, events: Circumstances) -> Loss {
     let is_kept = match guarantee.durability() {
-        Durability::Durable => true,
+        Durability::Durable | Durability::Replicated => true,
         Durability::Written | Durability::Unsynced => !events.power_was_lost,
         _ => false,
     };

@@ -4,8 +4,8 @@ use tokio::task::coop::consume_budget;
 
 use crate::{
     Batch, Buffer, CounterStore, Entry, Error, ErrorKind, Guarantee, Key, Laggards, Maintenance,
-    Order, Outcome, Peek, Period, Reading, Receipt, Result, Retirement, Scan, Selection, Stats,
-    TokenUse, Writer, rules, settle::WriterId,
+    Order, Outcome, Partitions, Peek, Period, Reading, Receipt, Result, Retirement, Scan,
+    Selection, Stats, TokenUse, Writer, rules, settle::WriterId,
 };
 
 const LIST_PAGE_ROWS: usize = 10_000;
@@ -361,6 +361,12 @@ impl Counters {
     /// What a crash can lose, and how stale a read can be.
     pub fn guarantee(&self) -> Guarantee {
         self.store.guarantee()
+    }
+
+    /// How the store divides its counters. One that does not has [one](Partitions::ONE) partition.
+    pub fn partitions(&self) -> Partitions {
+        let partitions = self.store().records().ok().and_then(|it| it.partitions());
+        partitions.unwrap_or(Partitions::ONE)
     }
 
     /// A snapshot of the store's health.

@@ -114,6 +114,15 @@ impl Error {
         self
     }
 
+    /// The error of one step would say that nothing has changed, though earlier steps may have applied.
+    pub(crate) fn unfinished(self, work: &str, has_begun: bool) -> Self {
+        let start = format!("{work} is unfinished, and safe to repeat: ");
+        if !has_begun || self.message().starts_with(&start) {
+            return self;
+        }
+        Self::new(ErrorKind::OutcomeUnknown, start + self.message()).with_source(self)
+    }
+
     pub(crate) fn with_remark(mut self, remark: &str) -> Self {
         Arc::make_mut(&mut self.0).message += &format!("; {remark}");
         self

@@ -34,6 +34,9 @@ pub enum Durability {
     /// None when the process dies; the latest writes of any kind when the database's server or its
     /// machine crashes, as its operator has chosen not to sync each commit.
     Unsynced,
+    /// None when the process or the server crashes; the latest writes of any kind when a failover
+    /// promotes a replica that had not received them.
+    Replicated,
     /// None.
     Durable,
 }

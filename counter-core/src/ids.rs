@@ -55,11 +55,13 @@ impl Counters {
     /// # Errors
     /// As `forget_id`.
     pub async fn move_id(&self, name: &str, from: &str, to: &str) -> Result<u64> {
-        if Key::new(name, from)? == Key::new(name, to)? {
+        let ends = [Key::new(name, from)?, Key::new(name, to)?];
+        if ends[0] == ends[1] {
             return Err(Error::invalid(format!(
                 "the id {from:?} cannot move to itself"
             )));
         }
+        self.partitions().shared_by(&ends)?;
         let mut moved = 0;
         for entry in self.once_at_rest(from, Some(name)).await? {
             let target = Key::from_parts(name, entry.key().parts().1, to)?;

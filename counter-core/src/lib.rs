@@ -25,6 +25,7 @@ mod members;
 mod minor_units;
 pub mod offsets;
 mod outcome;
+mod partitions;
 mod password;
 mod period_kind;
 #[doc(hidden)]
@@ -62,6 +63,7 @@ pub use key::{Key, Period};
 pub use laggards::Laggards;
 pub use minor_units::MinorUnits;
 pub use outcome::{Outcome, Reason, Receipt, Refusal};
+pub use partitions::Partitions;
 pub use password::PasswordSource;
 pub use period_kind::{PeriodKind, Recent};
 pub use reading::Reading;

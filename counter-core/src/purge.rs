@@ -46,7 +46,8 @@ impl Counters {
             let step = self
                 .purge_step(selection, after.as_deref(), &mut pages_by_batches)
                 .await;
-            let step = step.map_err(|error| unfinished_purge(error, has_begun || count > 0))?;
+            let step =
+                step.map_err(|error| error.unfinished("the purge", has_begun || count > 0))?;
             (count, after) = (count + step.counters, step.last_id);
             if after.is_none() {
                 return Ok(count);
@@ -75,13 +76,11 @@ impl Counters {
 
     async fn purge_page(&self, selection: &Selection, after: Option<&str>) -> Result<Purged> {
         let page = self.list_page(selection, after, PAGE_ROWS).await?;
-        if !page.is_empty() {
-            let removal = page
-                .iter()
-                .map(Entry::key)
-                .fold(Batch::new(), Batch::remove);
-            drop(self.apply(removal).await?);
-        }
+        let parts = (self.partitions()).split(page.iter().map(Entry::key), |key| key);
+        let is_split = parts.len() > 1;
+        let remove = |keys: Vec<_>| self.apply(keys.into_iter().fold(Batch::new(), Batch::remove));
+        let removed = future::try_join_all(parts.into_values().map(remove)).await;
+        removed.map_err(|error| error.unfinished("the purge", is_split))?;
         Ok(Purged {
             counters: page.len() as u64,
             last_id: page.last().map(|it| it.id().to_owned()),
@@ -96,10 +95,10 @@ impl Counters {
         loop {
             let after = page.last().map(Entry::id);
             let listed = self.list_page(selection, after, PAGE_ROWS).await;
-            page = listed.map_err(|error| unfinished_purge(error, count > 0))?;
+            page = listed.map_err(|error| error.unfinished("the purge", count > 0))?;
             let all = future::try_join_all(page.iter().map(|entry| self.forget_members(entry)));
             all.await
-                .map_err(|error| unfinished_purge(error, count > 0 || page.len() > 1))?;
+                .map_err(|error| error.unfinished("the purge", count > 0 || page.len() > 1))?;
             count += page.len() as u64;
             if page.len() < PAGE_ROWS {
                 return Ok(count);
@@ -120,16 +119,4 @@ impl Counters {
         let message = format!("{key} keeps changing, so its members were not forgotten");
         Err(Error::new(ErrorKind::NotApplied, message))
     }
-}
-
-/// The error of one step would say that nothing has changed, though earlier steps have applied.
-fn unfinished_purge(error: Error, has_begun: bool) -> Error {
-    if !has_begun {
-        return error;
-    }
-    let message = format!(
-        "the purge is unfinished, and safe to repeat: {}",
-        error.message()
-    );
-    Error::new(ErrorKind::OutcomeUnknown, message).with_source(error)
 }

@@ -4,13 +4,21 @@ use std::fmt;
 
 use async_trait::async_trait;
 
-use crate::{Entry, Error, Key, OpenReservation, Ranges, Result, Selection, TokenUse, feed::Feeds};
+use crate::{
+    Entry, Error, Key, OpenReservation, Partitions, Ranges, Result, Selection, TokenUse,
+    feed::Feeds,
+};
 
 /// A store's identity, its memory of tokens and members, and its clearing up.
 #[async_trait]
 pub trait Records: Send + Sync {
     /// The identity of the stored data, which caches and journals are tied to.
     fn store_id(&self) -> Result<StoreId>;
+
+    /// How it divides its counters, if it is a partitioned store.
+    fn partitions(&self) -> Option<Partitions> {
+        None
+    }
 
     /// The outcome of the batch that first used this token, if the store remembers it.
     async fn token_use(&self, token: &str) -> Result<Option<TokenUse>>;

@@ -32,6 +32,7 @@ pub struct Settlement {
     locked: Vec<Key>,
     flush_request: Option<u64>,
     tag: Option<u32>,
+    mark_behind: Option<(u64, u64)>,
 }
 
 impl Settlement {
@@ -51,6 +52,7 @@ impl Settlement {
             locked: Vec::new(),
             flush_request: None,
             tag: None,
+            mark_behind: None,
         }
     }
 
@@ -93,6 +95,28 @@ impl Settlement {
     /// that a copy of its journal sent under the same number.
     pub fn tag(&self) -> Option<u32> {
         self.tag
+    }
+
+    /// The same answer, with a [mark that was behind](Self::mark_behind) if `found` is below `confirmed`.
+    #[must_use]
+    pub fn with_mark_behind(self, found: u64, confirmed: u64) -> Self {
+        let mark_behind = (found < confirmed).then_some((found, confirmed));
+        Self {
+            mark_behind: self.mark_behind.or(mark_behind),
+            ..self
+        }
+    }
+
+    /// A mark that a [partitioned](crate::Partitions) store found, and the later chunk that it had
+    /// confirmed there. It has lost the chunks in between, and has applied this one all the same.
+    pub fn mark_behind(&self) -> Option<(u64, u64)> {
+        self.mark_behind
+    }
+
+    /// The same answer with other [`dropped`](Self::dropped) deltas.
+    #[must_use]
+    pub fn with_dropped(self, dropped: Vec<usize>) -> Self {
+        Self { dropped, ..self }
     }
 
     /// The same answer with other [`readings`](Self::readings), for a store that wraps another.

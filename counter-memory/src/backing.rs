@@ -3,7 +3,8 @@
 use std::{fmt, sync::Arc, time::Duration};
 
 use counter_core::{
-    Batch, CounterStore, Error, ErrorKind, Key, Outcome, Reading, Result, Retirement, StoreId,
+    Batch, CounterStore, Error, ErrorKind, Key, Outcome, Partitions, Reading, Result, Retirement,
+    StoreId,
     protocol::{AnyClock, timeout},
     settle::{Chunk, Disposition, Settlement, Standing, WriterId},
 };
@@ -45,7 +46,7 @@ impl fmt::Display for TakenBack {
         write!(
             f,
             "the store has lost flushes {first} to {last} of writer {writer}, which it had \
-             confirmed, as when a backup is restored; any later counts are stored under a new id"
+             confirmed, as when a backup is restored or a failover takes writes back; later counts are stored"
         )
     }
 }
@@ -54,9 +55,15 @@ pub(crate) struct Backing {
     pub(crate) store: Arc<dyn CounterStore>,
     pub(crate) clock: AnyClock,
     pub(crate) deadline: Duration,
+    pub(crate) partitions: Option<Partitions>,
 }
 
 impl Backing {
+    /// A flush is atomic only within a partition, so memory must not take a batch that spans several.
+    pub(crate) fn check_partitions(&self, batch: &Batch) -> Result<()> {
+        (self.partitions).map_or(Ok(()), |it| it.of_batch(batch).map(drop))
+    }
+
     async fn ask<T>(&self, call: impl Future<Output = Result<T>>) -> Result<T> {
         let answer = timeout(&self.clock, self.deadline, call).await;
         answer.unwrap_or_else(|| Err(late(ErrorKind::NotApplied, self.deadline)))

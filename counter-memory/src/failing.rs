@@ -5,8 +5,8 @@ use std::{collections::VecDeque, sync::Arc};
 use async_trait::async_trait;
 use counter_core::{
     Batch, Buffer, CounterStore, Counters, Entry, Error, ErrorKind, Guarantee, Key, Laggards,
-    Maintenance, Merged, OpenReservation, Outcome, Peek, Ranges, Reading, Records, Result, Scan,
-    Scanner, Selection, Stats, StoreId, TokenUse, Writers, feed::Feeds,
+    Maintenance, Merged, OpenReservation, Outcome, Partitions, Peek, Ranges, Reading, Records,
+    Result, Scan, Scanner, Selection, Stats, StoreId, TokenUse, Writers, feed::Feeds,
 };
 use parking_lot::Mutex;
 
@@ -156,6 +156,10 @@ impl Scanner for FailingStore {
 impl Records for FailingStore {
     fn store_id(&self) -> Result<StoreId> {
         self.inner.store().records()?.store_id()
+    }
+
+    fn partitions(&self) -> Option<Partitions> {
+        self.inner.store().records().ok()?.partitions()
     }
 
     async fn token_use(&self, token: &str) -> Result<Option<TokenUse>> {

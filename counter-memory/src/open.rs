@@ -43,7 +43,14 @@ pub(crate) async fn start(
         return Err(Error::new(ErrorKind::Unsupported, message));
     }
     let clock = AnyClock::new(ports.clock);
+    let partitions = ports.backing.records().ok().and_then(|it| it.partitions());
+    if partitions.is_some() && !config.escrow.is_empty() {
+        return Err(Error::unsupported(
+            "grant escrow; without it, capped adds go straight to the store",
+        ));
+    }
     let backing = Backing {
+        partitions,
         store: ports.backing,
         clock: clock.clone(),
         deadline: config.deadline,

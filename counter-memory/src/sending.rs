@@ -82,6 +82,10 @@ impl Sender {
             self.shared.ledger.fail_attempt(attempt.is_resend);
             return Ok(usurped(writer));
         }
+        let behind = settlement.mark_behind();
+        if let Some(lost) = behind.and_then(|it| TakenBack::between(writer, it.0, it.1)) {
+            self.shared.report_taken_back(lost);
+        }
         self.shared
             .report_dropped(&dropped(&attempt.chunk, &settlement));
         self.shared.ledger.confirm(&attempt, &settlement);

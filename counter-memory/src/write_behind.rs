@@ -91,8 +91,8 @@ impl WriteBehind {
 
 /// The lower of two levels. A level that this version does not know is the lowest.
 fn weaker(own: Durability, stored: Durability) -> Durability {
-    use Durability::{Durable, Flushed, Unsynced, Volatile, Written};
-    let ladder = [Volatile, Flushed, Written, Unsynced, Durable];
+    use Durability::{Durable, Flushed, Replicated, Unsynced, Volatile, Written};
+    let ladder = [Volatile, Flushed, Written, Unsynced, Replicated, Durable];
     std::cmp::min_by_key(own, stored, |level| {
         ladder.iter().position(|it| it == level)
     })
@@ -102,6 +102,7 @@ fn weaker(own: Durability, stored: Durability) -> Durability {
 impl CounterStore for WriteBehind {
     async fn apply(&self, batch: Batch) -> Result<Outcome> {
         batch.validate()?;
+        self.parts.shared.backing.check_partitions(&batch)?;
         self.call().apply(batch).await
     }
 
@@ -192,6 +193,7 @@ impl Buffer for WriteBehind {
     }
 
     async fn record_batch(&self, batch: &Batch) -> Result<bool> {
+        self.parts.shared.backing.check_partitions(batch)?;
         match batch.is_plain() && !batch.operations().is_empty() {
             true => self.call().record_batch(batch).await,
             false => Ok(false),

@@ -4,8 +4,8 @@ use std::{sync::Arc, time::Duration};
 
 use counter_core::{
     Batch, Buffer, CounterStore, Counters, Entry, Freshness, Guarantee, Key, Laggards, Maintenance,
-    Merged, OpenReservation, Outcome, Peek, Purger, Ranges, Reading, Records, Result, Retirement,
-    Scan, Scanner, Selection, Stats, StoreId, TokenUse, Writer, Writers, async_trait,
+    Merged, OpenReservation, Outcome, Partitions, Peek, Purger, Ranges, Reading, Records, Result,
+    Retirement, Scan, Scanner, Selection, Stats, StoreId, TokenUse, Writer, Writers, async_trait,
     feed::Feeds,
     protocol::{TokioClock, barrier},
     settle::{Chunk, Settlement, Standing, WriterId},
@@ -69,6 +69,10 @@ pub trait Wrapper: Send + Sync + 'static {
 
     fn store_id(&self) -> Result<StoreId> {
         self.inner().store().records()?.store_id()
+    }
+
+    fn partitions(&self) -> Option<Partitions> {
+        self.inner().store().records().ok()?.partitions()
     }
 
     async fn token_use(&self, token: &str) -> Result<Option<TokenUse>> {

@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use super::{Failure, Session, Step};
 use crate::{
     Consumer, ConsumerStatus, Durability, Entry, Error, Key, Maintenance, OpenReservation,
-    ReservationStats, Scan, Selection, Span, StoreId, VisitTotals, Writer,
+    Partitions, ReservationStats, Scan, Selection, Span, StoreId, VisitTotals, Writer,
     feed::{Stretch, Window},
     rules::{Member, Pending},
     settle::{Standing, WriterId},
@@ -34,6 +34,11 @@ pub trait Database: Send + Sync + 'static {
 
     /// The identity of the stored data. Without one, no cache or journal can stand in front of it.
     fn store_id(&self) -> Option<StoreId> {
+        None
+    }
+
+    /// See [`Records::partitions`](crate::Records::partitions).
+    fn partitions(&self) -> Option<Partitions> {
         None
     }
 

@@ -86,9 +86,12 @@ pub(super) async fn risk<'a, T>(
     answer
 }
 
-/// Commits, and trusts no failure to mean a rollback but a conflict.
+/// Commits, and trusts no failure to mean a rollback but a conflict, unless the session is sure.
 pub(super) async fn commit_on(session: &mut dyn Session) -> Step<()> {
-    session.commit().await.map_err(Failure::during_commit)
+    match session.commit().await {
+        Err(failure) if !session.knows_what_failed_commits_did() => Err(failure.during_commit()),
+        committed => committed,
+    }
 }
 
 #[cfg(test)]

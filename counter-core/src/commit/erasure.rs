@@ -50,16 +50,9 @@ pub(super) async fn erase(context: &Context, member: &str, name: Option<&str>) -
             "the member keeps joining counters",
         ))
     };
-    match steps.await {
-        Err(error) if has_begun => {
-            let message = format!(
-                "the erasure is unfinished, and safe to repeat: {}",
-                error.message()
-            );
-            Err(Error::new(ErrorKind::OutcomeUnknown, message).with_source(error))
-        }
-        ended => ended.map(|()| erased),
-    }
+    let ended: Result<()> = steps.await;
+    ended.map_err(|error| error.unfinished("the erasure", has_begun))?;
+    Ok(erased)
 }
 
 /// Under the counters' locks, so that no write has read a row that is deleted. Tells how many counted.

@@ -8,16 +8,25 @@ use crate::{
 
 /// The members that one step copies. Each step has the store's deadline.
 const PAGE_MEMBERS: usize = 5_000;
+/// A store that takes no locks makes its second try exclusive, so a few are enough.
+const MOST_CONFLICTS: usize = 5;
 
 pub(super) async fn merge(context: &Context, from: &Key, to: &Key) -> Result<Merged> {
-    let lock = || lock_both(context, from, to);
-    let (mut session, source, target) = context.query(lock).await?;
+    let mut conflicts = 0;
+    loop {
+        match try_to_merge(context, from, to).await {
+            Err(Failure::Conflict(_)) if conflicts < MOST_CONFLICTS => conflicts += 1,
+            merged => return merged.map_err(Failure::into_error),
+        }
+    }
+}
+
+async fn try_to_merge(context: &Context, from: &Key, to: &Key) -> Step<Merged> {
+    let locked = context.query(|| lock_both(context, from, to)).await;
+    let (mut session, source, target) = locked.map_err(Failure::Rejected)?;
     let session = session.as_mut();
     if source.reading.held() > 0 || !source.reading.exists() {
-        context
-            .in_time(session.rollback())
-            .await
-            .map_err(Failure::into_error)?;
+        context.in_time(session.rollback()).await?;
         return Ok(if source.reading.held() > 0 {
             Merged::Held
         } else {
@@ -27,16 +36,13 @@ pub(super) async fn merge(context: &Context, from: &Key, to: &Key) -> Result<Mer
     // An overflow is found before any member is stored, as a store in memory cannot roll back.
     let effects =
         |common| merges::merge((from, source), (to, target), common).map_err(Failure::Rejected);
-    let moved = async {
-        effects(0)?;
-        let effects = effects(copy_members(context, session, (from, source), (to, target)).await?)?;
-        context.in_time(session.store(&effects)).await
-    };
-    moved.await.map_err(Failure::into_error)?;
+    effects(0)?;
+    let effects = effects(copy_members(context, session, (from, source), (to, target)).await?)?;
+    context.in_time(session.store(&effects)).await?;
     match context.in_time(commit_on(session)).await {
         Ok(()) => Ok(Merged::Done),
-        Err(Failure::Lost(error)) => Err(error.with_kind(ErrorKind::OutcomeUnknown)),
-        Err(failure) => Err(failure.into_error()),
+        Err(Failure::Lost(error)) => Err(Failure::Lost(error.with_kind(ErrorKind::OutcomeUnknown))),
+        Err(failure) => Err(failure),
     }
 }
 

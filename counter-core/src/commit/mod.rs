@@ -6,6 +6,7 @@
 mod attempt;
 mod blockers;
 mod callers;
+mod claims;
 mod database;
 mod doubt;
 mod erasure;

@@ -42,6 +42,11 @@ pub trait Session: Send {
     /// Commits.
     async fn commit(&mut self) -> Step<()>;
 
+    /// Whether a failed commit has stored nothing, unless it fails as [`Lost`](Failure::Lost).
+    fn knows_what_failed_commits_did(&self) -> bool {
+        false
+    }
+
     /// Rolls back the transaction, if one is open.
     async fn rollback(&mut self) -> Step<()>;
 

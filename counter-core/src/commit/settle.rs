@@ -25,14 +25,20 @@ pub(super) struct Delivery<'a> {
     pub(super) doubt: Doubt,
 }
 
+impl Delivery<'_> {
+    /// Another try would answer "skipped" for a chunk that this very call applied.
+    pub(super) fn given_up_if_sent(&self, failure: Failure) -> Failure {
+        match self.doubt.may_be_stored() {
+            true => Failure::Rejected(failure.into_error()),
+            false => failure,
+        }
+    }
+}
+
 #[tracing::instrument(level = "debug", skip_all, fields(writer = %delivery.chunk.writer(), chunk = delivery.chunk.number(), keys = delivery.chunk.deltas().len()))]
 pub(super) async fn settle(session: &mut dyn Session, delivery: &Delivery<'_>) -> Step<Settlement> {
-    // Another try would answer "skipped" for a chunk that this very call applied.
     let settled = try_to_settle(session, delivery).await;
-    settled.map_err(|failure| match delivery.doubt.may_be_stored() {
-        true => Failure::Rejected(failure.into_error()),
-        false => failure,
-    })
+    settled.map_err(|failure| delivery.given_up_if_sent(failure))
 }
 
 async fn try_to_settle(session: &mut dyn Session, delivery: &Delivery<'_>) -> Step<Settlement> {

@@ -27,9 +27,9 @@ use super::{
     writers::{self, Retiring},
 };
 use crate::{
-    Batch, Entry, Error, Key, Laggards, Maintenance, Merged, OpenReservation, Ranges, Records,
-    ReservationStats, Result, Retention, Retirement, Scan, Scanner, Selection, Stats, StoreId,
-    TokenUse, Writer, Writers,
+    Batch, Entry, Error, Key, Laggards, Maintenance, Merged, OpenReservation, Partitions, Ranges,
+    Records, ReservationStats, Result, Retention, Retirement, Scan, Scanner, Selection, Stats,
+    StoreId, TokenUse, Writer, Writers,
     feed::Feeds,
     limits::{BATCH_OPERATIONS, MEMBER_BYTES, check_name, check_rows, check_text},
     protocol::{AnyClock, barrier},
@@ -175,6 +175,10 @@ impl Records for Transactions {
         id.ok_or_else(|| Error::unsupported("stand behind a cache or a journal"))
     }
 
+    fn partitions(&self) -> Option<Partitions> {
+        self.context.database.partitions()
+    }
+
     async fn token_use(&self, token: &str) -> Result<Option<TokenUse>> {
         Batch::new().token(token).validate()?;
         self.call(self.context.repeat(token, |on, it| look_up(on, it).boxed()))
@@ -260,6 +264,9 @@ impl Records for Transactions {
     async fn merge(&self, from: &Key, to: &Key) -> Result<Merged> {
         if from == to {
             return Err(Error::invalid(format!("{from} cannot move to itself")));
+        }
+        if let Some(partitions) = self.partitions() {
+            partitions.shared_by([from, to])?;
         }
         self.call(merging::merge(&self.context, from, to)).await
     }

@@ -12,18 +12,27 @@ use super::{
     rate::Rate,
     window::Window,
 };
-use crate::{Entry, Key, Result};
+use crate::{Entry, Key, Result, partitions::tag_of};
 
 pub(super) const BUCKETS: &str = "limiter:buckets";
 pub(super) const WINDOWS: &str = "limiter:windows";
 
 /// The id starts with a hash, so that a scan from a random place is as likely to meet any bucket.
 pub(super) fn bucket(name: &str, rate: Rate, id: &str) -> Result<Key> {
-    let digest = Sha256::digest(id);
-    let place = place(u32::from_be_bytes(std::array::from_fn(|at| digest[at])));
+    let (place, tag) = (place(hash(id)), tag(id));
     let (count, nanos, length) = (rate.count(), rate.period().as_nanos(), name.len());
-    let id = format_args!("{place} {count}/{nanos} {length}:{name} {id}");
+    let id = format_args!("{place} {count}/{nanos} {tag} {length}:{name} {id}");
     Key::new(BUCKETS, id)
+}
+
+/// It keeps all limits of one id, or of ids with one tag, in one partition.
+fn tag(id: &str) -> String {
+    format!("{{{:04x}}}", crc32fast::hash(tag_of(id).as_bytes()) >> 16)
+}
+
+fn hash(id: &str) -> u32 {
+    let digest = Sha256::digest(id);
+    u32::from_be_bytes(std::array::from_fn(|at| digest[at]))
 }
 
 pub(super) fn place(hash: u32) -> String {
@@ -33,7 +42,8 @@ pub(super) fn place(hash: u32) -> String {
 /// The id starts with the window's end, so that a scan meets those that are past first.
 pub(super) fn window(name: &str, window: Window, end: Moment, id: &str) -> Result<Key> {
     let (end, code, length) = (end / SECOND, window.code(), name.len());
-    let id = format_args!("{end:010} {code} {length}:{name} {id}");
+    let tag = tag(id);
+    let id = format_args!("{end:010} {code} {tag} {length}:{name} {id}");
     Key::new(WINDOWS, id)
 }
 

@@ -12,6 +12,8 @@ pub enum Scheme {
     Postgres,
     /// MySQL or MariaDB.
     Mysql,
+    /// Redis or Valkey: one server, Sentinel or a Cluster.
+    Redis,
 }
 
 impl Scheme {
@@ -23,9 +25,9 @@ impl Scheme {
     pub fn split(url: &str) -> Result<(Self, &str)> {
         let plain = url.strip_prefix("jdbc:").unwrap_or(url);
         let (scheme, rest) = plain.split_once(':').unwrap_or_default();
-        let unknown = |hint: &str| {
+        let unknown = || {
             Err(Error::invalid(format!(
-                "the database URL {} does not start with sqlite://, postgres://, mysql://, mariadb:// or memory://{hint}",
+                "the database URL {} does not start with sqlite://, postgres://, mysql://, mariadb://, redis:// or memory://",
                 redact_url(url)
             )))
         };
@@ -34,13 +36,13 @@ impl Scheme {
             "sqlite" | "sqlite3" => Self::Sqlite,
             "postgres" | "postgresql" | "postgis" | "pgsql" => Self::Postgres,
             "mysql" | "mysql2" | "mariadb" | "trilogy" => Self::Mysql,
-            "redis" | "rediss" => return unknown("; Redis is a cache in front of one of those"),
+            "redis" | "rediss" | "valkey" | "valkeys" => Self::Redis,
             "" => {
                 let message =
                     "the database is not given as a URL; for a SQLite file, write sqlite://PATH";
                 return Err(Error::invalid(message));
             }
-            _ => return unknown(""),
+            _ => return unknown(),
         };
         Ok((scheme, rest))
     }
@@ -52,6 +54,7 @@ impl Scheme {
             Self::Sqlite => "sqlite",
             Self::Postgres => "postgres",
             Self::Mysql => "mysql",
+            Self::Redis => "redis",
         };
         missing_feature("this URL", feature)
     }

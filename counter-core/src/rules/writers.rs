@@ -24,6 +24,11 @@ pub(crate) fn advance(row: &mut WriterRow, chunk: &Chunk, dropped: Vec<usize>) {
     (row.mark, row.tag, row.dropped) = (chunk.number(), chunk.tag(), dropped);
 }
 
+/// Undoes a retirement, in a store that fences no writer.
+pub(crate) fn list_again(row: &mut WriterRow) {
+    (row.retired, row.flushes_done) = (None, row.flushes_done.min(row.flushes_asked));
+}
+
 /// Keeps every earlier sending of the chunk from applying.
 pub(crate) fn decline(row: &mut WriterRow, chunk: &Chunk) {
     row.declined = chunk.number();

@@ -172,7 +172,7 @@ impl Recovery<'_> {
         if answer.disposition() == Disposition::Skipped && news.taken_back.is_none() {
             self.end_holds().await?;
         } else {
-            self.move_on(&answer, &mut news).await?;
+            self.move_on(&answer, is_own, &mut news).await?;
         }
         Ok(news)
     }
@@ -198,7 +198,7 @@ impl Recovery<'_> {
     }
 
     /// For a writer that is retired, unknown, or ahead of a store that was restored.
-    async fn move_on(&self, answer: &Settlement, news: &mut News) -> Result<()> {
+    async fn move_on(&self, answer: &Settlement, is_own: bool, news: &mut News) -> Result<()> {
         let (ledger, writer) = (&self.ledger, self.ledger.writer());
         ledger.fail_attempt(false);
         ledger.end_holds(answer.disposition() == Disposition::Charged && news.taken_back.is_none());
@@ -222,6 +222,12 @@ impl Recovery<'_> {
             self.needs_operators_word(&format!(
                 "is that of writer {writer}, which is retired or unknown, and {key} has been set or recounted since, or may have been removed"
             ))?;
+        }
+        if is_own && self.backing.partitions.is_some() {
+            // Only this id's marks tell which partitions have a chunk. The next flush tells of a loss.
+            news.taken_back = None;
+            let opening = Chunk::new(writer, 0, Vec::new(), Vec::new())?.opening_writer();
+            return self.backing.settle(&opening).await.map(drop);
         }
         let next = match self.backing.succeed(writer, answer).await? {
             Some(next) => next,

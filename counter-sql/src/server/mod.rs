@@ -22,6 +22,9 @@ pub(crate) fn product_of(url: &str) -> Result<&'static dyn Product> {
         Scheme::Sqlite => Ok(&sqlite::Sqlite),
         Scheme::Postgres => Ok(&postgres::Postgres),
         Scheme::Mysql => Ok(&mysql::Mysql),
+        Scheme::Redis => Err(Error::invalid(
+            "this needs a SQL database, and the URL names Redis",
+        )),
         Scheme::Memory => Err(Error::invalid(
             "memory:// is no SQL database; write sqlite://, postgres://, mysql:// or mariadb://",
         )),
