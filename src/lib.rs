@@ -36,10 +36,10 @@ pub use counter_core::{
     CounterStore, Counters, Durability, Entry, Error, ErrorKind, Feed, Finding, Freshness,
     Guarantee, Key, Laggards, Latency, Liveness, Maintenance, MinorUnits, OnExpiry,
     OpenReservation, Operation, Origin, Outcome, Partitions, PasswordSource, Peek, PendingStats,
-    Period, PeriodKind, Reading, Reason, Receipt, Recent, Refusal, Reservation, ReservationStats,
-    ReservationStep, Result, Retention, Retirement, Selection, Severity, Span, SqlStats, Stats,
-    StoreId, TokenUse, Total, WriteBehindStats, Writer, async_trait, limiter, limits, offsets,
-    settle::WriterId,
+    Period, PeriodKind, Reading, Reason, Receipt, Recent, RedisStats, Refusal, Reservation,
+    ReservationStats, ReservationStep, Result, Retention, Retirement, Selection, Severity, Span,
+    SqlStats, Stats, StoreId, TokenUse, Total, WriteBehindStats, Writer, async_trait, limiter,
+    limits, offsets, settle::WriterId,
 };
 #[cfg(feature = "memory")]
 pub use counter_memory::{
@@ -47,7 +47,7 @@ pub use counter_memory::{
     WriteBehindConfig,
 };
 #[cfg(feature = "redis")]
-pub use counter_redis::{CacheConfig, RedisCache};
+pub use counter_redis::{CacheConfig, RedisCache, RedisConfig, RedisStore};
 #[cfg(any(feature = "mysql", feature = "postgres", feature = "sqlite"))]
 pub use counter_sql::{
     Correction, Dumped, Recount, SqlConfig, SqlStatus, SqlStore, Transaction, Verdict, driver,
@@ -56,7 +56,8 @@ pub use counter_sql::{
 pub use environment::Environment;
 
 /// Opens the store at this URL with default settings: `sqlite://counters.db`, `postgres://…`,
-/// `mysql://…`, `mariadb://…`, or `memory://` for one that keeps nothing.
+/// `mysql://…`, `mariadb://…`, `redis://…`, `redis+sentinel://…`, `redis+cluster://…`, or
+/// `memory://` for one that keeps nothing.
 ///
 /// # Errors
 /// As [`Config::open`].

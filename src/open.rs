@@ -24,6 +24,10 @@ impl Config {
             self.check_features()?;
             let bottom = match Scheme::split(&self.settings.url)?.0 {
                 Scheme::Memory => self.open_volatile()?,
+                #[cfg(feature = "redis")]
+                Scheme::Redis => Counters::new(crate::RedisStore::open(self.redis()).await?),
+                #[cfg(not(feature = "redis"))]
+                Scheme::Redis => return Err(Scheme::Redis.missing_feature()),
                 #[cfg(any(feature = "mysql", feature = "postgres", feature = "sqlite"))]
                 _ => Counters::new(crate::SqlStore::open(self.sql()).await?),
                 #[cfg(not(any(feature = "mysql", feature = "postgres", feature = "sqlite")))]
@@ -48,6 +52,12 @@ impl Config {
     /// The settings of the SQL store at the bottom.
     #[cfg(any(feature = "mysql", feature = "postgres", feature = "sqlite"))]
     pub fn sql(&self) -> crate::SqlConfig {
+        self.settings.clone().into()
+    }
+
+    /// The settings of the Redis store at the bottom.
+    #[cfg(feature = "redis")]
+    pub fn redis(&self) -> crate::RedisConfig {
         self.settings.clone().into()
     }
 

@@ -41,6 +41,14 @@ pub enum Durability {
     Durable,
 }
 
+impl Durability {
+    /// The lower of two levels.
+    #[must_use]
+    pub fn weaker(self, other: Self) -> Self {
+        std::cmp::min_by_key(self, other, |level| *level as u8)
+    }
+}
+
 /// What a store promises for each key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Guarantee {

@@ -73,7 +73,7 @@ pub use retention::Retention;
 pub use scan::{Entry, Order, Purged, Scan, Selection};
 pub use span::{Ranges, Span, Total, VisitTotals};
 pub use sql_stats::{Latency, SqlStats};
-pub use stats::{CacheStats, PendingStats, ReservationStats, Stats, WriteBehindStats};
+pub use stats::{CacheStats, PendingStats, RedisStats, ReservationStats, Stats, WriteBehindStats};
 pub use store::{Buffer, CounterStore, Purger, Scanner, Writers};
 pub use token::TokenUse;
 pub use writer::{Liveness, Origin, Writer};

@@ -8,6 +8,8 @@ use crate::{Error, SqlStats};
 pub struct Stats {
     /// The SQL store's part.
     pub sql: Option<SqlStats>,
+    /// The Redis store's part.
+    pub redis: Option<RedisStats>,
     /// The cache's part.
     pub cache: Option<CacheStats>,
     /// Write-behind's part.
@@ -53,6 +55,17 @@ impl Stats {
     pub fn has_pending_adds(&self) -> bool {
         self.pending.is_some_and(|it| it.recorded + it.folded > 0)
     }
+}
+
+/// A Redis store's statistics since it was opened.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct RedisStats {
+    /// How often it has found that a partition had lost writes, as after a failover. It misses a loss
+    /// if other processes have written as often again before it next asks.
+    pub rollbacks: u64,
+    /// The latest failure of a server, even if the call then succeeded.
+    pub last_error: Option<Error>,
 }
 
 /// A cache's statistics since it was opened.

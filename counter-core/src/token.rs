@@ -28,6 +28,12 @@ impl TokenUse {
         }
     }
 
+    /// The same use, which was [late](Self::is_late) or not.
+    #[must_use]
+    pub fn with_late(self, late: bool) -> Self {
+        Self { late, ..self }
+    }
+
     /// See [`Outcome::is_late`].
     pub fn is_late(&self) -> bool {
         self.late
@@ -53,10 +59,7 @@ impl TokenUse {
 impl From<&Outcome> for TokenUse {
     fn from(outcome: &Outcome) -> Self {
         let readings = outcome.readings().iter().map(|(_, reading)| *reading);
-        Self {
-            late: outcome.is_late(),
-            ..Self::new(outcome.refusal(), readings.collect())
-        }
+        Self::new(outcome.refusal(), readings.collect()).with_late(outcome.is_late())
     }
 }
 

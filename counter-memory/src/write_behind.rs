@@ -89,15 +89,6 @@ impl WriteBehind {
     }
 }
 
-/// The lower of two levels. A level that this version does not know is the lowest.
-fn weaker(own: Durability, stored: Durability) -> Durability {
-    use Durability::{Durable, Flushed, Replicated, Unsynced, Volatile, Written};
-    let ladder = [Volatile, Flushed, Written, Unsynced, Replicated, Durable];
-    std::cmp::min_by_key(own, stored, |level| {
-        ladder.iter().position(|it| it == level)
-    })
-}
-
 #[async_trait]
 impl CounterStore for WriteBehind {
     async fn apply(&self, batch: Batch) -> Result<Outcome> {
@@ -135,7 +126,7 @@ impl CounterStore for WriteBehind {
             Some(JournalMode::Written) => Durability::Written,
             Some(JournalMode::Synced) => Durability::Durable,
         };
-        let durability = weaker(own, stored);
+        let durability = own.weaker(stored);
         let staleness = self.parts.shared.config.staleness();
         Guarantee::new(Freshness::Buffered { staleness }, durability)
     }

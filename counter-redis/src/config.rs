@@ -97,6 +97,10 @@ impl CacheConfig {
         let (mut address, options) = Address::parse(&self.url).map_err(|cause| {
             Error::invalid(format!("the cache URL {}: {cause}", redact_url(&self.url)))
         })?;
+        if options.store != Default::default() {
+            let message = "partitions, replicas and volatile are options of Redis as the store, and not of a cache";
+            return Err(Error::invalid(message));
+        }
         address.password_file = self.password_file.clone().or(address.password_file);
         let has_password = address.nodes[0].redis_settings().password().is_some();
         if has_password && address.password_file.is_some() {

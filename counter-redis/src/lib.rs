@@ -1,4 +1,5 @@
-//! The Redis cache-aside backend of counter-store: a cache beside the database that does not drift.
+//! The Redis backends of counter-store: Redis as the store, and a cache beside a SQL database that
+//! does not drift.
 //!
 //! Applications use the `counter-store` crate with its `redis` feature.
 
@@ -6,10 +7,14 @@ mod chunk;
 mod config;
 mod open;
 #[doc(hidden)]
+pub mod partitioned;
+#[doc(hidden)]
 pub mod protocol;
 mod server;
 mod stall;
 mod store;
 
 pub use config::CacheConfig;
+pub use partitioned::RedisStore;
+pub use server::RedisConfig;
 pub use store::RedisCache;

@@ -1,11 +1,10 @@
 //! The user's settings, checked and with their defaults filled in.
 
-use std::{fmt, ops::RangeInclusive, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use counter_core::{
-    Error, Result,
-    limits::{LONGEST_TOKEN_LIFE, RESERVATION_RETENTION, TOKEN_RETENTION},
-    protocol::Settings,
+    Result,
+    protocol::{Settings, checked},
 };
 
 use crate::{
@@ -19,9 +18,6 @@ use crate::{
 /// for those that are being closed.
 const USUAL_CONNECTIONS: usize = 12;
 const MOST_CONNECTIONS: usize = 1_000;
-const USUAL_DEADLINE: Duration = Duration::from_secs(10);
-const USUAL_MAINTENANCE_INTERVAL: Duration = Duration::from_secs(60);
-const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 
 pub(crate) struct Setup {
     pub(crate) settings: Settings,
@@ -48,31 +44,14 @@ impl Setup {
             product.usual_schema(&address)?,
         )?;
         let connections = settings.max_connections.or(address.max_connections);
-        let time = |name, time, longest| checked(name, time, Duration::from_millis(1)..=longest);
-        let deadline = time("deadline", settings.deadline, DAY)?.unwrap_or(USUAL_DEADLINE);
-        time("retire_after", settings.retire_after, 366 * DAY)?;
+        let times = settings.times()?;
         Ok(Self {
             product,
             names,
-            deadline: address.deadline.map_or(deadline, |it| it.min(deadline)),
-            token_retention: time(
-                "token_retention",
-                settings.token_retention,
-                LONGEST_TOKEN_LIFE,
-            )?
-            .unwrap_or(TOKEN_RETENTION),
-            reservation_retention: time(
-                "reservation_retention",
-                settings.reservation_retention,
-                366 * DAY,
-            )?
-            .unwrap_or(RESERVATION_RETENTION),
-            maintenance_interval: time(
-                "maintenance_interval",
-                settings.maintenance_interval,
-                366 * DAY,
-            )?
-            .unwrap_or(USUAL_MAINTENANCE_INTERVAL),
+            deadline: (address.deadline).map_or(times.deadline, |it| it.min(times.deadline)),
+            token_retention: times.token_retention,
+            reservation_retention: times.reservation_retention,
+            maintenance_interval: times.maintenance_interval,
             connections: checked("max_connections", connections, 1..=MOST_CONNECTIONS)?
                 .unwrap_or(USUAL_CONNECTIONS),
             address: Arc::new(address),
@@ -97,21 +76,5 @@ pub(crate) fn names(
     {
         Some(schema) => names.in_schema(dialect, schema),
         None => Ok(names),
-    }
-}
-
-fn checked<T: PartialOrd + fmt::Debug>(
-    name: &str,
-    value: Option<T>,
-    allowed: RangeInclusive<T>,
-) -> Result<Option<T>> {
-    match value {
-        Some(value) if !allowed.contains(&value) => {
-            let (least, most) = allowed.into_inner();
-            Err(Error::invalid(format!(
-                "{name} is {value:?}; it must be from {least:?} to {most:?}"
-            )))
-        }
-        value => Ok(value),
     }
 }

@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use counter_core::{CounterStore, commit::GroupCommit};
+use counter_core::commit::GroupCommit;
 use futures_util::future::join4;
 use tokio::{
     sync::Notify,
@@ -19,8 +19,6 @@ use crate::pool::{IDLE_LIFE, Pool};
 
 /// The time between two folds while the application is recording adds.
 const FOLD_PAUSE: Duration = Duration::from_millis(100);
-/// The least time between two counts of the reservations.
-const COUNT_PAUSE: Duration = Duration::from_secs(1);
 
 /// What the store's callers have done that calls for upkeep.
 #[derive(Default)]
@@ -60,32 +58,12 @@ pub(crate) async fn run(
     };
     match interval {
         Some(interval) => {
-            let (maintain, fold) = (maintain(&store, interval), fold(&store, &needs, interval));
-            join4(close_unused, maintain, fold, count(&store, &needs))
-                .await
-                .0
+            let maintain = store.transactions().maintain_every(interval);
+            let count = (store.transactions()).count_reservations_whenever(&needs.has_reserved);
+            let fold = fold(&store, &needs, interval);
+            join4(close_unused, maintain, fold, count).await.0
         }
         None => close_unused.await,
-    }
-}
-
-async fn maintain(store: &GroupCommit, interval: Duration) {
-    let Ok(records) = store.records() else {
-        return;
-    };
-    let mut pause = interval;
-    loop {
-        sleep(pause).await;
-        let started = Instant::now();
-        pause = match records.maintain().await {
-            // A backlog gets half of the time, and callers the rest.
-            Ok(round) if round.unfinished => started.elapsed(),
-            Ok(_) => interval,
-            Err(error) => {
-                tracing::warn!(%error, "maintenance of the counter tables failed");
-                interval
-            }
-        };
     }
 }
 
@@ -108,17 +86,5 @@ async fn fold(store: &GroupCommit, needs: &Needs, interval: Duration) {
             }
             was_failing = folded.is_err();
         }
-    }
-}
-
-async fn count(store: &GroupCommit, needs: &Needs) {
-    let mut pause = COUNT_PAUSE;
-    loop {
-        needs.has_reserved.notified().await;
-        sleep(pause).await;
-        let started = Instant::now();
-        // After a failure the statistics keep their last figures.
-        let _ = store.transactions().count_reservations().await;
-        pause = COUNT_PAUSE.max(started.elapsed() * 100);
     }
 }

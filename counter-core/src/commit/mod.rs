@@ -30,6 +30,7 @@ mod retry;
 mod session;
 mod settle;
 mod transactions;
+mod upkeep;
 mod writers;
 
 pub use callers::{aborted, apply_in, read_in};

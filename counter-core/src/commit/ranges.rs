@@ -2,7 +2,7 @@
 
 use async_trait::async_trait;
 
-use super::{Failure, LONGEST_SEARCH, Transactions};
+use super::{Failure, LONGEST_SEARCH, Step, Transactions};
 use crate::{
     Error, ErrorKind, Ranges, Result, Span, VisitTotals,
     limits::{ID_BYTES, check_text},
@@ -11,17 +11,11 @@ use crate::{
 
 impl Transactions {
     /// These read whole periods, and so may take far longer than other calls.
-    async fn long_query<T>(&self, query: impl Future<Output = Result<T>>) -> Result<T> {
-        let answer = async {
-            let answer = timeout(&self.context.clock, LONGEST_SEARCH, query).await;
-            answer.unwrap_or_else(|| {
-                Err(Error::new(
-                    ErrorKind::NotApplied,
-                    "the query took more than an hour",
-                ))
-            })
-        };
-        self.call(answer).await
+    pub async fn long_query<T>(&self, query: impl Future<Output = Step<T>>) -> Result<T> {
+        let late = || Error::new(ErrorKind::NotApplied, "the query took more than an hour");
+        let answer = timeout(&self.context.clock, LONGEST_SEARCH, query);
+        self.call(async { answer.await.ok_or_else(late)?.map_err(Failure::into_error) })
+            .await
     }
 }
 
@@ -44,8 +38,7 @@ impl Ranges for Transactions {
             return self.check_open();
         }
         // It is not tried again, as the visitor would see rows twice.
-        let totals = async { self.context.database.totals(span, top, visit).await };
-        self.long_query(async { totals.await.map_err(Failure::into_error) })
+        self.long_query(self.context.database.totals(span, top, visit))
             .await
     }
 
@@ -55,8 +48,7 @@ impl Ranges for Transactions {
         if span.parts().1.is_empty() {
             return self.check_open().map(|()| 0);
         }
-        let count = async { self.context.database.distinct(span, id).await };
-        self.long_query(async { count.await.map_err(Failure::into_error) })
+        self.long_query(self.context.database.distinct(span, id))
             .await
     }
 }

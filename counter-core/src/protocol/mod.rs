@@ -13,6 +13,7 @@ mod gather;
 mod redact;
 mod scheme;
 mod settings;
+mod times;
 
 pub use backoff::Backoff;
 pub use clock::{AnyClock, Clock, TokioClock, timeout};
@@ -20,3 +21,4 @@ pub use gather::{GatheredReads, QUEUE_CAPACITY, gathered_reads};
 pub use redact::redact_url;
 pub use scheme::{Scheme, missing_feature};
 pub use settings::Settings;
+pub use times::{Times, checked};

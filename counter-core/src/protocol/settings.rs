@@ -48,7 +48,7 @@ macro_rules! setters_of_settings {
 
         $crate::setters_of_settings! {
             /// What the tables' names start with: up to 40 of `a-z`, `0-9` and `_`. The default is
-            /// `counter_`.
+            /// `counter_`. On Redis it is what the keys start with, by default `counters:`.
             table_prefix: impl Into<String> => Into::into;
             /// The schema that holds the tables, which on MySQL is a database. By default it is the
             /// URL's, or on PostgreSQL the first in the role's `search_path` that has a store.
@@ -58,17 +58,18 @@ macro_rules! setters_of_settings {
             /// How long, at least, a token is remembered, from 1 ms to 100 years. The default is
             /// seven days.
             token_retention: std::time::Duration;
-            /// How long, at least, a SQL store remembers how a reservation ended, from 1 ms to a year.
+            /// How long, at least, the store remembers how a reservation ended, from 1 ms to a year.
             /// A late or repeated commit must come within that time. The default is a day.
             reservation_retention: std::time::Duration;
-            /// How often an open SQL store clears up by itself, from 1 ms to a year. The default is
+            /// How often an open store clears up by itself, from 1 ms to a year. The default is
             /// a minute.
             maintenance_interval: std::time::Duration;
-            /// Lets a SQL store retire the write-behind writers that have been silent for this long,
+            /// Lets the store retire the write-behind writers that have been silent for this long,
             /// from 1 ms to a year, and charge their holds. By default it retires none.
             retire_after: std::time::Duration;
             /// The most connections that the store has open at once, from 1 to 1,000. Calls queue for
-            /// them. The default is the URL's `connection_limit`, or else 12.
+            /// them. The default is the URL's `connection_limit`, or else 12. Redis ignores it, as two
+            /// connections to each primary serve all calls.
             max_connections: usize;
             /// Where each new connection gets its password, in place of the URL's. Through serde this
             /// is `password_file`.

@@ -65,6 +65,10 @@ pub(crate) fn lanes<P: Connector, C: Clock, A: Fn() -> u64 + Send + Sync + 'stat
 
 pub(crate) fn check_backing(backing: &dyn CounterStore) -> Result<()> {
     let (what, why) = match backing.guarantee().freshness() {
+        Freshness::Linearizable if backing.records().is_ok_and(|it| it.partitions().is_some()) => (
+            "Redis as the store",
+            "it would be no faster, and versions fall in a failover",
+        ),
         Freshness::Linearizable => return Ok(()),
         Freshness::Buffered { .. } => (
             "write-behind",

@@ -55,6 +55,15 @@ pub(crate) struct Options {
     pub prefix: Option<String>,
     pub ttl: Option<Duration>,
     pub timeout: Option<Duration>,
+    pub store: StoreOptions,
+}
+
+/// The options that a cache does not take.
+#[derive(Default, PartialEq)]
+pub(crate) struct StoreOptions {
+    pub partitions: Option<u16>,
+    pub replicas: Option<u16>,
+    pub is_volatile: Option<bool>,
 }
 
 impl Address {
@@ -106,6 +115,11 @@ impl Address {
             prefix: query.take("prefix"),
             ttl: duration("ttl", &mut query)?,
             timeout: duration("timeout", &mut query)?,
+            store: StoreOptions {
+                partitions: number("partitions", &mut query)?,
+                replicas: number("replicas", &mut query)?,
+                is_volatile: query.take_flag("volatile")?,
+            },
         };
         let any_family = "can only be 0, which tries IPv4 and IPv6; take it out";
         query.take_choice("family", &[("0", ())], any_family)?;
@@ -118,6 +132,11 @@ fn duration(name: &str, query: &mut Query) -> Result<Option<Duration>, String> {
     let parse = |value: String| duration::parse(&value);
     let parsed = query.take(name).map(parse).transpose();
     parsed.map_err(|_| format!("its {name} is not a duration such as 250ms or 5s"))
+}
+
+fn number(name: &str, query: &mut Query) -> Result<Option<u16>, String> {
+    let parsed = query.take(name).map(|it| it.parse()).transpose();
+    parsed.map_err(|_| format!("its {name} is not a whole number up to {}", u16::MAX))
 }
 
 fn client_name(query: &mut Query) -> Result<String, String> {

@@ -2,15 +2,15 @@ use std::sync::Arc;
 
 use counter_core::{Result, StoreId};
 use futures_util::future::select_ok;
-use redis::{ConnectionAddr, ConnectionInfo, RedisConnectionInfo};
+use redis::{ConnectionInfo, RedisConnectionInfo};
 
 use super::{
     RedisConnection,
     address::{Address, Topology},
     cluster::Cluster,
     fault::{Fault, Outlook},
-    files::Access,
-    greeting::{Greeting, dial, greet},
+    files::{Access, Files},
+    greeting::{Greeting, greet, moved, primary_by_sentinel},
     layout::Layout,
     probe::probe,
     wire::Wire,
@@ -25,8 +25,7 @@ pub struct RedisConnector {
     pub(super) address: Arc<Address>,
     layout: Arc<Layout>,
     timing: Timing,
-    /// Held while files are read, so that a disk which hangs takes one thread, not one an attempt.
-    reading: Arc<tokio::sync::Mutex<()>>,
+    files: Files,
 }
 
 impl RedisConnector {
@@ -37,11 +36,12 @@ impl RedisConnector {
     pub fn new(config: &CacheConfig, store: StoreId) -> Result<Self> {
         let settings = config.settings()?;
         let timing = settings.timing;
+        let address = Arc::new(settings.address);
         Ok(Self {
-            address: Arc::new(settings.address),
+            files: Files::new(address.clone()),
+            address,
             layout: Arc::new(Layout::new(&settings.prefix, store, timing.ttl)),
             timing,
-            reading: Arc::default(),
         })
     }
 
@@ -51,7 +51,7 @@ impl RedisConnector {
     }
 
     pub(super) async fn reach(&self) -> Result<RedisConnection, Fault> {
-        let access = self.read_files().await?;
+        let access = self.files.read().await?;
         let reached = match &self.address.topology {
             Topology::Single => match self.server(&access.nodes[0]).await {
                 Err(fault) if fault.outlook == Outlook::ClusterNode => self.cluster(&access).await,
@@ -76,20 +76,6 @@ impl RedisConnector {
         })
     }
 
-    async fn read_files(&self) -> Result<Access, Fault> {
-        let address = self.address.clone();
-        if address.tls.is_none() && address.password_file.is_none() {
-            return Access::read(&address);
-        }
-        let turn = self.reading.clone().lock_owned().await;
-        let read = tokio::task::spawn_blocking(move || {
-            let _turn = turn;
-            Access::read(&address)
-        });
-        let ended = |error| Fault::unreachable(format!("the cache's files were not read: {error}"));
-        read.await.map_err(ended)?
-    }
-
     async fn server(&self, node: &ConnectionInfo) -> Result<RedisConnection, Fault> {
         let name = &self.address.client_name;
         let (server, greeting) = greet(node, name, self.timing.timeout).await?;
@@ -112,16 +98,7 @@ impl RedisConnector {
         login: &RedisConnectionInfo,
         service: &str,
     ) -> Result<RedisConnection, Fault> {
-        let watcher = sentinel.clone().set_redis_settings(login.clone());
-        let mut watcher = dial(&watcher, self.timing.timeout).await?;
-        let mut ask = redis::cmd("SENTINEL");
-        ask.arg("GET-MASTER-ADDR-BY-NAME").arg(service);
-        let place: Option<(String, u16)> = ask.query_async(&mut watcher).await?;
-        let place = place.ok_or_else(|| {
-            let message = format!("the Sentinel knows no service {service:?}");
-            let remedy = "put the name from its `sentinel monitor` line in the URL";
-            Fault::lasting("topology", message, remedy)
-        })?;
+        let place = primary_by_sentinel(sentinel, login, service, self.timing.timeout).await?;
         self.server(&moved(sentinel, place)).await
     }
 }
@@ -132,15 +109,4 @@ impl Connector for RedisConnector {
     async fn connect(&self) -> Result<RedisConnection> {
         self.reach().await.map_err(Fault::into_error)
     }
-}
-
-/// The same transport and login, at another place.
-fn moved(node: &ConnectionInfo, place: (String, u16)) -> ConnectionInfo {
-    let mut address = node.addr().clone();
-    if let ConnectionAddr::Tcp(host, port) | ConnectionAddr::TcpTls { host, port, .. } =
-        &mut address
-    {
-        (*host, *port) = place;
-    }
-    node.clone().set_addr(address)
 }

@@ -121,7 +121,7 @@ const CAUSES: &[Cause] = &[
         ],
         outlook: Outlook::Lasting,
         check: "commands",
-        meaning: "Redis lacks a command that the cache needs",
+        meaning: "Redis lacks a command that counter-store needs",
         remedy: "take it out of rename-command, or allow it in the proxy",
     },
     Cause {

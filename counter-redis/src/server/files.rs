@@ -1,6 +1,6 @@
 //! The files with a password and certificates. They are read at each connect, as they get rotated.
 
-use std::{fs::File, io::Read, path::Path};
+use std::{fs::File, io::Read, path::Path, sync::Arc};
 
 use redis::ConnectionInfo;
 
@@ -15,9 +15,37 @@ pub(super) struct Access {
     pub certificates: Option<redis::TlsCertificates>,
 }
 
+pub(super) struct Files {
+    address: Arc<Address>,
+    /// Held while files are read, so that a disk which hangs takes one thread, not one an attempt.
+    reading: Arc<tokio::sync::Mutex<()>>,
+}
+
+impl Files {
+    pub fn new(address: Arc<Address>) -> Self {
+        let reading = Arc::default();
+        Self { address, reading }
+    }
+
+    pub async fn read(&self) -> Result<Access, Fault> {
+        let address = self.address.clone();
+        if address.tls.is_none() && address.password_file.is_none() {
+            return Access::read(&address);
+        }
+        let turn = self.reading.clone().lock_owned().await;
+        let read = tokio::task::spawn_blocking(move || {
+            let _turn = turn;
+            Access::read(&address)
+        });
+        let ended =
+            |error| Fault::unreachable(format!("the files for Redis were not read: {error}"));
+        read.await.map_err(ended)?
+    }
+}
+
 impl Access {
     /// It blocks.
-    pub fn read(address: &Address) -> Result<Self, Fault> {
+    fn read(address: &Address) -> Result<Self, Fault> {
         let password = address.password_file.as_deref().map(read_password);
         let password = password.transpose()?;
         let log_in = |node: &ConnectionInfo| {
@@ -72,6 +100,6 @@ pub(super) fn read_text(option: &str, path: &Path) -> Result<String, Fault> {
 }
 
 pub(super) fn unusable(option: &str, path: &Path, cause: &str) -> Fault {
-    let message = format!("the cache's {option} {}: {cause}", path.display());
+    let message = format!("Redis's {option} {}: {cause}", path.display());
     Fault::lasting("files", message, "correct the path or the file")
 }

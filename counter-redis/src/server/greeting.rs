@@ -3,8 +3,9 @@
 use std::{collections::HashMap, time::Duration};
 
 use redis::{
-    AsyncConnectionConfig, Client, Cmd, ConnectionInfo, ProtocolVersion, RedisResult, Value,
-    aio::MultiplexedConnection, from_redis_value, from_redis_value_ref,
+    AsyncConnectionConfig, Client, Cmd, ConnectionAddr, ConnectionInfo, ProtocolVersion,
+    RedisConnectionInfo, RedisResult, Value, aio::MultiplexedConnection, from_redis_value,
+    from_redis_value_ref,
 };
 
 use super::fault::{Fault, is_hang_up};
@@ -78,6 +79,35 @@ pub(super) async fn greet(
         }
     }
     Ok((server, greeting))
+}
+
+/// The host and port of a service's primary.
+pub(super) async fn primary_by_sentinel(
+    sentinel: &ConnectionInfo,
+    login: &RedisConnectionInfo,
+    service: &str,
+    timeout: Duration,
+) -> Result<(String, u16), Fault> {
+    let mut sentinel = dial(&sentinel.clone().set_redis_settings(login.clone()), timeout).await?;
+    let mut ask = redis::cmd("SENTINEL");
+    ask.arg("GET-MASTER-ADDR-BY-NAME").arg(service);
+    let place: Option<(String, u16)> = ask.query_async(&mut sentinel).await?;
+    place.ok_or_else(|| {
+        let message = format!("the Sentinel knows no service {service:?}");
+        let remedy = "put the name from its `sentinel monitor` line in the URL";
+        Fault::lasting("topology", message, remedy)
+    })
+}
+
+/// The same transport and login, at another place.
+pub(super) fn moved(node: &ConnectionInfo, place: (String, u16)) -> ConnectionInfo {
+    let mut address = node.addr().clone();
+    if let ConnectionAddr::Tcp(host, port) | ConnectionAddr::TcpTls { host, port, .. } =
+        &mut address
+    {
+        (*host, *port) = place;
+    }
+    node.clone().set_addr(address)
 }
 
 pub(super) fn hello(protocol: ProtocolVersion, name: &str) -> Cmd {

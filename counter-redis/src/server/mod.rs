@@ -9,6 +9,7 @@ mod fault;
 mod files;
 mod greeting;
 mod layout;
+mod primaries;
 mod probe;
 mod query;
 #[cfg(any(feature = "tls-rustls", feature = "tls-native"))]
@@ -18,3 +19,4 @@ mod wire;
 pub(crate) use address::Address;
 pub use connection::RedisConnection;
 pub use connector::RedisConnector;
+pub use primaries::RedisConfig;
