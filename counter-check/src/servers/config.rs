@@ -36,6 +36,25 @@ impl ServerConfig {
         }
     }
 
+    /// A Redis or Valkey server that is fit to be a store: it evicts nothing, and appends every
+    /// change to a file that it syncs once a second. A Cluster's kind stands for that of its nodes.
+    pub fn store(kind: Kind) -> Self {
+        (Self::new(kind.node()).setting("appendonly", "yes"))
+            .setting("maxmemory-policy", "noeviction")
+    }
+
+    /// Spares a replica the wait for others before its first copy, and gives it an offset soon,
+    /// without which a Cluster does not list it.
+    pub(super) fn quick_to_replicate(self) -> Self {
+        (self.by_default("repl-diskless-sync-delay", 0)).by_default("repl-ping-replica-period", 1)
+    }
+
+    /// A setting of Redis that the caller's own arguments override.
+    pub(super) fn by_default(mut self, name: &str, value: impl fmt::Display) -> Self {
+        (self.arguments).splice(..0, [format!("--{name}"), value.to_string()]);
+        self
+    }
+
     /// A PgBouncer in transaction mode, and otherwise with its defaults, for every database and
     /// user of a PostgreSQL server. It trusts its clients, and looks users up as the URL's user.
     pub fn pgbouncer_for(postgres_url: impl AsRef<str>) -> Self {
@@ -69,7 +88,9 @@ impl ServerConfig {
         match (self.kind, &self.relation) {
             (_, Relation::Shards(_)) => self.file += &format!("  {name}: {value}\n"),
             (Kind::PgBouncer, _) => self.file += &format!("{name} = {value}\n"),
-            (Kind::Redis, _) => return self.args([format!("--{name}"), value.to_string()]),
+            (Kind::Redis | Kind::Valkey, _) => {
+                return self.args([format!("--{name}"), value.to_string()]);
+            }
             _ => return self.args([format!("--{name}={value}")]),
         }
         self

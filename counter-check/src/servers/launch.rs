@@ -51,7 +51,13 @@ impl Launcher {
                 return Err(io::Error::other(format!("{program} is MariaDB's")));
             }
             (Kind::Mysql | Kind::OracleMysql, _) => launcher.install_mysql()?,
-            (Kind::Redis, _) => fs::write(folder.join("redis.conf"), &launcher.config.file)?,
+            (Kind::Redis | Kind::Valkey, _) => {
+                fs::write(folder.join("redis.conf"), &launcher.config.file)?;
+            }
+            (Kind::RedisCluster | Kind::ValkeyCluster, _) => {
+                let message = "a Cluster is several servers: use `Cluster::start`";
+                return Err(io::Error::other(message));
+            }
             (Kind::PgBouncer, _) => {
                 let message = "a PgBouncer needs its server: use `ServerConfig::pgbouncer_for`";
                 return Err(io::Error::other(message));
@@ -114,7 +120,9 @@ impl Launcher {
             Kind::PgBouncer => self.pgbouncer(),
             Kind::Mysql | Kind::OracleMysql => self.mysql_server(port),
             Kind::Redis if self.is_twemproxy() => self.twemproxy(port),
-            Kind::Redis => self.redis_server(port),
+            Kind::Redis | Kind::RedisCluster | Kind::Valkey | Kind::ValkeyCluster => {
+                self.redis_server(port)
+            }
         };
         let with_port = |argument: &String| argument.replace("{port}", &port.to_string());
         command.args(self.config.arguments.iter().map(with_port));
@@ -213,7 +221,9 @@ impl Launcher {
             Kind::Postgres => &["database system is ready to accept"],
             Kind::PgBouncer => &["process up"],
             Kind::Mysql | Kind::OracleMysql => &["ready for connections"],
-            Kind::Redis => &["Ready to accept connections", "Sentinel ID is"],
+            Kind::Redis | Kind::RedisCluster | Kind::Valkey | Kind::ValkeyCluster => {
+                &["Ready to accept connections", "Sentinel ID is"]
+            }
         };
         signs.iter().any(|sign| log.contains(sign))
     }

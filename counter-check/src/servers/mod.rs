@@ -1,5 +1,6 @@
-//! Throwaway PostgreSQL, MariaDB or MySQL, and Redis servers on loopback, the poolers that stand in
-//! front of them, and a proxy that breaks connections to them. For Unix.
+//! Throwaway PostgreSQL, MariaDB or MySQL, and Redis or Valkey servers on loopback, Clusters of the
+//! last two, the poolers that stand in front of them, and a proxy that breaks connections to them.
+//! For Unix.
 //!
 //! Starting, killing and restarting a server block the calling thread.
 //!
@@ -15,24 +16,34 @@
 //! # Ok::<(), std::io::Error>(())
 //! ```
 
+mod asking;
+mod cluster;
 mod config;
 mod launch;
 mod ports;
 mod process;
 mod programs;
 mod proxy;
+mod resharding;
+mod sentinel;
 mod server;
 mod upstream;
 
 use std::{env, fmt};
 
+pub use cluster::{Cluster, ClusterConfig, SLOTS};
 pub use config::ServerConfig;
 pub use ports::free_port;
 pub use proxy::{Fired, Proxy};
+pub use resharding::SlotMover;
+pub use sentinel::SentinelGroup;
 pub use server::Server;
 
 /// The environment variable that holds the path of Oracle's `mysqld`.
 pub const ORACLE_MYSQLD: &str = "COUNTER_TEST_ORACLE_MYSQLD";
+
+/// The environment variable that holds the path of `valkey-server`.
+pub const VALKEY_SERVER: &str = "COUNTER_TEST_VALKEY_SERVER";
 
 /// A kind of server.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -48,6 +59,12 @@ pub enum Kind {
     PgBouncer,
     /// Oracle's MySQL, whose program the variable [`ORACLE_MYSQLD`] names.
     OracleMysql,
+    /// A [`Cluster`] of [`Redis`](Self::Redis) servers.
+    RedisCluster,
+    /// Valkey, whose program the variable [`VALKEY_SERVER`] names, or else `PATH` has.
+    Valkey,
+    /// A [`Cluster`] of [`Valkey`](Self::Valkey) servers.
+    ValkeyCluster,
 }
 
 impl Kind {
@@ -58,7 +75,20 @@ impl Kind {
         Self::Redis,
         Self::PgBouncer,
         Self::OracleMysql,
+        Self::RedisCluster,
+        Self::Valkey,
+        Self::ValkeyCluster,
     ];
+
+    /// The kind of a Cluster's nodes, and any other kind itself.
+    #[must_use]
+    pub fn node(self) -> Self {
+        match self {
+            Self::RedisCluster => Self::Redis,
+            Self::ValkeyCluster => Self::Valkey,
+            other => other,
+        }
+    }
 
     /// The environment variable that names the server which tests share.
     pub fn variable(self) -> &'static str {
@@ -68,6 +98,9 @@ impl Kind {
             Self::Redis => "COUNTER_TEST_REDIS_URL",
             Self::PgBouncer => "COUNTER_TEST_PGBOUNCER_URL",
             Self::OracleMysql => "COUNTER_TEST_ORACLE_MYSQL_URL",
+            Self::RedisCluster => "COUNTER_TEST_REDIS_CLUSTER_URL",
+            Self::Valkey => "COUNTER_TEST_VALKEY_URL",
+            Self::ValkeyCluster => "COUNTER_TEST_VALKEY_CLUSTER_URL",
         }
     }
 
@@ -85,6 +118,9 @@ impl fmt::Display for Kind {
             Self::Redis => "Redis",
             Self::PgBouncer => "PgBouncer",
             Self::OracleMysql => "Oracle's MySQL",
+            Self::RedisCluster => "Redis Cluster",
+            Self::Valkey => "Valkey",
+            Self::ValkeyCluster => "Valkey Cluster",
         })
     }
 }

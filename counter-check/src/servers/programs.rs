@@ -7,7 +7,7 @@ use std::{
     process::{Command, Output, Stdio},
 };
 
-use super::{Kind, ORACLE_MYSQLD, ServerConfig, config::Relation};
+use super::{Kind, ORACLE_MYSQLD, ServerConfig, VALKEY_SERVER, config::Relation};
 
 pub(super) fn server(config: &ServerConfig) -> io::Result<PathBuf> {
     let (names, package): (&[&str], _) = match (config.kind, &config.relation) {
@@ -15,15 +15,26 @@ pub(super) fn server(config: &ServerConfig) -> io::Result<PathBuf> {
         (Kind::Postgres, _) => (&["postgres"], "postgresql"),
         (Kind::PgBouncer, _) => (&["pgbouncer"], "pgbouncer"),
         (Kind::Mysql, _) => (&["mariadbd", "mysqld"], "mariadb-server"),
-        (Kind::Redis, _) => (&["redis-server", "valkey-server"], "redis-server"),
+        (Kind::Redis | Kind::RedisCluster, _) => {
+            (&["redis-server", "valkey-server"], "redis-server")
+        }
+        (Kind::Valkey | Kind::ValkeyCluster, _) => match named_by(VALKEY_SERVER) {
+            Some(path) => return std::path::absolute(path),
+            None => (&["valkey-server"], "valkey-server"),
+        },
         (Kind::OracleMysql, _) => return oracle_mysqld(),
     };
     find(package, names, folders())
 }
 
+fn named_by(variable: &str) -> Option<PathBuf> {
+    let path = env::var_os(variable).filter(|path| !path.is_empty());
+    path.map(PathBuf::from)
+}
+
 /// Its program has the same name as MariaDB's, so `PATH` cannot lead to both.
 fn oracle_mysqld() -> io::Result<PathBuf> {
-    let Some(path) = env::var_os(ORACLE_MYSQLD).filter(|path| !path.is_empty()) else {
+    let Some(path) = named_by(ORACLE_MYSQLD) else {
         let message = format!("set {ORACLE_MYSQLD} to the path of Oracle's `mysqld`");
         return Err(io::Error::new(io::ErrorKind::NotFound, message));
     };

@@ -32,6 +32,7 @@ impl ServerConfig {
             process: None,
             launcher: Launcher::install(self, folder.path())?,
             port: 0,
+            is_paused: false,
             folder,
         };
         let mut tries_left = 5;
@@ -53,6 +54,7 @@ pub struct Server {
     process: Option<Process>,
     launcher: Launcher,
     port: u16,
+    is_paused: bool,
     folder: TempDir,
 }
 
@@ -76,7 +78,9 @@ impl Server {
                 format!("postgres://postgres@127.0.0.1:{port}/postgres")
             }
             Kind::Mysql | Kind::OracleMysql => format!("mysql://root@127.0.0.1:{port}/counters"),
-            Kind::Redis => format!("redis://127.0.0.1:{port}"),
+            Kind::Redis | Kind::RedisCluster | Kind::Valkey | Kind::ValkeyCluster => {
+                format!("redis://127.0.0.1:{port}")
+            }
         }
     }
 
@@ -116,7 +120,9 @@ impl Server {
     /// # Errors
     /// If it is not running.
     pub fn pause(&mut self) -> io::Result<()> {
-        self.running()?.signal_all(Signal::STOP)
+        self.running()?.signal_all(Signal::STOP)?;
+        self.is_paused = true;
+        Ok(())
     }
 
     /// Lets it go on after a [`pause`](Self::pause).
@@ -124,7 +130,14 @@ impl Server {
     /// # Errors
     /// If it is not running.
     pub fn resume(&mut self) -> io::Result<()> {
-        self.running()?.signal_all(Signal::CONT)
+        self.running()?.signal_all(Signal::CONT)?;
+        self.is_paused = false;
+        Ok(())
+    }
+
+    /// Whether it is neither killed nor paused.
+    pub fn is_awake(&self) -> bool {
+        self.process.is_some() && !self.is_paused
     }
 
     /// Kills it if it is running, and starts it on the same port and data.
@@ -231,7 +244,7 @@ impl Server {
             }
             thread::sleep(POLL);
         }
-        self.process = Some(process);
+        (self.process, self.is_paused) = (Some(process), false);
         Ok(())
     }
 }

@@ -2,6 +2,8 @@
 
 #[cfg(feature = "memory")]
 mod broken;
+#[cfg(feature = "servers")]
+mod clusters;
 #[cfg(feature = "memory")]
 mod leases;
 #[cfg(feature = "servers")]
