@@ -146,7 +146,8 @@ macro_rules! suite {
 }
 
 /// As [`suite!`], for the contract of [`settle`](counter_core::settle), which a store needs to stand
-/// behind write-behind.
+/// behind write-behind. A [partitioned](counter_core::Partitions) store goes `without: [fencing]`, which
+/// leaves out holds too.
 #[macro_export]
 macro_rules! settle_suite {
     ($(#[$attribute:meta])* $name:ident, $subject:expr $(, without: [$($lacks:ident),* $(,)?])? $(,)?) => {
@@ -155,22 +156,24 @@ macro_rules! settle_suite {
             $crate::__suite_tests!([$(#[$attribute])*]
                 processes_agree_on_the_store_id
                 a_writer_id_is_never_given_twice
-                only_the_next_chunk_applies
                 a_chunk_adds_like_any_other_write
                 an_overflowing_delta_is_dropped_and_told
-                retired_and_unknown_writers_are_fenced
                 a_writers_last_origin_is_kept
                 requests_to_flush_match_the_model
                 free_keys_are_never_called_locked
                 racing_resends_apply_once
-                a_chunk_can_open_its_writer_once
-                the_last_chunks_tag_is_kept
                 racing_writers_are_conserved
                 a_large_chunk_of_awkward_keys_applies
+            );
+            $crate::__suite_needing!([fencing] [$($($lacks)*)?] [$(#[$attribute])*]
+                only_the_next_chunk_applies
+                retired_and_unknown_writers_are_fenced
+                a_chunk_can_open_its_writer_once
+                the_last_chunks_tag_is_kept
                 random_holds_match_the_model
                 racing_holders_share_exactly_the_cap
             );
-            $crate::__suite_needing!([reservations] [$($($lacks)*)?] [$(#[$attribute])*]
+            $crate::__suite_needing!([fencing reservations] [$($($lacks)*)?] [$(#[$attribute])*]
                 a_grant_expires_what_is_due
             );
         }
@@ -223,6 +226,7 @@ macro_rules! __suite_needing {
     (@find ids [ids $($others:ident)*] $($rest:tt)*) => {};
     (@find ranges [ranges $($others:ident)*] $($rest:tt)*) => {};
     (@find feeds [feeds $($others:ident)*] $($rest:tt)*) => {};
+    (@find fencing [fencing $($others:ident)*] $($rest:tt)*) => {};
     (@find processes [processes $($others:ident)*] $($rest:tt)*) => {};
     (@find reservations [reservations $($others:ident)*] $($rest:tt)*) => {};
     (@find $need:ident [$other:ident $($others:ident)*] $($rest:tt)*) => {
@@ -238,11 +242,12 @@ macro_rules! __suite_ability {
     (ids) => {};
     (ranges) => {};
     (feeds) => {};
+    (fencing) => {};
     (processes) => {};
     (reservations) => {};
     ($unknown:ident) => {
         ::core::compile_error!(
-            "`without` takes `scan`, `ids`, `ranges`, `feeds`, `processes` and `reservations`"
+            "`without` takes `scan`, `ids`, `ranges`, `feeds`, `fencing`, `processes` and `reservations`"
         );
     };
 }

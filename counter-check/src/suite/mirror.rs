@@ -7,7 +7,7 @@ use counter_core::{
 };
 
 use super::{
-    fixture::{MOMENT, is_buffered, let_a_moment_pass},
+    fixture::{MOMENT, failure, is_buffered, let_a_moment_pass},
     model::{Model, use_without_versions, without_version, without_versions},
     over_time,
 };
@@ -45,6 +45,7 @@ pub(super) struct Mirror {
     model: Model,
     latest: HashMap<Key, Reading>,
     first_outcomes: HashMap<String, Outcome>,
+    token_partitions: HashMap<String, u16>,
 }
 
 impl Mirror {
@@ -105,6 +106,9 @@ impl Mirror {
             Call::OverTime(call) => over_time::check(&mut self.model, store, call).await,
             Call::Merge(from, to) => {
                 let merged = answered(backend.records())?.merge(from, to).await;
+                if store.partitions().of(from) != store.partitions().of(to) {
+                    return same(failure(merged), Some(ErrorKind::Unsupported));
+                }
                 same(unless_invalid(merged)?, self.model.merge(from, to))?;
                 let keys = [from.clone(), to.clone()];
                 self.compare(store, &keys, &answered(backend.refresh(&keys).await)?)
@@ -151,6 +155,19 @@ impl Mirror {
     }
 
     async fn apply(&mut self, store: &Counters, batch: &Batch) -> Verdict {
+        match (store.partitions().of_batch(batch), batch.token_text()) {
+            (Err(_), _) if batch.validate().is_ok() => {
+                let refused = failure(store.apply(batch.clone()).await);
+                return same(refused, Some(ErrorKind::Unsupported));
+            }
+            // The model has one set of tokens, and the store one for each partition.
+            (Ok(own), Some(token))
+                if *self.token_partitions.entry(token.into()).or_insert(own) != own =>
+            {
+                return Ok(());
+            }
+            _ => {}
+        }
         let outcome = unless_invalid(store.apply(batch.clone()).await)?;
         let expected = self.model.apply(batch);
         same(outcome.as_ref().map(without_versions), expected)?;

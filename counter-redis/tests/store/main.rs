@@ -1,0 +1,4 @@
+//! Redis as the store, on real servers.
+
+mod suites;
+mod support;

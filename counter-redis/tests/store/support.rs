@@ -1,0 +1,32 @@
+use std::time::Duration;
+
+use counter_check::servers::{Kind, shared_url, unique_prefix};
+use counter_core::{Counters, Key, Result};
+use counter_redis::{RedisConfig, RedisStore};
+
+/// The URL of a new store on a shared server, with these further options.
+pub fn fresh_url(kind: Kind, options: &str) -> String {
+    format!("{}?prefix={}&{options}", shared_url(kind), unique_prefix())
+}
+
+pub async fn open(url: &str) -> Result<Counters> {
+    open_with(RedisConfig::new(url)).await
+}
+
+pub async fn open_with(config: RedisConfig) -> Result<Counters> {
+    RedisStore::open(config).await.map(Counters::new)
+}
+
+pub fn key(id: impl std::fmt::Display) -> Key {
+    Key::new("n", id).unwrap()
+}
+
+pub async fn eventually(what: &str, mut holds: impl AsyncFnMut() -> bool) {
+    for _ in 0..3_000 {
+        if holds().await {
+            return;
+        }
+        tokio::time::sleep(Duration::from_millis(20)).await;
+    }
+    panic!("it never happened that {what}");
+}
