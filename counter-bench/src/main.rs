@@ -10,7 +10,7 @@ use counter_bench::{
     cases,
     chart::chart,
     comparison::Row,
-    measure::{growth, latency, processes},
+    measure::{growth, latency, processes, redis_growth, redis_shares},
 };
 use serde::Serialize;
 
@@ -39,6 +39,14 @@ enum Command {
         #[arg(long, default_value = "sqlite")]
         database: Database,
         /// The largest number of keys
+        #[arg(long, default_value_t = 10_000_000)]
+        keys: usize,
+    },
+    /// Each primary's share of the counters and of the CPU time, in Clusters of 1, 3 and 6
+    RedisShares(Timed),
+    /// Redis's memory, and its longest command during each kind of call, in a large store
+    RedisGrowth {
+        /// How many counters; one of them also gets a tenth as many members
         #[arg(long, default_value_t = 10_000_000)]
         keys: usize,
     },
@@ -89,6 +97,8 @@ async fn main() -> Result<()> {
         Command::Latency(it) => print(&latency::run(&bench, time(it.time)).await?, json),
         Command::Processes(it) => print(&processes::run(&bench, time(it.time)).await?, json),
         Command::Growth { database, keys } => print(&growth::run(database, keys).await?, json),
+        Command::RedisShares(it) => print(&redis_shares::run(time(it.time)).await?, json),
+        Command::RedisGrowth { keys } => print(&redis_growth::run(keys).await?, json),
         Command::OneSize { database, keys } => {
             print_json(&growth::one_size(&bench, database, keys.get()).await?)
         }

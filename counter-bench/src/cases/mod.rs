@@ -14,6 +14,7 @@ mod ranges;
 mod record;
 mod record_in;
 mod redis;
+mod redis_store;
 mod sql;
 
 use crate::comparison::Case;
@@ -30,6 +31,7 @@ pub fn all() -> Vec<Case> {
     cases.extend(record_in::cases());
     cases.extend(ranges::cases());
     cases.extend(redis::cases());
+    cases.extend(redis_store::cases());
     cases.extend(record::cases());
     #[cfg(feature = "peers")]
     cases.extend(peers::cases());

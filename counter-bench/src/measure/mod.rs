@@ -3,6 +3,8 @@
 pub mod growth;
 pub mod latency;
 pub mod processes;
+pub mod redis_growth;
+pub mod redis_shares;
 
 use std::{env, process::Stdio};
 

@@ -6,7 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use counter_core::{Counters, ErrorKind, Freshness, Key, Result};
+use counter_core::{Batch, Counters, ErrorKind, Freshness, Key, Operation, Outcome, Result};
 use futures_util::future::{join_all, try_join_all};
 use tokio::time::{sleep, timeout};
 
@@ -84,6 +84,37 @@ impl Fixture {
 
 pub(super) fn key(id: impl Display) -> Key {
     Key::new("n", id).expect("the suite's keys are valid")
+}
+
+/// A key that can share a batch with the others of its kind, in a partitioned store too.
+pub(super) fn tagged(id: impl Display) -> Key {
+    key(format_args!("{{t}}{id}"))
+}
+
+/// The batch's operations, in one batch for each partition. A batch that needs no cutting keeps its token.
+pub(super) fn in_parts(store: &Counters, batch: &Batch) -> Vec<Batch> {
+    if store.partitions().of_batch(batch).is_ok() {
+        return vec![batch.clone()];
+    }
+    let then = |part: Batch, it: &Operation| part.then(it.key(), it.action().clone());
+    let parts = store.partitions().split(batch.operations(), |it| it.key());
+    Vec::from_iter(
+        parts
+            .into_values()
+            .map(|it| it.into_iter().fold(Batch::new(), then)),
+    )
+}
+
+/// Applies a batch that only sets a case up, and so need not be atomic.
+pub(super) async fn write(store: &Counters, batch: Batch) -> Result<()> {
+    let outcomes = try_join_all(
+        in_parts(store, &batch)
+            .into_iter()
+            .map(|it| store.apply(it)),
+    )
+    .await?;
+    assert!(outcomes.iter().all(Outcome::is_applied));
+    Ok(())
 }
 
 /// Lets a [`MOMENT`] pass by a store's clock, which may count whole milliseconds.

@@ -7,7 +7,7 @@ use counter_core::{
 };
 
 use super::{
-    fixture::{MOMENT, failure, is_buffered, let_a_moment_pass},
+    fixture::{MOMENT, failure, in_parts, is_buffered, let_a_moment_pass},
     model::{Model, use_without_versions, without_version, without_versions},
     over_time,
 };
@@ -45,7 +45,6 @@ pub(super) struct Mirror {
     model: Model,
     latest: HashMap<Key, Reading>,
     first_outcomes: HashMap<String, Outcome>,
-    token_partitions: HashMap<String, u16>,
 }
 
 impl Mirror {
@@ -154,20 +153,20 @@ impl Mirror {
         Ok(())
     }
 
+    /// A batch across partitions must be refused, and then goes in parts.
     async fn apply(&mut self, store: &Counters, batch: &Batch) -> Verdict {
-        match (store.partitions().of_batch(batch), batch.token_text()) {
-            (Err(_), _) if batch.validate().is_ok() => {
-                let refused = failure(store.apply(batch.clone()).await);
-                return same(refused, Some(ErrorKind::Unsupported));
-            }
-            // The model has one set of tokens, and the store one for each partition.
-            (Ok(own), Some(token))
-                if *self.token_partitions.entry(token.into()).or_insert(own) != own =>
-            {
-                return Ok(());
-            }
-            _ => {}
+        if batch.validate().is_err() || store.partitions().of_batch(batch).is_ok() {
+            return self.apply_whole(store, batch).await;
         }
+        let refused = failure(store.apply(batch.clone()).await);
+        same(refused, Some(ErrorKind::Unsupported))?;
+        for part in in_parts(store, batch) {
+            self.apply_whole(store, &part).await?;
+        }
+        Ok(())
+    }
+
+    async fn apply_whole(&mut self, store: &Counters, batch: &Batch) -> Verdict {
         let outcome = unless_invalid(store.apply(batch.clone()).await)?;
         let expected = self.model.apply(batch);
         same(outcome.as_ref().map(without_versions), expected)?;

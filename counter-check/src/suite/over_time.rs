@@ -40,7 +40,13 @@ pub(super) enum Call {
 pub(super) async fn check(model: &mut Model, store: &Counters, call: &Call) -> Verdict {
     match call {
         Call::RecordAll(keys, delta) => {
-            record(model, store, keys, *delta, store.record_all(keys, *delta)).await
+            let mut parts = store.partitions().split(keys.clone(), |key| key);
+            // A call without keys has no part, and must be made too.
+            parts.entry(0).or_default();
+            for keys in parts.values() {
+                record(model, store, keys, *delta, store.record_all(keys, *delta)).await?;
+            }
+            Ok(())
         }
         Call::RecordAcross(key, periods, delta) => {
             let mut keys = vec![key.clone()];

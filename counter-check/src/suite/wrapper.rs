@@ -247,6 +247,10 @@ impl<W: Wrapper> Records for Wrapped<W> {
         self.0.store_id()
     }
 
+    fn partitions(&self) -> Option<Partitions> {
+        self.0.partitions()
+    }
+
     async fn token_use(&self, token: &str) -> Result<Option<TokenUse>> {
         self.0.token_use(token).await
     }

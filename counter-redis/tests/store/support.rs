@@ -1,7 +1,7 @@
 use std::time::Duration;
 
-use counter_check::servers::{Kind, shared_url, unique_prefix};
-use counter_core::{Counters, Key, Result};
+use counter_check::servers::{Kind, Server, ServerConfig, shared_url, unique_prefix};
+use counter_core::{Counters, ErrorKind, Key, Result};
 use counter_redis::{RedisConfig, RedisStore};
 
 /// The URL of a new store on a shared server, with these further options.
@@ -29,4 +29,21 @@ pub async fn eventually(what: &str, mut holds: impl AsyncFnMut() -> bool) {
         tokio::time::sleep(Duration::from_millis(20)).await;
     }
     panic!("it never happened that {what}");
+}
+
+/// A server of the test's own, with these further settings.
+pub fn own_server(settings: &[(&str, &str)]) -> Server {
+    let set = |config: ServerConfig, (name, value): &(&str, &str)| config.setting(name, value);
+    let config = settings.iter().fold(ServerConfig::store(Kind::Redis), set);
+    config.start().unwrap()
+}
+
+pub fn assert_fails<T>(result: Result<T>, kind: ErrorKind, cause: &str) {
+    let error = result
+        .err()
+        .unwrap_or_else(|| panic!("it worked, despite {cause:?}"));
+    assert!(
+        error.kind() == kind && error.message().contains(cause),
+        "{error}"
+    );
 }

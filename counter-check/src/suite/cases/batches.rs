@@ -3,7 +3,7 @@
 use counter_core::{Batch, ErrorKind, Key, Outcome, Reason, Refusal, Result};
 
 use crate::suite::{
-    fixture::{Fixture, failure, key},
+    fixture::{Fixture, failure, key, tagged},
     mirror::{Call, Mirror},
 };
 
@@ -42,7 +42,7 @@ pub async fn absent_differs_from_a_written_zero(fixture: &Fixture) -> Result<()>
 
 /// Each operation sees those before it, and a refusal undoes them all.
 pub async fn a_batch_applies_in_order_or_not_at_all(fixture: &Fixture) -> Result<()> {
-    let (store, a, b) = (fixture.open().await?, key("a"), key("b"));
+    let (store, a, b) = (fixture.open().await?, tagged("a"), tagged("b"));
     let batch = Batch::new().add(&b, 2).set(&a, 5).require(&b, 2..3);
     let applied = store.apply(batch.add(&a, 1)).await?;
     assert_eq!(applied.refusal(), None);
@@ -110,7 +110,7 @@ pub async fn members_survive_set_and_not_remove(fixture: &Fixture) -> Result<()>
 
 /// A refusal is replayed too, and other operations under the token are an error.
 pub async fn a_token_has_one_outcome(fixture: &Fixture) -> Result<()> {
-    let (store, k) = (fixture.open().await?, key("k"));
+    let (store, k) = (fixture.open().await?, tagged("k"));
     let take = |token| Batch::new().add_capped(&k, 2, 3).token(token);
     let told = |outcome: Outcome| (outcome.reason(), outcome.value(), outcome.is_replay());
     let cap = Some(Reason::Cap);
@@ -124,13 +124,16 @@ pub async fn a_token_has_one_outcome(fixture: &Fixture) -> Result<()> {
     for other in [
         Batch::new().add_capped(&k, 1, 3),
         Batch::new().add_capped(&k, 2, 4),
-        Batch::new().add_capped(&key("other"), 2, 3),
+        Batch::new().add_capped(&tagged("other"), 2, 3),
         Batch::new(),
     ] {
-        let misuse = store.apply(other.token("won")).await;
-        assert_eq!(failure(misuse), Some(ErrorKind::Invalid));
+        // A token is known only within its partition.
+        if store.partitions().of_batch(&other)? == store.partitions().of(&k) {
+            let misuse = store.apply(other.token("won")).await;
+            assert_eq!(failure(misuse), Some(ErrorKind::Invalid));
+        }
     }
-    assert_eq!(store.get_many(&[k.clone(), key("other")]).await?, [0, 0]);
+    assert_eq!(store.get_many(&[k.clone(), tagged("other")]).await?, [0, 0]);
     assert_eq!(told(store.apply(take("won")).await?), (None, 2, true));
     Ok(())
 }
@@ -188,10 +191,10 @@ pub async fn versions_never_fall(fixture: &Fixture) -> Result<()> {
 /// With repeats, absent keys, no keys, and more keys than one statement takes.
 pub async fn reads_keep_their_order(fixture: &Fixture) -> Result<()> {
     let store = fixture.open().await?;
-    let batch = (1..=20).fold(Batch::new(), |batch, id| batch.add(&key(id), id));
+    let batch = (1..=20).fold(Batch::new(), |batch, id| batch.add(&tagged(id), id));
     assert!(store.apply(batch).await?.is_applied());
     let ids = || (0..2_500).rev().chain([7, 3, 7]);
-    let keys: Vec<Key> = ids().map(key).collect();
+    let keys: Vec<Key> = ids().map(tagged).collect();
     let expected: Vec<i64> = ids().map(|id| if id <= 20 { id } else { 0 }).collect();
     assert!(store.get_many(&keys).await? == expected, "wrong values");
     assert_eq!(store.get_many(&[]).await?, [0; 0]);

@@ -5,7 +5,9 @@ use std::time::{Duration, Instant};
 use counter_core::{Claim, Counters, ErrorKind, Key, Period, Reason, Reservation, Result};
 
 use super::concurrent::cancel_after;
-use crate::suite::fixture::{Fixture, HOUR, SLACK, expect_totals, failure, key, race, units};
+use crate::suite::fixture::{
+    Fixture, HOUR, SLACK, expect_totals, failure, key, race, tagged, units,
+};
 
 async fn granted(store: &Counters, claim: Claim) -> Result<Reservation> {
     Ok(store.reserve_all(claim).await?.expect("the claim fits"))
@@ -43,8 +45,8 @@ pub async fn three_of_ten_estimates_fit_a_budget(fixture: &Fixture) -> Result<()
 
 /// Each cost counts in the counter, and so the period, that was reserved.
 pub async fn a_claim_takes_all_its_caps_or_none(fixture: &Fixture) -> Result<()> {
-    let (store, user) = (fixture.open().await?, &key("user"));
-    let month = &key("team").in_period(&Period::new("1999-12")?);
+    let (store, user) = (fixture.open().await?, &tagged("user"));
+    let month = &tagged("team").in_period(&Period::new("1999-12")?);
     let claim = |amount| Claim::new(HOUR).of(user, amount, 100).of(month, amount, 10);
     let first = granted(&store, claim(6)).await?;
     let refused = store

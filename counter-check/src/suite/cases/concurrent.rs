@@ -12,7 +12,7 @@ use std::{
 
 use counter_core::{Batch, ErrorKind, Outcome, Reason, Result};
 
-use crate::suite::fixture::{Fixture, expect_totals, failure, in_step, key, race};
+use crate::suite::fixture::{Fixture, expect_totals, failure, in_step, key, race, tagged};
 
 const TASKS: usize = 16;
 const ROUNDS: usize = 10;
@@ -110,8 +110,8 @@ pub async fn concurrent_takers_stop_at_the_floor(fixture: &Fixture) -> Result<()
 pub async fn concurrent_joins_count_each_member_once(fixture: &Fixture) -> Result<()> {
     let processes = fixture.open_many::<2>().await?;
     let outcomes = race(&processes, 100, async |store, task| {
-        let win = Batch::new().join(&key("winners"), format!("user:{}", task / 4));
-        store.apply(win.add(&key("payout"), 500)).await
+        let win = Batch::new().join(&tagged("winners"), format!("user:{}", task / 4));
+        store.apply(win.add(&tagged("payout"), 500)).await
     });
     for tries in outcomes.await?.chunks(4) {
         let duplicate = |it: &&Outcome| it.reason() == Some(Reason::AlreadyMember);
@@ -122,7 +122,7 @@ pub async fn concurrent_joins_count_each_member_once(fixture: &Fixture) -> Resul
     }
     expect_totals(
         &processes,
-        &[(&key("winners"), 25), (&key("payout"), 12_500)],
+        &[(&tagged("winners"), 25), (&tagged("payout"), 12_500)],
     )
     .await
 }
@@ -150,12 +150,14 @@ pub async fn concurrent_repeats_of_a_token_apply_once(fixture: &Fixture) -> Resu
 /// Units move between two counters, and no batch sees any on the way.
 pub async fn concurrent_batches_are_atomic(fixture: &Fixture) -> Result<()> {
     let processes = fixture.open_many::<2>().await?;
-    processes[0].set(&key(0), 10).await?;
+    processes[0].set(&tagged(0), 10).await?;
     let moved = race(&processes, TASKS, async |store, task| {
         let (from, to) = (task / 2 % 2, 1 - task / 2 % 2);
         let mut moved_to_one = 0;
         for _ in 0..ROUNDS {
-            let transfer = Batch::new().add(&key(to), 3).add_floored(&key(from), -3, 0);
+            let transfer = Batch::new()
+                .add(&tagged(to), 3)
+                .add_floored(&tagged(from), -3, 0);
             let outcome = store.apply(transfer).await?;
             let values = outcome.readings().iter().map(|(_, it)| it.value());
             assert_eq!(values.sum::<i64>(), 10, "a batch was torn: {outcome:?}");
@@ -166,29 +168,38 @@ pub async fn concurrent_batches_are_atomic(fixture: &Fixture) -> Result<()> {
         Ok(moved_to_one)
     });
     let moved: i64 = moved.await?.iter().sum();
-    expect_totals(&processes, &[(&key(0), 10 - moved), (&key(1), moved)]).await
+    expect_totals(&processes, &[(&tagged(0), 10 - moved), (&tagged(1), moved)]).await
 }
 
 /// Callers that share a transaction do not share an overflow, a misused token or a refusal.
 pub async fn a_failing_batch_harms_no_other(fixture: &Fixture) -> Result<()> {
     let processes = fixture.open_many::<2>().await?;
-    let fill = Batch::new().set(&key("full"), i64::MAX).token("used");
+    let fill = Batch::new().set(&tagged("full"), i64::MAX).token("used");
     assert!(processes[0].apply(fill).await?.is_applied());
     race(&processes, 80, async |store, task| {
-        let (add, invalid) = (Batch::new().add(&key("k"), 1), Some(ErrorKind::Invalid));
+        let (add, invalid) = (Batch::new().add(&tagged("k"), 1), Some(ErrorKind::Invalid));
         match task / 2 % 4 {
             0 => assert_eq!(
-                failure(store.apply(add.join(&key("full"), "m")).await),
+                failure(store.apply(add.join(&tagged("full"), "m")).await),
                 invalid
             ),
             1 => assert_eq!(failure(store.apply(add.token("used")).await), invalid),
-            2 => assert!(!store.apply(add.leave(&key("k"), "m")).await?.is_applied()),
+            2 => assert!(
+                !store
+                    .apply(add.leave(&tagged("k"), "m"))
+                    .await?
+                    .is_applied()
+            ),
             _ => assert!(store.apply(add).await?.is_applied()),
         }
         Ok(())
     })
     .await?;
-    expect_totals(&processes, &[(&key("k"), 20), (&key("full"), i64::MAX)]).await
+    expect_totals(
+        &processes,
+        &[(&tagged("k"), 20), (&tagged("full"), i64::MAX)],
+    )
+    .await
 }
 
 /// Polls a call, each time that it is woken, at most `polls` times; then drops it.
@@ -212,9 +223,9 @@ pub async fn cancelled_calls_harm_no_other(fixture: &Fixture) -> Result<()> {
     let finished = race(&processes, 4, async |store, task| {
         let mut finished = 0;
         for polls in 1..=MOST_POLLS {
-            let pair = Batch::new().add(&key("a"), 1).add(&key("b"), 1);
+            let pair = Batch::new().add(&tagged("a"), 1).add(&tagged("b"), 1);
             let once = Batch::new()
-                .add(&key("once"), 1)
+                .add(&tagged("once"), 1)
                 .token(format!("{task}/{polls}"));
             let answer = cancel_after(polls, store.apply(pair)).await;
             finished += i64::from(answer.transpose()?.is_some());
@@ -223,11 +234,11 @@ pub async fn cancelled_calls_harm_no_other(fixture: &Fixture) -> Result<()> {
                     .await
                     .transpose()?,
             );
-            cancel_after(polls, store.get(&key("a")))
+            cancel_after(polls, store.get(&tagged("a")))
                 .await
                 .transpose()?;
             cancel_after(polls, store.flush()).await.transpose()?;
-            store.add(&key("bystander"), 1).await?;
+            store.add(&tagged("bystander"), 1).await?;
             assert!(store.apply(once).await?.is_applied());
         }
         store.flush().await?;
@@ -236,13 +247,15 @@ pub async fn cancelled_calls_harm_no_other(fixture: &Fixture) -> Result<()> {
     let finished: i64 = finished.await?.iter().sum();
     expect_totals(
         &processes,
-        &[(&key("bystander"), TRIES), (&key("once"), TRIES)],
+        &[(&tagged("bystander"), TRIES), (&tagged("once"), TRIES)],
     )
     .await?;
     // One batch reads both at one moment, even while a cancelled call is still landing.
-    let look = Batch::new().require(&key("a"), ..).require(&key("b"), ..);
+    let look = Batch::new()
+        .require(&tagged("a"), ..)
+        .require(&tagged("b"), ..);
     let pair = processes[0].apply(look).await?;
-    let b = pair.reading(&key("b")).map(|it| it.value());
+    let b = pair.reading(&tagged("b")).map(|it| it.value());
     assert_eq!(Some(pair.value()), b, "a cancelled batch was torn");
     assert!((finished..=TRIES).contains(&pair.value()), "{pair:?}");
     Ok(())

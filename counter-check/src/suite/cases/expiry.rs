@@ -6,7 +6,7 @@ use counter_core::{
     settle::{Chunk, HoldRequest},
 };
 
-use crate::suite::fixture::{Fixture, HOUR, MOMENT, key, let_a_moment_pass, units};
+use crate::suite::fixture::{Fixture, HOUR, MOMENT, key, let_a_moment_pass, tagged, units};
 
 /// The value, the held units and the charged units, as the database has them.
 async fn stored(store: &Counters, key: &Key) -> Result<(i64, i64, i64)> {
@@ -66,7 +66,7 @@ pub async fn a_charge_can_refuse_the_call_that_expired_it(fixture: &Fixture) -> 
 /// A late commit counts in full after a release, and after a charge only what exceeds that.
 pub async fn maintenance_expires_and_a_late_commit_counts(fixture: &Fixture) -> Result<()> {
     let (store, new) = (fixture.open().await?, Batch::new);
-    let [freed, under, over, extended, silent] = &["a", "b", "c", "d", "e"].map(key);
+    let [freed, under, over, extended, silent] = &["a", "b", "c", "d", "e"].map(tagged);
     let reserve = new()
         .reserve(freed, "r", 5, 5, MOMENT)
         .reserve_charging(under, "r", 5, 5, MOMENT)

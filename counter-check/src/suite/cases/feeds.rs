@@ -7,7 +7,7 @@ use futures_util::{FutureExt, StreamExt};
 
 use super::concurrent::cancel_after;
 use crate::suite::{
-    fixture::{Fixture, key, race},
+    fixture::{Fixture, key, race, write},
     mirror::{Call, Mirror},
     over_time::{self, round, values},
     texts::{awkward, incompressible},
@@ -22,7 +22,7 @@ pub(super) fn billing() -> Result<Consumer> {
 
 /// A feed sees committed values.
 pub(super) async fn commit(store: &Counters, batch: Batch) -> Result<()> {
-    assert!(store.apply(batch).await?.is_applied());
+    write(store, batch).await?;
     store.flush().await
 }
 

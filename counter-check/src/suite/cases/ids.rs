@@ -4,7 +4,7 @@ use std::{cell::Cell, time::Duration};
 
 use counter_core::{Batch, Counters, Entry, ErrorKind, Key, Result};
 
-use crate::suite::fixture::{Fixture, failure, key};
+use crate::suite::fixture::{Fixture, failure, key, tagged};
 
 async fn join(store: &Counters, key: &Key, members: &[&str]) -> Result<()> {
     let joins = members
@@ -96,12 +96,12 @@ pub async fn a_moved_id_counts_each_member_once(fixture: &Fixture) -> Result<()>
     let [store, other] = fixture.open_many().await?;
     let daily = |id| Key::from_parts("n", "p", id);
     let keys = [
-        key(1),
-        key(2),
-        key(10),
-        daily("1")?,
-        daily("2")?,
-        Key::new("nn", 1)?,
+        tagged(1),
+        tagged(2),
+        tagged(10),
+        daily("{t}1")?,
+        daily("{t}2")?,
+        Key::new("nn", "{t}1")?,
     ];
     join(&store, &keys[0], &["ann", "bo"]).await?;
     join(&store, &keys[1], &["ann", "cy"]).await?;
@@ -110,7 +110,7 @@ pub async fn a_moved_id_counts_each_member_once(fixture: &Fixture) -> Result<()>
     assert_eq!(store.get_many(&keys).await?, [2, 2, 1, 0, 0, 9]);
     other.record(&keys[3], 7).await?;
     for moved in [2, 0] {
-        assert_eq!(store.move_id("n", "1", "2").await?, moved);
+        assert_eq!(store.move_id("n", "{t}1", "{t}2").await?, moved);
         assert_eq!(store.get_many(&keys).await?, [0, 3, 1, 0, 7, 9]);
     }
     assert_eq!(
@@ -121,9 +121,9 @@ pub async fn a_moved_id_counts_each_member_once(fixture: &Fixture) -> Result<()>
     join(&store, &keys[0], &["bo"]).await?;
 
     store.set(&keys[2], i64::MAX).await?;
-    for to in ["2", "", "10"] {
+    for to in ["{t}2", "", "{t}10"] {
         assert_eq!(
-            failure(store.move_id("n", "2", to).await),
+            failure(store.move_id("n", "{t}2", to).await),
             Some(ErrorKind::Invalid),
             "to {to:?}"
         );
@@ -135,7 +135,7 @@ pub async fn a_moved_id_counts_each_member_once(fixture: &Fixture) -> Result<()>
 
 /// The error names the id, and no add is lost on the way.
 pub async fn an_id_that_is_still_written_to_does_not_move(fixture: &Fixture) -> Result<()> {
-    let ([store, other], keys) = (fixture.open_many().await?, [key("old"), key("new")]);
+    let ([store, other], keys) = (fixture.open_many().await?, [tagged("old"), tagged("new")]);
     let (is_done, mut added) = (Cell::new(false), 0);
     let write = async {
         while !is_done.get() {
@@ -149,7 +149,7 @@ pub async fn an_id_that_is_still_written_to_does_not_move(fixture: &Fixture) -> 
     let moves = async {
         let mut error = None;
         for _ in 0..10 {
-            error = store.move_id("n", "old", "new").await.err();
+            error = store.move_id("n", "{t}old", "{t}new").await.err();
             if error.is_some() {
                 break;
             }
@@ -160,7 +160,7 @@ pub async fn an_id_that_is_still_written_to_does_not_move(fixture: &Fixture) -> 
     let (written, error) = tokio::join!(write, moves);
     written?;
     assert!(
-        error.contains("\"old\"") && error.contains("still writing"),
+        error.contains("\"{t}old\"") && error.contains("still writing"),
         "the move said {error:?}"
     );
     let stored = store.store().refresh(&keys).await?;
@@ -172,14 +172,14 @@ pub async fn an_id_that_is_still_written_to_does_not_move(fixture: &Fixture) -> 
 pub async fn a_move_waits_while_units_are_held(fixture: &Fixture) -> Result<()> {
     let (store, ttl) = (fixture.open().await?, Duration::from_millis(100));
     let reserve = Batch::new()
-        .add(&key(1), 2)
-        .reserve_charging(&key(1), "r", 5, 9, ttl);
+        .add(&tagged(1), 2)
+        .reserve_charging(&tagged(1), "r", 5, 9, ttl);
     assert!(store.apply(reserve).await?.is_applied());
-    assert_eq!(store.move_id("n", "1", "2").await?, 1);
+    assert_eq!(store.move_id("n", "{t}1", "{t}2").await?, 1);
     assert_eq!(
-        store.entry(&key(2)).await?,
-        Some(Entry::new(key(2), 7).with_units(0, 5))
+        store.entry(&tagged(2)).await?,
+        Some(Entry::new(tagged(2), 7).with_units(0, 5))
     );
-    assert_eq!(store.get_many(&[key(1), key(2)]).await?, [0, 7]);
+    assert_eq!(store.get_many(&[tagged(1), tagged(2)]).await?, [0, 7]);
     Ok(())
 }

@@ -5,7 +5,7 @@
 use counter_core::{Batch, Counters, ErrorKind, Key, Period, Reason, Result};
 
 use super::concurrent::{applied, cancel_after};
-use crate::suite::fixture::{Fixture, expect_totals, failure, is_buffered, key, race};
+use crate::suite::fixture::{Fixture, expect_totals, failure, is_buffered, key, race, tagged};
 
 /// The first reply is lost, and the retry goes through another process.
 pub async fn a_retry_does_not_count_twice(fixture: &Fixture) -> Result<()> {
@@ -63,12 +63,14 @@ pub async fn a_cap_is_delivered_exactly(fixture: &Fixture) -> Result<()> {
 
 /// A duplicate is recognised before any cap, an earlier operation's too.
 pub async fn a_winner_is_not_told_full(fixture: &Fixture) -> Result<()> {
-    let (store, k) = (fixture.open().await?, key("k"));
+    let (store, k) = (fixture.open().await?, tagged("k"));
     let already = Some(Reason::AlreadyMember);
     for (who, reason) in [("a", None), ("a", already), ("b", Some(Reason::Cap))] {
         assert_eq!(store.join_capped(&k, who, 1).await?.reason(), reason);
     }
-    let budget_first = Batch::new().add_capped(&key("budget"), 1, 0).join(&k, "a");
+    let budget_first = Batch::new()
+        .add_capped(&tagged("budget"), 1, 0)
+        .join(&k, "a");
     assert_eq!(store.apply(budget_first).await?.reason(), already);
     assert_eq!(
         store.leave(&k, "b").await?.reason(),
@@ -94,7 +96,7 @@ pub async fn leaving_twice_counts_once(fixture: &Fixture) -> Result<()> {
 pub async fn opposite_key_orders_do_not_deadlock(fixture: &Fixture) -> Result<()> {
     let processes = fixture.open_many::<2>().await?;
     race(&processes, 100, async |store, task| {
-        let (first, second) = (key(task % 2), key(1 - task % 2));
+        let (first, second) = (tagged(task % 2), tagged(1 - task % 2));
         for round in 0..20 {
             let batch = match Batch::new().add(&first, 1) {
                 batch if round % 10 == 9 => batch.add_capped(&second, 1, 2_000),
@@ -105,7 +107,7 @@ pub async fn opposite_key_orders_do_not_deadlock(fixture: &Fixture) -> Result<()
         store.flush().await
     })
     .await?;
-    expect_totals(&processes, &[(&key(0), 2_000), (&key(1), 2_000)]).await
+    expect_totals(&processes, &[(&tagged(0), 2_000), (&tagged(1), 2_000)]).await
 }
 
 /// Of 250 keys, every good one is counted once, and later flushes work.

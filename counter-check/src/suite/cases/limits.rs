@@ -6,7 +6,7 @@ use counter_core::{
 };
 
 use crate::suite::{
-    fixture::{Fixture, expect_totals, failure, is_buffered, key},
+    fixture::{Fixture, expect_totals, failure, is_buffered, key, tagged},
     mirror::{Call, Mirror},
     texts::{FAMILIES, awkward, incompressible},
 };
@@ -31,9 +31,9 @@ pub async fn values_are_exact_to_both_ends(fixture: &Fixture) -> Result<()> {
 
 /// Not the rest of the batch, nor its token. A bound that stops the add first is a refusal.
 pub async fn overflow_changes_nothing(fixture: &Fixture) -> Result<()> {
-    let (store, other) = (fixture.open().await?, key("other"));
+    let (store, other) = (fixture.open().await?, tagged("other"));
     for (end, step) in [(i64::MAX, 1), (i64::MIN, -1)] {
-        let k = key(end);
+        let k = tagged(end);
         store.set(&k, end).await?;
         assert_eq!(failure(store.add(&k, step).await), INVALID);
         let there_and_back = Batch::new().add(&other, 1).add(&k, step).add(&k, -step);
@@ -45,7 +45,7 @@ pub async fn overflow_changes_nothing(fixture: &Fixture) -> Result<()> {
         let retried = store.apply(once).await?;
         assert_eq!((retried.value(), retried.is_replay()), (end, false));
     }
-    let top = key(i64::MAX);
+    let top = tagged(i64::MAX);
     assert_eq!(failure(store.join(&top, "m").await), INVALID);
     let (left, capped) = (store.leave(&top, "m"), store.add_capped(&top, 1, i64::MAX));
     assert_eq!(left.await?.reason(), Some(Reason::NotMember));

@@ -2,7 +2,9 @@
 
 use counter_core::{Batch, Counters, ErrorKind, Key, Reason, Result};
 
-use crate::suite::fixture::{Fixture, expect_in_time, expect_totals, failure, is_buffered, key};
+use crate::suite::fixture::{
+    Fixture, expect_in_time, expect_totals, failure, is_buffered, key, write,
+};
 
 /// More keys than a small cache holds, never flushed by hand, and read by a stranger.
 pub async fn closing_loses_nothing(fixture: &Fixture) -> Result<()> {
@@ -11,7 +13,7 @@ pub async fn closing_loses_nothing(fixture: &Fixture) -> Result<()> {
     let keys: Vec<Key> = (0..1_000).map(key).collect();
     for part in keys.chunks(250) {
         let adds = part.iter().fold(Batch::new(), |all, it| all.add(it, 1));
-        assert!(first.apply(adds).await?.is_applied());
+        write(&first, adds).await?;
     }
     first.record(&key("last"), 7).await?;
     first.close().await?;

@@ -1,9 +1,9 @@
 //! Counting in several periods at once, and the questions about them.
 
-use counter_core::{Batch, Counters, Error, ErrorKind, Key, Period, Result, Span, limits};
+use counter_core::{Batch, Error, ErrorKind, Key, Period, Result, Span, limits};
 
 use crate::suite::{
-    fixture::{Fixture, expect_totals, failure, is_buffered, key, let_a_moment_pass, race},
+    fixture::{Fixture, expect_totals, failure, is_buffered, key, let_a_moment_pass, race, write},
     mirror::{Call, Mirror},
     model::CALENDAR,
     over_time::{Call::*, totals},
@@ -27,11 +27,6 @@ fn periods(labels: &[&str]) -> Result<Vec<Period>> {
 
 fn days() -> Result<Vec<Period>> {
     periods(CALENDAR[1])
-}
-
-async fn write(store: &Counters, batch: Batch) -> Result<()> {
-    assert!(store.apply(batch).await?.is_applied());
-    Ok(())
 }
 
 fn rows(rows: &[(&str, i64)]) -> Vec<(String, i64)> {
@@ -62,11 +57,12 @@ pub async fn one_event_counts_in_all_its_periods_or_none(fixture: &Fixture) -> R
     expect_totals(&processes, &[(&k, 42), (&first, 40), (&second, 20)]).await
 }
 
-/// Each event adds 1 to every day, so any other sum has seen only a part of one.
+/// Each event adds 1 to every day, so any other sum has seen only a part of one. A partitioned store
+/// has no snapshots, and must only come to the right sum in the end.
 pub async fn a_sum_sees_an_event_whole(fixture: &Fixture) -> Result<()> {
     let processes = fixture.open_many::<2>().await?;
     race(&processes, 6, async |store, task| {
-        let days = days()?;
+        let (days, has_no_snapshots) = (days()?, store.store().records()?.partitions().is_some());
         for _ in 0..10 {
             let_a_moment_pass().await;
             if task < 4 {
@@ -74,7 +70,8 @@ pub async fn a_sum_sees_an_event_whole(fixture: &Fixture) -> Result<()> {
                 continue;
             }
             for total in store.top_over(&Span::new("n", &days), 1).await? {
-                assert_eq!(total.value() % days.len() as i64, 0, "an event was torn");
+                let is_whole = total.value() % days.len() as i64 == 0;
+                assert!(is_whole || has_no_snapshots, "an event was torn");
             }
         }
         store.flush().await

@@ -5,7 +5,7 @@ use std::time::Duration;
 use counter_core::{Batch, ErrorKind, Key, OnExpiry, OpenReservation, Reason::*, Result, limits};
 
 use crate::suite::{
-    fixture::{Fixture, HOUR, expect_totals, failure, key, race, units},
+    fixture::{Fixture, HOUR, expect_totals, failure, key, race, tagged, units},
     mirror::{Call, Mirror},
     texts::{awkward, incompressible},
 };
@@ -116,7 +116,11 @@ pub async fn every_step_meets_every_state(fixture: &Fixture) -> Result<()> {
 
 /// So a retry of a whole batch pays nothing twice, and is not told that the cap is spent.
 pub async fn a_repeated_step_refuses_its_batch_before_any_cap(fixture: &Fixture) -> Result<()> {
-    let (processes, k, fee) = (fixture.open_many::<2>().await?, &key("k"), &key("fee"));
+    let (processes, k, fee) = (
+        fixture.open_many::<2>().await?,
+        &tagged("k"),
+        &tagged("fee"),
+    );
     let reserve = Batch::new()
         .add_capped(fee, 1, 1)
         .reserve(k, "r", 5, 5, HOUR);
@@ -267,7 +271,7 @@ pub async fn concurrent_reservers_never_pass_a_cap(fixture: &Fixture) -> Result<
     const CAP: i64 = 60;
     let processes = fixture.open_many::<2>().await?;
     let spent = race(&processes, 24, async |store, task| {
-        let (keys, mut spent) = ([key(task % 2), key(1 - task % 2)], 0);
+        let (keys, mut spent) = ([tagged(task % 2), tagged(1 - task % 2)], 0);
         for round in 0..4 {
             let id = format!("{task}:{round}");
             let reserve = |batch: Batch, key| batch.reserve(key, &id, 7, CAP, HOUR);
@@ -286,10 +290,10 @@ pub async fn concurrent_reservers_never_pass_a_cap(fixture: &Fixture) -> Result<
     let spent: i64 = spent.await?.iter().sum();
     assert!((1..=CAP).contains(&spent), "{spent} units were spent");
     assert_eq!(
-        processes[0].entry(&key(0)).await?.map(|it| it.held()),
+        processes[0].entry(&tagged(0)).await?.map(|it| it.held()),
         Some(0)
     );
-    expect_totals(&processes, &[(&key(0), spent), (&key(1), spent)]).await
+    expect_totals(&processes, &[(&tagged(0), spent), (&tagged(1), spent)]).await
 }
 
 /// Of many that reserve one id, one does. Of many that end it, the first decides.

@@ -3,7 +3,7 @@
 use counter_core::{Batch, Entry, ErrorKind, Key, Order, Period, Result, Scan, Selection, limits};
 
 use crate::suite::{
-    fixture::{Fixture, failure, key},
+    fixture::{Fixture, failure, key, write},
     mirror::{Call, Mirror},
     texts::{awkward, incompressible},
 };
@@ -119,7 +119,7 @@ pub async fn long_selections_are_paged_and_purged(fixture: &Fixture) -> Result<(
     let keys: Vec<Key> = (0..count).map(|id| key(format!("{id:04}"))).collect();
     for part in keys.chunks(limits::BATCH_OPERATIONS) {
         let adds = part.iter().fold(Batch::new(), |all, it| all.add(it, 1));
-        assert!(store.apply(adds).await?.is_applied());
+        write(&store, adds).await?;
     }
     store.flush().await?;
     let mut listed: Vec<Entry> = Vec::new();

@@ -54,7 +54,7 @@ async fn match_the_model(fixture: &Fixture, step: impl Strategy<Value = Step>) -
     let steps = vec((0..processes.len(), step), 0..=MOST_STEPS);
     let sequence = (steps, 0..FAMILIES.len());
     search(SEQUENCES, sequence, async |(steps, family), run| {
-        let mut names = Names::new(run, family);
+        let mut names = Names::new(run, family, processes[0].partitions());
         let mut calls: Vec<_> = (steps.iter())
             .map(|(process, step)| (*process, names.call(step)))
             .collect();

@@ -1,6 +1,6 @@
 //! Gives the numbers in a step their texts.
 
-use counter_core::{Action, Batch, Key, Order, Period, Scan, Selection};
+use counter_core::{Action, Batch, Key, Order, Partitions, Period, Scan, Selection};
 
 use super::steps::{Act, Slot, Step, TEXTS, Text};
 use crate::suite::{mirror::Call, texts::FAMILIES};
@@ -14,12 +14,14 @@ pub struct Names {
     run: usize,
     texts: [&'static str; TEXTS],
     with_tokens: Vec<Batch>,
+    partitions: Partitions,
 }
 
 impl Names {
-    pub fn new(run: usize, family: usize) -> Self {
+    pub fn new(run: usize, family: usize, partitions: Partitions) -> Self {
         Self {
             run,
+            partitions,
             texts: FAMILIES[family],
             with_tokens: Vec::new(),
         }
@@ -48,7 +50,9 @@ impl Names {
             Step::Dated(ref step) => step.call(&format!("{}/", self.run), self.texts),
             Step::Flush => Call::Flush,
             Step::Barrier => Call::Barrier,
-            Step::TokenUse(token) => Call::TokenUse(self.own(token)),
+            Step::TokenUse(token) => {
+                Call::TokenUse(self.token(token, self.partitions.of_id(self.texts[0])))
+            }
             Step::Maintain => Call::Maintain,
             Step::List(scope, prefix, after, limit) => {
                 let after = self.text_or_empty(after).to_owned();
@@ -72,9 +76,12 @@ impl Names {
         }
     }
 
+    /// It keeps to the partition of its first key, and each partition has tokens of its own.
     fn batch(&mut self, operations: &[(Slot, Act)], token: Option<Text>) -> Batch {
         let mut batch = Batch::new();
-        for (slot, act) in operations {
+        let partition = |it: &(Slot, Act)| self.partitions.of(&self.key(it.0));
+        let home = operations.first().map_or(0, partition);
+        for (slot, act) in operations.iter().filter(|it| partition(it) == home) {
             let key = self.key(*slot);
             batch = match *act {
                 Act::Plain(ref action) => batch.then(&key, action.clone()),
@@ -91,10 +98,14 @@ impl Names {
             };
         }
         if let Some(token) = token {
-            batch = batch.token(self.own(token));
+            batch = batch.token(self.token(token, home));
             self.with_tokens.push(batch.clone());
         }
         batch
+    }
+
+    fn token(&self, text: Text, partition: u16) -> String {
+        format!("{partition}/{}", self.own(text))
     }
 
     fn own(&self, text: Text) -> String {

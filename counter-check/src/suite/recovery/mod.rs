@@ -125,9 +125,9 @@ enum Life {
 
 impl Trial<'_> {
     async fn run(fixture: &Fixture, run: usize, events: &[Event], story: &mut Story) -> Verdict {
-        let mut names = Names::new(run, 0);
         // A number of its own keeps what a failed run left in its journal from the next.
         let process = Running::start(&fixture.subject, run).await?;
+        let mut names = Names::new(run, 0, process.counters.partitions());
         let may_lose = process.counters.guarantee().durability() == Durability::Flushed;
         let worlds = Worlds::new(may_lose);
         let mut trial = Trial {

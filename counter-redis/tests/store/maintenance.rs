@@ -1,0 +1,81 @@
+//! Nothing is left behind, and long lists go in short steps.
+
+use std::time::Duration;
+
+use counter_check::servers::Server;
+use counter_core::{
+    Batch, Counters, ErrorKind::Unsupported, Result, Retirement, Selection, settle::Chunk,
+};
+use counter_redis::RedisConfig;
+
+use crate::support::{assert_fails, eventually, key, open, open_with, own_server};
+
+/// How many rows and entries it has.
+fn size(server: &Server) -> [u64; 2] {
+    let sum = |command, pattern| {
+        let names: Vec<String> = server.ask(&["KEYS", pattern]).unwrap();
+        names
+            .iter()
+            .map(|it| server.ask::<u64>(&[command, it]).unwrap())
+            .sum()
+    };
+    [sum("HLEN", "*:rows"), sum("ZCARD", "*:entries")]
+}
+
+async fn use_and_remove_everything(store: &Counters, round: &str) -> Result<()> {
+    let moment = Duration::from_millis(1);
+    let use_one = |id| {
+        let k = key(format!("{round}:{id}"));
+        let batch = Batch::new().join(&k, "ann").reserve(&k, "r", 1, 9, moment);
+        store.apply(batch.token(k.id()))
+    };
+    futures_util::future::try_join_all((0..3_000).map(use_one)).await?;
+    let (writers, deltas) = (store.store().writers()?, (0..20).map(|id| (key(id), 1)));
+    let writer = writers.open_writer().await?;
+    writers
+        .settle(&Chunk::new(writer, 1, deltas.collect(), Vec::new())?)
+        .await?;
+    store.retire_writer(writer, Retirement::Close).await?;
+    assert_eq!(store.purge(&Selection::new("n")).await?, 3_020);
+    Ok(())
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Redis"]
+async fn an_emptied_store_keeps_only_a_few_rows() -> Result<()> {
+    let (server, moment) = (own_server(&[]), Duration::from_millis(1));
+    let config = RedisConfig::new(format!("{}?partitions=2", server.url()));
+    let store = open_with(config.token_retention(moment).reservation_retention(moment)).await?;
+    for round in ["first", "second"] {
+        use_and_remove_everything(&store, round).await?;
+        assert!(size(&server)[0] > 6_000);
+        // Each has its identity, floor, changes, time of removals and first page. One has that of writers.
+        eventually("all is cleared", async || {
+            store.maintain().await.is_ok() && size(&server) == [11, 2]
+        })
+        .await;
+    }
+    Ok(())
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Redis"]
+async fn a_move_has_a_limit_on_its_members() -> Result<()> {
+    let server = own_server(&[]);
+    let (store, from) = (open(&server.url()).await?, key("from"));
+    for thousand in 0..20 {
+        let joins = (0..1_000).fold(Batch::new(), |all, it| {
+            all.join(&from, format!("{thousand}:{it}"))
+        });
+        assert!(store.apply(joins).await?.is_applied());
+    }
+    assert!(store.join(&key("to"), "ann").await?.is_applied());
+    assert_eq!(store.move_id("n", "from", "to").await?, 1);
+    assert_fails(
+        store.move_id("n", "to", "from").await,
+        Unsupported,
+        "20000 members",
+    );
+    assert_eq!(store.get_many(&[from, key("to")]).await?, [0, 20_001]);
+    Ok(())
+}

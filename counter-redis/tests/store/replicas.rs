@@ -1,0 +1,85 @@
+//! A write is acknowledged only once the replicas have it.
+
+use std::time::Duration;
+
+use counter_check::servers::{Kind, SentinelGroup, ServerConfig};
+use counter_core::{Counters, Durability, ErrorKind::OutcomeUnknown, Result};
+use counter_redis::RedisConfig;
+
+use crate::support::{assert_fails, eventually, key, open, open_with};
+
+fn group() -> SentinelGroup {
+    SentinelGroup::start(ServerConfig::store(Kind::Redis).setting("appendfsync", "always")).unwrap()
+}
+
+async fn impatient(url: String) -> Result<Counters> {
+    open_with(RedisConfig::new(url).deadline(Duration::from_secs(2))).await
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Redis"]
+async fn a_replica_that_lags_holds_writes_up_unless_told_not_to() -> Result<()> {
+    let (mut group, k) = (group(), key("k"));
+    let waiting = impatient(group.url()).await?;
+    let hasty = open(&format!("{}?replicas=0", group.url())).await?;
+    assert_eq!(waiting.guarantee().durability(), Durability::Replicated);
+    assert!(waiting.join(&k, "ann").await?.is_applied());
+
+    let replica = 1 - group.primary().unwrap();
+    group.node_mut(replica).pause().unwrap();
+    assert_fails(waiting.add(&k, 1).await, OutcomeUnknown, "0 of 1 replicas");
+    assert!(hasty.join(&k, "bo").await?.is_applied());
+    // This refusal would tell whoever repeats a join that the first one is safe.
+    assert!(waiting.join(&k, "bo").await.is_err());
+    assert_eq!(waiting.get(&k).await?, 3);
+    group.node_mut(replica).resume().unwrap();
+    eventually("writes go on", async || {
+        waiting.add(&key("later"), 1).await.is_ok()
+    })
+    .await;
+    Ok(())
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Redis"]
+async fn a_dead_replica_is_given_up_unless_a_number_was_asked_for() -> Result<()> {
+    let mut group = group();
+    let strict = impatient(format!("{}?replicas=1", group.url())).await?;
+    let usual = open(&group.url()).await?;
+    group.node_mut(1 - group.primary().unwrap()).kill().unwrap();
+    assert_eq!(usual.add(&key("k"), 1).await?, 1);
+    assert_fails(
+        strict.add(&key("k"), 1).await,
+        OutcomeUnknown,
+        "0 of 1 replicas",
+    );
+    Ok(())
+}
+
+/// The old primary goes on taking writes for a while, and sees only that its replica has gone.
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Redis"]
+async fn a_failover_under_a_live_primary_loses_no_acknowledged_write() -> Result<()> {
+    let (group, k) = (group(), key("k"));
+    let (store, old) = (open(&group.url()).await?, group.primary().unwrap());
+    let service = group.url().rsplit('/').next().unwrap().to_owned();
+    let (mut acknowledged, mut unknown, mut afterwards) = (0, 0, 0);
+    while afterwards < 20 {
+        if acknowledged == 20 && unknown == 0 {
+            let fail_over = || group.sentinel().tell(&["SENTINEL", "FAILOVER", &service]);
+            eventually("the Sentinel fails over", async || fail_over().is_ok()).await;
+        }
+        match store.add(&k, 1).await {
+            Ok(_) => acknowledged += 1,
+            Err(error) => unknown += i64::from(error.kind() == OutcomeUnknown),
+        }
+        afterwards += i32::from(group.primary().unwrap() != old);
+    }
+    let stored = open(&group.url()).await?.get(&k).await?;
+    assert!(
+        (acknowledged..=acknowledged + unknown).contains(&stored),
+        "{stored} of {acknowledged}"
+    );
+    assert!(acknowledged > 30);
+    Ok(())
+}
