@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use counter_check::servers::{Kind, Server, ServerConfig};
-use counter_store::{Batch, Config, JournalMode, Key, Period, Selection, Span, WriteBehindConfig};
+use counter_store::{Batch, Config, JournalMode, Key, Period, Selection, WriteBehindConfig};
 use redis::Value;
 use serde::Serialize;
 
@@ -100,9 +100,8 @@ pub async fn run(count: usize) -> Result<Vec<Step>> {
         "the top is wrong"
     );
     meter.step("names", None, store.names()).await?;
-    let span = Span::new("entrants", &day);
     let distinct = meter
-        .step("distinct", None, store.distinct(&span, "1"))
+        .step("distinct", None, store.distinct(&draw, &day))
         .await?;
     ensure!(distinct == members as u64, "the members are miscounted");
     meter
