@@ -3,8 +3,8 @@
 use std::{cell::Cell, iter};
 
 use super::{
-    Check, Figures, History, Loss, Staleness, Verdict, Witness, atomic, bounds, caps, converge,
-    exact, figures, linear, members, progress,
+    Check, Figures, History, Loss, NothingToJudge, Staleness, Verdict, Witness, atomic, bounds,
+    caps, converge, delivers, evidence, exact, figures, linear, members, progress,
     project::{Projection, project},
     reservations,
     tokens::Contradiction,
@@ -18,6 +18,7 @@ pub struct Checker<'h> {
     loss: Loss,
     budget: u64,
     terse: bool,
+    answered_percent: u8,
 }
 
 impl<'h> Checker<'h> {
@@ -29,6 +30,7 @@ impl<'h> Checker<'h> {
             loss: Loss::Nothing,
             budget: 5_000_000 + 10 * history.calls.len() as u64,
             terse: false,
+            answered_percent: 10,
         }
     }
 
@@ -46,6 +48,16 @@ impl<'h> Checker<'h> {
         Self { budget, ..self }
     }
 
+    /// The share of the writes, and of the reads, that [`Check::Progress`] wants answered. By default
+    /// it is 10%, which leaves room for a run that is mostly faults.
+    #[must_use]
+    pub fn answering(self, percent: u8) -> Self {
+        Self {
+            answered_percent: percent,
+            ..self
+        }
+    }
+
     /// Spends no time on making witnesses small.
     #[must_use]
     pub fn terse(self) -> Self {
@@ -56,18 +68,44 @@ impl<'h> Checker<'h> {
     }
 
     /// Judges the history. The same history always gets the same verdict.
+    ///
+    /// # Errors
+    /// If nothing in it could have failed the check, or if the check is about final reads and
+    /// all those of some key went unanswered.
+    pub fn judge(&self, check: Check) -> Result<Verdict, NothingToJudge> {
+        let verdict = self.check(check);
+        if !verdict.holds() {
+            return Ok(verdict);
+        }
+        let is_about_the_end = matches!(
+            check,
+            Check::Converged | Check::CrashLoss | Check::NoTornBatch
+        );
+        if is_about_the_end && let Some(key) = progress::unread_at_the_end(self.history) {
+            return Err(NothingToJudge(format!(
+                "no final read of {key} was answered"
+            )));
+        }
+        match self.keys_judged(check) {
+            0 => Err(NothingToJudge(evidence::lack(check).into())),
+            _ => Ok(verdict),
+        }
+    }
+
+    /// On how many of the [keys](Figures::keys) the check has something to judge.
+    pub fn keys_judged(&self, check: Check) -> usize {
+        evidence::keys(&self.new_judge(), &self.projection.tracks, check)
+    }
+
+    /// Looks for a violation. Unlike [`judge`](Self::judge), it passes a history that has nothing to
+    /// judge, which suits a caller that puts every check to each of many small histories.
     pub fn check(&self, check: Check) -> Verdict {
         let Projection {
             tracks,
             misused_token,
             malformed,
         } = &self.projection;
-        let judge = &Judge {
-            history: self.history,
-            loss: self.loss,
-            terse: self.terse,
-            budget: Budget(Cell::new(self.budget)),
-        };
+        let judge = &self.new_judge();
         let minds_tokens = matches!(check, Check::Linearizable | Check::CountedOnce);
         let misused_token = misused_token.as_ref().filter(|_| minds_tokens);
         if let Some(Contradiction { summary, calls }) = malformed.as_ref().or(misused_token) {
@@ -108,7 +146,17 @@ impl<'h> Checker<'h> {
                 .chain(values)
             })),
             Check::NoTornBatch => atomic::check(judge, tracks),
-            Check::Progress => progress::check(self.history, tracks),
+            Check::Progress => progress::check(self.history, tracks, self.answered_percent),
+            Check::Delivers => Verdict::all(each.map(|track| delivers::check(judge, track))),
+        }
+    }
+
+    fn new_judge(&self) -> Judge<'h> {
+        Judge {
+            history: self.history,
+            loss: self.loss,
+            terse: self.terse,
+            budget: Budget(Cell::new(self.budget)),
         }
     }
 

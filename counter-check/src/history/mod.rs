@@ -12,9 +12,11 @@
 //! history.end(read, 30, Response::Readings(vec![Reading::absent(0)]));
 //!
 //! let checker = Checker::new(&history);
-//! assert!(checker.check(Check::Linearizable).witness().is_some());
-//! assert!(checker.check(Check::Stale(5)).holds());
-//! # Ok::<(), counter_core::Error>(())
+//! assert!(checker.judge(Check::Linearizable)?.witness().is_some());
+//! // The read came too soon to say whether adds show within 5 ticks.
+//! assert!(checker.judge(Check::Stale(5)).is_err());
+//! assert!(checker.judge(Check::CountedOnce)?.holds());
+//! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
 mod atomic;
@@ -23,7 +25,9 @@ mod call;
 mod caps;
 mod checker;
 mod converge;
+mod delivers;
 mod doomed;
+mod evidence;
 mod exact;
 mod figures;
 mod file;
@@ -43,4 +47,4 @@ pub use checker::Checker;
 use checker::{Budget, Judge};
 pub use figures::{Figures, Staleness};
 pub use file::{ReadError, Recorder, Ticket};
-pub use verdict::{Check, Loss, Verdict, Witness};
+pub use verdict::{Check, Loss, NothingToJudge, Verdict, Witness};

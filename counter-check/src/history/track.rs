@@ -99,7 +99,7 @@ impl Effect {
 }
 
 /// One run of a process, from its start to its crash.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Life {
     pub process: Process,
     pub crash: Time,

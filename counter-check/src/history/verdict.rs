@@ -34,8 +34,12 @@ pub enum Check {
     CountedOnce,
     /// One choice of whole batches explains the final reads of all keys together.
     NoTornBatch,
-    /// Some write applied, some read was answered, and so was a final read of each key that had one.
+    /// Some write applied, [enough](super::Checker::answering) of the writes and of the reads were
+    /// answered, and so was a final read of each key that had one.
     Progress,
+    /// No add was refused for a cap that the writes, with those of unknown outcome, cannot have
+    /// reached. Escrow promises this only while no process crashes or stalls.
+    Delivers,
 }
 
 impl Check {
@@ -71,6 +75,7 @@ impl Check {
             Self::CountedOnce => "counted-once",
             Self::NoTornBatch => "no-torn-batch",
             Self::Progress => "progress",
+            Self::Delivers => "delivers",
         }
     }
 }
@@ -146,6 +151,25 @@ impl fmt::Display for Verdict {
         }
     }
 }
+
+/// The history has nothing that a check could find wrong, which is not a pass.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct NothingToJudge(pub(super) String);
+
+impl NothingToJudge {
+    /// What the history lacks.
+    pub fn reason(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Display for NothingToJudge {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "nothing to judge: {}", self.0)
+    }
+}
+
+impl std::error::Error for NothingToJudge {}
 
 /// A violation in one sentence, with the few calls that show it.
 #[derive(Clone, Debug, PartialEq, Eq)]

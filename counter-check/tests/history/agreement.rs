@@ -219,7 +219,12 @@ fn a_correct_store_passes_every_check() {
         };
         let drafts = run.drafts(rng, 3, anything(3));
         let rules = [Check::Caps, Check::CountedOnce, Check::NoTornBatch];
-        let checks = [&Check::rungs(7)[..], &rules, &[Check::OwnWrites]].concat();
+        let checks = [
+            &Check::rungs(7)[..],
+            &rules,
+            &[Check::OwnWrites, Check::Delivers],
+        ]
+        .concat();
         (history(&drafts), rng.choice(checks).unwrap(), true)
     });
 }

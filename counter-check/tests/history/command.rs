@@ -36,7 +36,51 @@ fn the_exit_status_is_the_verdict() {
     let unknown = |n: i64| format!("{{:type :invoke :f :add :value {} :process {n}}}", n.pow(7));
     let hard = String::from_iter((10..40).map(unknown))
         + &STALE.replace("2 :process 1", "123456789012 :process 1");
-    assert_eq!(run(&hard, &["--check", "final", "--budget", "9"]).0, 3);
+    let (status, printed) = run(&hard, &["--check", "final", "--budget", "9"]);
+    assert!(status == 3 && !printed.contains("holds"), "{printed}");
+}
+
+#[test]
+fn nothing_to_judge_is_no_pass() {
+    let unfinished = STALE.replace(" :final? true", "");
+    for check in [
+        "final",
+        "crash-loss",
+        "caps",
+        "no-torn-batch",
+        "own-writes",
+        "delivers",
+    ] {
+        let (status, printed) = run(&unfinished, &["--check", check]);
+        assert_eq!(status, 4, "{printed}");
+        assert!(
+            printed.starts_with(&format!("{check}: nothing to judge: no ")),
+            "{printed}"
+        );
+    }
+    let (_, printed) = run(&unfinished, &["--check", "final", "--json"]);
+    let report: serde_json::Value = serde_json::from_str(&printed).unwrap();
+    assert_eq!(report["verdict"], "nothing-to-judge");
+    assert_eq!(report["reason"], "no final read was answered");
+}
+
+#[test]
+fn a_pass_tells_of_the_keys_that_it_could_not_judge() {
+    let text = STALE.replace(":process", ":key 1 :process")
+        + "{:type :invoke :f :add :value 1 :key 2 :process 0}";
+    let (status, printed) = run(&text, &["--check", "final"]);
+    assert!(
+        status == 0 && printed.contains("Only 1 of 2 keys"),
+        "{printed}"
+    );
+}
+
+#[test]
+fn progress_takes_the_share_of_answers() {
+    let text = format!("{STALE} {{:type :invoke :f :add :value 1 :process 0}}");
+    let status = |percent| run(&text, &["--check", "progress", "--answered", percent]).0;
+    assert_eq!(["50", "51", "101"].map(status), [0, 1, 2]);
+    assert_eq!(run(&text, &["--answered", "50"]).0, 2);
 }
 
 #[test]

@@ -5,6 +5,7 @@ mod brute_force;
 mod bugs;
 #[cfg(feature = "cli")]
 mod command;
+mod evidence;
 mod files;
 mod porcupine;
 mod quotas;

@@ -2,7 +2,7 @@
 
 use std::{error::Error, io, path::PathBuf, process::ExitCode, time::Duration};
 
-use counter_check::history::{Check, Checker, History, Loss, Time, Verdict};
+use counter_check::history::{Check, Checker, History, Loss, NothingToJudge, Time, Verdict};
 use counter_core::Key;
 use serde_json::json;
 
@@ -10,10 +10,12 @@ use counter_core::protocol::duration;
 
 use crate::output::{print, unless_pipe_closed};
 
+type Answer = Result<Verdict, NothingToJudge>;
+
 /// Judges a recorded history: ours, or Jepsen's or Maelstrom's as EDN or JSON.
 ///
-/// Exits with 0 if the check holds, 1 if it is violated, 2 if the input cannot be read, and 3 if
-/// the budget runs out first.
+/// Exits with 0 if the check holds, 1 if it is violated, 2 if the input cannot be read, 3 if
+/// the budget runs out first, and 4 if the history has nothing for the check to judge.
 #[derive(clap::Args)]
 pub struct Args {
     /// The history. Several files of our own format, from one run, are merged.
@@ -25,6 +27,10 @@ pub struct Args {
     /// For `--check stale`: how long a write may take to show, such as 250ms.
     #[arg(long, value_name = "TIME", value_parser = duration::parse, required_if_eq("check", "stale"))]
     within: Option<Duration>,
+    /// For `--check progress`: the share of the writes, and of the reads, that must be answered
+    /// [default: 10].
+    #[arg(long, value_name = "PERCENT", value_parser = clap::value_parser!(u8).range(..=100))]
+    answered: Option<u8>,
     /// Let a crashed process lose these adds if it had not flushed them.
     #[arg(long, value_enum, value_name = "ADDS")]
     forgive: Option<Forgiven>,
@@ -36,7 +42,7 @@ pub struct Args {
     json: bool,
     /// Judge nothing, and print this key's adds and reads as Jepsen's EDN.
     #[arg(long, num_args = 2..=3, value_names = ["NAME", "ID", "PERIOD"])]
-    #[arg(conflicts_with_all = ["check", "within", "forgive", "budget", "json"])]
+    #[arg(conflicts_with_all = ["check", "within", "answered", "forgive", "budget", "json"])]
     export_jepsen: Option<Vec<String>>,
 }
 
@@ -61,8 +67,10 @@ enum Question {
     CountedOnce,
     /// Whole batches explain the final reads of all keys together.
     NoTornBatch,
-    /// The store applied a write and answered reads.
+    /// The store applied a write, and answered enough of the writes and the reads.
     Progress,
+    /// No add was refused for a cap that the writes cannot have reached.
+    Delivers,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -93,21 +101,28 @@ pub fn run(args: &Args) -> Result<ExitCode, Box<dyn Error>> {
     if let Some(budget) = args.budget {
         checker = checker.budget(budget);
     }
-    let verdict = checker.check(check);
+    if let Some(percent) = args.answered {
+        checker = checker.answering(percent);
+    }
+    let answer = checker.judge(check);
     let report = match args.json {
-        true => as_json(&checker, check, &verdict),
-        false => as_text(&history, &checker, check, &verdict),
+        true => as_json(&checker, check, &answer),
+        false => as_text(&history, &checker, check, &answer),
     };
     print(report)?;
-    Ok(ExitCode::from(match verdict {
-        Verdict::Holds => 0,
-        Verdict::Violated(_) => 1,
-        Verdict::Undecided(_) => 3,
+    Ok(ExitCode::from(match answer {
+        Ok(Verdict::Holds) => 0,
+        Ok(Verdict::Violated(_)) => 1,
+        Ok(Verdict::Undecided(_)) => 3,
+        Err(_) => 4,
     }))
 }
 
 impl Args {
     fn check(&self, history: &History) -> Result<Check, &'static str> {
+        if self.answered.is_some() && !matches!(self.check, Question::Progress) {
+            return Err("--answered goes with --check progress");
+        }
         Ok(match (self.check, self.within) {
             (Question::Stale, _) if history.is_imported() => {
                 return Err("a Jepsen history keeps only the order of events; try --check bounds");
@@ -126,35 +141,39 @@ impl Args {
             (Question::CountedOnce, _) => Check::CountedOnce,
             (Question::NoTornBatch, _) => Check::NoTornBatch,
             (Question::Progress, _) => Check::Progress,
+            (Question::Delivers, _) => Check::Delivers,
         })
     }
 }
 
-fn as_text(history: &History, checker: &Checker, check: Check, verdict: &Verdict) -> String {
+fn as_text(history: &History, checker: &Checker, check: Check, answer: &Answer) -> String {
     let figures = checker.figures();
-    let mut text = format!(
-        "{}: {verdict}\n{} calls: {} answered, {} of unknown outcome.",
+    let text = format!(
+        "{}: {}\n{} calls: {} answered, {} of unknown outcome.",
         check.name(),
+        answer
+            .as_ref()
+            .map_or_else(ToString::to_string, ToString::to_string),
         figures.calls,
         figures.answered,
         figures.unknown,
     );
-    let needs_final = matches!(
-        check,
-        Check::Converged | Check::CrashLoss | Check::NoTornBatch
-    );
-    if needs_final && figures.keys_with_final_read == 0 {
-        text += " There is no final read to judge.";
-    }
-    match verdict {
-        Verdict::Violated(_) if history.is_imported() => text + " Times count events, from 0.",
-        Verdict::Undecided(_) => text + " A larger --budget may decide it.",
+    match answer {
+        Ok(Verdict::Holds) => match (checker.keys_judged(check), figures.keys) {
+            (judged, all) if judged < all => {
+                format!("{text} Only {judged} of {all} keys had anything to judge.")
+            }
+            _ => text,
+        },
+        Ok(Verdict::Violated(_)) if history.is_imported() => text + " Times count events, from 0.",
+        Ok(Verdict::Undecided(_)) => text + " A larger --budget may decide it.",
         _ => text,
     }
 }
 
-fn as_json(checker: &Checker, check: Check, verdict: &Verdict) -> String {
-    let witness = verdict.witness().map(|witness| {
+fn as_json(checker: &Checker, check: Check, answer: &Answer) -> String {
+    let witness = answer.as_ref().ok().and_then(Verdict::witness);
+    let witness = witness.map(|witness| {
         let calls = witness.calls().iter().map(|(id, call)| {
             json!({
                 "call": id.index(),
@@ -169,7 +188,9 @@ fn as_json(checker: &Checker, check: Check, verdict: &Verdict) -> String {
     });
     json!({
         "check": check.name(),
-        "verdict": verdict.name(),
+        "verdict": answer.as_ref().map_or("nothing-to-judge", Verdict::name),
+        "reason": answer.as_ref().err().map(NothingToJudge::reason),
+        "keys_judged": checker.keys_judged(check),
         "witness": witness,
         "figures": checker.figures(),
     })

@@ -16,10 +16,15 @@ use super::{
     track::{NEVER, Track, Whole},
 };
 
+/// Whether the key is one of these, and a crash may have lost adds to it.
+pub fn is_waived(judge: &Judge, track: &Track) -> bool {
+    !track.wholes.is_empty() && track.ops.iter().any(|op| op.is_losable(judge.loss))
+}
+
 pub fn check(judge: &Judge, track: &Track) -> Verdict {
     // Bounds give the plainer witness, and are all that is left once a crash has lost adds.
     let bounds = bounds::check(judge, track, 0);
-    let is_lossy = track.ops.iter().any(|op| op.is_losable(judge.loss));
+    let is_lossy = is_waived(judge, track);
     match track.is_opaque {
         true if is_lossy => return Verdict::Undecided(track.key.clone()),
         false if is_lossy || !bounds.holds() => return bounds,
