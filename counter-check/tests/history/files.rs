@@ -27,11 +27,11 @@ const JSON: &str = r#"{"type":"invoke","f":"add","value":5,"process":0}
 {"type":"ok","f":"read","value":3,"process":0,"final?":true}
 "#;
 
-fn parse(text: &str) -> History {
+pub fn parse(text: &str) -> History {
     History::parse(text.as_bytes()).unwrap_or_else(|error| panic!("{error} in\n{text}"))
 }
 
-fn complaint(text: &str) -> String {
+pub fn complaint(text: &str) -> String {
     History::parse(text.as_bytes()).unwrap_err().to_string()
 }
 
@@ -161,4 +161,35 @@ fn a_history_of_format_1_still_opens() {
             .holds()
     );
     assert_eq!(checker.figures().unknown, 1);
+}
+
+#[test]
+fn bytes_that_are_not_text_name_their_line() {
+    let mut ours = Vec::new();
+    let mut history = History::new();
+    for id in ["é", "è"] {
+        history.begin(1, 5, Request::Apply(Batch::new().join(&key(0), id)));
+    }
+    history.write(&mut ours).unwrap();
+    let ours = String::from_utf8(ours).unwrap();
+    let latin1 = |text: &str| Vec::from_iter(text.chars().map(|c| u8::try_from(c).unwrap()));
+    let theirs = [EDN, JSON].map(|text| text.replace("timeout", "délai"));
+    for (text, line) in [(&ours, 2), (&theirs[0], 5), (&theirs[1], 5)] {
+        let error = History::parse(&latin1(text)).unwrap_err();
+        assert_eq!(error.line(), Some(line));
+        assert!(error.to_string().ends_with("not UTF-8"), "{error}");
+    }
+
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, latin1(&ours)).unwrap();
+    assert_eq!(History::read_all([&file]).unwrap_err().line(), Some(2));
+
+    let marked = format!("\u{feff}{ours}");
+    let halved = marked
+        .encode_utf16()
+        .map(|it| if it == 0xe8 { 0xd800 } else { it });
+    let halved = Vec::from_iter(halved.flat_map(u16::to_le_bytes));
+    assert_eq!(History::parse(&halved).unwrap_err().line(), Some(3));
+    let stray = [EDN.as_bytes(), b"\xc3"].concat();
+    assert_eq!(History::parse(&stray).unwrap_err().line(), Some(10));
 }

@@ -7,6 +7,7 @@ mod bugs;
 mod command;
 mod evidence;
 mod files;
+mod jepsen;
 mod porcupine;
 mod quotas;
 mod scale;

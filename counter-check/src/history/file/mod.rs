@@ -1,9 +1,12 @@
 //! Histories in files: our own format, and Jepsen's.
 
+mod edn;
 mod export;
+mod form;
 mod jepsen;
 mod line;
 mod native;
+mod operation;
 mod step;
 mod syntax;
 
@@ -13,6 +16,7 @@ use std::{
 };
 
 use counter_core::Key;
+use encoding_rs::{DecoderResult, UTF_8};
 pub use native::{Recorder, Ticket};
 
 use super::History;
@@ -79,7 +83,7 @@ impl History {
     /// # Errors
     /// If they are neither, naming the place.
     pub fn parse(bytes: &[u8]) -> Result<Self, ReadError> {
-        let (text, ..) = encoding_rs::UTF_8.decode(bytes);
+        let text = decode(bytes)?;
         if text.trim().is_empty() {
             return Err(ReadError::new("the file is empty"));
         }
@@ -108,7 +112,7 @@ impl History {
         let (mut history, mut is_empty) = (Self::new(), true);
         for path in paths {
             with_bytes(path.as_ref(), |bytes| {
-                let (text, ..) = encoding_rs::UTF_8.decode(bytes);
+                let text = decode(bytes)?;
                 if native::is_cut_header(&text) {
                     return Ok(());
                 }
@@ -144,6 +148,27 @@ impl History {
     pub fn write_jepsen(&self, key: &Key, out: impl io::Write) -> io::Result<()> {
         export::write(self, key, out)
     }
+}
+
+/// UTF-8, or UTF-16 with a byte order mark. To replace bad bytes would make different ids equal.
+fn decode(bytes: &[u8]) -> Result<String, ReadError> {
+    let mut decoder = UTF_8.new_decoder();
+    let room = decoder.max_utf8_buffer_length_without_replacement(bytes.len());
+    let mut text =
+        String::with_capacity(room.ok_or_else(|| ReadError::new("the file is too large"))?);
+    let mut feed = |bytes, text: &mut String, is_last| {
+        let (result, _) = decoder.decode_to_string_without_replacement(bytes, text, is_last);
+        result == DecoderResult::InputEmpty
+    };
+    if !feed(bytes, &mut text, false) {
+        let message = format!("these bytes are not {}", decoder.encoding().name());
+        return Err(ReadError::at(&text, text.len(), message));
+    }
+    // A killed writer can stop inside a character. The readers deal with the event that it cuts.
+    if !feed(&[], &mut text, true) {
+        text.push(char::REPLACEMENT_CHARACTER);
+    }
+    Ok(text)
 }
 
 fn with_bytes<T>(
