@@ -108,4 +108,6 @@ mod manual {
     struct Popularity;
     #[doc = include_str!("../docs/drivers.md")]
     struct Drivers;
+    #[doc = include_str!("../docs/redis.md")]
+    struct Redis;
 }

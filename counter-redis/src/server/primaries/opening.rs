@@ -24,7 +24,7 @@ use crate::partitioned::{
     making::{self, Identity, Wish},
 };
 
-/// Up to about 16 primaries get even shares of so many, and a group of writes is not cut too small.
+/// Up to 8 primaries get even shares of so many, and a group of writes is not cut too small.
 const CLUSTER_PARTITIONS: u16 = 64;
 
 impl RedisStore {
