@@ -99,7 +99,8 @@ impl WriteBehindConfig {
     }
 
     /// How many keys go to the backing store in one transaction, at most 40,000. The default is
-    /// 10,000. Keys that share a batch stay together, which can double it.
+    /// 10,000. Keys that share a batch stay together, which can double it. A Redis store gets at most
+    /// 1,000 for each of its partitions.
     pub fn chunk_keys(mut self, keys: usize) -> Self {
         self.chunk_keys = keys;
         self

@@ -29,12 +29,15 @@ use crate::{
     waiting::unless,
 };
 
+/// Redis serves nobody else while it takes its part of a chunk.
+const PARTITION_CHUNK_KEYS: usize = 1_000;
+
 /// A part of the driver. Each may run on a task of its own.
 type Lane = BoxFuture<'static, ()>;
 
 pub(crate) async fn start(
     ports: Ports<impl Clock>,
-    config: WriteBehindConfig,
+    mut config: WriteBehindConfig,
     has_stderr: bool,
 ) -> Result<(WriteBehind, Vec<Lane>)> {
     config.validate()?;
@@ -48,6 +51,10 @@ pub(crate) async fn start(
         return Err(Error::unsupported(
             "grant escrow; without it, capped adds go straight to the store",
         ));
+    }
+    if let Some(partitions) = partitions {
+        let most = PARTITION_CHUNK_KEYS * usize::from(partitions.count());
+        config.chunk_keys = config.chunk_keys.min(most);
     }
     let backing = Backing {
         partitions,

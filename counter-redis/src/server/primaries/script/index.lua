@@ -4,7 +4,7 @@
 -- order. Byte 255, which no UTF-8 has, comes before and after each.
 
 local function page_of(name)
-  return call('ZREVRANGEBYLEX', ENTRIES, '[' .. name, '[' .. FIRST_PAGE, 'LIMIT', 0, 1)[1]
+  return call('ZREVRANGEBYLEX', ENTRIES, '[' .. name, '[' .. FIRST_PAGE, 'LIMIT', '0', '1')[1]
 end
 
 local function names_on(page, into)
@@ -19,56 +19,61 @@ local function read_pages(from, to, count)
   return names, starts[count + 1] or false
 end
 
--- Lua's own `<` follows the server's locale.
-local function is_before(a, b)
-  local byte = string.byte
-  for at = 1, math.min(#a, #b) do
+-- Lua's own `<` follows the server's locale. The first `same` bytes are known to be equal.
+local function is_before(a, b, same)
+  for at = same + 1, #b do
     local x, y = byte(a, at), byte(b, at)
-    if x ~= y then return x < y end
+    if x ~= y then return not x or x < y end
   end
-  return #a < #b
+  return false
 end
 
--- Cuts at the higher of the two middle names, so that neither half is empty, and none has to be sorted.
-local function halve(page)
-  local names, low, high = names_on(page, {}), { '' }, { '' }
-  local middle = math.floor(#names / 2)
-  if middle == 0 then return page end
-  local start = is_before(names[middle], names[middle + 1]) and names[middle + 1] or names[middle]
-  for _, name in ipairs(names) do table.insert(is_before(name, start) and low or high, name) end
-  return table.concat(low, '\255') .. '\255', start, table.concat(high, '\255') .. '\255'
+-- Writes a page, as several if it is too long. It cuts at the higher of the two middle names, so that
+-- neither half is empty, and none has to be sorted.
+local function put_pages(start, page)
+  local names = #page > PAGE_BYTES and names_on(page, {})
+  if not names or #names == 1 then return put(PAGE .. start, page) end
+  local middle, shared, low, high = math.floor(#names / 2), names[1], { '' }, { '' }
+  for _, name in ipairs(names) do
+    while sub(name, 1, #shared) ~= shared do shared = sub(shared, 1, -2) end
+  end
+  local cut = names[is_before(names[middle], names[middle + 1], #shared) and middle + 1 or middle]
+  for _, name in ipairs(names) do
+    local half = is_before(name, cut, #shared) and low or high
+    half[#half + 1] = name
+  end
+  -- Only a damaged page has a name twice, but the server must not loop on it.
+  if #low == 1 then return put(PAGE .. start, page) end
+  insert(cut)
+  put_pages(start, table.concat(low, '\255') .. '\255')
+  put_pages(cut, table.concat(high, '\255') .. '\255')
 end
 
 local function update_index()
   local pages, starts = {}, {}
+  -- A page's text, and then the names to add to it.
   local function open(name)
     local start = page_of(name)
     if not pages[start] then
-      pages[start], starts[#starts + 1] = call('HGET', ROWS, PAGE .. start) or '\255', start
+      pages[start], starts[#starts + 1] = { call('HGET', ROWS, PAGE .. start) or '\255' }, start
     end
-    return start, pages[start]
+    return pages[start]
   end
   for _, name in ipairs(to_index) do
-    local start, page = open(name)
-    pages[start] = page .. name .. '\255'
-    if #page > PAGE_BYTES then
-      local low, middle, high = halve(pages[start])
-      if middle then
-        pages[start], pages[middle], starts[#starts + 1] = low, high, middle
-        call('ZADD', ENTRIES, '0', middle)
-      end
-    end
+    local page = open(name)
+    page[#page + 1] = name .. '\255'
   end
   for _, name in ipairs(to_unindex) do
-    local start, page = open(name)
-    local first, last = string.find(page, '\255' .. name .. '\255', 1, true)
-    if first then pages[start] = sub(page, 1, first) .. sub(page, last + 1) end
+    local page = open(name)
+    local first, last = string.find(page[1], '\255' .. name .. '\255', 1, true)
+    if first then page[1] = sub(page[1], 1, first) .. sub(page[1], last + 1) end
   end
   for _, start in ipairs(starts) do
-    if #pages[start] == 1 and start ~= FIRST_PAGE then
+    local page = table.concat(pages[start])
+    if #page == 1 and start ~= FIRST_PAGE then
       drops[#drops + 1], deletes[#deletes + 1] = PAGE .. start, start
     else
-      put(PAGE .. start, pages[start])
+      put_pages(start, page)
     end
   end
 end

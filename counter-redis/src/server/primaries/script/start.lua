@@ -6,7 +6,7 @@
 -- Redis does not roll a script back, so every write waits in a list until all checks have passed.
 -- Lua's numbers are doubles, so a 64-bit integer is always two of them: its high and its low 32 bits.
 local ROWS, ENTRIES = KEYS[1], KEYS[2]
-local call, pack, split, sub = redis.call, struct.pack, struct.unpack, string.sub
+local call, pack, split, sub, byte = redis.call, struct.pack, struct.unpack, string.sub, string.byte
 local DONE, CHANGED, MISSED, LEASED, NO_STORE, OTHER_STORE = 0, 1, 2, 3, 4, 5
 local BASE, HALF, ZERO = 2 ^ 32, 2 ^ 31, '\0\0\0\0\0\0\0\0'
 local COUNTER, UNITS, COUNTER_BYTES = '>i4I4I4I4c8I6', '>i4I4c8', 30
