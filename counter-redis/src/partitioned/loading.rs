@@ -144,9 +144,11 @@ impl Transaction {
         let members = names.iter().map(|it| names::parse_member(it)).collect();
         let this_move = (self.link.ports.unique)().to_be_bytes().into();
         let part = self.part_of(key);
+        if !names.is_empty() {
+            part.writes().rows.insert(LAST_MOVE.into(), Some(this_move));
+        }
         // An erasure changes no counter's row.
         part.entries.extend(names.into_iter().map(|it| (it, true)));
-        part.writes().rows.insert(LAST_MOVE.into(), Some(this_move));
         members
     }
 

@@ -94,7 +94,11 @@ async fn write_if(
 ) -> Step<bool> {
     let request = Request {
         expected_rows: [(STORE.into(), identity)].into(),
-        change: Some(Change::Writes(writes)),
+        // A full server must open, or nobody could purge it.
+        change: Some(Change::Writes(Writes {
+            makes_room: true,
+            ..writes
+        })),
         ..Request::default()
     };
     Ok(server.run(partition, &request).await?.status == Status::Done)

@@ -127,7 +127,7 @@ async fn a_full_server_refuses_adds_and_lets_room_be_made() -> Result<()> {
     server.tell(&["CONFIG", "SET", "maxmemory", "1"]).unwrap();
     assert_fails(store.add(&k, 1).await, NotApplied, "OOM");
     assert_fails(store.set(&key("new"), 1).await, NotApplied, "OOM");
-    let other = open(&server.url()).await?;
+    let other = open(&format!("{}?volatile=true", server.url())).await?;
     assert_eq!(other.get(&k).await?, 1);
     assert_eq!(other.purge(&Selection::new("n")).await?, 1);
     let cleared = other.maintain().await?;

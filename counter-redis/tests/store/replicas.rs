@@ -1,6 +1,12 @@
 //! A write is acknowledged only once the replicas have it.
 
-use std::time::Duration;
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
 use counter_check::servers::{Kind, SentinelGroup, ServerConfig};
 use counter_core::{Counters, Durability, ErrorKind::OutcomeUnknown, Result};
@@ -81,5 +87,27 @@ async fn a_failover_under_a_live_primary_loses_no_acknowledged_write() -> Result
         "{stored} of {acknowledged}"
     );
     assert!(acknowledged > 30);
+    Ok(())
+}
+
+/// Its host has died, so that nothing is refused and nothing hangs up.
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Redis"]
+async fn scattered_callers_leave_a_silent_primary() -> Result<()> {
+    let mut group = group();
+    let store = impatient(format!("{}?partitions=32", group.url())).await?;
+    let old = group.primary().unwrap();
+    group.node_mut(old).pause().unwrap();
+    // Callers keep arriving, so there is always one that has little of its time left.
+    let (answered, mut id) = (Arc::new(AtomicBool::new(false)), 0);
+    eventually("a call reaches the new primary", async || {
+        let (store, answered, k) = (store.clone(), answered.clone(), key(id));
+        id += 1;
+        let so_far = answered.load(Relaxed);
+        tokio::spawn(async move { answered.fetch_or(store.add(&k, 1).await.is_ok(), Relaxed) });
+        so_far
+    })
+    .await;
+    assert_ne!(group.primary().unwrap(), old);
     Ok(())
 }

@@ -22,7 +22,7 @@ impl RedisConfig {
     /// | `partitions` | How many a new store gets: 1 by default, and 64 on a Cluster. |
     /// | `replicas` | How many replicas must have a write before it is acknowledged. The default is all that the primary has. |
     /// | `volatile` | `true` accepts a server that persists nothing. |
-    /// | `timeout` | How long a server may be silent before it is given up: half of the [`deadline`](Self::deadline) by default. |
+    /// | `timeout` | How long a server may be silent before it is given up: by default and at most, half of the [`deadline`](Self::deadline). |
     pub fn new(url: impl Into<String>) -> Self {
         Self::from(Settings {
             url: url.into(),

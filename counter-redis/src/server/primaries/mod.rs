@@ -5,6 +5,7 @@
 
 mod config;
 mod dialer;
+mod errand;
 mod facts;
 mod keys;
 mod locator;

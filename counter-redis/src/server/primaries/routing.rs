@@ -1,6 +1,13 @@
 //! Takes each request to its partition's primary. It is sent again only if it is known not to have run.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{
+    collections::BTreeMap,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
 use counter_core::{
     Durability, Error, ErrorKind, async_trait,
@@ -8,10 +15,11 @@ use counter_core::{
 };
 use parking_lot::Mutex;
 use redis::{ServerError, Value};
-use tokio::{runtime::Handle, time::Instant};
+use tokio::runtime::Handle;
 
 use super::{
     dialer::{Place, shown},
+    errand::{Errand, REST},
     keys::{keys, slot},
     locator::{Locator, Map, beside},
     node::{Node, Silence},
@@ -23,8 +31,8 @@ use crate::{
     server::fault::{Fault, Outlook},
 };
 
-/// After a failure, all calls share its result for this long, so that an outage starts no flood.
-const REST: Duration = Duration::from_millis(100);
+/// A primary that the Sentinels have replaced goes on answering, and only they can tell.
+const SENTINEL_POLL: Duration = Duration::from_secs(2);
 /// Enough for a new connection, a MOVED and an ASK.
 const MOST_HOPS: usize = 5;
 const PRIVILEGES: &str = "grant it `~PREFIX* +@hash +@sortedset +eval +evalsha +script|load +time +info +role \
@@ -32,12 +40,10 @@ const PRIVILEGES: &str = "grant it `~PREFIX* +@hash +@sortedset +eval +evalsha +
 
 pub(super) struct Primaries {
     pub(super) locator: Arc<Locator>,
-    /// Connections belong to the runtime of the opening, whichever runtime a call comes from.
     runtime: Handle,
-    routes: Mutex<Routes>,
-    /// The time and the result of the last search for the primaries.
-    search: tokio::sync::Mutex<Option<(Instant, Step<()>)>>,
-    durability: Mutex<Durability>,
+    routes: Arc<Mutex<Routes>>,
+    searching: Errand<()>,
+    durability: Arc<Mutex<Durability>>,
 }
 
 #[derive(Default)]
@@ -55,19 +61,18 @@ struct Route {
 
 struct Primary {
     replicas: Arc<Replicas>,
-    node: Mutex<Option<Arc<Node>>>,
-    /// Held while it connects. It keeps the last failure, with its time.
-    connecting: tokio::sync::Mutex<Option<(Instant, Failure)>>,
+    node: Errand<Arc<Node>>,
+    has_warned: Arc<AtomicBool>,
 }
 
 impl Primaries {
     pub(super) fn new(locator: Locator, runtime: Handle) -> Self {
         Self {
             locator: Arc::new(locator),
+            searching: Errand::new(runtime.clone()),
             runtime,
-            routes: Mutex::default(),
-            search: tokio::sync::Mutex::default(),
-            durability: Mutex::new(Durability::Durable),
+            routes: Arc::default(),
+            durability: Arc::new(Mutex::new(Durability::Durable)),
         }
     }
 
@@ -81,8 +86,8 @@ impl Primaries {
     fn primary(&self, routes: &mut Routes, place: Place) -> Arc<Primary> {
         let new = |place: &Place| Primary {
             replicas: Arc::new(Replicas::new(place.clone(), self.locator.clone())),
-            node: Mutex::default(),
-            connecting: tokio::sync::Mutex::default(),
+            node: Errand::new(self.runtime.clone()),
+            has_warned: Arc::default(),
         };
         let known = routes.servers.entry(place);
         known.or_insert_with_key(|it| Arc::new(new(it))).clone()
@@ -109,10 +114,18 @@ impl Primaries {
     }
 
     async fn route(&self, partition: u16) -> Step<Arc<Route>> {
-        if let Some(route) = self.known_route(partition) {
-            return Ok(route);
+        match self.known_route(partition) {
+            Some(route) if !self.locator.has_failover() => return Ok(route),
+            Some(route) if route.primary.node.made().is_some_and(|it| !it.is_broken()) => {
+                if !self.locator.is_cluster {
+                    drop(self.search(SENTINEL_POLL));
+                }
+                return Ok(route);
+            }
+            // Connecting to a primary that has been replaced could take the caller's whole time.
+            Some(_) => drop(self.search(REST).await),
+            None => self.search(REST).await?,
         }
-        self.search().await?;
         let orphan = || {
             setback(format!(
                 "no node of the Cluster serves slot {}",
@@ -122,51 +135,43 @@ impl Primaries {
         self.known_route(partition).ok_or_else(orphan)
     }
 
-    /// Asks where the primaries are. Meanwhile, calls go on by the routes that there are.
-    async fn search(&self) -> Step<()> {
-        let mut last = self.search.lock().await;
-        if let Some((_, result)) = last.as_ref().filter(|it| it.0.elapsed() < REST) {
-            return result.clone();
-        }
-        let found = self.locator.locate().await.map_err(|it| self.failure(it));
-        let result = found.map(|map| {
-            let routes = &mut *self.routes.lock();
-            (routes.servers).retain(|place, _| map.iter().any(|it| it.1 == *place));
-            (routes.map, routes.by_partition) = (map, BTreeMap::new());
-        });
-        last.insert((Instant::now(), result)).1.clone()
+    /// Asks where the primaries are, unless the last answer is younger than `age`. Meanwhile, calls go on
+    /// by the routes that there are.
+    fn search(&self, age: Duration) -> impl Future<Output = Step<()>> {
+        let search = || {
+            let (locator, routes) = (self.locator.clone(), self.routes.clone());
+            async move {
+                let found = locator.locate().await;
+                let map = found.map_err(|it| failure(it, locator.has_failover()))?;
+                let routes = &mut *routes.lock();
+                (routes.servers).retain(|place, _| map.iter().any(|it| it.1 == *place));
+                (routes.map, routes.by_partition) = (map, BTreeMap::new());
+                Ok(())
+            }
+        };
+        self.searching.start(move |(), since| since < age, search)
     }
 
-    async fn node(&self, primary: &Primary) -> Step<Arc<Node>> {
-        let working = || primary.node.lock().clone().filter(|it| !it.is_broken());
-        if let Some(node) = working() {
-            return Ok(node);
-        }
-        let mut last = primary.connecting.lock().await;
-        match (working(), &*last) {
-            (Some(node), _) => return Ok(node),
-            (None, Some((time, failure))) if time.elapsed() < REST => return Err(failure.clone()),
-            (None, _) => {}
-        }
-        let replicas = primary.replicas.clone();
-        let connected = self.runtime.spawn(async move {
-            let dialer = &replicas.locator.dialer;
-            (dialer.in_time(&replicas.place, Node::connect(replicas.clone()))).await
-        });
-        let node = match connected
-            .await
-            .map_err(|_| Failure::Rejected(Error::closed()))?
-        {
-            Ok(node) => Arc::new(node),
-            Err(fault) => return Err(last.insert((Instant::now(), self.failure(fault))).1.clone()),
+    fn node(&self, primary: &Primary) -> impl Future<Output = Step<Arc<Node>>> {
+        let connect = || {
+            let (replicas, has_warned) = (primary.replicas.clone(), primary.has_warned.clone());
+            let durability = self.durability.clone();
+            async move {
+                let Replicas { place, locator, .. } = &*replicas;
+                let node = locator
+                    .dialer
+                    .in_time(place, Node::connect(replicas.clone()));
+                let node = (node.await).map_err(|it| failure(it, locator.has_failover()))?;
+                if !has_warned.swap(true, Relaxed) {
+                    let server = shown(place);
+                    (node.warnings.iter()).for_each(|finding| tracing::warn!(server, "{finding}"));
+                }
+                let mut durability = durability.lock();
+                *durability = durability.weaker(node.durability);
+                Ok(Arc::new(node))
+            }
         };
-        if primary.node.lock().replace(node.clone()).is_none() {
-            let server = shown(&primary.replicas.place);
-            (node.warnings.iter()).for_each(|finding| tracing::warn!(server, "{finding}"));
-        }
-        let mut durability = self.durability.lock();
-        *durability = durability.weaker(node.durability);
-        Ok(node)
+        primary.node.start(|node, _| !node.is_broken(), connect)
     }
 
     /// A failover is waited for. One server that is away is reported at once.
@@ -178,7 +183,7 @@ impl Primaries {
     async fn after_losing<T>(&self, failure: Failure) -> Step<T> {
         if self.locator.has_failover() {
             // If nobody answers, the old routes are still the best guess.
-            let _ = self.search().await;
+            let _ = self.search(REST).await;
         }
         Err(failure)
     }

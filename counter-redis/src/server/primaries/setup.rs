@@ -69,7 +69,8 @@ impl Setup {
         Ok(Self {
             address: Arc::new(address),
             times,
-            timeout: timeout.min(times.deadline),
+            // A call must outlast it, to see that the server is silent.
+            timeout: timeout.min(times.deadline / 2),
             prefix,
             partitions,
             replicas: options.store.replicas.map(usize::from),

@@ -35,7 +35,11 @@ local function put_pages(start, page)
   if not names or #names == 1 then return put(PAGE .. start, page) end
   local middle, shared, low, high = math.floor(#names / 2), names[1], { '' }, { '' }
   for _, name in ipairs(names) do
-    while sub(name, 1, #shared) ~= shared do shared = sub(shared, 1, -2) end
+    if sub(name, 1, #shared) ~= shared then
+      local same = 0
+      while byte(name, same + 1) == byte(shared, same + 1) do same = same + 1 end
+      shared = sub(shared, 1, same)
+    end
   end
   local cut = names[is_before(names[middle], names[middle + 1], #shared) and middle + 1 or middle]
   for _, name in ipairs(names) do
