@@ -58,8 +58,7 @@ mod upkeep;
 mod wire;
 
 pub use config::SqlConfig;
-pub use counter_core::PasswordSource;
-pub use dump::Dumped;
+pub use counter_core::{Dumped, PasswordSource};
 pub use recount::{Correction, Recount, Verdict};
 pub use store::SqlStore;
 pub use survey::SqlStatus;

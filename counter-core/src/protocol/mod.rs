@@ -8,6 +8,7 @@
 mod backoff;
 pub mod barrier;
 mod clock;
+pub mod dump;
 pub mod duration;
 mod gather;
 mod redact;

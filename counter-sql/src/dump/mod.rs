@@ -1,9 +1,6 @@
 //! A whole store as a stream: from one snapshot, and into an empty store of any kind.
 
 mod export;
-mod format;
 mod restore;
 mod snapshot;
 mod write;
-
-pub use format::Dumped;

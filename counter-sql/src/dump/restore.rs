@@ -1,15 +1,18 @@
 //! Loads a dump. Until its end marker is in, the meta row bars every client from opening the store.
 
-use std::io::BufRead;
+use std::{collections::BTreeMap, io::BufRead};
 
 use counter_core::{
-    CounterStore, Error, ErrorKind, Result, StoreId,
+    CounterStore, Dumped, Error, ErrorKind, Result, StoreId,
     commit::{Failure, Step, retrying},
     limits::{CONSUMER_BYTES, MEMBER_BYTES, NAME_BYTES, RESERVATION_BYTES},
-    protocol::{TokioClock, timeout},
+    protocol::{
+        TokioClock,
+        dump::{Item, Reader, Row},
+        timeout,
+    },
 };
 
-use super::format::{Dumped, Item, Reader, Row, Totals};
 use crate::{
     SqlConfig, SqlStore,
     dial::Dialer,
@@ -56,17 +59,17 @@ impl SqlStore {
         } = retrying(&clock, dialer.patience(), begin).await?;
         let loader = Loader::new(dialed.server.dialect, &located.names, id);
         let (link, mut rows) = (&mut dialed.split().0, Vec::new());
-        let loaded: Result<Totals> = async {
+        let loaded: Result<Dumped> = async {
             loop {
-                match reader.next()? {
+                match reader.next_item()? {
                     Item::Row(row) => rows.push(row),
                     Item::End {
-                        totals,
+                        dumped,
                         version_floor,
                     } => {
                         in_time(&dialer, loader.insert(link, &rows)).await?;
                         in_time(&dialer, release(link, &located.names, id, version_floor)).await?;
-                        return Ok(totals);
+                        return Ok(dumped);
                     }
                 }
                 if rows.len() == ROWS_AT_ONCE {
@@ -82,7 +85,7 @@ impl SqlStore {
         {
             tracing::warn!(%error, "the dump is restored, but some of its adds may still be pending");
         }
-        loaded.map(Dumped::from).map_err(|error| {
+        loaded.map_err(|error| {
             let message = format!(
                 "{}; the store opens only once a restore has succeeded",
                 error.message()
@@ -155,7 +158,8 @@ async fn release(link: &mut dyn Link, names: &Names, id: StoreId, floor: i64) ->
     }
 }
 
-/// Plain inserts, so that a row which anybody else has written meanwhile is an error.
+/// Plain inserts, so that a row which anybody else has written meanwhile is an error. Only a token
+/// replaces an earlier one, as a partitioned store can have used it for several batches.
 struct Loader([Statement; 7]);
 
 impl Loader {
@@ -190,12 +194,14 @@ impl Loader {
                 "name, period, id, member_id, joined_ms, generation",
                 |given| given.list(5) + ", 0",
             ),
-            insert(
-                "tokens",
-                &tokens::INPUTS,
-                "token, fingerprint, outcome, expires_ms",
-                as_given,
-            ),
+            Statement::for_many(dialect, &tokens::INPUTS, |given| {
+                let rows = format!("SELECT {} {} AND {is_ours}", as_given(given), given.from());
+                let columns = ["fingerprint", "outcome", "expires_ms"];
+                let new = columns.iter().zip(dialect.inserted(columns));
+                let replace = Vec::from_iter(new.map(|(column, it)| format!("{column} = {it}")));
+                let (table, columns) = (names.of("tokens"), columns.join(", "));
+                dialect.upsert(&table, &["token"], &columns, &rows, &replace.join(", "))
+            }),
             insert(
                 "reservations",
                 &keyed(&[Text(RESERVATION_BYTES), Int, Int, Int, Int]),
@@ -228,7 +234,14 @@ impl Loader {
 
     async fn insert(&self, link: &mut dyn Link, rows: &[Row]) -> Step<()> {
         let mut cells = [const { Vec::new() }; 7];
-        for row in rows {
+        // One statement may not write a row twice.
+        let mut last_of_token = BTreeMap::new();
+        for (at, row) in rows.iter().enumerate() {
+            if let Row::Token(token, ..) = row {
+                last_of_token.insert(token, at);
+            }
+        }
+        for (at, row) in rows.iter().enumerate() {
             let (table, texts, numbers) = match row {
                 Row::Counter(name, period, id, value, version, created, updated, held, charged) => {
                     let (created, exists) = (created.unwrap_or(0), created.is_some().into());
@@ -239,7 +252,8 @@ impl Loader {
                 Row::Member(name, period, id, member, joined) => {
                     (1, vec![name, period, id, member], vec![*joined])
                 }
-                Row::Token(token, fingerprint, outcome, expires) => {
+                Row::Token(token, ..) if last_of_token[token] != at => continue,
+                Row::Token(token, fingerprint, outcome, expires, _) => {
                     (2, vec![token, fingerprint, outcome], vec![*expires])
                 }
                 Row::Reservation(name, period, id, own_id, amount, charges, state, due) => {

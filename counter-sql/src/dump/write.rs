@@ -2,18 +2,18 @@
 
 use std::{
     collections::BTreeMap,
-    io::{self, BufRead, Write},
+    io::{BufRead, Write},
 };
 
 use counter_core::{
-    CounterStore, Error, ErrorKind, Result,
-    protocol::{TokioClock, barrier},
+    CounterStore, Dumped, Result,
+    protocol::{
+        TokioClock, barrier,
+        dump::{Reader, Row, Share, Writer},
+    },
 };
 
-use super::{
-    format::{self, Dumped, Item, Row},
-    snapshot::Snapshot,
-};
+use super::snapshot::Snapshot;
 use crate::{
     SqlStore,
     failures::malformed,
@@ -36,8 +36,8 @@ impl SqlStore {
         let laggards = barrier::pass(self.writers()?, &clock, None, deadline).await?;
         let (layout, mut snapshot) = (self.pool().layout(), Snapshot::begin(self.pool()).await?);
         let [values, members, tokens] = layout.tables(["values", "members", "tokens"]);
-        let mut writer = format::Writer::start(output).map_err(cannot_write)?;
-        let mut write = |row| writer.row(row).map_err(cannot_write);
+        let mut writer = Writer::start(output)?;
+        let mut write = |row| writer.row(row);
 
         let floor = write_counters(&mut snapshot, layout, &mut write).await?;
 
@@ -52,31 +52,26 @@ impl SqlStore {
         let sql = format!(
             "SELECT token, fingerprint, outcome, expires_ms FROM {tokens} WHERE LENGTH(outcome) > 0"
         );
-        let token =
-            |(token, print, outcome, expires)| write(Row::Token(token, print, outcome, expires));
+        let token = |(token, print, outcome, expires)| {
+            write(Row::Token(token, print, outcome, expires, Share::default()))
+        };
         snapshot.for_each(&sql, token).await?;
         if layout.is_migrated {
             write_reservations_and_pending(&mut snapshot, layout, &mut write).await?;
             write_feeds(&mut snapshot, layout, &mut write).await?;
         }
 
-        Ok(Dumped {
-            unflushed: laggards.into_all(),
-            ..writer.finish(floor).map_err(cannot_write)?.into()
-        })
+        let mut dumped = writer.finish(floor)?;
+        dumped.unflushed = laggards.into_all();
+        Ok(dumped)
     }
 
     /// Reads a [`dump`](Self::dump) to its end, and stores nothing.
     ///
     /// # Errors
-    /// [`Invalid`](ErrorKind::Invalid) if it is no dump, is cut short or is damaged.
+    /// [`Invalid`](counter_core::ErrorKind::Invalid) if it is no dump, is cut short or is damaged.
     pub fn check_dump(input: impl BufRead) -> Result<Dumped> {
-        let mut reader = format::Reader::start(input)?;
-        loop {
-            if let Item::End { totals, .. } = reader.next()? {
-                return Ok(totals.into());
-            }
-        }
+        Reader::start(input)?.check()
     }
 }
 
@@ -196,12 +191,4 @@ async fn write_feeds(snapshot: &mut Snapshot, layout: &Layout, write: Rows<'_>) 
         write(Row::Mark(name, period, id, consumer, offer, value))
     };
     snapshot.for_each(&sql, mark).await
-}
-
-fn cannot_write(cause: io::Error) -> Error {
-    Error::new(
-        ErrorKind::NotApplied,
-        format!("cannot write the dump: {cause}"),
-    )
-    .with_source(cause)
 }

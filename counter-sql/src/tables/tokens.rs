@@ -5,6 +5,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use counter_core::{
     commit::{Step, Wait},
     limits::TOKEN_BYTES,
+    protocol::dump::token_record,
     rules::{Effects, TokenRecord},
 };
 
@@ -158,11 +159,5 @@ pub(crate) fn around_reading(index: usize, count: usize) -> [&'static str; 2] {
 }
 
 pub(crate) fn decode(digits: &str, outcome: &str) -> Step<TokenRecord> {
-    let record = || {
-        Some(TokenRecord {
-            fingerprint: u128::from_str_radix(digits, 16).ok()?.to_be_bytes(),
-            outcome: serde_json::from_str(outcome).ok()?,
-        })
-    };
-    record().ok_or_else(|| malformed("token record"))
+    token_record(digits, outcome).map_err(|_| malformed("token record"))
 }

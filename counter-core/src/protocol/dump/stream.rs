@@ -2,33 +2,15 @@
 
 use std::io::{self, BufRead, Read, Write};
 
-use counter_core::{Batch, Consumer, Error, Key, Result, rules::ReservationState};
 use serde::{Deserialize, Serialize};
 
-use crate::tables::tokens;
+use super::row::Row;
+use crate::{Dumped, Error, ErrorKind, Result};
 
 /// The first had no reservations, pending adds or consumers, and no held or charged units.
 const VERSION: u32 = 2;
 /// Far above the line of the longest key, or of the outcome of the largest batch.
 const LINE_BYTES: u64 = 1 << 20;
-
-/// What a dump holds.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Dumped {
-    /// How many counters.
-    pub counters: u64,
-    /// How many members.
-    pub members: u64,
-    /// How many tokens.
-    pub tokens: u64,
-    /// How many reservations, open or ended.
-    pub reservations: u64,
-    /// How many pending adds.
-    pub pending: u64,
-    /// The write-behind writers that the dump could not wait for. It may lack their latest adds.
-    pub unflushed: Vec<counter_core::Writer>,
-}
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -47,45 +29,15 @@ enum Line {
     Row(Row),
 }
 
-#[derive(Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub(super) enum Row {
-    /// Name, period, id, value, version, the times at which it was made and last changed, the units
-    /// that reservations hold, and those that were charged. An absent counter has no time of making.
-    Counter(
-        String,
-        String,
-        String,
-        i64,
-        i64,
-        Option<i64>,
-        i64,
-        #[serde(default)] i64,
-        #[serde(default)] i64,
-    ),
-    /// Name, period, id, member, and the time at which it joined.
-    Member(String, String, String, String, i64),
-    /// Token, fingerprint, outcome, and the time at which it expires.
-    Token(String, String, String, i64),
-    /// Name, period, id, its own id, amount, whether expiry charges, state, and the time it is due.
-    Reservation(String, String, String, String, i64, i64, i64, i64),
-    /// Name, period, id, delta, and the time at which it was recorded.
-    Pending(String, String, String, i64, i64),
-    /// Name and consumer.
-    Consumer(String, String),
-    /// Name, period, id, consumer, the number of the offer or 0, and the acknowledged value.
-    Mark(String, String, String, String, i64, i64),
-}
-
 #[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
-pub(super) struct Totals {
-    pub(super) counters: u64,
-    pub(super) members: u64,
-    pub(super) tokens: u64,
+struct Totals {
+    counters: u64,
+    members: u64,
+    tokens: u64,
     #[serde(default)]
-    pub(super) reservations: u64,
+    reservations: u64,
     #[serde(default)]
-    pub(super) pending: u64,
+    pending: u64,
 }
 
 impl Totals {
@@ -114,43 +66,16 @@ impl From<Totals> for Dumped {
     }
 }
 
-impl Row {
-    fn validate(&self) -> Result<()> {
-        match self {
-            Self::Counter(name, period, id, ..) | Self::Pending(name, period, id, ..) => {
-                Key::from_parts(name, period, id).map(drop)
-            }
-            Self::Reservation(name, period, id, reservation, _, _, state, _) => {
-                if !(0..ReservationState::ALL.len() as i64).contains(state) {
-                    return Err(Error::invalid("the reservation's state is unknown"));
-                }
-                let key = Key::from_parts(name, period, id)?;
-                Batch::new().cancel(&key, reservation).validate()
-            }
-            Self::Consumer(name, consumer) => Consumer::new(name, consumer).map(drop),
-            Self::Mark(name, period, id, consumer, ..) => Key::from_parts(name, period, id)
-                .and(Consumer::new(name, consumer))
-                .map(drop),
-            Self::Member(name, period, id, member, _) => Batch::new()
-                .join(&Key::from_parts(name, period, id)?, member)
-                .validate(),
-            Self::Token(token, fingerprint, outcome, _) => {
-                tokens::decode(fingerprint, outcome)
-                    .map_err(|_| Error::invalid("the token's outcome is malformed"))?;
-                Batch::new().token(token).validate()
-            }
-        }
-    }
-}
-
-pub(super) struct Writer<W> {
+/// Writes a dump. One that is not [finished](Self::finish) lacks its end marker, and cannot be restored.
+pub struct Writer<W> {
     output: W,
     checksum: crc32fast::Hasher,
     totals: Totals,
 }
 
 impl<W: Write> Writer<W> {
-    pub(super) fn start(output: W) -> io::Result<Self> {
+    /// Writes the header.
+    pub fn start(output: W) -> Result<Self> {
         let mut writer = Self {
             output,
             checksum: crc32fast::Hasher::new(),
@@ -161,39 +86,53 @@ impl<W: Write> Writer<W> {
             .map(|()| writer)
     }
 
-    pub(super) fn row(&mut self, row: Row) -> io::Result<()> {
+    /// Writes a row.
+    pub fn row(&mut self, row: Row) -> Result<()> {
         self.totals.count(&row);
         self.line(&Line::Row(row))
     }
 
-    pub(super) fn finish(mut self, version_floor: i64) -> io::Result<Totals> {
+    /// Writes the end marker, with the version of every counter that has no row.
+    pub fn finish(mut self, version_floor: i64) -> Result<Dumped> {
         let (totals, crc32) = (self.totals, self.checksum.clone().finalize());
         self.line(&Line::End {
             totals,
             version_floor,
             crc32,
         })?;
-        self.output.flush().map(|()| totals)
+        self.output.flush().map_err(cannot_write)?;
+        Ok(totals.into())
     }
 
-    fn line(&mut self, line: &Line) -> io::Result<()> {
-        let mut bytes = serde_json::to_vec(line)?;
+    fn line(&mut self, line: &Line) -> Result<()> {
+        let mut bytes = serde_json::to_vec(line).map_err(|it| cannot_write(it.into()))?;
         self.checksum.update(&bytes);
         bytes.push(b'\n');
-        self.output.write_all(&bytes)
+        self.output.write_all(&bytes).map_err(cannot_write)
     }
 }
 
-pub(super) enum Item {
+fn cannot_write(cause: io::Error) -> Error {
+    Error::new(
+        ErrorKind::NotApplied,
+        format!("cannot write the dump: {cause}"),
+    )
+    .with_source(cause)
+}
+
+/// What comes next in a dump.
+#[allow(missing_docs)]
+pub enum Item {
     Row(Row),
     /// The whole dump has been read, and is sound.
     End {
-        totals: Totals,
+        dumped: Dumped,
         version_floor: i64,
     },
 }
 
-pub(super) struct Reader<R> {
+/// Reads a dump, and checks each line.
+pub struct Reader<R> {
     input: R,
     line: u64,
     checksum: crc32fast::Hasher,
@@ -201,7 +140,8 @@ pub(super) struct Reader<R> {
 }
 
 impl<R: BufRead> Reader<R> {
-    pub(super) fn start(input: R) -> Result<Self> {
+    /// Reads the header.
+    pub fn start(input: R) -> Result<Self> {
         let mut reader = Self {
             input,
             line: 0,
@@ -223,7 +163,17 @@ impl<R: BufRead> Reader<R> {
         }
     }
 
-    pub(super) fn next(&mut self) -> Result<Item> {
+    /// Reads the rest, and keeps nothing of it.
+    pub fn check(mut self) -> Result<Dumped> {
+        loop {
+            if let Item::End { dumped, .. } = self.next_item()? {
+                return Ok(dumped);
+            }
+        }
+    }
+
+    /// A dump that is damaged may give wrong rows before it fails.
+    pub fn next_item(&mut self) -> Result<Item> {
         let cut_short = |line| {
             Error::invalid(format!(
                 "the dump is cut short: it stops at line {line}, before its end marker"
@@ -252,7 +202,7 @@ impl<R: BufRead> Reader<R> {
                 }
                 match self.next_line()? {
                     None => Ok(Item::End {
-                        totals,
+                        dumped: totals.into(),
                         version_floor,
                     }),
                     Some(_) => Err(damaged("more follows the end marker")),
