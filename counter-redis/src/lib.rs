@@ -15,6 +15,6 @@ mod stall;
 mod store;
 
 pub use config::CacheConfig;
-pub use partitioned::RedisStore;
+pub use partitioned::{Fill, PrimaryStatus, RedisStatus, RedisStore};
 pub use server::RedisConfig;
 pub use store::RedisCache;

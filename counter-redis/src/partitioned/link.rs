@@ -76,6 +76,12 @@ impl Link {
         }
     }
 
+    /// The same, for a store whose partitions must never start again by themselves.
+    pub(crate) fn without_remaking(mut self) -> Self {
+        self.is_volatile = false;
+        self
+    }
+
     /// Runs a request, and waits while others lease its counters. The caller sets the deadline.
     pub(crate) async fn send(&self, partition: u16, mut request: Request) -> Step<Reply> {
         let (Ports { server, clock, .. }, watch) = (&self.ports, self.watch(partition));

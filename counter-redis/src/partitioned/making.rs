@@ -37,7 +37,7 @@ pub enum Stage {
 }
 
 impl Identity {
-    fn encode(self, stage: Stage) -> Bytes {
+    pub(crate) fn encode(self, stage: Stage) -> Bytes {
         let (id, count) = (self.id.get().to_be_bytes(), self.partitions.count());
         let (format, count) = (FORMAT.to_be_bytes(), count.to_be_bytes());
         [&id[..], &format, &count, &[stage as u8]].concat()

@@ -16,9 +16,15 @@ mod session;
 mod settle;
 mod store;
 mod storing;
+mod survey;
 mod transaction;
+mod transfer;
 mod walk;
 
 pub use link::{Link, Ports};
-pub use port::{Bytes, Change, Found, Range, Read, Reply, Request, Server, Status, Writes};
+pub use port::{
+    Bytes, Change, Found, Placement, Range, Read, Reply, Request, Server, Status, Writes,
+};
 pub use store::RedisStore;
+pub use survey::{Fill, PrimaryStatus, RedisStatus};
+pub(crate) use transfer::restore;

@@ -26,6 +26,8 @@ pub(super) const LAST_MOVE: &[u8] = b"\0#move";
 /// The rows with the time of the latest removal, and of the latest closed writer, that was forgotten.
 pub(super) const REMOVALS_FORGOTTEN: &[u8] = b"\0#removals";
 pub(super) const WRITERS_FORGOTTEN: &[u8] = b"\0#writers";
+/// The row with the number of steps that a restore has taken in the partition.
+pub(super) const RESTORED: &[u8] = b"\0#restored";
 /// The entry of the index's first page. It sorts below every key, and is never deleted.
 pub const FIRST_PAGE: &[u8] = b"\x01";
 

@@ -5,7 +5,11 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use counter_core::{Durability, Key, Reading, StoreId, async_trait, commit::Step, rules::Plan};
+use counter_core::{
+    Durability, Key, Partitions, Reading, StoreId, async_trait,
+    commit::{Failure, Step},
+    rules::Plan,
+};
 
 /// A name or a value.
 pub type Bytes = Vec<u8>;
@@ -24,8 +28,21 @@ pub trait Server: Send + Sync + 'static {
     /// Which changes a crash or a failover can lose.
     fn durability(&self) -> Durability;
 
+    /// Where the partitions are, and how large.
+    async fn placement(&self, _partitions: Partitions) -> Step<Placement> {
+        Err(Failure::unsupported("tell where its partitions are"))
+    }
+
     /// Gives up its connections.
     fn close(&self) {}
+}
+
+/// Where a store's partitions are.
+pub struct Placement {
+    /// The address of each primary, even if it has none.
+    pub primaries: Vec<String>,
+    /// For each partition, the index of its primary and how many rows it has.
+    pub partitions: Vec<(usize, u64)>,
 }
 
 /// The names from `from` up to, but without, `to`.

@@ -113,6 +113,10 @@ impl RedisStore {
         self.0.link.ports.server.clone()
     }
 
+    pub(super) fn link(&self) -> &Link {
+        &self.0.link
+    }
+
     fn committer(&self, partition: u16) -> &GroupCommit {
         &self.0.committers[usize::from(partition)]
     }

@@ -139,6 +139,13 @@ impl<'a> Walk<'a> {
         Ok(Some(item))
     }
 
+    /// As [`next`](Self::next), with the item's partition.
+    pub(super) async fn next_placed(&mut self) -> Step<Option<(u16, Item)>> {
+        let item = self.next().await?;
+        let lane = self.headless.last().map(|&index| &self.lanes[index]);
+        Ok(lane.map(|it| it.partition).zip(item))
+    }
+
     /// What `parse` makes of the first so many names and their rows. An entry without a row has an empty one.
     pub(crate) async fn take<T>(
         mut self,

@@ -95,7 +95,7 @@ fn proxy(connection: &RedisConnection, address: &Address) -> Finding {
     Finding::fine("proxy", message)
 }
 
-fn tls(address: &Address) -> Finding {
+pub(super) fn tls(address: &Address) -> Finding {
     let is_local = |node: &redis::ConnectionInfo| match node.addr() {
         ConnectionAddr::Tcp(host, _) => {
             host == "localhost"

@@ -6,12 +6,14 @@
 mod config;
 mod dialer;
 mod errand;
+mod examination;
 mod facts;
 mod keys;
 mod locator;
 mod node;
 mod opening;
 mod replicas;
+mod restoring;
 mod routing;
 mod script;
 mod setup;

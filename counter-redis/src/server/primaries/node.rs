@@ -132,7 +132,10 @@ impl Node {
 }
 
 /// Loads the script, and tries the commands whose refusal would otherwise come after a write.
-async fn prepare(server: &mut MultiplexedConnection, replicas: &Replicas) -> Result<(), Fault> {
+pub(super) async fn prepare(
+    server: &mut MultiplexedConnection,
+    replicas: &Replicas,
+) -> Result<(), Fault> {
     let (setup, mut pipeline) = (&replicas.locator.dialer.setup, Pipeline::new());
     pipeline
         .cmd("EVAL")

@@ -1,7 +1,7 @@
 //! Takes each request to its partition's primary. It is sent again only if it is known not to have run.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
@@ -10,11 +10,11 @@ use std::{
 };
 
 use counter_core::{
-    Durability, Error, ErrorKind, async_trait,
+    Durability, Error, ErrorKind, Partitions, async_trait,
     commit::{Failure, Step},
 };
 use parking_lot::Mutex;
-use redis::{ServerError, Value};
+use redis::{Cmd, ServerError, Value};
 use tokio::runtime::Handle;
 
 use super::{
@@ -27,7 +27,7 @@ use super::{
     script,
 };
 use crate::{
-    partitioned::{Reply, Request, Server},
+    partitioned::{Placement, Reply, Request, Server, making::each},
     server::fault::{Fault, Outlook},
 };
 
@@ -35,7 +35,7 @@ use crate::{
 const SENTINEL_POLL: Duration = Duration::from_secs(2);
 /// Enough for a new connection, a MOVED and an ASK.
 const MOST_HOPS: usize = 5;
-const PRIVILEGES: &str = "grant it `~PREFIX* +@hash +@sortedset +eval +evalsha +script|load +time +info +role \
+pub(super) const PRIVILEGES: &str = "grant it `~PREFIX* +@hash +@sortedset +eval +evalsha +script|load +time +info +role \
                           +wait +config|get +select`, and `+asking +ping +cluster|slots` on a Cluster";
 
 pub(super) struct Primaries {
@@ -216,10 +216,16 @@ fn setback(message: impl Into<String>) -> Failure {
     Failure::Conflict(not_applied(message))
 }
 
-#[async_trait]
-impl Server for Primaries {
-    async fn run(&self, partition: u16, request: &Request) -> Step<Reply> {
-        let (mut importer, is_write) = (None::<Arc<Primary>>, request.change.is_some());
+impl Primaries {
+    /// Sends a command on a partition's keys. `decode` gives `None` for an answer that it does not expect.
+    pub(super) async fn send<T>(
+        &self,
+        partition: u16,
+        is_write: bool,
+        command: impl Fn(&[String; 2]) -> Cmd,
+        decode: fn(&Value) -> Option<T>,
+    ) -> Step<T> {
+        let mut importer = None::<Arc<Primary>>;
         for _ in 0..MOST_HOPS {
             let route = self.route(partition).await?;
             let is_asking = importer.is_some();
@@ -228,14 +234,14 @@ impl Server for Primaries {
                 Ok(node) => node,
                 Err(failure) => return self.after_losing(failure).await,
             };
-            let command = script::command(&route.keys, request);
+            let command = command(&route.keys);
             let answer = match is_write {
                 true => node.write(command, is_asking).await,
                 false => node.read(command, is_asking).await,
             };
             let error = match answer {
                 Ok(Value::ServerError(error)) => error,
-                Ok(Value::BulkString(reply)) if let Some(reply) = script::decode(&reply) => {
+                Ok(reply) if let Some(reply) = decode(&reply) => {
                     return Ok(reply);
                 }
                 Ok(_) => {
@@ -276,6 +282,39 @@ impl Server for Primaries {
             "Redis keeps redirecting the request, or hanging up",
         ))
         .await
+    }
+}
+
+pub(super) fn integer(answer: &Value) -> Option<u64> {
+    redis::from_redis_value_ref(answer).ok()
+}
+
+#[async_trait]
+impl Server for Primaries {
+    async fn run(&self, partition: u16, request: &Request) -> Step<Reply> {
+        let command = |keys: &_| script::command(keys, request);
+        let decode = |answer: &Value| match answer {
+            Value::BulkString(reply) => script::decode(reply),
+            _ => None,
+        };
+        (self.send(partition, request.change.is_some(), command, decode)).await
+    }
+
+    async fn placement(&self, partitions: Partitions) -> Step<Placement> {
+        let length = |keys: &[String; 2]| Cmd::hlen(&keys[0]);
+        let rows = each(partitions, |at| self.send(at, false, length, integer)).await?;
+        let map = self.locator.locate().await.map_err(|it| self.failure(it))?;
+        let places = Vec::from_iter(BTreeSet::from_iter(map.iter().map(|it| &it.1)));
+        let primary = |partition| {
+            let (_, place) = map.iter().find(|it| it.0.contains(&slot(partition)))?;
+            places.binary_search(&place).ok()
+        };
+        let placed = (0..).zip(rows).map(|(at, rows)| Some((primary(at)?, rows)));
+        Ok(Placement {
+            partitions: (placed.collect::<Option<_>>())
+                .ok_or_else(|| setback("the Cluster does not serve all slots"))?,
+            primaries: places.iter().copied().map(shown).collect(),
+        })
     }
 
     fn durability(&self) -> Durability {
