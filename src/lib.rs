@@ -33,7 +33,7 @@ pub use self::metrics::record_metrics;
 pub use config::Config;
 pub use counter_core::{
     Action, Batch, CacheStats, Calendar, Changes, Claim, Committed, Consumer, ConsumerStatus,
-    CounterStore, Counters, Durability, Entry, Error, ErrorKind, Feed, Finding, Freshness,
+    CounterStore, Counters, Dumped, Durability, Entry, Error, ErrorKind, Feed, Finding, Freshness,
     Guarantee, Key, Laggards, Latency, Liveness, Maintenance, MinorUnits, OnExpiry,
     OpenReservation, Operation, Origin, Outcome, Partitions, PasswordSource, Peek, PendingStats,
     Period, PeriodKind, Reading, Reason, Receipt, Recent, RedisStats, Refusal, Reservation,
@@ -47,10 +47,12 @@ pub use counter_memory::{
     WriteBehindConfig,
 };
 #[cfg(feature = "redis")]
-pub use counter_redis::{CacheConfig, RedisCache, RedisConfig, RedisStore};
+pub use counter_redis::{
+    CacheConfig, Fill, PrimaryStatus, RedisCache, RedisConfig, RedisStatus, RedisStore,
+};
 #[cfg(any(feature = "mysql", feature = "postgres", feature = "sqlite"))]
 pub use counter_sql::{
-    Correction, Dumped, Recount, SqlConfig, SqlStatus, SqlStore, Transaction, Verdict, driver,
+    Correction, Recount, SqlConfig, SqlStatus, SqlStore, Transaction, Verdict, driver,
 };
 #[doc(hidden)]
 pub use environment::Environment;

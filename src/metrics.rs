@@ -44,6 +44,9 @@ pub fn record_metrics(counters: &Counters, store: &str) {
             sql.busy_connections as f64,
         );
     }
+    if let Some(redis) = stats.redis {
+        total("counter_store_redis_rollbacks_total", redis.rollbacks);
+    }
     if let Some(reservations) = stats.reservations {
         level("counter_store_open_reservations", reservations.open as f64);
         level(

@@ -13,7 +13,7 @@ impl Config {
     ///
     /// # Errors
     /// If a setting is wrong, a feature that it needs is off (the error names it), the database
-    /// cannot be reached, or a journal cannot be recovered. An absent Redis is no error.
+    /// cannot be reached, or a journal cannot be recovered. An absent cache is no error.
     pub async fn open(&self) -> Result<Counters> {
         self.open_here().await
     }
@@ -21,7 +21,7 @@ impl Config {
     /// Boxed, so that it is compiled in this crate and not in the application's.
     fn open_here(&self) -> BoxFuture<'_, Result<Counters>> {
         Box::pin(async {
-            self.check_features()?;
+            self.check_layers()?;
             let bottom = match Scheme::split(&self.settings.url)?.0 {
                 Scheme::Memory => self.open_volatile()?,
                 #[cfg(feature = "redis")]
@@ -44,9 +44,21 @@ impl Config {
     /// As `open`; also if the URL names no SQL database.
     #[cfg(any(feature = "mysql", feature = "postgres", feature = "sqlite"))]
     pub async fn open_with_sql(&self) -> Result<(Counters, crate::SqlStore)> {
-        self.check_features()?;
+        self.check_layers()?;
         let sql = crate::SqlStore::open(self.sql()).await?;
         Ok((self.stack_on(Counters::new(sql.clone())).await?, sql))
+    }
+
+    /// As [`open`](Self::open), and also gives the Redis store at the bottom, which can
+    /// [`dump`](crate::RedisStore::dump) itself and tell its [`status`](crate::RedisStore::status).
+    ///
+    /// # Errors
+    /// As `open`; also if the URL is not one of Redis.
+    #[cfg(feature = "redis")]
+    pub async fn open_with_redis(&self) -> Result<(Counters, crate::RedisStore)> {
+        self.check_layers()?;
+        let redis = crate::RedisStore::open(self.redis()).await?;
+        Ok((self.stack_on(Counters::new(redis.clone())).await?, redis))
     }
 
     /// The settings of the SQL store at the bottom.
@@ -66,15 +78,25 @@ impl Config {
         matches!(Scheme::split(&self.settings.url), Ok((Scheme::Memory, _)))
     }
 
+    /// Whether the URL makes Redis or Valkey the store, so that the stack has no SQL store.
+    pub fn is_redis(&self) -> bool {
+        matches!(Scheme::split(&self.settings.url), Ok((Scheme::Redis, _)))
+    }
+
     /// Checks the deployment: the database's version, durability and role, any pooler, the tables,
-    /// the account's rights, and the cache. It changes nothing and creates no store.
+    /// the account's rights, and the cache. Where Redis is the store, it checks each primary's eviction,
+    /// persistence and replicas, and the partitions. It changes nothing and creates no store.
     pub async fn examine(&self) -> Vec<Finding> {
         let wrong =
             |error: Error| Finding::problem("settings", error.message(), "correct the setting");
-        let mut findings = Vec::from_iter(self.check_features().err().map(wrong));
+        let mut findings = Vec::from_iter(self.check_layers().err().map(wrong));
         match Scheme::split(&self.settings.url) {
+            #[cfg(feature = "redis")]
+            Ok((Scheme::Redis, _)) => findings.extend(self.redis().examine().await),
             #[cfg(any(feature = "mysql", feature = "postgres", feature = "sqlite"))]
-            Ok(_) if !self.is_volatile() => findings.extend(self.sql().examine().await),
+            Ok(_) if !self.is_volatile() && !self.is_redis() => {
+                findings.extend(self.sql().examine().await)
+            }
             // Without a database, opening touches nothing.
             _ => findings.push(
                 Self::new(&self.settings.url)
@@ -92,9 +114,14 @@ impl Config {
         findings
     }
 
-    fn check_features(&self) -> Result<()> {
+    fn check_layers(&self) -> Result<()> {
         if self.cache.is_some() && !cfg!(feature = "redis") {
             return Err(missing_feature("a cache", "redis"));
+        }
+        // The cache would refuse too, but only once the store had been made.
+        if self.cache.is_some() && self.is_redis() {
+            let message = "a cache cannot stand in front of Redis as the store; take the cache out";
+            return Err(Error::invalid(message));
         }
         if self.write_behind.is_some() && !cfg!(feature = "memory") {
             return Err(missing_feature("write-behind", "memory"));

@@ -2,8 +2,8 @@
 
 use std::{env, process::Command, time::Duration};
 
-use counter_check::servers::free_port;
-use counter_store::{Batch, Config, Durability, ErrorKind, Freshness, Key, connect};
+use counter_check::servers::{Kind, free_port, shared_url, unique_prefix};
+use counter_store::{Batch, CacheConfig, Config, Durability, ErrorKind, Freshness, Key, connect};
 use serde_json::json;
 use tempfile::TempDir;
 
@@ -67,7 +67,7 @@ async fn each_memory_url_is_a_new_store_with_its_own_token_retention() {
 #[tokio::test]
 async fn a_wrong_url_is_named_without_its_password() {
     for (url, cause) in [
-        ("redis://u:hunter2@host", "Redis is a cache"),
+        ("redis://u:hunter2@127.0.0.1:1?ttl=1s", "are for a cache"),
         ("oracle://u:hunter2@host", "does not start with"),
         ("counters.db", "write sqlite://PATH"),
         ("memory://shared", "nothing may follow"),
@@ -176,4 +176,23 @@ async fn a_misplaced_password_is_refused_and_not_shown() {
             "{shown}"
         );
     }
+}
+
+#[tokio::test]
+#[ignore = "needs Redis"]
+async fn redis_is_examined_opened_and_never_put_behind_a_cache() {
+    let config = Config::new(shared_url(Kind::Redis)).table_prefix(unique_prefix());
+    let is_absent = async || {
+        let findings = config.examine().await;
+        (findings.iter()).any(|it| it.message().starts_with("there is no store"))
+    };
+    let cached = config
+        .clone()
+        .cache(CacheConfig::new(shared_url(Kind::Redis)));
+    assert_eq!(cached.open().await.unwrap_err().kind(), ErrorKind::Invalid);
+    assert!(is_absent().await);
+    let (counters, redis) = config.open_with_redis().await.unwrap();
+    counters.add(&views(), 1).await.unwrap();
+    assert_eq!(redis.status().await.unwrap().fill.counters, 1);
+    assert!(!is_absent().await);
 }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use counter_check::servers::{Kind, ServerConfig};
 use counter_store::{CacheConfig, Config, Key, Result, WriteBehindConfig, record_metrics};
 use metrics_exporter_prometheus::PrometheusBuilder;
 
@@ -36,4 +37,27 @@ async fn each_layer_reports_what_the_runbook_lists() -> Result<()> {
         );
     }
     counters.close().await
+}
+
+#[tokio::test]
+#[ignore = "needs Redis"]
+async fn writes_that_redis_has_lost_are_reported() -> Result<()> {
+    let server = ServerConfig::store(Kind::Redis).start().unwrap();
+    let counters = Config::new(server.url() + "?volatile=true").open().await?;
+    for rollbacks in 0..2 {
+        counters.add(&Key::new("views", 1)?, 1).await?;
+        let recorder = PrometheusBuilder::new().build_recorder();
+        metrics::with_local_recorder(&recorder, || record_metrics(&counters, "blog"));
+        let (text, name) = (
+            recorder.handle().render(),
+            "counter_store_redis_rollbacks_total",
+        );
+        assert!(
+            text.contains(&format!("{name}{{store=\"blog\"}} {rollbacks}")),
+            "{text}"
+        );
+        assert!(include_str!("../docs/operations.md").contains(name));
+        server.tell(&["FLUSHALL"]).unwrap();
+    }
+    Ok(())
 }

@@ -3,6 +3,7 @@
 mod arguments;
 mod bars;
 mod batch;
+mod bottom;
 mod count;
 mod doctor;
 mod failure;
@@ -17,6 +18,8 @@ mod over_time;
 mod period;
 mod popularity;
 mod reconcile;
+#[cfg(feature = "redis")]
+mod redis;
 mod reservations;
 mod retry;
 mod secrets;
@@ -86,6 +89,10 @@ async fn run(
     output: &mut Output,
     closing: &mut Vec<anyhow::Error>,
 ) -> Result<Report> {
+    #[cfg(feature = "redis")]
+    if let Some(stack) = stack.filter(|it| it.database.is_redis()) {
+        redis::check(&command, stack).await?;
+    }
     let stack = || stack.context("this command takes no store");
     match command {
         Command::Schema => {
@@ -164,13 +171,13 @@ async fn run_on(
         StoreCommand::Export(export) => transfer::export(store, &export, output).await,
         StoreCommand::Import(import) => transfer::import(store, &import, output).await,
         StoreCommand::Reconcile(options) => reconcile::run(store, options, output).await,
-        StoreCommand::Dump => transfer::dump(store, output).await,
+        StoreCommand::Dump { anyway } => transfer::dump(store, anyway, output).await,
         StoreCommand::Flush => Ok(counters.barrier().await.map(|()| Report::default())?),
         StoreCommand::Drain { anyway } => journal::drain(store, options, anyway).await,
         StoreCommand::Token { token } => one::look_up(counters, &token).await,
         StoreCommand::Purge(purge) => operate::purge(store, purge).await,
         StoreCommand::Maintain => operate::maintain(counters).await,
-        StoreCommand::Status => operate::status(store).await,
+        StoreCommand::Status => store.bottom.status().await,
         StoreCommand::Writers { action } => writers::run(counters, action, output).await,
     }
 }

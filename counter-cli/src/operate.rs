@@ -102,21 +102,3 @@ async fn clear_up(counters: &Counters) -> Result<Maintenance> {
         }
     }
 }
-
-pub async fn status(store: &Store) -> Result<Report> {
-    let status = store.sql()?.status().await?;
-    Ok(Report::of_fields([
-        ("format", status.format.into()),
-        ("store_id", status.store_id.to_string().into()),
-        ("counters", status.counters.into()),
-        ("tombstones", status.tombstones.into()),
-        ("members", status.members.into()),
-        ("tokens", status.tokens.into()),
-        ("writers", status.writers.into()),
-        ("silent_writers", status.silent_writers.into()),
-        ("open_reservations", status.reservations.open.into()),
-        ("expired_reservations", status.reservations.expired.into()),
-        ("late_reservations", status.reservations.late.into()),
-        ("pending_adds", status.pending.into()),
-    ]))
-}

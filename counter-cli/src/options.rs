@@ -11,11 +11,12 @@ const USUAL_URL: &str = "sqlite://counters.db";
 #[derive(Args)]
 #[command(next_help_heading = "Store")]
 pub struct StoreOptions {
-    /// sqlite://FILE, postgres://..., mysql://..., mariadb://... or memory:// [env: COUNTER_DB]
-    /// [default: sqlite://counters.db]
+    /// sqlite://FILE, postgres://..., mysql://..., mariadb://..., redis://..., redis+sentinel://...,
+    /// redis+cluster://... or memory:// [env: COUNTER_DB] [default: sqlite://counters.db]
     #[arg(long, global = true, value_name = "URL")]
     db: Option<OsString>,
-    /// What the tables' names start with [env: COUNTER_TABLE_PREFIX] [default: counter_]
+    /// What the tables' names or Redis's keys start with [env: COUNTER_TABLE_PREFIX] [default: counter_,
+    /// or counters: in Redis]
     #[arg(long, global = true, value_name = "PREFIX")]
     table_prefix: Option<OsString>,
     /// The schema that holds the tables [env: COUNTER_TABLE_SCHEMA] [default: the URL's, or the first
@@ -167,6 +168,11 @@ impl StoreOptions {
 }
 
 impl Stack {
+    #[cfg(feature = "redis")]
+    pub fn has_escrow(&self) -> bool {
+        self.typed_hold.is_some() || !self.holds.is_empty()
+    }
+
     /// The largest hold on counters of this name, if they have escrow.
     pub fn max_hold(&self, name: &str) -> Option<i64> {
         let listed = self.holds.iter().rfind(|(it, _)| it == name);

@@ -2,16 +2,17 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use counter_store::{Config, Counters, ErrorKind, SqlStore, WriteBehindConfig};
 
 use crate::{
+    bottom::Bottom,
     options::Stack,
     retry::{self, Repeating},
     stderr,
 };
 
-const DEADLINE: Duration = Duration::from_secs(10);
+pub const DEADLINE: Duration = Duration::from_secs(10);
 /// After a restart of its server, PgBouncer by default lets nobody in for 15 seconds.
 const COUNT_PATIENCE: Duration = Duration::from_secs(60);
 
@@ -87,14 +88,10 @@ impl Stack {
             .clone()
             .create_missing(!matches!(purpose, Purpose::Read | Purpose::Change));
         let config = buffer.into_iter().fold(config, Config::write_behind);
-        let (counters, sql) = match config.is_volatile() {
-            true => (config.open().await?, None),
-            false => (config.open_with_sql().await).map(|(all, sql)| (all, Some(sql)))?,
-        };
-        if let Some(sql) = sql.as_ref().filter(|it| it.was_created()) {
+        let (counters, bottom) = Bottom::open(&config).await?;
+        if let Some(place) = bottom.created_in() {
             stderr::say(format_args!(
-                "created a new store, as there was none in {}",
-                sql.place()
+                "created a new store, as there was none in {place}"
             ));
         }
         tracing::info!(guarantee = ?counters.guarantee(), "the store is open");
@@ -104,7 +101,7 @@ impl Stack {
         }
         Ok(Store {
             counters,
-            sql,
+            bottom,
             patience,
             max_hold: match purpose {
                 Purpose::Add(name) | Purpose::Count(name) => self.max_hold(name),
@@ -119,7 +116,7 @@ pub struct Store {
     /// How long `count` goes on without progress.
     pub patience: Duration,
     pub max_hold: Option<i64>,
-    sql: Option<SqlStore>,
+    pub bottom: Bottom,
 }
 
 impl Store {
@@ -148,6 +145,6 @@ impl Store {
 
     /// The database under the stack.
     pub fn sql(&self) -> Result<&SqlStore> {
-        (self.sql.as_ref()).context("this command needs a SQL database")
+        self.bottom.sql()
     }
 }

@@ -25,7 +25,7 @@ pub use self::{
 };
 use crate::options::StoreOptions;
 
-/// Exact counters in SQLite, PostgreSQL, MySQL or MariaDB.
+/// Exact counters in SQLite, PostgreSQL, MySQL, MariaDB, Redis or Valkey.
 #[derive(Parser)]
 #[command(
     name = "counter",
@@ -124,7 +124,11 @@ pub enum StoreCommand {
     /// Set a name's counters right from a query, and print "id<TAB>before<TAB>after" for each change
     Reconcile(Reconcile),
     /// Write the whole store, with its members, tokens and reservations, for `counter restore`
-    Dump,
+    Dump {
+        /// Go on if a store in Redis changes meanwhile, though the result is then not of one moment
+        #[arg(long)]
+        anyway: bool,
+    },
     /// Wait until every write-behind process has stored all that it has acknowledged, and store
     /// what dead ones left in the journals' folder
     Flush,
@@ -150,7 +154,8 @@ pub enum StoreCommand {
     },
     /// Clear expired tokens and reservations, idle rate limits, periods past COUNTER_RETENTION, and what removed counters left behind
     Maintain,
-    /// Print the store's format, identity, sizes, silent writers, reservations and pending adds
+    /// Print the store's format, identity, sizes, silent writers, reservations and pending adds, and for Redis
+    /// how evenly its partitions and primaries are filled
     Status,
     /// Print each write-behind writer's id, seconds of silence, host, process, journal and state,
     /// and under it what it holds

@@ -34,7 +34,7 @@ impl StoreCommand {
             })
             | Self::Export(_)
             | Self::Import(Import { dry_run: true, .. })
-            | Self::Dump
+            | Self::Dump { .. }
             | Self::Token { .. }
             | Self::Reconcile(Reconcile { dry_run: true, .. })
             | Self::View(Addition { dry_run: true, .. })
@@ -70,7 +70,7 @@ impl StoreCommand {
             || matches!(
                 self,
                 Self::Flush
-                    | Self::Dump
+                    | Self::Dump { .. }
                     | Self::Id(IdCommand::Forget { .. } | IdCommand::Move { .. })
                     | Self::Reconcile(Reconcile { dry_run: false, .. })
             )

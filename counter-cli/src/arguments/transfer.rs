@@ -89,6 +89,9 @@ pub struct Export {
     /// Write text as ="007", which a spreadsheet does not turn into a number or a date
     #[arg(long)]
     pub spreadsheet: bool,
+    /// Go on if a store in Redis changes meanwhile, though the result is then not of one moment
+    #[arg(long)]
+    pub anyway: bool,
 }
 
 #[derive(Args)]

@@ -30,7 +30,8 @@ pub async fn run(store: &Store, count: Count) -> Result<Report> {
         return resume::run(store, count).await;
     }
     let (cap, skips_bad) = (count.cap, count.skip_bad);
-    // A capped run is one batch. A long plain one shares its commits, or the journal's syncs.
+    // A capped run is one batch for each partition. A long plain one shares its commits, or the
+    // journal's syncs.
     let most_keys = cap.map_or(RUN_KEYS, |_| BATCH_OPERATIONS);
     let mut stop_requested = pin!(signals::stop_requested()?);
     let mut progress = Progress::new(&count);

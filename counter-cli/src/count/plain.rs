@@ -6,14 +6,15 @@ use futures_util::future::join_all;
 use super::run::Unstored;
 use crate::{retry, store::Store};
 
-/// Batches in flight together share a transaction.
+/// For each partition. Batches in flight together share a transaction.
 const BATCHES_IN_FLIGHT: usize = 4;
 
 /// If it stores only a part, its error lists the rest.
 pub async fn add(store: &Store, mut deltas: Vec<(&Key, &i64)>) -> Result<(), Unstored> {
     // A batch of neighbours touches few pages of the database.
     deltas.sort_unstable();
-    let batches = Vec::from_iter(deltas.chunks(BATCH_OPERATIONS));
+    let parts = store.counters.partitions().split(deltas, |it| it.0);
+    let batches = Vec::from_iter(parts.values().flat_map(|it| it.chunks(BATCH_OPERATIONS)));
     let apply = async |deltas: &&[(&Key, &i64)]| {
         let add = |batch: Batch, (key, delta): &(&Key, &i64)| batch.add(key, **delta);
         let batch = deltas.iter().fold(Batch::new(), add);
@@ -22,7 +23,7 @@ pub async fn add(store: &Store, mut deltas: Vec<(&Key, &i64)>) -> Result<(), Uns
             .err()
     };
     let mut failures = Vec::new();
-    for wave in batches.chunks(BATCHES_IN_FLIGHT) {
+    for wave in batches.chunks(BATCHES_IN_FLIGHT * parts.len().max(1)) {
         failures.extend(join_all(wave.iter().map(apply)).await);
         if let Some(error) = failures.iter().flatten().next() {
             return Err(account_for(error.clone(), &batches, &failures));

@@ -133,7 +133,10 @@ impl Run {
             Some(cap) if store.max_hold.is_some() => {
                 sum(join_all(deltas.map(|delta| capped::add(store, vec![delta], cap))).await)
             }
-            Some(cap) => capped::add(store, deltas.collect(), cap).await,
+            Some(cap) => {
+                let parts = store.counters.partitions().split(deltas, |it| it.0);
+                sum(join_all(parts.into_values().map(|it| capped::add(store, it, cap))).await)
+            }
             // A batch would load each key's value, and a flush settles its own doubts.
             None if store.is_buffered() => {
                 sum(join_all(deltas.map(|(key, delta)| record(store, key, *delta))).await)

@@ -25,13 +25,19 @@ pub async fn print(counters: &Counters, name: Option<&str>, output: &mut Output)
 pub async fn cancel_all(counters: &Counters, name: Option<&str>) -> Result<Report> {
     let mut count = 0;
     let cancel_page = async |page: &[OpenReservation]| {
-        let cancel = |batch: Batch, it: &OpenReservation| batch.cancel(it.key(), it.id());
-        drop(
-            counters
-                .apply(page.iter().fold(Batch::new(), cancel))
-                .await?,
-        );
-        count += page.len();
+        for part in counters
+            .partitions()
+            .split(page, |it| it.key())
+            .into_values()
+        {
+            let cancel = |batch: Batch, it: &&OpenReservation| batch.cancel(it.key(), it.id());
+            drop(
+                counters
+                    .apply(part.iter().fold(Batch::new(), cancel))
+                    .await?,
+            );
+            count += part.len();
+        }
         Ok(())
     };
     let ended = for_each_page(counters, name, cancel_page).await;

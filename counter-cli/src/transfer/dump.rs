@@ -10,20 +10,21 @@ use anyhow::{Context, Result};
 use counter_store::{Config, SqlStore};
 
 use crate::{
+    bottom::Bottom,
     output::{Output, Report},
     stderr,
     store::Store,
     text,
 };
 
-pub async fn dump(store: &Store, output: &mut Output) -> Result<Report> {
-    let (sql, writers) = (store.sql()?, store.counters.writers().await?);
+pub async fn dump(store: &Store, anyway: bool, output: &mut Output) -> Result<Report> {
+    let writers = store.counters.writers().await?;
     for writer in writers.iter().filter(|it| !it.holds().is_empty()) {
         stderr::say(format_args!(
             "warning: {writer} holds units of caps, which the dump counts as spent"
         ));
     }
-    for writer in sql.dump(output.raw()).await?.unflushed {
+    for writer in store.bottom.dump(output.raw(), anyway).await?.unflushed {
         stderr::say(format_args!(
             "warning: {writer} did not flush, so the dump may lack its latest adds"
         ));
@@ -33,7 +34,7 @@ pub async fn dump(store: &Store, output: &mut Output) -> Result<Report> {
 
 pub async fn restore(config: &Config, path: &Path) -> Result<Report> {
     let restored = if path == Path::new("-") {
-        SqlStore::restore(config.sql(), text::decoded(io::stdin())?).await?
+        Bottom::restore(config, text::decoded(io::stdin())?).await?
     } else {
         let mut file =
             File::open(path).with_context(|| format!("cannot open {}", path.display()))?;
@@ -42,7 +43,7 @@ pub async fn restore(config: &Config, path: &Path) -> Result<Report> {
             SqlStore::check_dump(text::decoded(&file)?)?;
             file.rewind()?;
         }
-        SqlStore::restore(config.sql(), text::decoded(file)?).await?
+        Bottom::restore(config, text::decoded(file)?).await?
     };
     stderr::say(format_args!(
         "the dump is now a new store, with an id of its own"

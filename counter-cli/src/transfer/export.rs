@@ -11,13 +11,12 @@ use crate::{
 };
 
 pub async fn export(store: &Store, export: &Export, output: &mut Output) -> Result<Report> {
-    let sql = store.sql()?;
     let (name, period) = (
         export.name.as_deref(),
         export.period.as_deref().map(Period::new).transpose()?,
     );
     if !export.values_only
-        && let Some(key) = sql.find_members(name, period.as_ref()).await?
+        && let Some(key) = store.bottom.find_members(name, period.as_ref()).await?
     {
         bail!(
             "counters of {:?} have members, which an export cannot carry, so after an import they \
@@ -56,7 +55,9 @@ pub async fn export(store: &Store, export: &Export, output: &mut Output) -> Resu
                 Error::invalid("cannot write")
             })
     };
-    let exported = sql.export(name, period.as_ref(), write).await;
+    let exported = (store.bottom)
+        .export((name, period.as_ref()), export.anyway, write)
+        .await;
     unwritten.map_or(Ok(()), Err)?;
     exported?;
     table.flush()?;

@@ -2,7 +2,7 @@ use std::{fs::File, io, path::Path};
 
 use anyhow::{Context, Result};
 use counter_store::{Reason, limits::BATCH_OPERATIONS};
-use futures_util::{StreamExt, stream};
+use futures_util::{StreamExt, future::try_join_all, stream};
 use indicatif::ProgressBar;
 use serde_json::json;
 
@@ -40,7 +40,7 @@ pub async fn import(store: &Store, import: &Import, output: &mut Output) -> Resu
             .await
             .with_context(nothing)?;
         return match import.dry_run {
-            true => preview(&sheet, addition.done, output),
+            true => preview(addition.rows_left(&sheet)?.map(|it| Ok(it?.1)), output),
             false => Ok(imported(addition.finish(&sheet).await.map_err(stopped)?)),
         };
     }
@@ -52,11 +52,16 @@ pub async fn import(store: &Store, import: &Import, output: &mut Output) -> Resu
         }
     }
     if import.dry_run {
-        return preview(&sheet, 0, output);
+        return preview(sheet.rows()?, output);
     }
-    let write = async |rows| match import.overwrite {
+    let write_part = async |rows| match import.overwrite {
         true => load::overwrite(counters, rows).await.map(|()| Vec::new()),
         false => load::create(counters, rows).await,
+    };
+    let write = async |rows: Vec<Row>| {
+        let parts = counters.partitions().split(rows, |row| &row.key);
+        let conflicts = try_join_all(parts.into_values().map(&write_part)).await?;
+        Ok(conflicts.into_iter().flatten().collect())
     };
     let conflicts = in_batches(sheet.rows()?, count, write)
         .await
@@ -71,12 +76,13 @@ fn stopped(error: anyhow::Error) -> Partial {
     Partial::new(message, failure::kind(&error), true, json!({}))
 }
 
-fn preview(sheet: &Sheet, done: usize, output: &mut Output) -> Result<Report> {
-    for row in sheet.rows()?.skip(done) {
+fn preview(rows: impl Iterator<Item = Result<Row>>, output: &mut Output) -> Result<Report> {
+    let mut count = 0_usize;
+    for row in rows {
+        count += 1;
         let Row { key, value, .. } = row?;
         Columns::of_key(&key).and("value", value).print(output)?;
     }
-    let count = sheet.count.saturating_sub(done);
     stderr::say(format_args!(
         "{count} values would be imported; nothing has changed"
     ));

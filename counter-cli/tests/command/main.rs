@@ -17,6 +17,7 @@ mod outages;
 mod over_time;
 mod pooled;
 mod popularity;
+mod redis;
 mod reservations;
 mod shell;
 mod slips;

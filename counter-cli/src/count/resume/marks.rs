@@ -153,7 +153,7 @@ pub async fn find(store: &Store, name: &str, file: &File) -> Result<Found> {
     })
 }
 
-/// One page is one moment, so each position comes with its own checksum.
+/// Each position comes with its own checksum, as one page of a SQL database is one moment.
 async fn load(store: &Store, family: &str) -> Result<BTreeMap<u64, Known>> {
     let selection = Selection::new(NAME).with_prefix(family);
     let counters = store.counters.past_write_behind();
@@ -180,6 +180,17 @@ async fn load(store: &Store, family: &str) -> Result<BTreeMap<u64, Known>> {
             ("checksum", _) => known.checksum = entry.value(),
             (_, Ok(lines)) => known.milestones.extend([(lines, entry.value())]),
             _ => {}
+        }
+    }
+    // In Redis only a read is one moment. No cache stands in front of it to answer with older values.
+    if counters.stats().redis.is_some() {
+        for (number, known) in &mut files {
+            let key = |part| Key::new(NAME, format_args!("{family}{number} {part}"));
+            let keys = [key("lines")?, key("checksum")?];
+            let read = || counters.store().read(&keys);
+            let readings = retry::persist(store.patience, Repeating::IsHarmless, read).await?;
+            (known.lines, known.checksum) =
+                (readings[0].value().unsigned_abs(), readings[1].value());
         }
     }
     // A purge that stopped halfway leaves marks without a position.
