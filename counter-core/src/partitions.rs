@@ -79,6 +79,21 @@ impl Partitions {
         Err(Error::new(ErrorKind::Unsupported, message))
     }
 
+    /// A token that says which partition it is used in, so that [forgetting](crate::Records::forget_tokens)
+    /// it need not ask them all.
+    pub fn placed_token(self, token: String, partition: u16) -> String {
+        match self {
+            Self::ONE => token,
+            _ => format!("{token}\u{1}{partition}"),
+        }
+    }
+
+    /// The partition that a [placed token](Self::placed_token) names.
+    pub fn place_of_token(self, token: &str) -> Option<u16> {
+        let partition = token.rsplit_once('\u{1}')?.1.parse().ok()?;
+        (partition < self.0).then_some(partition)
+    }
+
     /// The items by the partitions of their keys. Those of one partition keep their order.
     pub fn split<T>(
         self,

@@ -11,7 +11,7 @@ use std::{
 };
 
 use counter_core::{
-    Batch, Error, ErrorKind, Key, Outcome, Reading, Result,
+    Batch, Error, ErrorKind, Key, Outcome, Partitions, Reading, Result,
     limits::BATCH_OPERATIONS,
     protocol::{Backoff, Clock, QUEUE_CAPACITY},
 };
@@ -45,8 +45,8 @@ pub(crate) struct Direct {
     /// How long the backing store remembers a caller's token, if it says.
     retention: Option<Duration>,
     tokens_made: AtomicU64,
-    /// The numbers of our tokens whose one attempt was answered, so that nobody needs them.
-    spent: Mutex<Vec<u64>>,
+    /// The numbers and partitions of our tokens whose one attempt was answered, so that nobody needs them.
+    spent: Mutex<Vec<(u64, u16)>>,
     in_flight: AtomicUsize,
 }
 
@@ -84,14 +84,18 @@ impl Direct {
         self.in_flight.load(Ordering::SeqCst) == 0
     }
 
-    fn token(&self, number: u64) -> String {
-        format!("{}{number}", self.token_prefix)
+    fn partitions(&self) -> Partitions {
+        self.shared.backing.partitions.unwrap_or(Partitions::ONE)
     }
 
-    fn note_spent(&self, number: u64) {
+    fn token(&self, (number, partition): (u64, u16)) -> String {
+        (self.partitions()).placed_token(format!("{}{number}", self.token_prefix), partition)
+    }
+
+    fn note_spent(&self, token: (u64, u16)) {
         let mut spent = self.spent.lock();
         if spent.len() < MOST_SPENT_TOKENS {
-            spent.push(number);
+            spent.push(token);
         }
     }
 
@@ -180,8 +184,8 @@ impl Direct {
     pub(crate) async fn forget_spent_tokens(&self) {
         self.doubts.expire(self.shared.clock.now());
         let spent = std::mem::take(&mut *self.spent.lock());
-        for numbers in spent.chunks(TOKENS_AT_ONCE) {
-            let tokens = Vec::from_iter(numbers.iter().map(|number| self.token(*number)));
+        for some in spent.chunks(TOKENS_AT_ONCE) {
+            let tokens = Vec::from_iter(some.iter().map(|it| self.token(*it)));
             let forget = async {
                 self.shared
                     .backing
@@ -265,10 +269,11 @@ impl Direct {
     async fn apply_until_known(&self, mut batch: Batch, claims: &mut Claims) -> Result<Outcome> {
         let mut own_token = None;
         if batch.token_text().is_none() {
-            let number = *own_token.insert(self.tokens_made.fetch_add(1, Ordering::Relaxed));
+            let number = self.tokens_made.fetch_add(1, Ordering::Relaxed);
+            let token = *own_token.insert((number, self.partitions().of_batch(&batch)?));
             // It outlasts the last attempt too, whatever the store's own retention time.
             let life = LONGEST_DOUBT + LONGEST_DOUBT.max(self.shared.config.deadline);
-            batch = batch.token_for(self.token(number), life);
+            batch = batch.token_for(self.token(token), life);
         }
         // A caller's token may be forgotten sooner, and the batch would then apply again.
         let life = batch.token_life().or(self.retention);
@@ -278,8 +283,8 @@ impl Direct {
         loop {
             let mut error = match self.attempt(&batch, claims).await {
                 Ok(outcome) => {
-                    if let Some(number) = own_token.filter(|_| !in_doubt) {
-                        self.note_spent(number);
+                    if let Some(token) = own_token.filter(|_| !in_doubt) {
+                        self.note_spent(token);
                     }
                     let is_first_news = own_token.is_some() && outcome.is_replay();
                     return Ok(if is_first_news {

@@ -38,7 +38,7 @@ impl Transaction {
             Wanted::Writer(id) => loaded.writer = self.writer(*id).await?.map(|row| (*id, row)),
             Wanted::AllHolds(_) | Wanted::Holds(..) | Wanted::Pending(_) => {}
             Wanted::Tokens(tokens) => {
-                self.fetch_tokens(tokens).await?;
+                self.fetch_tokens(tokens, |_| None).await?;
                 for token in tokens {
                     let name = names::token(token);
                     if let Some(row) = self.parts().find_map(|it| it.rows.get(&name)?.as_ref()) {
@@ -79,10 +79,17 @@ impl Transaction {
         Ok(row.transpose()?.map(|(row, _)| row))
     }
 
-    pub(super) async fn fetch_tokens(&mut self, tokens: &[String]) -> Step<()> {
-        let everywhere = |at| tokens.iter().map(move |it| (at, names::token(it)));
-        let names = self.partitions_of_tokens().flat_map(everywhere).collect();
-        self.fetch_rows(names).await
+    /// Each is sought where `place` says, or else wherever it can be.
+    pub(super) async fn fetch_tokens(
+        &mut self,
+        tokens: &[String],
+        place: impl Fn(&str) -> Option<u16>,
+    ) -> Step<()> {
+        let names = tokens.iter().flat_map(|token| {
+            let places = place(token).map_or(self.partitions_of_tokens(), |at| at..at + 1);
+            places.map(|at| (at, names::token(token)))
+        });
+        self.fetch_rows(names.collect()).await
     }
 
     async fn counters(&mut self, keys: &[Key]) -> Step<Vec<Row>> {

@@ -48,7 +48,9 @@ impl Session for Transaction {
 
     async fn store(&mut self, effects: &Effects) -> Step<()> {
         if !effects.spent_tokens.is_empty() {
-            self.fetch_tokens(&effects.spent_tokens).await?;
+            let partitions = self.link.identity.partitions;
+            let place = |token: &str| partitions.place_of_token(token);
+            self.fetch_tokens(&effects.spent_tokens, place).await?;
         }
         self.store_effects(effects)?;
         match self.is_open {

@@ -1,6 +1,6 @@
 //! Turns the rules' effects into writes, with the entries that go with each row.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use counter_core::{
     Key,
@@ -75,8 +75,8 @@ impl Transaction {
             let expiry = part.now + life;
             part.writes().count(false).put_token(token, record, expiry);
         }
-        for token in &effects.spent_tokens {
-            self.delete_token(token)?;
+        if !effects.spent_tokens.is_empty() {
+            self.delete_tokens(&effects.spent_tokens)?;
         }
         if let Some(change) = &effects.writer {
             self.store_writer(change)?;
@@ -142,13 +142,18 @@ impl Transaction {
         Ok(())
     }
 
-    fn delete_token(&mut self, token: &str) -> Step<()> {
-        let name = names::token(token);
+    fn delete_tokens(&mut self, tokens: &[String]) -> Step<()> {
+        let spent = BTreeMap::from_iter(tokens.iter().map(|it| (names::token(it), it)));
         for part in self.parts() {
-            if let Some((_, expiry)) = part.row(&name).map(rows::decode_token).transpose()? {
-                let writes = part.writes();
-                writes.rows.insert(name.clone(), None);
-                (writes.entries).insert(names::token_time(token, expiry), false);
+            for (name, row) in part.rows.clone() {
+                if let Some((token, row)) = spent.get(&name).zip(row) {
+                    let (entry, writes) = (
+                        names::token_time(token, rows::decode_token(&row)?.1),
+                        part.writes(),
+                    );
+                    writes.entries.insert(entry, false);
+                    writes.rows.insert(name, None);
+                }
             }
         }
         Ok(())

@@ -6,6 +6,7 @@ use counter_check::servers::Server;
 use counter_core::{
     Batch, Counters, ErrorKind::Unsupported, Result, Retirement, Selection, settle::Chunk,
 };
+use counter_memory::{JournalMode, WriteBehind, WriteBehindConfig};
 use counter_redis::RedisConfig;
 
 use crate::support::{assert_fails, eventually, key, open, open_with, own_server};
@@ -78,4 +79,20 @@ async fn a_move_has_a_limit_on_its_members() -> Result<()> {
     );
     assert_eq!(store.get_many(&[from, key("to")]).await?, [0, 20_001]);
     Ok(())
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Redis"]
+async fn write_behind_forgets_its_own_tokens_in_every_partition() -> Result<()> {
+    let server = own_server(&[]);
+    let store = open(&format!("{}?partitions=8", server.url())).await?;
+    let config = (WriteBehindConfig::new().journal_mode(JournalMode::None))
+        .heartbeat_interval(Duration::from_millis(50));
+    let buffered = Counters::new(WriteBehind::open(store, config).await?);
+    for id in 0..100 {
+        assert!(buffered.add_capped(&key(id), 1, 9).await?.is_applied());
+    }
+    // Only the first pages and the writer are left.
+    eventually("the tokens are gone", async || size(&server)[1] == 9).await;
+    buffered.close().await
 }
