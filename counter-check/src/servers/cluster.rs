@@ -72,8 +72,12 @@ impl ClusterConfig {
         let nodes = nodes.collect::<io::Result<Vec<Server>>>()?;
         let ids = nodes.iter().map(|node| node.ask(&["CLUSTER", "MYID"]));
         let ids = ids.collect::<io::Result<_>>()?;
-        let cluster = Cluster { nodes, ids };
-        cluster.form(primaries)?;
+        let cluster = Cluster {
+            nodes,
+            ids,
+            shards: primaries,
+        };
+        cluster.form()?;
         Ok(cluster)
     }
 }
@@ -98,6 +102,8 @@ impl ClusterConfig {
 pub struct Cluster {
     nodes: Vec<Server>,
     ids: Vec<String>,
+    /// How many primaries it started with.
+    shards: usize,
 }
 
 /// Consecutive slots and the number of their primary.
@@ -185,25 +191,32 @@ impl Cluster {
         Ok((0..self.nodes.len()).filter(follows).collect())
     }
 
+    /// Changes the [node timeout](ClusterConfig::node_timeout) of every node that is neither killed
+    /// nor paused, until it restarts.
+    ///
+    /// # Errors
+    /// If one of them does not answer.
+    pub fn set_node_timeout(&self, timeout: Duration) -> io::Result<()> {
+        let timeout = timeout.as_millis().to_string();
+        let mut awake = self.nodes.iter().filter(|node| node.is_awake());
+        awake.try_for_each(|node| node.tell(&["CONFIG", "SET", "cluster-node-timeout", &timeout]))
+    }
+
     /// Waits until a replica has the slots of a primary that was killed or paused, and returns
     /// the replica's number.
     ///
     /// # Errors
-    /// If the node has no replica, or none takes over.
+    /// If none takes over.
     pub fn await_failover(&self, old: usize) -> io::Result<usize> {
-        let replicas = self.replicas_of(old)?;
-        let mut new = None;
-        if !replicas.is_empty() {
-            wait_until("a replica took over", || {
-                new = self
-                    .primaries()?
-                    .into_iter()
-                    .find(|it| replicas.contains(it));
-                Ok(new.is_some())
-            })?;
-            self.await_health()?;
-        }
-        new.ok_or_else(|| io::Error::other(format!("node {old} has no replica to wait for")))
+        // The takeover may be over already, so the present roles do not tell who followed whom.
+        let mut new = old;
+        wait_until("a replica took over", || {
+            let primaries = self.primaries()?;
+            let is_heir = |it: &&usize| **it % self.shards == old % self.shards;
+            new = *primaries.iter().find(is_heir).unwrap_or(&old);
+            Ok(!primaries.contains(&old))
+        })?;
+        self.await_health().map(|()| new)
     }
 
     /// Waits until the nodes that are neither killed nor paused serve, agree on every slot and
@@ -224,7 +237,8 @@ impl Cluster {
         })
     }
 
-    fn form(&self, primaries: usize) -> io::Result<()> {
+    fn form(&self) -> io::Result<()> {
+        let primaries = self.shards;
         let boundary = |number: usize| usize::from(SLOTS) * number / primaries;
         for (number, node) in self.nodes.iter().enumerate() {
             node.tell(&["CLUSTER", "SET-CONFIG-EPOCH", &(number + 1).to_string()])?;

@@ -1,6 +1,6 @@
 //! A Redis or Valkey primary with a replica and a Sentinel.
 
-use std::io;
+use std::{io, time::Duration};
 
 use super::{
     Server, ServerConfig,
@@ -77,6 +77,37 @@ impl SentinelGroup {
         number.ok_or_else(|| io::Error::other(format!("no server has the port {port}")))
     }
 
+    /// Changes how long the primary is silent before it is replaced.
+    ///
+    /// # Errors
+    /// If the Sentinel does not answer.
+    pub fn set_timeout(&self, timeout: Duration) -> io::Result<()> {
+        let timeout = timeout.as_millis().to_string();
+        (self.sentinel).tell(&[
+            "SENTINEL",
+            "SET",
+            SERVICE,
+            "down-after-milliseconds",
+            &timeout,
+        ])
+    }
+
+    /// Makes a former primary that has come back follow the new one. The Sentinel would do the same
+    /// after about ten seconds.
+    ///
+    /// # Errors
+    /// If the Sentinel or that server does not answer.
+    pub fn demote_former_primary(&self) -> io::Result<()> {
+        let primary = self.primary()?;
+        let (other, port) = (&self.nodes[1 - primary], self.nodes[primary].port());
+        if other.info("role")? == "master" {
+            other.tell(&["REPLICAOF", "127.0.0.1", &port.to_string()])?;
+            other.tell(&["CONFIG", "REWRITE"])?;
+            other.tell(&["CLIENT", "KILL", "TYPE", "normal"])?;
+        }
+        Ok(())
+    }
+
     /// Waits until the Sentinel has replaced a primary that was killed or paused, and returns the
     /// new one's number.
     ///
@@ -88,7 +119,7 @@ impl SentinelGroup {
     }
 
     /// Waits until the Sentinel knows a replica, and each server that is neither killed nor paused
-    /// is in its role and in step. A Sentinel takes about ten seconds to demote a former primary.
+    /// is in its role and in step.
     ///
     /// # Errors
     /// If that does not happen.

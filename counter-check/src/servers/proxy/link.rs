@@ -140,6 +140,7 @@ async fn replies(
             shared.begin_reply().await;
             is_asked.store(false, SeqCst);
         }
+        shared.detours.rewrite(&mut piece[..length]);
         client.write_all(&piece[..length]).await?;
     }
 }

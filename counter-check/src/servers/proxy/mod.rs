@@ -1,5 +1,6 @@
 //! A TCP proxy that injects faults and counts those that fire.
 
+mod detours;
 mod link;
 
 use std::{
@@ -13,6 +14,8 @@ use std::{
 use counter_core::protocol::redact_url;
 use parking_lot::Mutex;
 use tokio::sync::{oneshot, watch};
+
+use self::detours::Detours;
 
 /// How often each fault has touched real traffic.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -47,6 +50,7 @@ pub struct Proxy {
 struct Shared {
     state: Mutex<State>,
     partitioned: watch::Sender<bool>,
+    detours: Detours,
 }
 
 #[derive(Default)]
@@ -76,19 +80,60 @@ impl Proxy {
         let (before, upstream, after) = split(url).ok_or_else(|| {
             io::Error::other(format!("{} names no host and port", redact_url(url)))
         })?;
-        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
-        listener.set_nonblocking(true)?;
-        let port = listener.local_addr()?.port();
+        let (listener, port) = listen()?;
+        let url = format!("{before}127.0.0.1:{port}{after}");
+        Self::start(url, port, vec![(listener, upstream)], Detours::default())
+    }
+
+    /// One proxy for all the servers of a Redis Cluster, or for a Sentinel and its servers, given by
+    /// their ports on 127.0.0.1. It rewrites their addresses in the URL and in replies, so that a
+    /// client which is sent to another server stays behind it. Its faults strike all alike.
+    ///
+    /// # Errors
+    /// If there is no port, one is below 10000, or no port is free.
+    pub fn to_all(url: &str, ports: &[u16]) -> io::Result<Self> {
+        let (mut entrances, mut pairs) = (Vec::new(), Vec::new());
+        for &server in ports {
+            let (listener, own) = listen()?;
+            entrances.push((listener, format!("127.0.0.1:{server}")));
+            pairs.push([server, own]);
+        }
+        let (Some(&[_, first]), Some(detours)) = (pairs.first(), Detours::new(pairs.clone()))
+        else {
+            return Err(io::Error::other(
+                "a proxy for several servers needs ports of five digits",
+            ));
+        };
+        let mut url = url.as_bytes().to_vec();
+        detours.rewrite(&mut url);
+        Self::start(
+            String::from_utf8_lossy(&url).into(),
+            first,
+            entrances,
+            detours,
+        )
+    }
+
+    fn start(
+        url: String,
+        port: u16,
+        entrances: Vec<(TcpListener, String)>,
+        detours: Detours,
+    ) -> io::Result<Self> {
         let runtime = (tokio::runtime::Builder::new_current_thread().enable_all()).build()?;
-        let shared = Arc::new(Shared::default());
-        let accepting = link::accept(listener, upstream, shared.clone());
+        let shared = Arc::new(Shared {
+            detours,
+            ..Shared::default()
+        });
+        for (listener, upstream) in entrances {
+            runtime.spawn(link::accept(listener, upstream, shared.clone()));
+        }
         let (stop, stopped) = oneshot::channel();
         let thread = thread::Builder::new().name("proxy".into()).spawn(move || {
-            runtime.spawn(accepting);
             let _ = runtime.block_on(stopped);
         })?;
         Ok(Self {
-            url: format!("{before}127.0.0.1:{port}{after}"),
+            url,
             port,
             shared,
             running: Some((stop, thread)),
@@ -182,6 +227,13 @@ impl std::fmt::Debug for Proxy {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_tuple("Proxy").field(&self.port).finish()
     }
+}
+
+fn listen() -> io::Result<(TcpListener, u16)> {
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
+    listener.set_nonblocking(true)?;
+    let port = listener.local_addr()?.port();
+    Ok((listener, port))
 }
 
 /// What precedes the host, the host with its port, and what follows.
