@@ -128,6 +128,41 @@ fn redis_faults_fire_and_the_cache_keeps_its_promise() {
 }
 
 #[test]
+#[ignore = "needs Redis"]
+fn the_redis_store_stays_exact_through_lost_replies_kills_and_moving_slots() {
+    let chosen = [
+        "--database redis --fault drop-reply,kill-database",
+        "--database redis-cluster --fault reshard",
+    ];
+    let runs = chosen.map(|it| faults_anywhere(&format!("--subject redis,redis-synced {it}")));
+    for run in runs.concat() {
+        assert!(run["lost"] == 0 && run["doubled"] == 0, "{}", run["run"]);
+    }
+}
+
+#[test]
+#[ignore = "needs Redis"]
+fn the_redis_store_loses_only_what_a_failover_or_an_old_file_takes_back() {
+    let runs = [
+        "--subject redis --database redis --fault old-file",
+        "--subject redis-no-wait --database redis-sentinel --fault failover-lagging",
+        "--subject redis-synced --database redis-cluster --fault failover-frozen",
+    ];
+    let runs = runs.map(faults_anywhere).concat();
+    assert!(runs[0]["lost"] != 0 && runs[1]["lost"] != 0);
+    for run in runs {
+        assert!(run["promises"].to_string().contains("keeps-the-rest"));
+    }
+}
+
+#[test]
+#[ignore = "needs Redis"]
+fn blind_retries_on_redis_are_caught() {
+    let runs = faults_anywhere("--subject recipe-f-redis --database redis --duration 3s");
+    assert_ne!(runs[0]["doubled"], 0);
+}
+
+#[test]
 fn an_outside_backend_runs_and_is_judged() {
     let example = Path::new(COMMAND).with_file_name("examples/own_backend");
     let folder = tempfile::tempdir().unwrap();

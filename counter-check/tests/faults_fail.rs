@@ -2,9 +2,39 @@
 
 use std::{env, ffi::OsString, process::ExitCode};
 
-use counter_check::faults::{self, Database, Subject};
-use counter_core::Counters;
+use counter_check::{
+    faults::{self, Database, Place, Subject},
+    suite::{Wrapper, wrapped},
+};
+use counter_core::{Batch, Counters, Outcome, Result, async_trait};
 use counter_memory::VolatileStore;
+use counter_redis::{RedisConfig, RedisStore};
+
+/// It counts the hottest key's hits many times, and drops the adds that follow the last fault.
+struct Careless(Counters);
+
+#[async_trait]
+impl Wrapper for Careless {
+    fn inner(&self) -> &Counters {
+        &self.0
+    }
+
+    async fn apply(&self, batch: Batch) -> Result<Outcome> {
+        let key = batch.operations()[0].key().clone();
+        let wrong = match key.name() {
+            "views" if key.id() == "0" => Batch::new().add(&key, 20),
+            "closing" => Batch::new().add(&key, 0),
+            _ => batch,
+        };
+        self.0.apply(wrong).await
+    }
+}
+
+async fn careless(place: Place) -> Result<Counters> {
+    let config = RedisConfig::new(place.database_url()).table_prefix(place.prefix());
+    let store = Counters::new(RedisStore::open(config).await?);
+    Ok(wrapped(Careless(store)))
+}
 
 fn suite(arguments: &str) -> ExitCode {
     // Each process gets a store of its own, and none of them uses the database.
@@ -12,7 +42,8 @@ fn suite(arguments: &str) -> ExitCode {
     let subject = Subject::new("unshared", open).databases(&[Database::Sqlite, Database::Postgres]);
     let subject = subject.with_reservations();
     let line = format!("faults --duration 500ms --rate 500 --csv figures.csv {arguments}");
-    faults::main(&[subject], line.split(' ').map(OsString::from))
+    let careless = Subject::new("careless", careless).databases(&[Database::Redis]);
+    faults::main(&[subject, careless], line.split(' ').map(OsString::from))
 }
 
 fn assert_fails(arguments: &str, row: &str) {
@@ -41,12 +72,21 @@ fn main() -> ExitCode {
     for words in ["requests in", "passed its cap of"] {
         assert!(page.contains(words), "no check says {words:?}");
     }
-    match env::args().any(|argument| argument.ends_with("-ignored")) {
-        true => assert_fails(
-            "--database postgres --fault drop-reply",
-            "NO FAULT FIRED,0,",
-        ),
-        false => println!("a fault that never fires ... ignored, needs PostgreSQL"),
+    if !env::args().any(|argument| argument.ends_with("-ignored")) {
+        println!("a fault that never fires, and a rollback ... ignored, need PostgreSQL and Redis");
+        return ExitCode::SUCCESS;
+    }
+    assert_fails(
+        "--database postgres --fault drop-reply",
+        "NO FAULT FIRED,0,",
+    );
+    assert_fails(
+        "--subject careless --fault old-file --report page.html",
+        "careless,redis,old-file,BROKEN,",
+    );
+    let page = std::fs::read_to_string("page.html").unwrap();
+    for words in ["had been sent", "were stored outside the faults"] {
+        assert!(page.contains(words), "a rollback excuses {words:?}");
     }
     ExitCode::SUCCESS
 }

@@ -28,6 +28,8 @@ pub struct Evidence<'a> {
     pub guarantee: Guarantee,
     pub circumstances: Circumstances,
     pub strikes: &'a [Strike],
+    /// A fault has fired that may take this store's latest writes back.
+    pub excuses_rollback: bool,
     pub heard: Vec<&'a Message>,
     pub load_end: Time,
 }
@@ -176,6 +178,8 @@ pub fn judge(cell: &Cell, evidence: &Evidence) -> Result<Verdicts, Failure> {
     let promised = match cell.fault {
         // Whatever was read meanwhile, the end must have all that the restore did not take, once.
         Fault::RestoreBackup => vec![(Check::Converged, Loss::Nothing)],
+        // The ending has the checks of such a run.
+        _ if evidence.excuses_rollback => vec![(Check::Progress, Loss::Nothing)],
         _ => promise::promised(guarantee, evidence.circumstances),
     };
     for (check, loss) in promised {
@@ -214,7 +218,7 @@ pub fn judge(cell: &Cell, evidence: &Evidence) -> Result<Verdicts, Failure> {
     Ok(Verdicts {
         run: cell.to_string(),
         subject: cell.subject.name.clone(),
-        is_recipe: cell.subject.recipe.is_some(),
+        is_recipe: cell.subject.is_recipe,
         database: cell.database,
         workloads: cell.workloads.clone(),
         fault: cell.fault,

@@ -42,6 +42,7 @@ impl Application {
             Database::Sqlite => Pool::Sqlite(SqlitePool::connect_lazy(url)?),
             Database::Postgres => Pool::Postgres(PgPool::connect_lazy(url)?),
             Database::Mariadb => Pool::Mariadb(MySqlPool::connect_lazy(url)?),
+            _ => return Err("the draw and the likes need a SQL database".into()),
         };
         let prefix = place.prefix().into();
         Ok(Self { sql, pool, prefix })

@@ -2,8 +2,6 @@
 
 use std::{path::PathBuf, time::Duration};
 
-use clap::ValueEnum;
-
 use super::{Database, Failure, Subject, cell::Cell, fault::Fault, workload::Workload};
 use crate::names;
 
@@ -26,7 +24,7 @@ pub struct Arguments {
     /// Only these subjects, such as sql,cache,written-alone,recipe-b.
     #[arg(long, value_delimiter = ',', value_name = "NAMES")]
     subject: Vec<String>,
-    /// Only these of sqlite, postgres and mariadb [default: sqlite].
+    /// Only these of sqlite, postgres, mariadb, redis, redis-sentinel and redis-cluster [default: sqlite].
     #[arg(long, value_delimiter = ',', value_name = "NAMES", value_parser = database)]
     database: Vec<Database>,
     /// Only these workloads [default: all that a subject can do, side by side].
@@ -59,7 +57,12 @@ pub struct Arguments {
 }
 
 fn database(name: &str) -> counter_core::Result<Database> {
-    names::find("database", name, Database::ALL, |it| it.name())
+    names::find(
+        "database",
+        name,
+        [Database::SQL, Database::REDIS].concat(),
+        |it| it.name(),
+    )
 }
 
 fn duration(text: &str) -> Result<Duration, Failure> {
@@ -126,13 +129,12 @@ impl Arguments {
     }
 
     fn faults(&self, subject: &Subject, database: Database) -> Vec<Fault> {
-        let usual = subject.recipe.as_deref().unwrap_or(Fault::value_variants());
         let faults = if self.fault.is_empty() {
-            usual
+            &subject.usual_faults
         } else {
             &self.fault
         };
-        let is_skipped = |it| it == Fault::Calm && self.is_default() && subject.recipe.is_none();
+        let is_skipped = |it| it == Fault::Calm && self.is_default() && !subject.is_recipe;
         let faults = faults.iter().copied().filter(move |&it| !is_skipped(it));
         faults
             .filter(move |fault| fault.applies_to(subject, database))
@@ -150,7 +152,8 @@ impl Arguments {
             None => Ok(()),
             Some(name) => Err(format!(
                 "{name} does not go with the rest of what is chosen: faults of a server need \
-                 --database postgres or mariadb, those of Redis need the cache, and the draw and the \
+                 --database postgres or mariadb, those named redis-* need the cache, a failover needs \
+                 redis-sentinel or redis-cluster, reshard needs redis-cluster, and the draw and the \
                  likes need sql or the cache"
             )
             .into()),

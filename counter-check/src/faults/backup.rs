@@ -63,7 +63,7 @@ impl<'a> Backup<'a> {
                 format!("BEGIN; LOCK {}", all("")),
                 "OVERRIDING SYSTEM VALUE",
             ),
-            Database::Mariadb => (
+            _ => (
                 format!("SET autocommit = 0; LOCK TABLES {}", all(" WRITE")),
                 "",
             ),
@@ -94,6 +94,7 @@ impl<'a> Backup<'a> {
             Database::Sqlite => rows_from!(SqliteConnection),
             Database::Postgres => rows_from!(PgConnection),
             Database::Mariadb => rows_from!(MySqlConnection),
+            _ => Err("only a SQL database has tables to back up".into()),
         }
     }
 }

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use counter_core::{Counters, Error, Result, protocol::TokioClock};
 use counter_memory::{JournalMode, WriteBehind, WriteBehindConfig};
-use counter_redis::{CacheConfig, RedisCache};
+use counter_redis::{CacheConfig, RedisCache, RedisConfig, RedisStore};
 use counter_sql::{SqlConfig, SqlStore};
 
 use super::{
@@ -45,23 +45,50 @@ pub fn subjects() -> Vec<Subject> {
     ] {
         let subject = |name: &str| Subject {
             has_escrow,
-            ..Subject::new(name, move |place| write_behind(place, journal, has_escrow))
+            ..Subject::new(name, move |place| async move {
+                let backing = Counters::new(sql(&place).await?);
+                write_behind(backing, &place, journal, has_escrow).await
+            })
         };
         stores.extend([subject(name), subject(&format!("{name}-alone")).alone()]);
     }
     stores.push(Subject::new("defaults", with_defaults));
     let stores = stores.into_iter().map(|it| Subject {
         has_our_tables: true,
-        ..it.with_reservations().databases(&Database::ALL)
+        ..it.with_reservations().databases(&Database::SQL)
     });
-    stores.chain(recipes()).collect()
+    stores.chain(on_redis()).chain(recipes()).collect()
+}
+
+/// The Redis store, alone and under write-behind. Waiting for replicas matters only in a failover.
+fn on_redis() -> Vec<Subject> {
+    let mut subjects = Vec::new();
+    for (suffix, options) in [("", ""), ("-no-wait", "?replicas=0")] {
+        let alone = move |place| async move { redis(&place, options).await };
+        let buffered = move |place: Place| async move {
+            let backing = redis(&place, options).await?;
+            write_behind(backing, &place, Some(JournalMode::Synced), false).await
+        };
+        for mut subject in [
+            Subject::new(&format!("redis{suffix}"), alone),
+            Subject::new(&format!("redis-synced{suffix}"), buffered),
+        ] {
+            subject.workloads.push(Workload::Once);
+            if !options.is_empty() {
+                subject.usual_faults = Fault::FAILOVERS.into();
+            }
+            subjects.push(subject.with_reservations().databases(&Database::REDIS));
+        }
+    }
+    subjects
 }
 
 fn recipes() -> Vec<Subject> {
     use {Fault::*, Workload::*};
     let recipe = |subject: Subject, workloads: &[Workload], faults: &[Fault]| Subject {
         workloads: workloads.into(),
-        recipe: Some(faults.into()),
+        is_recipe: true,
+        usual_faults: faults.into(),
         ..subject
     };
     let buffer = |name, flush, workload| {
@@ -71,6 +98,10 @@ fn recipes() -> Vec<Subject> {
     let servers = [Database::Postgres, Database::Mariadb];
     let counted = Subject::new("recipe-a", counted_cache).databases(&servers);
     let blind = Subject::new("recipe-f", blind_retry).databases(&servers);
+    let blind_on_redis = Subject::new("recipe-f-redis", |place| async move {
+        let store = redis(&place, "").await?;
+        Ok(Counters::new(BlindRetry::new(store.store().clone())))
+    });
     vec![
         recipe(
             counted.with_redis(),
@@ -82,12 +113,23 @@ fn recipes() -> Vec<Subject> {
         buffer("recipe-d", Flush::AbsoluteTotals, Hits),
         buffer("recipe-e", Flush::AtThreshold(100), Hits),
         recipe(blind, &[Hits, Capped], &[DropReply]),
+        recipe(
+            blind_on_redis.databases(&Database::REDIS),
+            &[Hits, Once],
+            &[DropReply],
+        ),
     ]
 }
 
 pub(super) async fn sql(place: &Place) -> Result<SqlStore> {
     let config = SqlConfig::new(place.database_url()).table_prefix(place.prefix());
     SqlStore::open(config.deadline(DEADLINE)).await
+}
+
+async fn redis(place: &Place, options: &str) -> Result<Counters> {
+    let config = RedisConfig::new(format!("{}{options}", place.database_url()));
+    let store = RedisStore::open(config.table_prefix(place.prefix()).deadline(DEADLINE));
+    store.await.map(Counters::new)
 }
 
 fn redis_url(place: &Place) -> Result<&str> {
@@ -107,7 +149,8 @@ async fn open_cache(place: Place) -> Result<Opened> {
 }
 
 async fn write_behind(
-    place: Place,
+    backing: Counters,
+    place: &Place,
     journal: Option<JournalMode>,
     escrow: bool,
 ) -> Result<Counters> {
@@ -126,7 +169,6 @@ async fn write_behind(
     if escrow {
         config = config.escrow(BANNERS, LARGEST_HOLD);
     }
-    let backing = Counters::new(sql(&place).await?);
     WriteBehind::open(backing, config).await.map(Counters::new)
 }
 

@@ -8,11 +8,13 @@ use super::{
     Database, Failure, Place, SharedClock, Subject,
     analysis::{self, Evidence, Verdicts},
     arguments::Arguments,
+    builtin::DEADLINE,
     child::Child,
     client::{Message, Orders},
+    deployment::Deployment,
     fault::Fault,
     nemesis::{Client, Nemesis},
-    rig::{Redis, Rig},
+    rig::Rig,
     workload::Workload,
 };
 use crate::{
@@ -38,16 +40,15 @@ impl fmt::Display for Cell {
 impl Cell {
     pub fn run(&self, arguments: &Arguments, rig: &mut Rig) -> Result<Verdicts, Failure> {
         let folder = tempfile::TempDir::with_prefix("counter-faults-")?;
-        let (folder, clock) = (folder.path(), SharedClock::start());
+        let folder = folder.path();
         let can_fail_over = self.fault == Fault::RedisFailover;
-        let redis = self.subject.has_redis.then(|| Redis::start(can_fail_over));
-        let redis = redis.transpose()?;
-        let sentinel = redis.as_ref().and_then(Redis::sentinel_url);
+        let cache = (self.subject.has_redis).then(|| Deployment::cache(can_fail_over));
+        let (cache, store) = (cache.transpose()?, Deployment::store(self.database)?);
+        let clock = SharedClock::start();
         let direct = Place {
-            database_url: rig.url(self.database, folder),
-            redis_url: sentinel
-                .clone()
-                .or(redis.as_ref().map(|it| it.primary.url())),
+            database_url: (store.as_ref())
+                .map_or_else(|| rig.url(self.database, folder), Deployment::url),
+            redis_url: cache.as_ref().map(Deployment::url),
             prefix: unique_prefix(),
             shared_folder: folder.into(),
             own_folder: folder.into(),
@@ -57,12 +58,17 @@ impl Cell {
             let mut place = direct.clone();
             place.own_folder = folder.join(format!("process-{process}"));
             fs::create_dir(&place.own_folder)?;
-            let has_server = self.database != Database::Sqlite;
-            let database = has_server.then(|| reroute(&mut place.database_url));
-            let redis = place.redis_url.as_mut().filter(|_| sentinel.is_none());
+            let database = match &store {
+                Some(redis) => Some(redis.proxy()?),
+                None if self.database == Database::Sqlite => None,
+                None => Some(Proxy::to(&place.database_url)?),
+            };
+            let redis = cache.as_ref().map(Deployment::proxy).transpose()?;
+            place.database_url = database.as_ref().map_or(place.database_url, Proxy::url);
+            place.redis_url = redis.as_ref().map(Proxy::url);
             Ok(Client {
-                database: database.transpose()?,
-                redis: redis.map(reroute).transpose()?,
+                database,
+                redis,
                 child: Child::new(Orders {
                     subject: self.subject.name.clone(),
                     database: self.database,
@@ -89,7 +95,8 @@ impl Cell {
             strikes: Vec::new(),
             direct,
             rig,
-            redis,
+            cache,
+            store,
             clock,
             random,
         };
@@ -104,6 +111,10 @@ impl Cell {
         nemesis.clients.push(auditor);
         nemesis.each(Child::cue)?;
         nemesis.retire_silent_writers()?;
+        if self.database.has_replicas() {
+            // A write that was given up may still be queued behind a wait for replicas.
+            sleep(2 * DEADLINE);
+        }
         if guarantee.freshness() != counter_core::Freshness::Linearizable {
             sleep(Duration::from_nanos(promise::staleness(guarantee)));
         }
@@ -121,6 +132,8 @@ impl Cell {
             guarantee,
             circumstances: self.circumstances(&heard),
             strikes: &nemesis.strikes,
+            excuses_rollback: self.fault.excuses_rollback(guarantee.durability())
+                && nemesis.strikes.iter().any(|strike| strike.fired),
             heard,
             load_end,
         };
@@ -139,11 +152,4 @@ impl Cell {
             was_slow: heard.contains(&&Message::Slow) || self.fault != Fault::Calm,
         }
     }
-}
-
-/// Starts a proxy, and makes the URL lead through it.
-fn reroute(url: &mut String) -> Result<Proxy, Failure> {
-    let proxy = Proxy::to(url)?;
-    *url = proxy.url();
-    Ok(proxy)
 }

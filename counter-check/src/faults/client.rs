@@ -28,6 +28,8 @@ use crate::history::{Process, Recorder, Request, Response};
 pub const VARIABLE: &str = "COUNTER_CHECK_CLIENT";
 /// How long opening, the last flush and the final reads are each tried.
 pub const PATIENCE: Duration = Duration::from_secs(30);
+/// Few enough for a read to end within a store's short deadline.
+const FINAL_READ_KEYS: usize = 500;
 const RETRY_PAUSE: Duration = Duration::from_millis(20);
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -67,9 +69,11 @@ pub struct Declared {
     durability: usize,
 }
 
-const DURABILITIES: [Durability; 3] = [
+const DURABILITIES: [Durability; 5] = [
     Durability::Flushed,
     Durability::Written,
+    Durability::Unsynced,
+    Durability::Replicated,
     Durability::Durable,
 ];
 
@@ -185,7 +189,10 @@ async fn serve(
         .map(|it| it.keys(orders.clock.now()));
     let mut keys = keys.collect::<Result<Vec<_>, _>>()?.concat();
     keys.push(closing_key()?);
-    let mismatches = read_finally(&worker, &keys).await?;
+    let (mut mismatches, patience) = (Vec::new(), Instant::now() + PATIENCE);
+    for keys in keys.chunks(FINAL_READ_KEYS) {
+        mismatches.extend(read_finally(&worker, keys, patience).await?);
+    }
     watch.abort();
     if let Some(cache) = counters.stats().cache {
         say(&Message::CacheHits(cache.hits))?;
@@ -216,14 +223,17 @@ async fn open(subject: &Subject, orders: &Orders) -> Result<Worker, Failure> {
         recorder: Recorder::new(File::create(&orders.history)?)?,
         process: orders.process,
         clock: orders.clock,
-        is_simple: subject.recipe.is_some(),
+        is_simple: subject.is_recipe,
         is_stopping: false.into(),
     })
 }
 
-async fn read_finally(worker: &Worker, keys: &[Key]) -> Result<Vec<String>, Failure> {
-    let patience = Instant::now() + PATIENCE;
-    while Instant::now() < patience {
+async fn read_finally(
+    worker: &Worker,
+    keys: &[Key],
+    patience: Instant,
+) -> Result<Vec<String>, Failure> {
+    loop {
         let read = worker.counters.store().read(keys);
         match (
             worker.call(Request::FinalRead(keys.into()), read).await?,
@@ -234,6 +244,7 @@ async fn read_finally(worker: &Worker, keys: &[Key]) -> Result<Vec<String>, Fail
                 return Ok([draw, it.audit_likes(keys, &readings).await?].concat());
             }
             (Response::Readings(_), None) => break,
+            _ if Instant::now() > patience => break,
             _ => sleep(RETRY_PAUSE).await,
         }
     }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use counter_core::{Key, Reason};
+use counter_core::{Freshness, Key, Reason};
 
 use super::{
     Failure,
@@ -10,7 +10,7 @@ use super::{
     cell::Cell,
     client::Message,
     fault::Fault,
-    gateway,
+    gateway, rollback,
     workload::{BANNER_CAP, BANNERS, Workload, closing_key},
 };
 use crate::{
@@ -28,6 +28,20 @@ pub fn checks(
         ("recovers", still_broken(cell, calls, &closing_key()?)),
         ("agrees", promise::disagreement(evidence.history)),
     ];
+    if evidence.excuses_rollback {
+        let is_buffered = matches!(evidence.guarantee.freshness(), Freshness::Buffered { .. });
+        checks.extend([
+            ("never-doubles", rollback::doubled(calls)),
+            (
+                "stays-capped",
+                rollback::above_cap(calls, BANNERS, BANNER_CAP),
+            ),
+            (
+                "keeps-the-rest",
+                rollback::lost_outside(calls, evidence.strikes, is_buffered),
+            ),
+        ]);
+    }
     if cell.workloads.iter().any(|it| it.has_rows()) {
         let mismatch = evidence.heard.iter().find_map(|message| match message {
             Message::Finished(mismatches) => mismatches.first().cloned(),
@@ -47,10 +61,7 @@ pub fn checks(
         let summary = format!("caps were called spent with {units} units undelivered");
         checks.push(("delivers", (units > 0).then_some(summary)));
     }
-    let is_cache = matches!(
-        evidence.guarantee.freshness(),
-        counter_core::Freshness::Cached { .. }
-    );
+    let is_cache = matches!(evidence.guarantee.freshness(), Freshness::Cached { .. });
     if is_cache
         && cell.workloads.contains(&Workload::Hits)
         && evidence

@@ -13,20 +13,20 @@ use super::{
     Database, Failure, Place, SharedClock,
     backup::Backup,
     builtin::{self, FLUSH_INTERVAL, TTL},
+    cache_faults,
     cell::Cell,
     child::Child,
+    deployment::Deployment,
     fault::Fault,
-    rig::{Redis, Rig, ask, info, within},
+    rig::{Rig, STRIKE_PATIENCE, within},
+    store_faults,
     workload::BANNER_CAP,
 };
 use crate::{
     history::{Recorder, Request, Time},
-    servers::{Fired, Proxy, Server},
+    servers::{Fired, Proxy},
 };
 
-/// How long a fault waits for traffic or entries to strike.
-const PATIENCE: Duration = Duration::from_secs(3);
-const FAILOVER_DEADLINE: Duration = Duration::from_secs(20);
 /// A run is extended by this many tries while no fault has fired.
 const MOST_MISSES: usize = 3;
 
@@ -49,7 +49,9 @@ pub struct Nemesis<'a> {
     pub cell: &'a Cell,
     pub clients: Vec<Client>,
     pub rig: &'a mut Rig,
-    pub redis: Option<Redis>,
+    pub cache: Option<Deployment>,
+    /// The database, if it is Redis.
+    pub store: Option<Deployment>,
     /// Past the proxies.
     pub direct: Place,
     pub recorder: Recorder<File>,
@@ -67,12 +69,12 @@ impl Nemesis<'_> {
 
     pub fn run(&mut self, duration: Duration) -> Result<(), Failure> {
         // On a slow machine, a short run could otherwise end before any cache had been trusted.
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + STRIKE_PATIENCE;
         (self.clients.iter_mut()).try_for_each(|it| it.child.wait_until_warm(deadline))?;
         let (end, fault) = (Instant::now() + duration, self.cell.fault);
         loop {
             // After a TTL the cache is trusted again, and has entries to lose.
-            let trust = if self.redis.is_some() {
+            let trust = if self.cache.is_some() {
                 TTL
             } else {
                 Duration::ZERO
@@ -95,6 +97,11 @@ impl Nemesis<'_> {
     fn strike(&mut self) -> Result<bool, Failure> {
         let victim = self.random.usize(..self.clients.len());
         let hold = Duration::from_millis(self.random.u64(50..550));
+        if let Some(store) = &mut self.store
+            && self.cell.fault.strikes_the_redis_store()
+        {
+            return store_faults::strike(store, self.cell.fault, hold, &mut self.random);
+        }
         let client = &mut self.clients[victim];
         let (database, redis) = (client.database.as_ref(), client.redis.as_ref());
         match self.cell.fault {
@@ -128,9 +135,11 @@ impl Nemesis<'_> {
             Fault::Partition => through(database, Proxy::partition, hold, |it| it.held),
             Fault::RedisPartition => through(redis, Proxy::partition, hold, |it| it.held),
             Fault::DropReply => {
-                // PostgreSQL's BEGIN says READ COMMITTED.
                 let commit = match self.cell.database {
+                    // Its BEGIN says READ COMMITTED.
                     Database::Postgres => "COMMIT\0",
+                    // Reads are scripts too, but only a write is followed by this.
+                    database if database.is_redis() => "ROLE",
                     _ => "COMMIT",
                 };
                 // A guarded commit is one prepared request, which no text gives away.
@@ -146,7 +155,7 @@ impl Nemesis<'_> {
                 through(database, trap, Duration::ZERO, |it| it.dropped_replies)
             }
             Fault::RestoreBackup => self.restore_backup(hold),
-            fault => strike_redis(self.redis.as_mut().ok_or("no Redis")?, fault, hold),
+            fault => cache_faults::strike(self.cache.as_mut().ok_or("no Redis")?, fault, hold),
         }
     }
 
@@ -216,47 +225,7 @@ fn through(
     let before = count(proxy.fired());
     begin(proxy);
     sleep(hold);
-    let fired = within(PATIENCE, || Ok(count(proxy.fired()) > before));
+    let fired = within(STRIKE_PATIENCE, || Ok(count(proxy.fired()) > before));
     proxy.heal();
     fired
-}
-
-fn strike_redis(redis: &mut Redis, fault: Fault, hold: Duration) -> Result<bool, Failure> {
-    let server = &mut redis.primary;
-    let has_entries = |server: &Server| Ok(ask::<u64>(server, &["DBSIZE"])? > 0);
-    let was_in_use = within(PATIENCE, || has_entries(server))?;
-    let struck = match (fault, &redis.standby) {
-        (Fault::RedisFlush, _) => ask::<()>(server, &["FLUSHALL"]).map(|()| true)?,
-        (Fault::RedisEvict, _) => {
-            let before = info(server, "evicted_keys")?;
-            ask::<()>(
-                server,
-                &["CONFIG", "SET", "maxmemory-policy", "allkeys-random"],
-            )?;
-            // A little under what is in use, so that entries come and go.
-            let limit = info(server, "used_memory")?.parse::<u64>()? - 30_000;
-            ask::<()>(server, &["CONFIG", "SET", "maxmemory", &limit.to_string()])?;
-            sleep(hold);
-            ask::<()>(server, &["CONFIG", "SET", "maxmemory", "0"])?;
-            info(server, "evicted_keys")? != before
-        }
-        (Fault::RedisSnapshot, _) => {
-            ask::<()>(server, &["SAVE"])?;
-            sleep(hold / 10);
-            server.restart()?;
-            info(server, "rdb_last_load_keys_loaded")? != "0" && has_entries(server)?
-        }
-        (Fault::RedisFailover, Some((replica, _))) => {
-            server.kill()?;
-            // Sentinel cuts a replica's connections as it promotes it.
-            let is_promoted = || Ok(info(replica, "role").is_ok_and(|role| role == "master"));
-            within(FAILOVER_DEADLINE, is_promoted)?
-        }
-        _ => {
-            server.kill()?;
-            sleep(hold);
-            server.restart().map(|()| true)?
-        }
-    };
-    Ok(was_in_use && struck)
 }

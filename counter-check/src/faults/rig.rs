@@ -1,4 +1,4 @@
-//! The servers of a whole suite, and those that one run gets for itself.
+//! The servers of a whole suite.
 
 use std::{
     collections::BTreeMap,
@@ -7,15 +7,14 @@ use std::{
     time::{Duration, Instant},
 };
 
-use redis::{FromRedisValue, cmd};
 use sqlx::Connection;
 use tokio::runtime::Runtime;
 
 use super::{Database, Failure, cell::Cell};
 use crate::servers::{Kind, Server, ServerConfig};
 
-const SERVICE: &str = "counters";
-const SET_UP_DEADLINE: Duration = Duration::from_secs(30);
+/// How long a fault waits for traffic or entries to strike.
+pub const STRIKE_PATIENCE: Duration = Duration::from_secs(3);
 
 pub struct Rig {
     postgres: Option<Server>,
@@ -39,7 +38,9 @@ impl Rig {
                 .then(|| ServerConfig::new(kind).args(logged.iter().copied()).start())
                 .transpose()
         };
-        let redis = start(Kind::Redis, &|cell| cell.subject.has_redis)?;
+        let redis = start(Kind::Redis, &|it| {
+            it.subject.has_redis || it.database.is_redis()
+        })?;
         let mut runtime = tokio::runtime::Builder::new_multi_thread();
         Ok(Self {
             postgres: start(Kind::Postgres, &|it| it.database == Database::Postgres)?,
@@ -68,9 +69,13 @@ impl Rig {
         Ok(versions.into_iter().filter_map(known).collect())
     }
 
+    /// The server that the runs share. Each run on Redis starts its own.
     pub fn server(&mut self, database: Database) -> Option<&mut Server> {
         match database {
-            Database::Sqlite => None,
+            Database::Sqlite
+            | Database::Redis
+            | Database::RedisSentinel
+            | Database::RedisCluster => None,
             Database::Postgres => self.postgres.as_mut(),
             Database::Mariadb => self.mariadb.as_mut(),
         }
@@ -81,48 +86,6 @@ impl Rig {
         self.server(database)
             .map_or_else(file, |server| server.url())
     }
-}
-
-/// One run's Redis; for a failover, with a replica and a Sentinel.
-pub struct Redis {
-    pub primary: Server,
-    pub standby: Option<(Server, Server)>,
-}
-
-impl Redis {
-    pub fn start(can_fail_over: bool) -> Result<Self, Failure> {
-        let config = || ServerConfig::new(Kind::Redis).args(["--save", ""]);
-        let primary = config().args(["--repl-diskless-sync-delay", "0"]).start()?;
-        let (mut standby, port) = (None, primary.port().to_string());
-        if can_fail_over {
-            let replica = config().args(["--replicaof", "127.0.0.1", &port]).start()?;
-            set_up(|| Ok(info(&replica, "master_link_status")? == "up"))?;
-            let sentinel = ServerConfig::new(Kind::Redis).redis_conf(format!(
-                "sentinel monitor {SERVICE} 127.0.0.1 {port} 1\n\
-                 sentinel down-after-milliseconds {SERVICE} 500\n\
-                 sentinel failover-timeout {SERVICE} 2000\n"
-            ));
-            let sentinel = sentinel.args(["--sentinel"]).start()?;
-            set_up(|| Ok(info(&sentinel, "master0")?.contains("slaves=1")))?;
-            standby = Some((replica, sentinel));
-        }
-        Ok(Self { primary, standby })
-    }
-
-    pub fn sentinel_url(&self) -> Option<String> {
-        let (_, sentinel) = self.standby.as_ref()?;
-        Some(format!(
-            "redis+sentinel://127.0.0.1:{}/{SERVICE}",
-            sentinel.port()
-        ))
-    }
-}
-
-fn set_up(is_ready: impl FnMut() -> Result<bool, Failure>) -> Result<(), Failure> {
-    let is_ready = within(SET_UP_DEADLINE, is_ready)?;
-    Ok(is_ready
-        .then_some(())
-        .ok_or("Redis's replica did not come into step")?)
 }
 
 /// Whether the condition came true in time.
@@ -138,16 +101,4 @@ pub fn within(
         sleep(Duration::from_millis(5));
     }
     Ok(true)
-}
-
-pub fn ask<T: FromRedisValue>(server: &Server, words: &[&str]) -> Result<T, Failure> {
-    let client = redis::Client::open(server.url())?;
-    let mut connection = client.get_connection_with_timeout(SET_UP_DEADLINE)?;
-    connection.set_read_timeout(Some(SET_UP_DEADLINE))?;
-    Ok(cmd(words[0]).arg(&words[1..]).query(&mut connection)?)
-}
-
-pub fn info(server: &Server, field: &str) -> Result<String, Failure> {
-    let all: redis::InfoDict = ask(server, &["INFO"])?;
-    Ok(all.get(field).unwrap_or_default())
 }

@@ -6,6 +6,7 @@ use std::{
     sync::Arc,
 };
 
+use clap::ValueEnum;
 use counter_core::{Counters, Result};
 use counter_sql::SqlStore;
 use futures_util::{FutureExt, TryFutureExt, future::BoxFuture};
@@ -15,7 +16,7 @@ use super::{fault::Fault, workload::Workload};
 
 /// A database that the suite can provide.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
+#[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum Database {
     /// A file, which needs no server.
@@ -24,16 +25,34 @@ pub enum Database {
     Postgres,
     /// MariaDB, or Oracle's MySQL if that comes first on `PATH`.
     Mariadb,
+    /// One server of Redis, or of Valkey if that comes first on `PATH`. It syncs every write.
+    Redis,
+    /// The same with a replica and a Sentinel.
+    RedisSentinel,
+    /// A Cluster of such servers: three primaries with a replica each.
+    RedisCluster,
 }
 
 impl Database {
-    pub(super) const ALL: [Self; 3] = [Self::Sqlite, Self::Postgres, Self::Mariadb];
+    pub(super) const SQL: [Self; 3] = [Self::Sqlite, Self::Postgres, Self::Mariadb];
+    pub(super) const REDIS: [Self; 3] = [Self::Redis, Self::RedisSentinel, Self::RedisCluster];
+
+    pub(super) fn is_redis(self) -> bool {
+        Self::REDIS.contains(&self)
+    }
+
+    pub(super) fn has_replicas(self) -> bool {
+        matches!(self, Self::RedisSentinel | Self::RedisCluster)
+    }
 
     pub(super) fn name(self) -> &'static str {
         match self {
             Self::Sqlite => "sqlite",
             Self::Postgres => "postgres",
             Self::Mariadb => "mariadb",
+            Self::Redis => "redis",
+            Self::RedisSentinel => "redis-sentinel",
+            Self::RedisCluster => "redis-cluster",
         }
     }
 }
@@ -91,8 +110,10 @@ pub struct Subject {
     /// Whether all its data is in the SQL store's tables, which the suite can back up.
     pub(super) has_our_tables: bool,
     pub(super) workloads: Vec<Workload>,
-    /// For a recipe, which is expected to fail: the faults that it is run under.
-    pub(super) recipe: Option<Vec<Fault>>,
+    /// Whether it is expected to fail.
+    pub(super) is_recipe: bool,
+    /// The faults that it is run under, unless others are asked for.
+    pub(super) usual_faults: Vec<Fault>,
 }
 
 impl Subject {
@@ -120,7 +141,8 @@ impl Subject {
             has_escrow: false,
             has_our_tables: false,
             workloads: vec![Workload::Hits, Workload::Capped],
-            recipe: None,
+            is_recipe: false,
+            usual_faults: Fault::value_variants().into(),
         }
     }
 
@@ -143,7 +165,7 @@ impl Subject {
         self
     }
 
-    /// Gives it a Redis, and that server's faults.
+    /// Gives it a Redis as a cache, and that server's faults.
     pub fn with_redis(self) -> Self {
         let has_redis = true;
         Self { has_redis, ..self }

@@ -15,7 +15,7 @@ use fastrand::Rng;
 use serde::{Deserialize, Serialize};
 use tokio::time::{MissedTickBehavior, interval};
 
-use super::{Failure, SharedClock, application::Application, gateway, likes};
+use super::{Failure, SharedClock, application::Application, gateway, likes, once};
 use crate::history::{Process, Recorder, Request, Response, Time};
 
 pub const BANNERS: &str = "banners";
@@ -23,6 +23,8 @@ pub const BANNER_CAP: i64 = 40;
 /// A new banner, and a new prize, comes up this often, so that some cap is always near.
 const BANNER_LIFE: Time = 100_000_000;
 const POSTS: usize = 100;
+/// Their tag keeps them in one partition, so that a batch can change both.
+const PAIR: [&str; 2] = ["{pair}0", "{pair}1"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -37,6 +39,8 @@ pub enum Workload {
     Gateway,
     /// Rows and pending adds that commit, or roll back, in one transaction.
     Likes,
+    /// Counters that each get about one add, one token or one member, sent again and again.
+    Once,
 }
 
 pub fn hottest_key() -> Result<Key> {
@@ -65,6 +69,7 @@ impl Workload {
             Self::Draw => (1, 50),
             Self::Gateway => (3, 70),
             Self::Likes => (2, 50),
+            Self::Once => (4, 25),
         }
     }
 
@@ -73,12 +78,17 @@ impl Workload {
         matches!(self, Self::Draw | Self::Likes)
     }
 
+    /// Whether every write adds 1 to its counters, as the checks of a rollback need.
+    pub fn only_adds_one(self) -> bool {
+        matches!(self, Self::Hits | Self::Capped | Self::Once)
+    }
+
     /// Every key that it can have touched by then.
     pub fn keys(self, now: Time) -> Result<Vec<Key>> {
         let numbered = |name, count| (0..count).map(move |id| Key::new(name, id));
         match self {
-            Self::Hits => (numbered("views", POSTS as u64).chain(numbered("pair", 2)))
-                .chain(numbered("clicks", 1))
+            Self::Hits => (numbered("views", POSTS as u64).chain(numbered("clicks", 1)))
+                .chain(PAIR.map(|id| Key::new("pair", id)))
                 .collect(),
             Self::Capped => numbered(BANNERS, latest(now) + 1).collect(),
             Self::Gateway => {
@@ -88,6 +98,7 @@ impl Workload {
                     .collect()
             }
             Self::Likes => numbered(likes::LIKES, likes::POSTS).collect(),
+            Self::Once => once::keys(now),
             Self::Draw => {
                 (numbered("entrants", 1).chain(numbered("winners", latest(now) + 1))).collect()
             }
@@ -146,6 +157,7 @@ impl Worker {
             let response = match (workload, &self.application) {
                 (Workload::Hits, _) => self.hit(&mut random).await?,
                 (Workload::Capped, _) => self.deliver(&mut random).await?,
+                (Workload::Once, _) => once::write(&self, &mut random).await?,
                 (Workload::Gateway, _) => gateway::serve(&self, &mut random).await?,
                 (Workload::Draw, Some(it)) => it.enter(&self, &mut random).await?,
                 (Workload::Likes, Some(it)) => it.like(&self, &mut unflushed, &mut random).await?,
@@ -168,8 +180,8 @@ impl Worker {
         Ok(match random.u32(..200) {
             0 if !self.is_simple => self.click(random).await?,
             1..5 => {
-                let pair = Batch::new().add(&Key::new("pair", 0)?, 1);
-                self.apply(pair.add(&Key::new("pair", 1)?, 1)).await?
+                let pair = Batch::new().add(&Key::new("pair", PAIR[0])?, 1);
+                self.apply(pair.add(&Key::new("pair", PAIR[1])?, 1)).await?
             }
             5..25 => self.apply(Batch::new().add(&key, 1)).await?,
             25..85 => self.read(key).await?,
