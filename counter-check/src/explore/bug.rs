@@ -35,4 +35,12 @@ pub enum Bug {
     DeliveryUnmarked,
     /// An acknowledgement that a later delivery has overtaken changes nothing.
     LateAcknowledgementIgnored,
+    /// A partition writes although what the transaction had read has changed.
+    ExpectationsIgnored,
+    /// A partition applies a part of a chunk whatever the writer's mark.
+    MarkIgnored,
+    /// The client sends a request again when its reply is lost, as a Cluster client does by default.
+    BlindResend,
+    /// A failover takes tokens, members and marks back, and leaves the counters as they were.
+    CountersOutliveFailover,
 }

@@ -22,7 +22,7 @@ pub enum Fault {
     LateExecution,
     /// Time passes while requests are in flight: entries expire, timers and deadlines fire.
     Delay,
-    /// A wait for another transaction's lock times out.
+    /// A wait for another transaction's lock times out, or a request finds its counter leased.
     LockTimeout,
     /// Redis drops an entry, or write-behind its loaded values.
     Eviction,
@@ -30,6 +30,12 @@ pub enum Fault {
     RedisCutOff,
     /// Redis restarts with any of its earlier contents.
     RedisRestart,
+    /// A request to a partition is refused before it is sent.
+    Refusal,
+    /// The leases on a partition's counters run out while their transactions go on.
+    LeaseExpiry,
+    /// A partition loses its last one or two changes.
+    Failover,
 }
 
 impl Fault {
@@ -46,6 +52,9 @@ impl Fault {
         Self::Eviction,
         Self::RedisCutOff,
         Self::RedisRestart,
+        Self::Refusal,
+        Self::LeaseExpiry,
+        Self::Failover,
     ];
 
     /// As the command spells it.
@@ -62,6 +71,9 @@ impl Fault {
             Self::Eviction => "eviction",
             Self::RedisCutOff => "redis-cut-off",
             Self::RedisRestart => "redis-restart",
+            Self::Refusal => "refusal",
+            Self::LeaseExpiry => "lease-expiry",
+            Self::Failover => "failover",
         }
     }
 }

@@ -27,6 +27,37 @@ fn alphabet(stack: Stack) -> &'static [&'static str] {
             "raise x 2",
             "maintain",
         ],
+        // `u` is in the partition of `x`. With two partitions, `y` is in the other.
+        Stack::Redis(_) => &[
+            "read x",
+            "add x 1",
+            "set x 1",
+            "add x 1 cap 1 token t",
+            "join x ann",
+            "leave x ann",
+            "add x 1 cap 2 + add u 1",
+            "remove x",
+            "add y 1",
+            "read x y",
+            "reserve x r 1 cap 2 for 500 charging",
+            "settle x r 2 of 1",
+            "cancel x r",
+            "raise x 2",
+            "maintain",
+        ],
+        Stack::WriteBehindOverRedis(..) => &[
+            "read x",
+            "record x 1",
+            "record y 2",
+            "add x 4 + add u 1",
+            "join y ann",
+            "add x 1 token t",
+            "read x y",
+            "flush",
+            "close",
+            "retire 1",
+            "barrier",
+        ],
         Stack::Escrow(_) => &[
             "read x",
             "add x 1 cap 8",
@@ -59,7 +90,7 @@ fn alphabet(stack: Stack) -> &'static [&'static str] {
 pub fn all_of_three(stack: Stack, letters: usize) -> Vec<Case> {
     let (letters, mut cases) = (&alphabet(stack)[..letters], Vec::new());
     let (size_in_turn, size_at_once) = match stack {
-        Stack::Sql | Stack::LockedSql => (Size::Small, Size::Large),
+        Stack::Sql | Stack::LockedSql | Stack::Redis(_) => (Size::Small, Size::Large),
         Stack::Escrow(_) => (Size::Huge, Size::Huge),
         Stack::WriteBehind(None) => (Size::Large, Size::Large),
         _ => (Size::Large, Size::Huge),

@@ -2,7 +2,7 @@
 
 use std::{hash::BuildHasher, rc::Rc};
 
-use counter_core::{Freshness, Reason};
+use counter_core::{Durability, Freshness, Guarantee, Reason};
 use foldhash::{HashMap, quality::FixedState};
 
 use super::{
@@ -63,6 +63,10 @@ pub(super) fn violations(stage: &Stage, record: &Record) -> Vec<Violation> {
     if stage.scenario.restores() || stage.scenario.moves_members() {
         return Vec::new();
     }
+    let guarantee = match record.losses.of_journal {
+        true => Guarantee::new(guarantee.freshness(), Durability::Flushed),
+        false => guarantee,
+    };
     let (history, events) = (record.history(stage), circumstances(stage, record));
     let mut checker = Some(Checker::new(&history).terse());
     let mut fails = |check, loss| {
@@ -112,8 +116,10 @@ fn circumstances(stage: &Stage, record: &Record) -> Circumstances {
     let faults = &record.faults;
     // A fold goes round every cache and buffer, as another process would.
     let folds = stage.scenario.background().folds;
+    // So does a failover, which leaves a buffer with loaded values that are no longer stored.
+    let has_lost = record.losses.calls != 0;
     Circumstances {
-        shared: stage.scenario.processes() > 1 || folds || record.has_late_write,
+        shared: stage.scenario.processes() > 1 || folds || has_lost || record.has_late_write,
         escrow: stage.subject.stack.has_escrow(),
         power_was_lost: faults.contains(&Fault::PowerLoss),
         journal_failed: record.journal_failed,
@@ -126,7 +132,10 @@ fn circumstances(stage: &Stage, record: &Record) -> Circumstances {
                     || faults.contains(&Fault::RedisCutOff)
                     || stage.scenario.closes())),
         // A journal that waits for its process to start again is as slow as can be.
-        was_slow: record.crashes() > 0 || faults.contains(&Fault::Delay) || faults.len() > 1,
+        was_slow: record.crashes() > 0
+            || has_lost
+            || faults.contains(&Fault::Delay)
+            || faults.len() > 1,
     }
 }
 
@@ -138,9 +147,13 @@ fn progress(stage: &Stage, history: &History, record: &Record) -> Option<String>
         return Some("a process was refused for units that it holds itself".into());
     }
     let mut calls = history.calls().iter();
+    let invites_errors = stage.scenario.invites_errors()
+        || stage
+            .scenario
+            .steps()
+            .any(|(_, it)| stage.subject.stack.divides(it));
     let is_due = |request: &Request| {
-        (record.faults.is_empty() && !stage.scenario.invites_errors())
-            || matches!(request, Request::FinalRead(_))
+        (record.faults.is_empty() && !invites_errors) || matches!(request, Request::FinalRead(_))
     };
     let failed =
         calls.find(|it| it.end().is_some() && !it.is_answered() && is_due(it.request()))?;

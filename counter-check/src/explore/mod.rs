@@ -38,5 +38,7 @@ pub use judge::Violation;
 pub use report::Report;
 pub use scenario::Scenario;
 pub use search::{Findings, Search};
+#[doc(hidden)]
+pub use sim::partition::SimulatedPartition;
 pub use subject::Subject;
 pub use survey::{Depth, Survey};

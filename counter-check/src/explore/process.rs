@@ -54,6 +54,8 @@ pub struct Output {
     pub timers: Vec<(u32, Duration)>,
     pub has_clean_values: bool,
     pub has_failed_to_publish: bool,
+    /// Whether write-behind has said that the store lost a flush.
+    pub has_reported_a_loss: bool,
 }
 
 /// What the code of a process can reach.
@@ -150,7 +152,7 @@ impl Machine {
             Operation::Renew => counters.store().refresh(&[]).await.map(drop).into(),
             Operation::Barrier => counters.barrier().await.into(),
             // The world has done it.
-            Operation::Backup | Operation::Restore => Response::Done,
+            Operation::Backup | Operation::Restore | Operation::Age => Response::Done,
             Operation::Close => counters.close().await.into(),
             Operation::Retire(writer) => {
                 let retired = counters.retire_writer(*writer, Retirement::Charge).await;
@@ -242,10 +244,14 @@ impl Process {
         }
         while self.poll_woken(&machine) {}
 
-        let cache = match self.stack.has_redis() {
-            true => machine.store.get().and_then(|store| store.stats().cache),
-            false => None,
-        };
+        let is_watched =
+            self.stack.has_redis() || matches!(self.stack, Stack::WriteBehindOverRedis(..));
+        let stats = machine
+            .store
+            .get()
+            .filter(|_| is_watched)
+            .map(Counters::stats)
+            .unwrap_or_default();
         let mut state = machine.mailbox.state();
         let sent = state.sent.drain(..).map(|(id, it)| (id, Arc::new(it)));
         Output {
@@ -254,7 +260,8 @@ impl Process {
             closed_sessions: mem::take(&mut state.closed_sessions),
             timers: Vec::from_iter(state.timers.iter().map(|(id, due)| (*id, *due))),
             has_clean_values: !machine.clean.0.lock().is_empty(),
-            has_failed_to_publish: cache.is_some_and(|cache| cache.failed_publishes > 0),
+            has_failed_to_publish: stats.cache.is_some_and(|it| it.failed_publishes > 0),
+            has_reported_a_loss: stats.write_behind.is_some_and(|it| it.lost_flushes > 0),
             ..mem::take(&mut machine.output.lock())
         }
     }

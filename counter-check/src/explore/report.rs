@@ -45,7 +45,7 @@ struct Row(Subject, bool);
 
 impl Row {
     fn of(search: &Search) -> Self {
-        let is_buffered = matches!(search.subject.stack, super::subject::Stack::WriteBehind(_));
+        let is_buffered = search.subject.stack.only_buffers();
         Self(
             search.subject,
             is_buffered && search.scenario.processes() == 1,

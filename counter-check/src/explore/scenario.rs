@@ -10,7 +10,7 @@ use crate::history::Request;
 /// The name of every counter in a scenario.
 pub(super) const NAME: &str = "n";
 pub(super) const PROCESSES: [&str; 6] = ["A", "B", "C", "D", "direct", "copy"];
-/// The process that uses the SQL store itself, whatever the subject.
+/// The process that uses the store itself, whatever the subject.
 pub(super) const DIRECT: usize = 4;
 /// The process that shares Redis, but has a copy of the database, taken at any time before it starts.
 pub(super) const COPY: usize = 5;
@@ -61,6 +61,8 @@ pub(super) enum Operation {
     Backup,
     /// Puts the last backup, or else an empty database, under the running processes.
     Restore,
+    /// Puts the clocks of the Redis store forward by more than a token lives.
+    Age,
     Close,
     Retire(WriterId),
     /// Sent by a client, so that the explorer chooses its moment and no timer runs for ever.
@@ -93,7 +95,7 @@ impl Operation {
             Self::FinalRead(keys) => Request::FinalRead(keys.clone()),
             Self::Overwrite(key, value) => Request::Apply(Batch::new().set(key, *value)),
             Self::Maintain | Self::Merge(..) | Self::Erase(_) | Self::Feed(_) => return None,
-            Self::Backup | Self::Restore | Self::Renew => return None,
+            Self::Backup | Self::Restore | Self::Age | Self::Renew => return None,
             Self::Flush | Self::Barrier | Self::Close => Request::Flush,
             Self::Retire(_) | Self::Heartbeat(_) | Self::Sleep(_) => return None,
         })
@@ -124,7 +126,7 @@ impl Scenario {
         operations.filter_map(|(_, operation)| operation.request())
     }
 
-    fn steps(&self) -> impl Iterator<Item = &(String, Operation)> {
+    pub(super) fn steps(&self) -> impl Iterator<Item = &(String, Operation)> {
         self.clients.iter().flat_map(|client| &client.operations)
     }
 
@@ -138,6 +140,16 @@ impl Scenario {
 
     pub(super) fn closes(&self) -> bool {
         self.steps().any(|(_, it)| *it == Operation::Close)
+    }
+
+    /// Whether a journal may rightly be withheld: its writer is retired, and then is forgotten or has a
+    /// counter set.
+    pub(super) fn may_outdate_a_journal(&self) -> bool {
+        self.steps()
+            .any(|(_, it)| matches!(it, Operation::Retire(_)))
+            && self
+                .steps()
+                .any(|(text, it)| *it == Operation::Age || text.starts_with("set "))
     }
 
     pub(super) fn restores(&self) -> bool {

@@ -168,7 +168,10 @@ impl<'a> Run<'a> {
             self.take(&mut world, only);
             choices = self.allowed(&world);
         }
-        let fingerprint = world.fingerprint(world.faults().len() < self.search.faults);
+        let fingerprint = world.fingerprint(
+            world.faults().len() < self.search.faults,
+            self.search.kinds.contains(&Fault::Failover),
+        );
         if let Some(schedules) = self.seen.get(&fingerprint) {
             self.findings.schedules += schedules;
             return ControlFlow::Continue(());

@@ -11,7 +11,7 @@ use std::{
 };
 
 use counter_core::{
-    CounterStore, Error, Origin, Result,
+    CounterStore, Error, Origin, Partitions, Result,
     commit::{GroupCommit, Transactions},
     protocol::{AnyClock, Clock},
 };
@@ -19,22 +19,25 @@ use counter_memory::{
     JournalMode, WriteBehindConfig,
     protocol::{JournalFile, Ports},
 };
-use counter_redis::protocol::Timing;
+use counter_redis::{RedisStore, protocol::Timing};
 
 use super::{
     bug::Bug,
     process::Machine,
-    scenario::NAME,
-    sim::{ports::Journal, redis::TTL, witnessed::Witnessed},
+    scenario::{COPY, NAME, Operation, Scenario},
+    sim::{ports::Journal, primaries, redis::TTL, witnessed::Witnessed},
 };
-use crate::recipes::{BlindRetry, Buffer, CountedCache, Flush};
+use crate::{
+    history::Request,
+    recipes::{BlindRetry, Buffer, CountedCache, Flush},
+};
 
 const FLUSH_INTERVAL: Duration = Duration::from_secs(1);
 /// Less than a pause, so that one pause outdates a loaded value.
 const REFRESH_INTERVAL: Duration = Duration::from_millis(900);
 /// More than a TTL, so that a slow reply can outlive its entry and still be accepted.
 const REDIS_TIMEOUT: Duration = Duration::from_millis(1500);
-const SQL_DEADLINE: Duration = Duration::from_secs(4);
+const STORE_DEADLINE: Duration = Duration::from_secs(4);
 /// Less than the flush interval, so that it is a barrier which makes a writer flush.
 const HEARTBEAT: Duration = Duration::from_millis(370);
 const BARRIER_DEADLINE: Duration = Duration::from_secs(2);
@@ -57,6 +60,9 @@ pub(super) enum Stack {
     WriteBehind(Option<JournalMode>),
     WriteBehindOverCache,
     Escrow(Option<JournalMode>),
+    /// Redis as the store, with so many partitions.
+    Redis(u16),
+    WriteBehindOverRedis(u16, Option<JournalMode>),
     CountedCache,
     Buffer(Flush),
     BlindRetry,
@@ -77,6 +83,12 @@ impl Subject {
             ("escrow", Stack::Escrow(None)),
             ("escrow-written", Stack::Escrow(written)),
             ("escrow-synced", Stack::Escrow(synced)),
+            ("redis", Stack::Redis(1)),
+            ("redis-2", Stack::Redis(2)),
+            ("write-behind-redis", Stack::WriteBehindOverRedis(1, None)),
+            ("write-behind-redis-2", Stack::WriteBehindOverRedis(2, None)),
+            ("journal-redis", Stack::WriteBehindOverRedis(1, written)),
+            ("journal-redis-2", Stack::WriteBehindOverRedis(2, written)),
             ("recipe-a", Stack::CountedCache),
             ("recipe-b", Stack::Buffer(Flush::ThenReload)),
             ("recipe-c", Stack::Buffer(Flush::ReloadAndRotate)),
@@ -93,7 +105,7 @@ impl Subject {
     }
 
     /// Stores with a deliberate bug, which are explored only by name.
-    fn sabotaged() -> [Self; 16] {
+    fn sabotaged() -> [Self; 20] {
         let all = [
             (
                 "bug-ending-forgotten",
@@ -131,6 +143,22 @@ impl Subject {
                 Stack::WriteBehind(None),
                 Bug::RequestTakenAsMet,
             ),
+            (
+                "bug-expectations-ignored",
+                Stack::Redis(1),
+                Bug::ExpectationsIgnored,
+            ),
+            ("bug-blind-resend", Stack::Redis(1), Bug::BlindResend),
+            (
+                "bug-counters-outlive-failover",
+                Stack::Redis(1),
+                Bug::CountersOutliveFailover,
+            ),
+            (
+                "bug-mark-ignored",
+                Stack::WriteBehindOverRedis(2, None),
+                Bug::MarkIgnored,
+            ),
         ];
         all.map(|(name, stack, bug)| Self {
             name,
@@ -148,6 +176,27 @@ impl Subject {
     pub fn is_recipe(self) -> bool {
         use Stack::*;
         matches!(self.stack, CountedCache | Buffer(_) | BlindRetry)
+    }
+
+    /// Checks that it can run the scenario.
+    ///
+    /// # Errors
+    /// If its store is Redis, and the scenario needs a SQL database.
+    pub fn admits(self, scenario: &Scenario) -> Result<()> {
+        use Operation::{Backup, InTransaction, RecordIn, Restore};
+        let needs_sql = scenario.process_numbers().contains(&COPY)
+            || (scenario.steps()).any(|(_, it)| {
+                matches!(
+                    it,
+                    InTransaction { .. } | RecordIn { .. } | Backup | Restore
+                )
+            });
+        match needs_sql && self.stack.partitions().is_some() {
+            true => Err(Error::invalid(format!(
+                "{self} has no SQL database, which commit, rollback, backup, restore and the process copy need"
+            ))),
+            false => Ok(()),
+        }
     }
 }
 
@@ -167,6 +216,32 @@ impl fmt::Display for Subject {
 }
 
 impl Stack {
+    /// Those of its store, if that is Redis.
+    pub fn partitions(self) -> Option<Partitions> {
+        match self {
+            Self::Redis(count) | Self::WriteBehindOverRedis(count, _) => {
+                Partitions::new(count).ok()
+            }
+            _ => None,
+        }
+    }
+
+    /// Whether the call changes counters of several partitions together, which no store can.
+    pub fn divides(self, operation: &Operation) -> bool {
+        self.partitions()
+            .is_some_and(|partitions| match (operation, operation.request()) {
+                (Operation::Merge(from, to), _) => partitions.of(from) != partitions.of(to),
+                (_, Some(Request::Apply(batch))) => partitions.of_batch(&batch).is_err(),
+                _ => false,
+            })
+    }
+
+    /// Whether it is write-behind straight over a store, without escrow.
+    pub fn only_buffers(self) -> bool {
+        matches!(self, Self::WriteBehind(_) | Self::WriteBehindOverRedis(..))
+    }
+
+    /// Whether it has Redis as a cache.
     pub fn has_redis(self) -> bool {
         use Stack::*;
         matches!(self, Cache | WriteBehindOverCache | CountedCache)
@@ -174,12 +249,17 @@ impl Stack {
 
     /// Whether it keeps values that grow old, so that time matters even if no timer fires.
     pub fn has_ages(self) -> bool {
-        !matches!(self, Self::Sql | Self::LockedSql | Self::BlindRetry)
+        !matches!(
+            self,
+            Self::Sql | Self::LockedSql | Self::Redis(_) | Self::BlindRetry
+        )
     }
 
     pub fn journal(self) -> Option<JournalMode> {
         match self {
-            Self::WriteBehind(mode) | Self::Escrow(mode) => mode,
+            Self::WriteBehind(mode) | Self::Escrow(mode) | Self::WriteBehindOverRedis(_, mode) => {
+                mode
+            }
             _ => None,
         }
     }
@@ -190,14 +270,27 @@ impl Stack {
 
     pub async fn open(self, machine: &Machine) -> Result<Arc<dyn CounterStore>> {
         let mailbox = &machine.mailbox;
+        if let Some(partitions) = self.partitions() {
+            let link = primaries::link(mailbox, machine.identity, partitions, STORE_DEADLINE);
+            let (store, drivers) = RedisStore::assemble(link, None, false);
+            drivers.into_iter().for_each(|it| machine.spawn(it));
+            return match self.only_buffers() {
+                true => self.write_behind(Arc::new(store), machine).await,
+                false => Ok(Arc::new(store)),
+            };
+        }
         mailbox.state().always_locks = self == Self::LockedSql;
         let database = Arc::new(mailbox.clone());
         if self == Self::CountedCache {
             let cache = CountedCache::new(database.clone(), database, mailbox.clone(), TTL);
             return Ok(Arc::new(cache));
         }
-        let transactions =
-            Transactions::new(database, AnyClock::new(mailbox.clone()), SQL_DEADLINE, None);
+        let transactions = Transactions::new(
+            database,
+            AnyClock::new(mailbox.clone()),
+            STORE_DEADLINE,
+            None,
+        );
         let (store, driver) = GroupCommit::with_driver(transactions);
         machine.spawn(driver);
         let sql = Arc::new(Witnessed {
@@ -205,7 +298,6 @@ impl Stack {
             mailbox: mailbox.clone(),
         });
         match self {
-            Self::Sql | Self::LockedSql | Self::CountedCache => Ok(sql),
             Self::BlindRetry => Ok(Arc::new(BlindRetry::new(sql))),
             Self::Cache => cache(sql, machine),
             Self::WriteBehindOverCache => self.write_behind(cache(sql, machine)?, machine).await,
@@ -215,6 +307,7 @@ impl Stack {
                 machine.spawn(driver);
                 Ok(Arc::new(buffer))
             }
+            _ => Ok(sql),
         }
     }
 
@@ -229,8 +322,8 @@ impl Stack {
             .flush_interval(FLUSH_INTERVAL / flushes_a_second)
             .refresh_interval(REFRESH_INTERVAL)
             .chunk_pause(Duration::ZERO)
-            // So that two keys make two chunks, unless a batch ties them.
-            .chunk_keys(1);
+            // So that two keys make two chunks, unless a batch ties them or they can be in two partitions.
+            .chunk_keys(self.partitions().map_or(1, |it| it.count().into()));
         let mut journal: Option<Arc<dyn JournalFile>> = None;
         if let Some(mode) = self.journal() {
             let mailbox = machine.mailbox.clone();

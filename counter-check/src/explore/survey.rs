@@ -59,6 +59,10 @@ impl Survey {
         for &subject in subjects {
             for case in cases(subject, depth) {
                 let search = Search::new(subject, case.scenario.parse()?);
+                // The Redis store shares its scenarios with the SQL store.
+                if subject.admits(&search.scenario).is_err() {
+                    continue;
+                }
                 let mut kinds = Vec::from(case.faults.map_or(Fault::ALL, |(_, kinds)| kinds));
                 kinds.retain(|it| {
                     *it != Fault::Delay || case.size == Size::Small || depth == Depth::Deep
@@ -132,9 +136,13 @@ fn cases(subject: Subject, depth: Depth) -> Vec<Case> {
         _ if subject.is_recipe() => return cases,
         (Depth::Quick, _) => 0,
         (Depth::Standard, Stack::Sql | Stack::LockedSql) => 4,
-        (Depth::Standard, Stack::Escrow(Some(_))) => 0,
+        (Depth::Standard, Stack::Redis(1)) => 3,
+        (
+            Depth::Standard,
+            Stack::Escrow(Some(_)) | Stack::Redis(_) | Stack::WriteBehindOverRedis(..),
+        ) => 0,
         (Depth::Standard, _) => 2,
-        (Depth::Deep, Stack::Sql | Stack::LockedSql | Stack::Cache) => 6,
+        (Depth::Deep, Stack::Sql | Stack::LockedSql | Stack::Cache | Stack::Redis(1)) => 6,
         (Depth::Deep, _) => 4,
     };
     cases.extend(generate::all_of_three(subject.stack, letters));

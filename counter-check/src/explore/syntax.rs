@@ -72,6 +72,7 @@ fn operation(words: &[&str]) -> Result<Operation> {
             commits: *end == "commit",
         },
         ["renew"] => Operation::Renew,
+        ["age"] => Operation::Age,
         ["backup"] => Operation::Backup,
         ["restore"] => Operation::Restore,
         ["overwrite", id, value] => Operation::Overwrite(key(id)?, number(value)?),

@@ -14,7 +14,7 @@ use crate::output::{print, progress_bar};
 /// --replay, exits with 1 if the schedule breaks a promise.
 #[derive(clap::Args)]
 pub struct Args {
-    /// Which stores or recipes, such as sql,cache,recipe-a [default: all].
+    /// Which stores or recipes, such as sql,cache,redis,recipe-a [default: all].
     #[arg(long, value_delimiter = ',', value_name = "NAMES")]
     subject: Vec<Subject>,
     /// How far to go.
@@ -72,6 +72,9 @@ enum Level {
 }
 
 pub fn run(args: &Args) -> Result<ExitCode, Box<dyn Error>> {
+    if let Some(scenario) = &args.scenario {
+        args.subject.iter().try_for_each(|it| it.admits(scenario))?;
+    }
     let survey = match (&args.scenario, &args.replay, &args.subject[..]) {
         (Some(scenario), Some(schedule), &[subject]) => {
             return replay(subject, scenario, schedule, args.json);

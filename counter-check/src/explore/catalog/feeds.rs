@@ -8,7 +8,7 @@ pub fn cases(stack: Stack) -> Vec<Case> {
     let lossy = |scenario: &str| with(1, &[LostRequest, LostReply, LateExecution, Crash], scenario);
     let faultless = |scenario: &str| with(0, &[], scenario);
     match stack {
-        Stack::Sql => vec![
+        Stack::Sql | Stack::Redis(1) => vec![
             lossy(&new("A: follow; B: remove x")),
             // The counter comes back to the value that was acknowledged.
             any_fault(&known("A: follow; B: add x 1, add x -1")),
@@ -30,7 +30,13 @@ pub fn cases(stack: Stack) -> Vec<Case> {
                 "A: follow by version; B: remove x, lapse, lease, follow by version",
             )),
         ],
-        Stack::WriteBehind(None) => vec![with(
+        // The consumer is in the partition of `y`, so `x` can go back without its mark.
+        Stack::Redis(_) => vec![
+            with(1, &[Failover], &known("A: add x 1, follow")),
+            with(1, &[Failover], &known("A: add x 1, follow, add x 2")),
+            lossy(&new("A: follow; B: remove x")),
+        ],
+        Stack::WriteBehind(None) | Stack::WriteBehindOverRedis(1, None) => vec![with(
             1,
             &[LostReply, Crash],
             &known("A: record x 1, follow, flush, follow"),

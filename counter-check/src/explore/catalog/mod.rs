@@ -1,6 +1,7 @@
 //! The scenarios that each subject is put through.
 
 mod feeds;
+mod redis;
 mod reservations;
 mod rows;
 
@@ -107,6 +108,13 @@ fn counts(stack: Stack) -> Vec<Case> {
                 "first B: read x; A: record x 1; B: sleep 950, read x, sleep 400, read x",
             ),
         ],
+        Stack::Redis(1) => [redis::store(), guarded(), sql()]
+            .into_iter()
+            .flatten()
+            .collect(),
+        Stack::Redis(_) => redis::divided_store(),
+        Stack::WriteBehindOverRedis(partitions, None) => redis::write_behind(partitions),
+        Stack::WriteBehindOverRedis(partitions, Some(_)) => redis::journaled(partitions),
         Stack::Escrow(journal) => escrow(journal.is_some()),
         Stack::CountedCache => {
             let warm = "first B: read x; A: join x ann; B: read x, read x";

@@ -14,7 +14,7 @@ fn due(then: &str, scenario: &str) -> String {
 
 pub fn cases(stack: Stack) -> Vec<Case> {
     match stack {
-        Stack::Sql => sql(),
+        Stack::Sql | Stack::Redis(1) => sql(),
         // The quick run has another scenario for each path.
         Stack::LockedSql => {
             let mut cases = sql();
@@ -22,7 +22,7 @@ pub fn cases(stack: Stack) -> Vec<Case> {
             cases
         }
         Stack::Cache => cache(),
-        Stack::WriteBehind(None) => write_behind(),
+        Stack::WriteBehind(None) | Stack::WriteBehindOverRedis(1, None) => write_behind(),
         Stack::Escrow(None) => escrow(),
         _ => Vec::new(),
     }

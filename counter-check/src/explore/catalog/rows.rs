@@ -57,7 +57,7 @@ pub fn merges(stack: Stack) -> Vec<Case> {
         ))
     };
     match stack {
-        Stack::Sql => vec![
+        Stack::Sql | Stack::Redis(1) => vec![
             liked("A: merge x y, merge x y; B: join y bo"),
             liked("A: merge x y; B: join x cy, leave y ann"),
             liked("A: merge x y; B: merge y x"),

@@ -55,7 +55,7 @@ impl Simulation {
             let (id, request) = self.mailbox.state().sent.remove(0);
             let reply = match request {
                 Request::Sql(session, it) => self.sql.execute((0, 0, session), &it),
-                Request::Writers => unreachable!("no contract lists the writers"),
+                Request::Writers | Request::Partition(..) => unreachable!("no contract here asks"),
                 Request::Redis(it) => self.redis.execute(&it, self.mailbox.now()),
                 Request::Disk(it) => self.disk.execute(&it),
             };

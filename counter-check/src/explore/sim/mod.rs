@@ -1,13 +1,16 @@
 //! Simulated servers, as plain data, and the ports through which the shipped code reaches them.
 
+pub mod cluster;
 #[cfg(all(test, feature = "servers"))]
 mod contract;
 pub mod disk;
 pub mod mailbox;
+pub mod partition;
 mod plan;
 #[cfg(test)]
 mod plan_tests;
 pub mod ports;
+pub mod primaries;
 pub mod redis;
 pub mod sql;
 pub mod witnessed;
@@ -21,7 +24,10 @@ use counter_core::{
     rules::{Loaded, Member, Seen, WriterRow},
     settle::WriterId,
 };
-use counter_redis::protocol::{Claim, Posting};
+use counter_redis::{
+    partitioned::{self, names::FIRST_PAGE},
+    protocol::{Claim, Posting},
+};
 
 /// One call on a port.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -31,6 +37,8 @@ pub enum Request {
     /// A plain read of the writers that are not retired.
     Writers,
     Redis(redis::Command),
+    /// To a partition of the Redis store.
+    Partition(u16, Box<partitioned::Request>),
     Disk(disk::Access),
 }
 
@@ -40,6 +48,10 @@ pub enum Reply {
     Done,
     /// A broken connection, or a disk error.
     Failed,
+    /// It was not sent. Unless that is final, another try may succeed.
+    Refused {
+        is_final: bool,
+    },
     Blocked,
     Overflow,
     Missed,
@@ -60,6 +72,7 @@ pub enum Reply {
     Posting(Posting),
     Number(Option<i64>),
     Bytes(Option<Vec<u8>>),
+    Partition(partitioned::Reply),
 }
 
 impl Request {
@@ -76,6 +89,7 @@ impl Request {
             Self::Redis(it) => {
                 !matches!(it, Command::Connect | Command::Lookup(..) | Command::Get(_))
             }
+            Self::Partition(_, it) => it.change.is_some() || it.owner != 0,
             Self::Disk(it) => *it != disk::Access::Read,
         }
     }
@@ -84,6 +98,9 @@ impl Request {
     /// change meanwhile, so for those a slow reply is the same as a slow request.
     pub fn reply_can_age(&self) -> bool {
         use sql::Statement::{Apply, Commit, Look, Read, Search};
+        if let Self::Partition(_, request) = self {
+            return request.change.is_some() || is_plain_read(request);
+        }
         matches!(
             self,
             Self::Redis(_)
@@ -91,4 +108,14 @@ impl Request {
                 | Self::Sql(_, Read(_) | Search(_) | Look(_) | Apply(_) | Commit)
         )
     }
+}
+
+/// Whether the reply may go straight to a caller. That to a transaction's other reads only leads to a
+/// request which expects the same rows, so a slow one is the same as a slow next request.
+fn is_plain_read(request: &partitioned::Request) -> bool {
+    let has_counters = |read: &partitioned::Read| match read {
+        partitioned::Read::Rows(names) => names.iter().any(|it| **it >= *FIRST_PAGE),
+        _ => false,
+    };
+    request.expected_rows.is_empty() && request.owner == 0 && request.reads.iter().any(has_counters)
 }

@@ -81,7 +81,7 @@ impl World {
                 continue;
             };
             let least = earlier + others.iter().filter(|it| **it < 0).sum::<i128>();
-            let stored = self.sql.committed.row(&key).reading.value();
+            let stored = self.tables(stage).row(&key).reading.value();
             if i128::from(stored) < least {
                 let summary = format!(
                     "a barrier passed with {stored} in {key}, though {least} had been acknowledged"
@@ -98,11 +98,12 @@ impl World {
                 continue;
             };
             let adds = self.adds_around(stage, index, key);
-            let Some((_, others)) = adds.filter(|_| self.record.is_acknowledged(index)) else {
+            let stands = self.record.is_acknowledged(index) && !self.record.losses.has_failed_over;
+            let Some((_, others)) = adds.filter(|_| stands) else {
                 continue;
             };
             let most = i128::from(*value) + others.iter().filter(|it| **it > 0).sum::<i128>();
-            let stored = self.sql.committed.row(key).reading.value();
+            let stored = self.tables(stage).row(key).reading.value();
             if i128::from(stored) > most {
                 let summary = format!("an earlier add overtook the set of {key} to {value}");
                 self.record().note_breach(Check::Converged, summary);
@@ -122,6 +123,7 @@ impl World {
             let is_earlier = record.is_acknowledged(index)
                 && record.had_ended_before(index, call)
                 && !record.has_crashed(other.process)
+                && !record.losses.has_failed_over
                 && !self.is_given_up(stage, other.process, call);
             for operation in batch.operations().iter().filter(|it| it.key() == key) {
                 match *operation.action() {

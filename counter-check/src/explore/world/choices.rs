@@ -36,6 +36,17 @@ pub enum Choice {
     Forget(usize),
     CutOff(usize),
     RestartRedis(usize),
+    Refuse {
+        message: usize,
+        is_final: bool,
+    },
+    /// A request that would wait for a lease runs now, and is told so.
+    MeetLease(usize),
+    ExpireLeases(usize),
+    FailOver {
+        partition: usize,
+        lost: usize,
+    },
 }
 
 /// Which of the search's bounds a choice counts against.
@@ -77,12 +88,14 @@ impl World {
         let next_timer = self.next_timer(stage);
         let tick = (stage.subject.stack.has_ages()).then_some(self.now + PAUSE);
         let pause_end = next_timer.into_iter().chain(tick).min();
-        let is_blocked = |message: &Message| !message.is_orphan && self.must_wait(message);
-        let blocked = (0..self.messages.len()).filter(|&at| is_blocked(&self.messages[at]));
-        let timeouts = blocked.map(Choice::TimeOutLock);
+        let is_blocked = |it: &(usize, &Message)| !it.1.is_orphan && self.must_wait(stage, it.1);
+        let blocked = self.messages.iter().enumerate().filter(is_blocked);
 
         if choices.is_empty() {
-            choices.extend(timeouts.map(free));
+            choices.extend(blocked.map(|(index, it)| match *it.request {
+                Request::Partition(partition, _) => free(Choice::ExpireLeases(partition.into())),
+                _ => free(Choice::TimeOutLock(index)),
+            }));
             let is_busy = self.record.running().next().is_some();
             let awaited = next_timer.filter(|&due| is_busy || due <= self.quiet_since + SETTLING);
             if choices.is_empty() {
@@ -92,6 +105,10 @@ impl World {
                 return choices;
             }
         } else {
+            let timeouts = blocked.map(|(index, it)| match *it.request {
+                Request::Partition(..) => Choice::MeetLease(index),
+                _ => Choice::TimeOutLock(index),
+            });
             choices.extend(timeouts.map(|it| (it, Cost::Fault(Fault::LockTimeout))));
             if urgent.is_empty() {
                 choices.extend(pause_end.map(|end| (Choice::Wait(end), Cost::Pause)));
@@ -122,7 +139,7 @@ impl World {
         for (index, message) in self.messages.iter().enumerate() {
             if message.reply.is_some() {
                 choices.push(Choice::Deliver(index));
-            } else if !message.is_orphan && !self.must_wait(message) {
+            } else if !message.is_orphan && !self.must_wait(stage, message) {
                 choices.push(Choice::Execute(index));
             }
         }
@@ -144,8 +161,8 @@ impl World {
                 && !self.record.has_started(index)
                 && (!call.follows || self.record.has_ended(index - 1))
                 && self.hosts[call.process].status == Status::Up
-// A restore waits for the open transactions.
-&& (*call.operation != Operation::Restore || self.sql.sessions().is_empty())
+                // A restore waits for the open transactions.
+                && (*call.operation != Operation::Restore || self.sql.sessions().is_empty())
             {
                 choices.push(Choice::Start(index));
             }
@@ -153,7 +170,7 @@ impl World {
         let orphans = || (self.messages.iter().enumerate()).filter(|(_, it)| it.is_orphan);
         for (index, orphan) in orphans() {
             choices.push(Choice::Vanish(index));
-            choices.extend((!self.must_wait(orphan)).then_some(Choice::Execute(index)));
+            choices.extend((!self.must_wait(stage, orphan)).then_some(Choice::Execute(index)));
         }
         for (process, host) in self.hosts.iter().enumerate() {
             // The journal's lock is held until the last write has ended.
@@ -175,11 +192,30 @@ impl World {
                 continue;
             }
             add(Choice::LoseRequest(index), Fault::LostRequest);
-            if request.outlives_sender() && !self.must_wait(message) {
+            if request.outlives_sender() && !self.must_wait(stage, message) {
                 add(Choice::LoseReply(index), Fault::LostReply);
             }
             if request.outlives_sender() && !is_disk {
                 add(Choice::Postpone(index), Fault::LateExecution);
+            }
+            if let Request::Partition(..) = **request {
+                for is_final in [false, true] {
+                    add(
+                        Choice::Refuse {
+                            message: index,
+                            is_final,
+                        },
+                        Fault::Refusal,
+                    );
+                }
+            }
+        }
+        for (partition, primary) in self.cluster.primaries.iter().enumerate() {
+            if !primary.leases.is_empty() {
+                add(Choice::ExpireLeases(partition), Fault::LeaseExpiry);
+            }
+            for lost in 1..=self.replicas.0[partition].len() {
+                add(Choice::FailOver { partition, lost }, Fault::Failover);
             }
         }
         for call in self.record.running() {
@@ -227,15 +263,23 @@ impl World {
             _ if message.reply.is_some() || message.is_orphan => false,
             Request::Sql(_, statement) => statement.is_private(),
             Request::Redis(_) => self.hosts[message.process].is_cut_off,
-            Request::Writers | Request::Disk(_) => false,
+            Request::Writers | Request::Partition(..) | Request::Disk(_) => false,
         }
     }
 
-    fn must_wait(&self, message: &Message) -> bool {
-        let Request::Sql(session, statement) = &*message.request else {
-            return false;
-        };
-        let session = (message.process, message.life, *session);
-        message.reply.is_none() && self.database(message.process).must_wait(session, statement)
+    /// A sender polls while a lease is in its way. That is a wait here, or a schedule would never end.
+    fn must_wait(&self, stage: &Stage, message: &Message) -> bool {
+        match &*message.request {
+            _ if message.reply.is_some() => false,
+            Request::Sql(session, statement) => {
+                let session = (message.process, message.life, *session);
+                self.database(message.process).must_wait(session, statement)
+            }
+            Request::Partition(partition, request) => {
+                self.cluster
+                    .is_leased(*partition, request, self.servers_time(stage))
+            }
+            _ => false,
+        }
     }
 }

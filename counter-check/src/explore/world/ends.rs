@@ -2,11 +2,15 @@
 
 use std::{rc::Rc, time::Duration};
 
-use super::{COPY, Choice, Cost, MOST_STEPS, PAUSE, Part, Record, Stage, Status, World};
+use super::{COPY, Choice, Cluster, Cost, MOST_STEPS, PAUSE, Part, Record, Stage, Status, World};
 
 impl World {
     /// Opens the stores, waits until a cache trusts its entries, and makes the `first` calls.
     pub fn new(stage: &mut Stage) -> Self {
+        let partitions = stage.subject.stack.partitions();
+        let (cluster, replicas) = partitions
+            .map(|it| Cluster::new(it, stage.subject.bug))
+            .unwrap_or_default();
         let mut world = Self {
             now: Duration::ZERO,
             quiet_since: Duration::ZERO,
@@ -16,6 +20,8 @@ impl World {
             copies: Rc::default(),
             redis: Rc::default(),
             snapshots: Rc::default(),
+            cluster: Rc::new(cluster),
+            replicas: Rc::new(replicas),
             record: Rc::new(Record::new(stage.calls.len())),
             pauses: 0,
             steps: 0,
@@ -52,12 +58,13 @@ impl World {
                 self.check_overwrites(stage);
                 self.check_merges(stage);
                 self.check_feed(stage);
+                self.check_partitions(stage);
             }
         }
-        let tables = &self.sql.committed;
+        let tables = self.tables(stage);
         let stored = stage.scenario.keys().into_iter();
         let stored = Vec::from_iter(stored.map(|key| (key.clone(), tables.row(&key).reading)));
-        let leftovers = self.leftovers(stage);
+        let leftovers = super::rows::leftovers(stage, &tables);
         let (charged, record) = (self.sql.charged.clone(), self.record());
         record.stuck = record.stuck.take().or(leftovers);
         (record.stored, record.charged) = (stored, charged);

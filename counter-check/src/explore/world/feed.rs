@@ -16,10 +16,11 @@ impl World {
 
     /// The clean round has just ended. It also leaves nothing to be delivered again.
     pub(super) fn check_feed(&mut self, stage: &Stage) {
-        if !stage.scenario.follows_a_feed() {
+        // A feed whose marks go back with a counter cannot tell that it has delivered the lost value.
+        if !stage.scenario.follows_a_feed() || self.record.losses.of_feed {
             return;
         }
-        let (tables, copy) = (&self.sql.committed, &self.sql.consumers_copy);
+        let (tables, copy) = (self.tables(stage), &self.sql.consumers_copy);
         let value = |it: &Reading| it.exists().then_some(it.value());
         let words = |value: Option<i64>| value.map_or("nothing".into(), |it| it.to_string());
         let breach = |key: &Key| {

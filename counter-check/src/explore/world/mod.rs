@@ -5,6 +5,8 @@ mod choices;
 mod copies;
 mod ends;
 mod feed;
+mod partition_words;
+mod partitions;
 mod record;
 mod rows;
 mod steps;
@@ -18,7 +20,7 @@ use std::{
     time::Duration,
 };
 
-use counter_core::Guarantee;
+use counter_core::{Guarantee, settle::WriterId};
 use foldhash::quality::FixedState;
 
 pub use self::{
@@ -33,7 +35,9 @@ use super::{
     scenario::{COPY, DIRECT, Operation, PROCESSES},
     sim::{
         Reply, Request,
+        cluster::{Cluster, Replicas},
         disk::Disk,
+        primaries::first_writer,
         redis::{Entries, RedisServer},
         sql::SqlServer,
     },
@@ -83,7 +87,7 @@ impl Stage {
             for (index, (_, operation)) in client.operations.iter().enumerate() {
                 calls.push(Call {
                     process: client.process,
-                    operation: Arc::new(operation.clone()),
+                    operation: Arc::new(with_real_writer(subject, scenario, operation)),
                     follows: index > 0,
                     part: match client.is_first {
                         true => Part::Opening,
@@ -140,8 +144,9 @@ impl Stage {
     }
 
     fn stack(&self, process: usize) -> Stack {
-        match process {
-            DIRECT => Stack::LockedSql,
+        match (process, self.subject.stack.partitions()) {
+            (DIRECT, Some(partitions)) => Stack::Redis(partitions.count()),
+            (DIRECT, None) => Stack::LockedSql,
             _ => self.subject.stack,
         }
     }
@@ -150,6 +155,27 @@ impl Stage {
         if let Some(story) = &mut self.story {
             story.push(line());
         }
+    }
+}
+
+/// Tells one life of one process from every other.
+fn identity(process: usize, life: u32) -> u64 {
+    u64::from(life) << 8 | process as u64
+}
+
+/// A scenario numbers the writers as they are opened, and the Redis store draws their ids.
+fn with_real_writer(subject: Subject, scenario: &Scenario, operation: &Operation) -> Operation {
+    let real = |number: WriterId| {
+        let mut processes = (1..).zip(scenario.process_numbers());
+        let found = processes
+            .find(|it| it.0 == number.get())
+            .filter(|_| subject.stack.partitions().is_some());
+        found.map_or(number, |(_, process)| first_writer(identity(process, 1)))
+    };
+    match operation {
+        Operation::Retire(writer) => Operation::Retire(real(*writer)),
+        Operation::Heartbeat(writer) => Operation::Heartbeat(real(*writer)),
+        other => other.clone(),
     }
 }
 
@@ -166,6 +192,8 @@ pub struct World {
     redis: Rc<RedisServer>,
     /// What Redis has held, and so can come back with.
     snapshots: Rc<BTreeSet<Entries>>,
+    cluster: Rc<Cluster>,
+    replicas: Rc<Replicas>,
     pub record: Rc<Record>,
     pub pauses: usize,
     steps: u32,
@@ -207,12 +235,16 @@ impl World {
         &self.record.faults
     }
 
-    /// The same for two worlds only if every future is. Snapshots matter while a fault can follow.
-    pub fn fingerprint(&self, faults_remain: bool) -> u64 {
+    /// The same for two worlds only if every future is. Snapshots and replicas matter while a
+    /// fault can follow.
+    pub fn fingerprint(&self, faults_remain: bool, may_fail_over: bool) -> u64 {
         let mut hasher = FixedState::default().build_hasher();
         (self.now, self.quiet_since, self.pauses).hash(&mut hasher);
         (&self.hosts, &self.messages, &self.sql, &self.redis).hash(&mut hasher);
-        self.copies.hash(&mut hasher);
+        (&self.copies, &self.cluster).hash(&mut hasher);
+        (faults_remain && may_fail_over)
+            .then_some(&self.replicas)
+            .hash(&mut hasher);
         (&self.record, faults_remain.then_some(&self.snapshots)).hash(&mut hasher);
         hasher.finish()
     }

@@ -51,6 +51,24 @@ struct Entry {
     end: Option<(Moment, Rc<Response>)>,
 }
 
+/// What the failovers of one schedule have taken back, and what a recount has settled.
+#[derive(Clone, Default, Hash)]
+pub struct Losses {
+    /// A bit for each call whose effects may be gone.
+    pub calls: u64,
+    pub has_failed_over: bool,
+    /// Whether a feed has lost its notes of what it delivered.
+    pub of_feed: bool,
+    /// Whether a journal was withheld for the operator, who then moved it away.
+    pub of_journal: bool,
+    /// Each part that a process has sent: its partition, mark and number, and the process and its life.
+    pub parts: BTreeSet<(u16, Vec<u8>, u64, (usize, u32))>,
+    /// The lives that have sent a part to a partition which had lost an earlier one of theirs.
+    pub witnesses: BTreeSet<(usize, u32)>,
+    /// The counters that were set while a dead writer was retired, with their values.
+    pub recounts: Vec<(Key, i64)>,
+}
+
 #[derive(Clone, Default)]
 pub struct Record {
     calls: Vec<Option<Entry>>,
@@ -67,6 +85,7 @@ pub struct Record {
     pub breach: Option<(Check, String)>,
     /// Each barrier with the retirements that had not begun when it listed the writers.
     pub retired_after_listing: BTreeSet<(usize, usize)>,
+    pub losses: Losses,
     pub stored: Vec<(Key, Reading)>,
     pub charged: Vec<(Key, i64)>,
 }
@@ -76,7 +95,7 @@ impl Hash for Record {
         (&self.calls, &self.crashes, &self.faults).hash(hasher);
         (self.publish_failed, self.has_late_write, &self.stuck).hash(hasher);
         (self.journal_failed, &self.stored, &self.charged).hash(hasher);
-        self.retired_after_listing.hash(hasher);
+        (&self.retired_after_listing, &self.losses).hash(hasher);
         self.breach
             .as_ref()
             .map(|(_, summary)| summary)
@@ -214,7 +233,14 @@ impl Record {
             }
             let id = history.begin(number(call.process), entry.start.moment.ticks(), request);
             if let Some((moment, response)) = &entry.end {
-                history.end(id, moment.ticks(), Response::clone(response));
+                // What a failover may have taken back counts once or not at all.
+                let is_lost = self.losses.calls >> index & 1 == 1 && **response != Response::Failed;
+                let response = if is_lost {
+                    &Response::Unknown
+                } else {
+                    &**response
+                };
+                history.end(id, moment.ticks(), response.clone());
                 last = last.max(moment.ticks());
             }
         }

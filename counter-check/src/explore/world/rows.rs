@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use counter_core::{Action, Key, Reason};
+use counter_memory::protocol::Tables;
 
 use super::{Operation, Stage, World};
 use crate::history::{Check, Request, Response};
@@ -14,6 +15,8 @@ impl World {
     /// The call has just returned.
     pub(super) fn check_rows(&mut self, stage: &Stage, call: usize, response: &Response) {
         let breach = match (&*stage.calls[call].operation, response) {
+            // It can bring back the rows that these calls have just dealt with.
+            _ if self.record.losses.has_failed_over => None,
             (Operation::Flush | Operation::Barrier, Response::Done) => self.unfolded(stage, call),
             (Operation::Erase(member), Response::Done) => self.unerased(stage, call, member),
             (Operation::Apply(batch), Response::Outcome(outcome)) if !outcome.is_replay() => {
@@ -54,8 +57,8 @@ impl World {
     fn unexpired(&self, stage: &Stage, call: usize, key: &Key) -> Option<(Check, String)> {
         let grace = HOLDS_LIFE * u32::from(stage.subject.stack.has_escrow());
         let began = self.record.start_time(call).saturating_sub(grace);
-        let reservations = &self.sql.committed.reservations;
-        let ((_, id), _) = reservations.due(key, began).next()?;
+        let tables = self.tables(stage);
+        let ((_, id), _) = tables.reservations.due(key, began).next()?;
         Some((
             Check::Progress,
             format!("{key} refused a call for {id:?}, which was past its deadline"),
@@ -69,8 +72,7 @@ impl World {
             self.record.is_acknowledged(call) && self.record.had_ended_before(call, erasure)
         });
         let left = self
-            .sql
-            .committed
+            .tables(stage)
             .find_member(member, None, 1)
             .pop()
             .filter(|_| is_past)?;
@@ -78,23 +80,6 @@ impl World {
             Check::Converged,
             format!("an erasure left {member:?} in {}", left.key),
         ))
-    }
-
-    /// Why the tables are not at rest, if they are not.
-    pub(super) fn leftovers(&self, stage: &Stage) -> Option<String> {
-        let tables = &self.sql.committed;
-        let is_held = |key: &Key| {
-            let open = tables.reservations.due(key, Duration::MAX);
-            tables.row(key).reading.held() != open.map(|(_, row)| row.amount).sum::<i64>()
-        };
-        let held = stage.scenario.keys().into_iter().find(is_held);
-        let pending = tables
-            .pending
-            .values()
-            .next()
-            .map(|it| format!("an add to {} stays pending for ever", it.key));
-        held.map(|key| format!("units of {key} stay held for ever"))
-            .or(pending)
     }
 
     /// Where only members count, merges leave each value the number of its members, and lose nobody.
@@ -111,7 +96,7 @@ impl World {
         if !counts_members {
             return;
         }
-        let tables = &self.sql.committed;
+        let tables = self.tables(stage);
         let keys_of = |member: &str| {
             let rows = tables.find_member(member, None, usize::MAX).into_iter();
             rows.filter(|it| it.generation == tables.row(&it.key).generation)
@@ -127,7 +112,10 @@ impl World {
             (value != count as i64).then(|| format!("{key} ends at {value}, with {count} members"))
         });
         let lost = joins(stage).find(|(call, who)| {
-            !has_left && self.record.is_acknowledged(*call) && keys_of(who).next().is_none()
+            !has_left
+                && !self.record.losses.has_failed_over
+                && self.record.is_acknowledged(*call)
+                && keys_of(who).next().is_none()
         });
         if let Some(summary) =
             miscounted.or(lost.map(|(_, who)| format!("a merge lost the member {who:?}")))
@@ -135,6 +123,22 @@ impl World {
             self.record().note_breach(Check::CountedOnce, summary);
         }
     }
+}
+
+/// Why the tables are not at rest, if they are not.
+pub(super) fn leftovers(stage: &Stage, tables: &Tables) -> Option<String> {
+    let is_held = |key: &Key| {
+        let open = tables.reservations.due(key, Duration::MAX);
+        tables.row(key).reading.held() != open.map(|(_, row)| row.amount).sum::<i64>()
+    };
+    let held = stage.scenario.keys().into_iter().find(is_held);
+    let pending = tables
+        .pending
+        .values()
+        .next()
+        .map(|it| format!("an add to {} stays pending for ever", it.key));
+    held.map(|key| format!("units of {key} stay held for ever"))
+        .or(pending)
 }
 
 /// Each call that joins, with its member.

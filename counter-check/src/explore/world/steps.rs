@@ -2,14 +2,19 @@
 
 use std::{rc::Rc, time::Duration};
 
+use counter_core::limits::{FEED_LEASE, TOKEN_RETENTION};
+
 use super::{
-    COPY, Choice, Cost, DIRECT, Message, Node, Operation, PROCESSES, Reply, Request, Stage, Status,
-    World, words,
+    Bug, COPY, Choice, Cost, DIRECT, Message, Node, Operation, PROCESSES, Reply, Request, Stage,
+    Status, World, identity, words,
 };
 use crate::{
     explore::{follower::FeedStep, process::Input, sim::sql::SessionId},
     history::Response,
 };
+
+/// What the error says about a journal that only the operator may apply.
+const WITHHELD: &str = "counter drain --anyway";
 
 impl World {
     pub fn step(&mut self, stage: &mut Stage, choice: Choice, cost: Cost) {
@@ -51,7 +56,7 @@ impl World {
 
     fn act(&mut self, stage: &mut Stage, choice: Choice) {
         match choice {
-            Choice::Execute(index) => {
+            Choice::Execute(index) | Choice::MeetLease(index) => {
                 let is_at_once = self.is_private(&self.messages[index])
                     || !self.messages[index].request.reply_can_age();
                 let reply = self.execute(stage, index);
@@ -75,8 +80,21 @@ impl World {
             Choice::LoseRequest(index) => self.answer(stage, index, Reply::Failed),
             Choice::LoseReply(index) => {
                 self.execute(stage, index);
-                self.answer(stage, index, Reply::Failed);
+                let reply = match stage.subject.bug {
+                    Some(Bug::BlindResend) => self.execute(stage, index),
+                    _ => Reply::Failed,
+                };
+                self.answer(stage, index, reply);
             }
+            Choice::Refuse { message, is_final } => {
+                self.answer(stage, message, Reply::Refused { is_final })
+            }
+            Choice::ExpireLeases(partition) => {
+                Rc::make_mut(&mut Rc::make_mut(&mut self.cluster).primaries[partition])
+                    .leases
+                    .clear();
+            }
+            Choice::FailOver { partition, lost } => self.fail_over(stage, partition, lost),
             Choice::Postpone(index) => {
                 self.messages[index].is_orphan = true;
                 let Message { process, id, .. } = self.messages[index];
@@ -93,7 +111,11 @@ impl World {
                 match *operation {
                     Operation::Backup => self.back_up(),
                     Operation::Restore => self.restore(),
-                    Operation::Feed(FeedStep::Lapse) => self.let_leases_run_out(),
+                    Operation::Feed(FeedStep::Lapse) => {
+                        self.let_leases_run_out();
+                        Rc::make_mut(&mut self.cluster).skip(FEED_LEASE);
+                    }
+                    Operation::Age => Rc::make_mut(&mut self.cluster).skip(2 * TOKEN_RETENTION),
                     _ => {}
                 }
                 self.note_contents(
@@ -120,9 +142,10 @@ impl World {
                     // Takes the copy, the first time.
                     self.database_mut(COPY);
                 }
+                self.note_recounts(stage);
                 let host = &mut self.hosts[process];
                 (host.status, host.life) = (Status::Opening, host.life + 1);
-                let identity = u64::from(host.life) << 8 | process as u64;
+                let identity = identity(process, host.life);
                 let background = stage.scenario.background();
                 self.quiet_since = self.now;
                 self.input(
@@ -179,11 +202,7 @@ impl World {
             Request::Sql(..) if is_cut => Reply::Failed,
             Request::Sql(session, statement) => {
                 let session = (message.process, message.life, *session);
-                let now = if stage.keeps_time {
-                    self.now
-                } else {
-                    Duration::ZERO
-                };
+                let now = self.servers_time(stage);
                 let reply = self
                     .database_mut(message.process)
                     .execute_at(now, session, statement);
@@ -193,6 +212,9 @@ impl World {
             Request::Writers => {
                 self.note_listing(stage, message.process);
                 self.list_writers(stage, message.process)
+            }
+            Request::Partition(partition, request) => {
+                self.run_on_partition(stage, &message, *partition, request)
             }
             Request::Disk(access) => Rc::make_mut(&mut host.disk).execute(access),
             Request::Redis(_) if host.is_cut_off && !message.is_orphan => Reply::Failed,
@@ -295,6 +317,7 @@ impl World {
             self.record().end(*call, now, response.clone());
             self.check_read(stage, *call, response);
             self.check_rows(stage, *call, response);
+            self.check_span(stage, *call, response);
             if *operation == Operation::Barrier && *response == Response::Done {
                 self.check_barrier(stage, *call);
             }
@@ -315,6 +338,11 @@ impl World {
                 let why = format!("{} cannot open its store: {error}", PROCESSES[process]);
                 stage.tell(|| why.clone());
                 self.stop(stage, process, true);
+                if error.contains(WITHHELD) && stage.scenario.may_outdate_a_journal() {
+                    stage.tell(|| "the operator moves that journal away".into());
+                    self.hosts[process].disk = Rc::default();
+                    self.record().losses.of_journal = true;
+                }
                 // Each fault excuses one failure.
                 if self.record.crashes() > 2 * self.faults().len() {
                     self.record().stuck = Some(why);

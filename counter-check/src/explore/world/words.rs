@@ -3,7 +3,7 @@
 use counter_core::{Key, Reading, rules::Wanted};
 use counter_redis::protocol::{Claim, Update};
 
-use super::{Choice, Message, Operation, PROCESSES, Reply, Request, Stage, World};
+use super::{Choice, Message, Operation, PROCESSES, Reply, Request, Stage, World, partition_words};
 use crate::{
     explore::sim::{
         disk::Access,
@@ -24,6 +24,7 @@ pub fn choice(world: &World, stage: &Stage, choice: Choice) -> Option<String> {
     };
     Some(match choice {
         Choice::Execute(_) => return None,
+        Choice::MeetLease(index) => format!("{} arrives during a lease", message(index)),
         Choice::Deliver(index) => format!("the reply to {} arrives", message(index)),
         Choice::Vanish(index) => format!("{} never executes", message(index)),
         Choice::Fire { process, .. } => format!("a timer of {} fires", name(process)),
@@ -56,6 +57,16 @@ pub fn choice(world: &World, stage: &Stage, choice: Choice) -> Option<String> {
         }
         Choice::Forget(process) => format!("{} evicts the values that it loaded", name(process)),
         Choice::CutOff(process) => format!("{} is cut off from Redis", name(process)),
+        Choice::Refuse { message: index, .. } => format!("{} is refused unsent", message(index)),
+        Choice::ExpireLeases(partition) => format!("the leases in partition {partition} run out"),
+        Choice::FailOver { partition, lost } => {
+            let changes = if lost == 1 {
+                "change".into()
+            } else {
+                format!("{lost} changes")
+            };
+            format!("partition {partition} fails over, and loses its last {changes}")
+        }
         Choice::RestartRedis(index) => {
             let entries = world.snapshots.iter().nth(index)?.len();
             format!("Redis restarts from a snapshot with {entries} entries")
@@ -68,7 +79,7 @@ pub fn execution(message: &Message, reply: &Reply) -> Option<String> {
     let server = match &*message.request {
         Request::Sql(_, statement) if statement.is_private() => return None,
         Request::Sql(..) | Request::Writers => "the database",
-        Request::Redis(_) => "Redis",
+        Request::Redis(_) | Request::Partition(..) => "Redis",
         Request::Disk(_) => "the disk",
     };
     let miss = || "a miss".to_owned();
@@ -98,6 +109,10 @@ pub fn execution(message: &Message, reply: &Reply) -> Option<String> {
         Reply::Keys(all) => list(all, Key::to_string),
         Reply::Members(all) => list(all, |it| it.key.to_string()),
         Reply::Posting(posting) => format!("witness {:x}", posting.witness.0),
+        Reply::Partition(reply) => match &*message.request {
+            Request::Partition(_, request) => partition_words::reply(request, reply).into(),
+            _ => String::new(),
+        },
         _ => String::new(),
     };
     let colon = if answer.is_empty() { "" } else { ": " };
@@ -129,6 +144,7 @@ fn operation(operation: &Operation) -> String {
         Operation::Renew => "renew the witness".into(),
         Operation::Backup => "back the database up".into(),
         Operation::Restore => "restore the backup".into(),
+        Operation::Age => "let more time pass than a token lives".into(),
         Operation::Close => "close".into(),
         Operation::Retire(writer) => format!("retire writer {writer}"),
         Operation::Heartbeat(writer) => format!("send a heartbeat of writer {writer}"),
@@ -191,6 +207,7 @@ fn request(message: &Message) -> String {
             Command::SetIfAbsent(name, value, _) => format!("SET {name} {value} NX"),
             Command::Delete(name) => format!("DEL {name}"),
         },
+        Request::Partition(partition, request) => partition_words::request(*partition, request),
         Request::Disk(access) => match access {
             Access::Read => "read of its journal".into(),
             Access::Replace(_) => "rewrite of its journal".into(),
