@@ -103,6 +103,9 @@ pub(crate) async fn start(
         journal: journal.clone(),
         locks: Locks::new(Arc::clone(&shared)),
         opened: standing.now,
+        recovered: partitions.map_or(0, |_| {
+            shared.ledger.position().1 + shared.ledger.queued_chunks() as u64
+        }),
     }));
     let (direct, jobs) = Direct::new(
         Arc::clone(&flusher),

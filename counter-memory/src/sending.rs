@@ -22,6 +22,9 @@ pub(crate) struct Sender {
     pub(crate) locks: Locks,
     /// When the store was opened, by its backing store's clock.
     pub(crate) opened: Duration,
+    /// The last chunk that a journal has brought back for a partitioned store, or 0. A failover can take
+    /// the claims of such chunks back, while other partitions keep their parts.
+    pub(crate) recovered: u64,
 }
 
 impl Sender {
@@ -137,11 +140,12 @@ impl Sender {
     /// Whether the store holds a chunk under this number that cannot be ours.
     fn is_usurped(&self, attempt: &Attempt, settlement: &Settlement) -> bool {
         let was_there = settlement.disposition() != Disposition::Applied;
-        settlement.mark() > attempt.chunk.number()
-            || settlement
-                .tag()
+        let is_first_sending = !attempt.is_resend && attempt.chunk.number() > self.recovered;
+        settlement.mark() > attempt.chunk.number().max(self.recovered)
+            || (settlement.tag())
+                .filter(|_| settlement.mark() == attempt.chunk.number())
                 .is_some_and(|tag| Some(tag) != attempt.chunk.tag())
-            || (was_there && !attempt.is_resend && self.journal.is_some())
+            || (was_there && is_first_sending && self.journal.is_some())
     }
 }
 

@@ -52,18 +52,20 @@ impl Settler {
         let send = |(partition, deltas)| self.send_part(chunk, partition, deltas);
         let mut dropped = Vec::new();
         // A partition that is down must not keep the others from their parts.
-        for taken in join_all(parts.into_iter().map(send)).await {
-            let taken = taken?;
-            if taken.mark > chunk.number() {
-                // The writer's row has lost the claims of a copy of this journal.
-                let (dropped, readings) = Default::default();
-                return Ok(Settlement::new(
-                    Disposition::Skipped,
-                    taken.mark,
-                    dropped,
-                    readings,
-                ));
-            }
+        let taken = join_all(parts.into_iter().map(send)).await;
+        let taken: Vec<_> = taken.into_iter().collect::<Step<_>>()?;
+        let highest = taken.iter().map(|it| it.mark).max().unwrap_or(0);
+        if highest > chunk.number() {
+            // The writer's row has lost later claims, of this journal or of a copy.
+            let (dropped, readings) = Default::default();
+            return Ok(Settlement::new(
+                Disposition::Skipped,
+                highest,
+                dropped,
+                readings,
+            ));
+        }
+        for taken in taken {
             answer = answer.with_mark_behind(taken.found, taken.confirmed);
             dropped.extend(taken.dropped);
         }
