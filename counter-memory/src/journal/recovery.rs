@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use counter_core::{
-    Error, Result, Retirement, StoreId,
+    Error, Key, Result, Retirement, StoreId,
     settle::{Chunk, Disposition, Settlement, Standing, WriterId},
 };
 use tokio::sync::Notify;
@@ -160,19 +160,27 @@ impl Recovery<'_> {
             taken_back: TakenBack::between(writer, mark, confirmed),
             ..News::default()
         };
-        if let Some(deltas) = last_stored.filter(|_| is_own && mark >= confirmed) {
-            if answer.tag().is_some_and(|stored| stored != tag(&deltas)) {
-                return Err(copied(self.name));
-            }
+        let mut last_stored = last_stored.filter(|_| is_own && mark >= confirmed);
+        if (last_stored.as_ref().zip(answer.tag())).is_some_and(|(own, stored)| stored != tag(own))
+        {
+            return Err(copied(self.name));
+        }
+        let mut goes_on = answer.disposition() == Disposition::Skipped && news.taken_back.is_none();
+        if !goes_on && is_own && self.backing.partitions.is_some() {
+            goes_on = self.list_again(mark, &mut last_stored).await?;
+            // The next flush tells of a loss.
+            news.taken_back = None;
+        }
+        if let Some(deltas) = last_stored {
             let chunk = Chunk::new(writer, mark, deltas, Vec::new())?;
             news.dropped = dropped(&chunk, &self.backing.settle(&chunk).await?);
         }
         // Whether their rows are still locked is for the store to say again.
         self.ledger.release(&[]);
-        if answer.disposition() == Disposition::Skipped && news.taken_back.is_none() {
+        if goes_on {
             self.end_holds().await?;
         } else {
-            self.move_on(&answer, is_own, &mut news).await?;
+            self.move_on(&answer, &mut news).await?;
         }
         Ok(news)
     }
@@ -198,36 +206,13 @@ impl Recovery<'_> {
     }
 
     /// For a writer that is retired, unknown, or ahead of a store that was restored.
-    async fn move_on(&self, answer: &Settlement, is_own: bool, news: &mut News) -> Result<()> {
+    async fn move_on(&self, answer: &Settlement, news: &mut News) -> Result<()> {
         let (ledger, writer) = (&self.ledger, self.ledger.writer());
         ledger.fail_attempt(false);
         ledger.end_holds(answer.disposition() == Disposition::Charged && news.taken_back.is_none());
         let keys = ledger.unconfirmed_keys();
-        let standing = self
-            .backing
-            .standing(writer, &keys, self.notes.since)
-            .await?;
-        if standing
-            .forgotten_until
-            .is_some_and(|until| self.notes.since <= until)
-        {
+        if self.check_standing(&keys).await? {
             news.taken_back = None;
-            if !keys.is_empty() {
-                self.needs_operators_word(
-                    "is older than the store's memory of closed writers, and may have been applied",
-                )?;
-            }
-        }
-        if let Some(key) = standing.overwritten.first() {
-            self.needs_operators_word(&format!(
-                "is that of writer {writer}, which is retired or unknown, and {key} has been set or recounted since, or may have been removed"
-            ))?;
-        }
-        if is_own && self.backing.partitions.is_some() {
-            // Only this id's marks tell which partitions have a chunk. The next flush tells of a loss.
-            news.taken_back = None;
-            let opening = Chunk::new(writer, 0, Vec::new(), Vec::new())?.opening_writer();
-            return self.backing.settle(&opening).await.map(drop);
         }
         let next = match self.backing.succeed(writer, answer).await? {
             Some(next) => next,
@@ -236,5 +221,44 @@ impl Recovery<'_> {
         };
         ledger.change_writer(next);
         Ok(())
+    }
+
+    /// Has a partitioned store list the writer again, as only this id's marks tell which partitions have
+    /// a chunk. False if the store has forgotten it and it has nothing to send, so that a new id will do.
+    async fn list_again(&self, mark: u64, last_stored: &mut Option<Deltas>) -> Result<bool> {
+        let mut keys = self.ledger.unconfirmed_keys();
+        if mark > self.notes.confirmed {
+            // That chunk has been claimed, but some partitions may still lack their parts.
+            keys.extend(last_stored.iter().flatten().map(|(key, _)| key.clone()));
+        }
+        if self.check_standing(&keys).await? && keys.is_empty() {
+            *last_stored = None;
+            return Ok(false);
+        }
+        let opening = Chunk::new(self.ledger.writer(), 0, Vec::new(), Vec::new())?.opening_writer();
+        // A listed writer keeps its marks. If they have just been forgotten, that chunk would count twice.
+        if self.backing.settle(&opening).await?.mark() != mark {
+            *last_stored = None;
+        }
+        Ok(true)
+    }
+
+    /// Withholds the journal if its adds to these keys may count twice. Tells whether the store may have
+    /// forgotten its writer.
+    async fn check_standing(&self, keys: &[Key]) -> Result<bool> {
+        let (writer, since) = (self.ledger.writer(), self.notes.since);
+        let standing = self.backing.standing(writer, keys, since).await?;
+        let is_forgotten = standing.forgotten_until.is_some_and(|until| since <= until);
+        if is_forgotten && !keys.is_empty() {
+            self.needs_operators_word(
+                "is older than the store's memory of closed writers, and may have been applied",
+            )?;
+        }
+        if let Some(key) = standing.overwritten.first() {
+            self.needs_operators_word(&format!(
+                "is that of writer {writer}, which is retired or unknown, and {key} has been set or recounted since, or may have been removed"
+            ))?;
+        }
+        Ok(is_forgotten)
     }
 }
