@@ -107,7 +107,7 @@ pub enum Change {
         reservation_retention: Duration,
     },
     /// A partition's part of a chunk, which applies if the writer's mark there is lower than its number.
-    /// It answers the mark's row before and afterwards.
+    /// It answers the mark's row, which keeps the mark from before, so a resend gets the same answer.
     Part {
         /// The name of the mark's row.
         mark: Bytes,

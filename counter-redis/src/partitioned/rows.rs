@@ -218,12 +218,16 @@ pub(super) fn decode_consumer(bytes: &[u8]) -> Step<(u64, Duration, Option<Key>)
     Ok((owner, lease_ends, cursor.transpose()?))
 }
 
-/// A writer's mark in one partition, and the indexes of the deltas that it dropped there.
-pub(super) fn decode_writers_mark(bytes: &[u8]) -> Step<(u64, Vec<usize>)> {
+/// A writer's mark in one partition, the one before it, and the indexes of the deltas that it dropped there.
+pub(super) fn decode_writers_mark(bytes: &[u8]) -> Step<(u64, u64, Vec<usize>)> {
     let mut fields = Fields(bytes);
-    let mark = fields.number()?;
+    let (mark, previous) = (fields.number()?, fields.number()?);
     let index = |it: &[u8; 4]| u32::from_be_bytes(*it) as usize;
-    Ok((mark, fields.0.as_chunks().0.iter().map(index).collect()))
+    Ok((
+        mark,
+        previous,
+        fields.0.as_chunks().0.iter().map(index).collect(),
+    ))
 }
 
 #[derive(serde::Serialize, serde::Deserialize)]

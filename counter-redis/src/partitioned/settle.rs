@@ -31,9 +31,9 @@ pub(super) struct Settler {
 
 /// What a partition did with its part.
 struct Taken {
-    found: u64,
-    confirmed: u64,
+    partition: u16,
     mark: u64,
+    previous: u64,
     dropped: Vec<usize>,
 }
 
@@ -46,31 +46,35 @@ impl Settler {
         }
     }
 
-    async fn send_parts(&self, chunk: &Chunk, mut answer: Settlement) -> Step<Settlement> {
+    async fn send_parts(&self, chunk: &Chunk) -> Step<Vec<Taken>> {
         let deltas = chunk.deltas().iter().enumerate();
         let parts = self.link.identity.partitions.split(deltas, |it| &it.1.0);
         let send = |(partition, deltas)| self.send_part(chunk, partition, deltas);
-        let mut dropped = Vec::new();
         // A partition that is down must not keep the others from their parts.
-        let taken = join_all(parts.into_iter().map(send)).await;
-        let taken: Vec<_> = taken.into_iter().collect::<Step<_>>()?;
+        join_all(parts.into_iter().map(send))
+            .await
+            .into_iter()
+            .collect()
+    }
+
+    /// Nothing may fail after this, or the next sending would not tell of a loss that this one has found.
+    fn confirm(&self, chunk: &Chunk, mut answer: Settlement, taken: Vec<Taken>) -> Settlement {
         let highest = taken.iter().map(|it| it.mark).max().unwrap_or(0);
         if highest > chunk.number() {
             // The writer's row has lost later claims, of this journal or of a copy.
-            let (dropped, readings) = Default::default();
-            return Ok(Settlement::new(
-                Disposition::Skipped,
-                highest,
-                dropped,
-                readings,
-            ));
+            return Settlement::new(Disposition::Skipped, highest, Vec::new(), Vec::new());
         }
+        let (mut confirmed, mut dropped) = (self.confirmed.lock(), Vec::new());
         for taken in taken {
-            answer = answer.with_mark_behind(taken.found, taken.confirmed);
+            let confirmed = confirmed.entry(chunk.writer()).or_default();
+            let earlier = confirmed.insert(taken.partition, taken.mark);
+            // A part that was lost and has now been sent again is there.
+            let earlier = earlier.filter(|it| *it < taken.mark).unwrap_or(0);
+            answer = answer.with_mark_behind(taken.previous, earlier);
             dropped.extend(taken.dropped);
         }
         dropped.sort_unstable();
-        Ok(answer.with_dropped(dropped))
+        answer.with_dropped(dropped)
     }
 
     async fn send_part(
@@ -87,34 +91,32 @@ impl Settler {
             }),
             ..Request::default()
         };
-        let rows = self.link.persist(partition, request).await?.into_first();
-        let decode =
-            |row: &Option<Bytes>| row.as_deref().map(rows::decode_writers_mark).transpose();
-        let [before, after] = &rows[..] else {
-            return Err(damaged());
-        };
-        let (found, (mark, dropped)) = (decode(before)?, decode(after)?.ok_or_else(damaged)?);
-        let mut confirmed = self.confirmed.lock();
-        let confirmed = confirmed.entry(chunk.writer()).or_default();
-        let confirmed = confirmed.insert(partition, mark).unwrap_or(0);
+        let row = self
+            .link
+            .persist(partition, request)
+            .await?
+            .into_first()
+            .pop();
+        let (mark, previous, dropped) =
+            rows::decode_writers_mark(&row.flatten().ok_or_else(damaged)?)?;
         Ok(Taken {
-            found: found.map_or(0, |it| it.0),
-            // A part that was lost and has now been sent again is there.
-            confirmed: if confirmed < mark { confirmed } else { 0 },
+            partition,
             mark,
+            previous,
             dropped: (dropped.into_iter().filter_map(|at| deltas.get(at)))
                 .map(|it| it.0)
                 .collect(),
         })
     }
 
-    async fn complete(&self, chunk: &Chunk, mut answer: Settlement) -> Result<Settlement> {
+    async fn complete(&self, chunk: &Chunk, answer: Settlement) -> Result<Settlement> {
         let is_own = chunk
             .tag()
             .zip(answer.tag())
             .is_none_or(|(own, stored)| own == stored);
+        let mut taken = Vec::new();
         if chunk.number() == answer.mark() && chunk.number() > 0 && is_own {
-            answer = (self.send_parts(chunk, answer).await).map_err(Failure::into_error)?;
+            taken = self.send_parts(chunk).await.map_err(Failure::into_error)?;
         }
         let link = &self.link;
         let read = || async {
@@ -123,7 +125,7 @@ impl Settler {
                 .await
         };
         let readings = retrying(&link.ports.clock, link.times.deadline, read).await?;
-        Ok(answer.with_readings(readings))
+        Ok(self.confirm(chunk, answer, taken).with_readings(readings))
     }
 }
 

@@ -29,9 +29,10 @@ async fn random_requests(pair: &mut Pair) -> Result<(), String> {
     let (mut requests, mut seen) = (Requests::new(seed()), BTreeSet::new());
     for _ in 0..REQUESTS {
         let request = requests.next(&pair.model);
+        let changes = pair.run(&Request::default()).await?.changes;
         let reply = pair.run(&request).await?;
         let is_plan_with = |has: fn(&counter_core::rules::Plan) -> bool| matches!(&request.change, Some(Change::Plan { plan, .. }) if has(plan));
-        let mark = |at: usize| reply.found.last()?.get(at)?.as_ref();
+        let mark = reply.found.last().and_then(|it| it.first()?.as_ref());
         let is_part = matches!(request.change, Some(Change::Part { .. }));
         let events = [
             ("a raise", is_plan_with(|it| it.raises())),
@@ -39,10 +40,10 @@ async fn random_requests(pair: &mut Pair) -> Result<(), String> {
             ("a join", is_plan_with(|it| !it.joins.is_empty())),
             ("a leave", is_plan_with(|it| !it.leaves.is_empty())),
             ("an ending", is_plan_with(plans::ends_a_reservation)),
-            ("a repeated part", is_part && mark(0) == mark(1)),
+            ("a repeated part", is_part && reply.changes == changes),
             (
                 "an overflow",
-                is_part && mark(1).is_some_and(|it| it.len() > 8),
+                is_part && mark.is_some_and(|it| it.len() > 16),
             ),
         ];
         let happened = events

@@ -34,16 +34,13 @@ pub fn request(partition: u16, request: &Request) -> String {
     format!("{what} in partition {partition}")
 }
 
-pub fn reply(request: &Request, reply: &Reply) -> &'static str {
-    match (reply.status, &request.change, reply.found.last()) {
-        (Status::Done, Some(Change::Part { .. }), Some(marks)) if marks[0] == marks[1] => {
-            "it has that part already"
-        }
-        (Status::Done, ..) => "",
-        (Status::Changed, ..) => "what it had read has changed",
-        (Status::Missed, ..) => "its guard does not hold",
-        (Status::Leased, ..) => "leased",
-        (Status::NoStore | Status::OtherStore, ..) => "it is not of this store",
+pub fn reply(reply: &Reply) -> &'static str {
+    match reply.status {
+        Status::Done => "",
+        Status::Changed => "what it had read has changed",
+        Status::Missed => "its guard does not hold",
+        Status::Leased => "leased",
+        Status::NoStore | Status::OtherStore => "it is not of this store",
     }
 }
 

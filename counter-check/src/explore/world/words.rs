@@ -109,10 +109,7 @@ pub fn execution(message: &Message, reply: &Reply) -> Option<String> {
         Reply::Keys(all) => list(all, Key::to_string),
         Reply::Members(all) => list(all, |it| it.key.to_string()),
         Reply::Posting(posting) => format!("witness {:x}", posting.witness.0),
-        Reply::Partition(reply) => match &*message.request {
-            Request::Partition(_, request) => partition_words::reply(request, reply).into(),
-            _ => String::new(),
-        },
+        Reply::Partition(reply) => partition_words::reply(reply).into(),
         _ => String::new(),
     };
     let colon = if answer.is_empty() { "" } else { ": " };

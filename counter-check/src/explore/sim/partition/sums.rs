@@ -141,11 +141,11 @@ pub(super) fn part(
     deltas: &[(Key, i64)],
     now: Duration,
 ) -> (Writes, Found) {
-    let before = partition.rows.get(mark).cloned();
-    if partition.number(mark) >= number && partition.bug != Some(Bug::MarkIgnored) {
-        return (Writes::default(), vec![before.clone(), before]);
+    let before = partition.number(mark);
+    if before >= number && partition.bug != Some(Bug::MarkIgnored) {
+        return (Writes::default(), vec![partition.rows.get(mark).cloned()]);
     }
-    let (mut writes, mut after) = (counted(), number.to_be_bytes().to_vec());
+    let (mut writes, mut after) = (counted(), [number, before].map(u64::to_be_bytes).concat());
     for (index, (key, delta)) in (0_u32..).zip(deltas) {
         let increment = Increment::plain(key.clone(), *delta);
         if add(partition, &increment, now, &mut writes).is_none() {
@@ -153,5 +153,5 @@ pub(super) fn part(
         }
     }
     writes.rows.insert(mark.into(), Some(after.clone()));
-    (writes, vec![before, Some(after)])
+    (writes, vec![Some(after)])
 }

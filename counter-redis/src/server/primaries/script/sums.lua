@@ -136,8 +136,8 @@ end
 local function apply_part(names, deltas, mark_name, number)
   local old = call('HGET', ROWS, mark_name)
   local high, low = split('>I4I4', old or ZERO)
-  if not is_below(high, low, split('>I4I4', number)) then return { old, old }, false end
-  local rows, mark = each('HMGET', ROWS, names), { number }
+  if not is_below(high, low, split('>I4I4', number)) then return { old }, false end
+  local rows, mark = each('HMGET', ROWS, names), { number, sub(old or ZERO, 1, 8) }
   for at = 1, #names do
     if not add(names[at], rows[at], deltas[2 * at - 1], deltas[2 * at], 1) then
       mark[#mark + 1] = pack('>I4', at - 1)
@@ -145,5 +145,5 @@ local function apply_part(names, deltas, mark_name, number)
   end
   mark = table.concat(mark)
   put(mark_name, mark)
-  return { old, mark }, true
+  return { mark }, true
 end
