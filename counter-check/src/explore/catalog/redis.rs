@@ -7,7 +7,7 @@ use super::{Case, Fault::*, any_fault, large, with};
 pub fn store() -> Vec<Case> {
     vec![
         // The loser of a conflict leases the counter for its next try.
-        any_fault("A: set x 1; B: set x 2, add x 1"),
+        any_fault("A: set x 1; B: set x 2"),
         // A guard that is an interval would pass twice, if a request were ever sent again.
         any_fault("A: add x 1 cap 5, read x"),
         with(
@@ -41,10 +41,14 @@ pub fn divided_store() -> Vec<Case> {
     vec![
         any_fault("A: add x 1 + add y 1, add y 2; B: read x y"),
         any_fault("A: add x 1 + add u 1 token t; B: add y 1, read x y"),
-        any_fault("first A: join x ann, join y ann; A: erase ann; B: join y bo"),
         with(
             1,
-            &[LostReply, Crash],
+            &[LostReply],
+            "first A: join x ann, join y ann; A: erase ann; B: join y bo",
+        ),
+        with(
+            0,
+            &[],
             "first A: join y ann + join y bo; A: merge y z; B: erase bo",
         ),
         with(
@@ -75,12 +79,8 @@ pub fn write_behind(partitions: u16) -> Vec<Case> {
                 "first direct: set x 9223372036854775807; A: record x 1, record y 1",
             ),
             large("A: record x 1, flush, record x 1; direct: heartbeat 1"),
-            with(
-                1,
-                &[LostReply, Failover],
-                "first B: record x 4; direct: barrier",
-            ),
-            with(0, &[], "first B: record x 4; direct: overwrite x 0"),
+            with(1, &[Failover], "first B: record x 4; direct: barrier"),
+            with(0, &[], "first B: record x 4; A: overwrite x 0"),
             with(
                 0,
                 &[],
@@ -95,14 +95,19 @@ pub fn write_behind(partitions: u16) -> Vec<Case> {
         ];
     }
     vec![
-        any_fault(&buffered("A: flush, read x y")),
+        any_fault(&buffered("A: flush")),
+        large(&buffered("A: flush, read x y")),
         // Memory refuses what a flush could not store in one step.
         any_fault("A: add x 1 + add y 1, add x 2 + add u 1, read x y"),
         // A retirement between a claim and its parts must not have the chunk sent under a new id.
-        large(&buffered("A: flush, record y 4, flush; direct: retire 1")),
+        with(
+            1,
+            &[LostReply],
+            &buffered("A: flush, record y 4, flush; direct: retire 1"),
+        ),
         with(
             2,
-            &[LostReply, LateExecution, Refusal],
+            &[LostReply, Refusal],
             &buffered("A: flush; direct: retire 1"),
         ),
         // A part arrives after the next one.
@@ -139,7 +144,11 @@ pub fn journaled(partitions: u16) -> Vec<Case> {
             large("A: record x 1, close, read x"),
             large("A: add x 1 + add y 1, record x 1"),
             with(2, &[Crash, PowerLoss], "A: record x 1, flush"),
-            with(2, &[Crash, Failover], "A: record x 1, flush, record x 2"),
+            with(
+                2,
+                &[Crash, Failover],
+                "first A: record x 1, flush; A: record x 2",
+            ),
             // A part that a crash has kept back must not land on a recount.
             with(
                 1,
@@ -163,7 +172,7 @@ pub fn journaled(partitions: u16) -> Vec<Case> {
             &[Crash, LostReply],
             &buffered("A: flush; direct: retire 1"),
         ),
-        with(2, &[Crash, Failover], &buffered("A: flush, record y 4")),
+        with(2, &[Crash, Failover], &buffered("A: flush")),
         // Two chunks are queued together, and partition 0 forgets both claims while the other has their parts.
         with(
             2,

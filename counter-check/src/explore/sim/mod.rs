@@ -99,7 +99,7 @@ impl Request {
     pub fn reply_can_age(&self) -> bool {
         use sql::Statement::{Apply, Commit, Look, Read, Search};
         if let Self::Partition(_, request) = self {
-            return request.change.is_some() || is_plain_read(request);
+            return concerns_counters(request);
         }
         matches!(
             self,
@@ -110,12 +110,17 @@ impl Request {
     }
 }
 
-/// Whether the reply may go straight to a caller. That to a transaction's other reads only leads to a
-/// request which expects the same rows, so a slow one is the same as a slow next request.
-fn is_plain_read(request: &partitioned::Request) -> bool {
-    let has_counters = |read: &partitioned::Read| match read {
-        partitioned::Read::Rows(names) => names.iter().any(|it| **it >= *FIRST_PAGE),
-        _ => false,
-    };
-    request.expected_rows.is_empty() && request.owner == 0 && request.reads.iter().any(has_counters)
+/// Whether it writes counters, or reads them for a caller. A transaction's other reads only lead to a
+/// request which expects the same rows, and no loaded value depends on the other writes.
+fn concerns_counters(request: &partitioned::Request) -> bool {
+    use partitioned::{Change, Read};
+    let is_counter = |name: &Vec<u8>| **name >= *FIRST_PAGE;
+    match (&request.change, request.reads.first()) {
+        (Some(Change::Writes(writes)), _) => writes.rows.keys().any(is_counter),
+        (Some(_), _) => true,
+        (None, Some(Read::Rows(names))) => {
+            request.expected_rows.is_empty() && request.owner == 0 && names.iter().any(is_counter)
+        }
+        (None, _) => false,
+    }
 }

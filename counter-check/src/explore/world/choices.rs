@@ -198,8 +198,12 @@ impl World {
             if request.outlives_sender() && !is_disk {
                 add(Choice::Postpone(index), Fault::LateExecution);
             }
-            if let Request::Partition(..) = **request {
-                for is_final in [false, true] {
+            if let Request::Partition(_, request) = &**request {
+                // A read is tried again after a refusal that passes, as it is after a lost request.
+                for is_final in [true, false]
+                    .into_iter()
+                    .filter(|it| *it || request.change.is_some())
+                {
                     add(
                         Choice::Refuse {
                             message: index,

@@ -151,6 +151,17 @@ impl Stage {
         }
     }
 
+    /// Whether the process is one client of the Redis store, and so does nothing while it awaits a reply.
+    /// A slow reply is then the same as a slow next request.
+    fn only_waits(&self, process: usize) -> bool {
+        let clients = self.scenario.clients.iter();
+        matches!(self.stack(process), Stack::Redis(_))
+            && clients
+                .filter(|it| it.process == process && !it.is_first)
+                .count()
+                == 1
+    }
+
     fn tell(&mut self, line: impl FnOnce() -> String) {
         if let Some(story) = &mut self.story {
             story.push(line());

@@ -6,7 +6,7 @@ use counter_core::{Action, Key};
 use counter_memory::protocol::Tables;
 use counter_redis::partitioned::{self, Change, Read, Status::Done, names::Table};
 
-use super::{Message, Operation, PROCESSES, Reply, Stage, World};
+use super::{DIRECT, Message, Operation, PROCESSES, Reply, Stage, World};
 use crate::{
     explore::sim::cluster::rows_of,
     history::{Check, Request, Response},
@@ -88,10 +88,11 @@ impl World {
         }
     }
 
-    /// A process is about to start again. Notes each `set` that came after the retirement of the only
-    /// writer, if that is still retired and nothing of it is on its way.
-    pub(super) fn note_recounts(&mut self, stage: &Stage) {
-        let Some(first) = self.cluster.primaries.first().cloned() else {
+    /// The process is about to start again. If it is the only one that buffers, this notes each `set` that
+    /// followed its retirement, provided that it is still retired and nothing of it is on its way.
+    pub(super) fn note_recounts(&mut self, stage: &Stage, process: usize) {
+        let is_alone = stage.scenario.process_numbers() == [process, DIRECT];
+        let Some(first) = self.cluster.primaries.first().filter(|_| is_alone).cloned() else {
             return;
         };
         let is_listed = first.entries_in(&Table::Writers.under(&[])).count() > 0;

@@ -58,7 +58,8 @@ impl World {
         match choice {
             Choice::Execute(index) | Choice::MeetLease(index) => {
                 let is_at_once = self.is_private(&self.messages[index])
-                    || !self.messages[index].request.reply_can_age();
+                    || !self.messages[index].request.reply_can_age()
+                    || stage.only_waits(self.messages[index].process);
                 let reply = self.execute(stage, index);
                 if self.messages[index].is_orphan {
                     let Message { process, life, .. } = self.messages[index];
@@ -142,7 +143,7 @@ impl World {
                     // Takes the copy, the first time.
                     self.database_mut(COPY);
                 }
-                self.note_recounts(stage);
+                self.note_recounts(stage, process);
                 let host = &mut self.hosts[process];
                 (host.status, host.life) = (Status::Opening, host.life + 1);
                 let identity = identity(process, host.life);
