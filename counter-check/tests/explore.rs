@@ -39,6 +39,8 @@ fn a_quick_run_keeps_every_promise_and_catches_every_recipe() {
     assert_eq!(cell("write-behind", "final"), "fails");
     assert_eq!(cell("write-behind-written", "final"), "fails");
     assert_eq!(cell("write-behind-synced", "final"), "holds");
+    assert_eq!(cell("redis", "linearizable"), "holds");
+    assert_eq!(cell("redis-2", "linearizable"), "holds");
     assert_eq!(cell("recipe-c", "caps"), "broken");
 
     let caught = list("searches").iter().filter(|it| it["caught"] == true);
@@ -82,6 +84,7 @@ fn pruning_loses_no_schedule_and_no_history() {
         ("cache", "first A: read x; A: read x; B: add x 1", 0, 1),
         ("write-behind-written", "A: record x 1", 1, 0),
         ("escrow", "A: add x 1 cap 1; direct: add x 1 cap 1", 0, 0),
+        ("redis", "A: set x 1; B: add x 1", 1, 0),
         ("recipe-d", "A: add x 1; B: add x 1", 0, 0),
     ] {
         let search = search(subject, scenario).faults(faults).pauses(pauses);
@@ -377,4 +380,101 @@ fn only_versions_keep_a_copy_right_if_a_consumer_is_taken_over_and_then_dies() {
     };
     assert_eq!(failed("follow"), [("final", true)]);
     assert_eq!(failed("follow by version"), []);
+}
+
+/// The promises that some schedule with at most one of each of these faults breaks.
+fn broken(subject: &str, scenario: &str, faults: &[Fault]) -> Vec<&'static str> {
+    let search = search(subject, scenario).only(faults).faults(faults.len());
+    let findings = search.pauses(0).exhaustive();
+    assert!(
+        findings.finished && faults.iter().all(|it| findings.faults.contains(it)),
+        "{scenario}"
+    );
+    let failed = failed(&findings).into_iter();
+    failed.filter(|it| it.1).map(|it| it.0).collect()
+}
+
+#[test]
+fn a_mistake_in_a_partition_or_its_client_breaks_a_promise() {
+    let flush = "first A: record x 1, record y 2; A: flush";
+    for (subjects, scenario, faults, check) in [
+        (
+            ["bug-expectations-ignored", "redis"],
+            "A: join x ann + set y 1; B: join x ann + set y 2",
+            &[][..],
+            "counted-once",
+        ),
+        (
+            ["bug-blind-resend", "redis"],
+            "A: add x 1 cap 5",
+            &[Fault::LostReply],
+            "counted-once",
+        ),
+        (
+            ["bug-counters-outlive-failover", "redis"],
+            "A: add x 1 token t, add x 1 token t",
+            &[Fault::Failover],
+            "counted-once",
+        ),
+        (
+            ["bug-mark-ignored", "write-behind-redis-2"],
+            flush,
+            &[Fault::LostReply],
+            "counted-once",
+        ),
+        (
+            ["bug-previous-mark-hidden", "write-behind-redis-2"],
+            "first A: record y 1, flush; A: record y 2, flush",
+            &[Fault::Failover],
+            "crash-loss",
+        ),
+    ] {
+        let [wrong, right] = subjects.map(|it| broken(it, scenario, faults));
+        assert!(wrong.contains(&check), "{subjects:?}: {wrong:?}");
+        assert!(right.is_empty(), "{subjects:?}: {right:?}");
+    }
+}
+
+/// A resent part found its own mark, and so no sign of the loss.
+#[test]
+fn a_lost_flush_is_reported_even_if_the_next_loses_its_reply() {
+    let scenario = "first A: record y 1, flush; A: record y 2, flush";
+    let faults = [Fault::Failover, Fault::LostReply];
+    assert!(broken("write-behind-redis-2", scenario, &faults).is_empty());
+}
+
+/// The higher mark was taken for that of a copy of the journal, and write-behind stopped for good.
+#[test]
+fn a_journal_goes_on_when_a_partition_is_ahead_of_its_writers_row() {
+    let scenario = "first A: record y 1, record z 2, record v 4, require y max 9 + require z max 9 + require v max 9; \
+        A: sleep 100";
+    assert!(
+        broken(
+            "journal-redis-2",
+            scenario,
+            &[Fault::Failover, Fault::Crash]
+        )
+        .is_empty()
+    );
+}
+
+/// Recovery sent the last chunk again before it had checked and listed its retired writer.
+#[test]
+fn the_last_chunk_of_a_retired_writer_neither_counts_twice_nor_lands_on_a_recount() {
+    for scenario in [
+        "first A: record x 1, flush; first direct: retire 1, age; direct: maintain",
+        "first A: record x 1; A: flush; direct: retire 1, set x 5",
+    ] {
+        assert!(
+            broken("journal-redis", scenario, &[Fault::Crash]).is_empty(),
+            "{scenario}"
+        );
+    }
+}
+
+#[test]
+fn the_redis_store_refuses_a_scenario_that_needs_a_database() {
+    let output = explore(&["--subject", "redis", "--scenario", "A: commit add x 1"]);
+    assert_eq!(output.status.code(), Some(2));
+    assert!(String::from_utf8_lossy(&output.stderr).contains("no SQL database"));
 }

@@ -39,6 +39,8 @@ pub enum Bug {
     ExpectationsIgnored,
     /// A partition applies a part of a chunk whatever the writer's mark.
     MarkIgnored,
+    /// A partition always says that the writer's mark had been just below the chunk's number.
+    PreviousMarkHidden,
     /// The client sends a request again when its reply is lost, as a Cluster client does by default.
     BlindResend,
     /// A failover takes tokens, members and marks back, and leaves the counters as they were.

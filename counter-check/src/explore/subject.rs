@@ -105,7 +105,7 @@ impl Subject {
     }
 
     /// Stores with a deliberate bug, which are explored only by name.
-    fn sabotaged() -> [Self; 20] {
+    fn sabotaged() -> [Self; 21] {
         let all = [
             (
                 "bug-ending-forgotten",
@@ -158,6 +158,11 @@ impl Subject {
                 "bug-mark-ignored",
                 Stack::WriteBehindOverRedis(2, None),
                 Bug::MarkIgnored,
+            ),
+            (
+                "bug-previous-mark-hidden",
+                Stack::WriteBehindOverRedis(2, None),
+                Bug::PreviousMarkHidden,
             ),
         ];
         all.map(|(name, stack, bug)| Self {

@@ -159,7 +159,7 @@ pub fn journaled(partitions: u16) -> Vec<Case> {
             with(
                 1,
                 &[Crash],
-                "first A: record x 1; A: flush; direct: retire 1, age, maintain",
+                "first A: record x 1, flush; first direct: retire 1, age; direct: maintain",
             ),
         ];
     }

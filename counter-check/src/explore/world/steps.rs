@@ -144,6 +144,10 @@ impl World {
                     self.database_mut(COPY);
                 }
                 self.note_recounts(stage, process);
+                if self.hosts[process].life > 0 {
+                    // A restart takes time, so a writer's row is never again what its last life expected.
+                    Rc::make_mut(&mut self.cluster).skip(Duration::from_millis(1));
+                }
                 let host = &mut self.hosts[process];
                 (host.status, host.life) = (Status::Opening, host.life + 1);
                 let identity = identity(process, host.life);

@@ -145,6 +145,10 @@ pub(super) fn part(
     if before >= number && partition.bug != Some(Bug::MarkIgnored) {
         return (Writes::default(), vec![partition.rows.get(mark).cloned()]);
     }
+    let before = match partition.bug {
+        Some(Bug::PreviousMarkHidden) => number - 1,
+        _ => before,
+    };
     let (mut writes, mut after) = (counted(), [number, before].map(u64::to_be_bytes).concat());
     for (index, (key, delta)) in (0_u32..).zip(deltas) {
         let increment = Increment::plain(key.clone(), *delta);
