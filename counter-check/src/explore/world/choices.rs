@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use super::{
-    Call, Fault, MOST_STEPS, Message, Operation, PAUSE, Part, Request, SETTLING, Stage, Status,
-    World,
+    Call, DIRECT, Fault, MOST_STEPS, Message, Operation, PAUSE, Part, Request, SETTLING, Stack,
+    Stage, Status, World,
 };
 
 /// Messages, calls, entries and snapshots are named by their index.
@@ -231,7 +231,11 @@ impl World {
             let Some(output) = stage.memos[process].output(host.node) else {
                 continue;
             };
-            add(Choice::Crash(process), Fault::Crash);
+            // Beside write-behind on Redis, `direct` is an operator, and its lost requests stand for a crash.
+            if process != DIRECT || !matches!(stage.subject.stack, Stack::WriteBehindOverRedis(..))
+            {
+                add(Choice::Crash(process), Fault::Crash);
+            }
             if stage.stack(process).journal().is_some() {
                 for bytes in host.disk.losses() {
                     add(Choice::LosePower { process, bytes }, Fault::PowerLoss);

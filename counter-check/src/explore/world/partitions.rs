@@ -45,7 +45,8 @@ impl World {
             let (life, losses) = ((message.process, message.life), &mut self.record().losses);
             let part = |number| (partition, mark.clone(), number, life);
             let mut between = primary.number(mark) + 1..*number;
-            if between.any(|it| losses.parts.contains(&part(it))) {
+            // Nobody hears the answer to an orphan.
+            if !message.is_orphan && between.any(|it| losses.parts.contains(&part(it))) {
                 losses.witnesses.insert(life);
             }
             losses.parts.insert(part(*number));
