@@ -20,6 +20,8 @@ use crate::history::Check;
 /// The depth-first search recurses once for each step that has a choice.
 const STACK_BYTES: usize = 64 << 20;
 const MOST_STATES: usize = 2_000_000;
+/// For the Redis store, except in a deep run.
+const MOST_REDIS_STATES: usize = 100_000;
 const RANDOM_FAULTS: usize = 3;
 const RANDOM_PAUSES: usize = 3;
 const SCHEDULES_A_SCENARIO: usize = 25;
@@ -67,7 +69,11 @@ impl Survey {
                 kinds.retain(|it| {
                     *it != Fault::Delay || case.size == Size::Small || depth == Depth::Deep
                 });
-                let search = search.only(&kinds).most_states(MOST_STATES);
+                let most_states = match subject.stack.partitions() {
+                    Some(_) if depth != Depth::Deep => MOST_REDIS_STATES,
+                    _ => MOST_STATES,
+                };
+                let search = search.only(&kinds).most_states(most_states);
                 jobs.extend(
                     bounds(&case, depth)
                         .into_iter()
@@ -130,16 +136,17 @@ fn cases(subject: Subject, depth: Depth) -> Vec<Case> {
     } else {
         usize::MAX
     };
+    // A quick run leaves the Redis store's later topics to the SQL store, whose rules they share.
     let topics = catalog::topics(subject.stack).into_iter();
+    let topics = topics.take(subject.stack.partitions().map_or(usize::MAX, |_| most));
     let mut cases = Vec::from_iter(topics.flat_map(|it| it.into_iter().take(most)));
     let letters = match (depth, subject.stack) {
         _ if subject.is_recipe() => return cases,
         (Depth::Quick, _) => 0,
         (Depth::Standard, Stack::Sql | Stack::LockedSql) => 4,
-        (Depth::Standard, Stack::Redis(1)) => 3,
         (
             Depth::Standard,
-            Stack::Escrow(Some(_)) | Stack::Redis(_) | Stack::WriteBehindOverRedis(..),
+            Stack::Escrow(Some(_)) | Stack::Redis(2) | Stack::WriteBehindOverRedis(..),
         ) => 0,
         (Depth::Standard, _) => 2,
         (Depth::Deep, Stack::Sql | Stack::LockedSql | Stack::Cache | Stack::Redis(1)) => 6,

@@ -30,10 +30,10 @@ pub fn cases(stack: Stack) -> Vec<Case> {
                 "A: follow by version; B: remove x, lapse, lease, follow by version",
             )),
         ],
-        // The consumer is in the partition of `y`, so `x` can go back without its mark.
+        // The consumer is in the partition of `y`, so a failover can take `x` back without its mark.
         Stack::Redis(_) => vec![
-            with(1, &[Failover], &known("A: add x 1, follow")),
-            with(1, &[Failover], &known("A: add x 1, follow, add x 2")),
+            lossy(&known("A: add x 1, follow")),
+            lossy(&known("A: add x 1, follow, add x 2")),
             lossy(&new("A: follow; B: remove x")),
         ],
         Stack::WriteBehind(None) | Stack::WriteBehindOverRedis(1, None) => vec![with(

@@ -79,12 +79,16 @@ const LOCKED_ROW: &str = "first A: record x 1, record y 2; A: flush; direct: com
 
 /// A list for each topic. The first of each is also the quick run's.
 pub fn topics(stack: Stack) -> [Vec<Case>; 5] {
+    let fit = |cases| match stack.partitions() {
+        Some(_) => redis::borrowed(cases),
+        None => cases,
+    };
     [
         counts(stack),
-        reservations::cases(stack),
+        fit(reservations::cases(stack)),
         rows::folds(stack),
-        rows::merges(stack),
-        feeds::cases(stack),
+        fit(rows::merges(stack)),
+        fit(feeds::cases(stack)),
     ]
 }
 
@@ -108,10 +112,14 @@ fn counts(stack: Stack) -> Vec<Case> {
                 "first B: read x; A: record x 1; B: sleep 950, read x, sleep 400, read x",
             ),
         ],
-        Stack::Redis(1) => [redis::store(), guarded(), sql()]
-            .into_iter()
-            .flatten()
-            .collect(),
+        Stack::Redis(1) => [
+            redis::store(),
+            redis::borrowed(guarded()),
+            redis::borrowed(sql()),
+        ]
+        .into_iter()
+        .flatten()
+        .collect(),
         Stack::Redis(_) => redis::divided_store(),
         Stack::WriteBehindOverRedis(partitions, None) => redis::write_behind(partitions),
         Stack::WriteBehindOverRedis(partitions, Some(_)) => redis::journaled(partitions),

@@ -1,7 +1,17 @@
 //! The scenarios about Redis as the store. With two partitions, `x` and `u` are in partition 0, beside
 //! the writers' rows, and `y`, `z` and `v` are in partition 1.
 
-use super::{Case, Fault::*, any_fault, large, with};
+use super::{Case, Fault::*, any_fault, huge, large, with};
+
+/// The SQL store's scenarios have many more steps here, so they get one fault, of the kinds that leave
+/// a write in doubt or take it back.
+pub fn borrowed(cases: Vec<Case>) -> Vec<Case> {
+    let fit = |case: Case| match case.faults {
+        Some((0, _)) => case,
+        _ => with(1, &[LostReply, LateExecution, Failover], &case.scenario),
+    };
+    cases.into_iter().map(fit).collect()
+}
 
 /// One partition. It also gets the scenarios of the SQL store.
 pub fn store() -> Vec<Case> {
@@ -44,7 +54,7 @@ pub fn divided_store() -> Vec<Case> {
         with(
             1,
             &[LostReply],
-            "first A: join x ann, join y ann; A: erase ann; B: join y bo",
+            "first A: join x ann, join y ann; A: erase ann",
         ),
         with(
             0,
@@ -69,7 +79,7 @@ pub fn write_behind(partitions: u16) -> Vec<Case> {
             large("A: record x 1, read x; B: record x 1"),
             large("A: record x 1, flush; A: read x"),
             large("A: record x 1; A: add x 1 cap 1, read x"),
-            large("A: set x 5; A: read x, read x"),
+            with(1, &[LostReply, LateExecution], "A: set x 5; A: read x"),
             large("A: record x 1, close; A: record x 1"),
             any_fault("A: record x 1, join x ann, join x ann"),
             with(2, &[LateExecution], "A: add x 1 cap 5, read x, read x"),
@@ -78,14 +88,13 @@ pub fn write_behind(partitions: u16) -> Vec<Case> {
                 &[LostReply],
                 "first direct: set x 9223372036854775807; A: record x 1, record y 1",
             ),
-            large("A: record x 1, flush, record x 1; direct: heartbeat 1"),
-            with(1, &[Failover], "first B: record x 4; direct: barrier"),
-            with(0, &[], "first B: record x 4; A: overwrite x 0"),
             with(
-                0,
-                &[],
-                "first B: record x 4; direct: barrier; direct: retire 1",
+                1,
+                &[LostReply, LateExecution],
+                "A: record x 1, flush; direct: heartbeat 1",
             ),
+            huge("first B: record x 4; A: overwrite x 0"),
+            huge("first B: record x 4; direct: barrier; direct: retire 1"),
             // A part meets the lease of a transaction that it has overtaken.
             with(
                 1,
@@ -104,11 +113,6 @@ pub fn write_behind(partitions: u16) -> Vec<Case> {
             1,
             &[LostReply],
             &buffered("A: flush, record y 4, flush; direct: retire 1"),
-        ),
-        with(
-            2,
-            &[LostReply, Refusal],
-            &buffered("A: flush; direct: retire 1"),
         ),
         // A part arrives after the next one.
         with(
@@ -165,12 +169,15 @@ pub fn journaled(partitions: u16) -> Vec<Case> {
     }
     vec![
         with(1, &[Crash, LostReply, Failover], &buffered("A: flush")),
-        large(&buffered("A: flush, read x y")),
-        with(2, &[Crash, LateExecution], &buffered("A: flush")),
+        with(
+            1,
+            &[Crash, LateExecution, Refusal],
+            &buffered("A: flush, read y"),
+        ),
         with(
             1,
             &[Crash, LostReply],
-            &buffered("A: flush; direct: retire 1"),
+            &buffered("first direct: retire 1; A: flush"),
         ),
         with(2, &[Crash, Failover], &buffered("A: flush")),
         // Two chunks are queued together, and partition 0 forgets both claims while the other has their parts.
