@@ -458,17 +458,25 @@ fn a_journal_goes_on_when_a_partition_is_ahead_of_its_writers_row() {
     );
 }
 
-/// Recovery sent the last chunk again before it had checked and listed its retired writer.
+/// Recovery sent that chunk again while maintenance could still delete its marks.
 #[test]
-fn the_last_chunk_of_a_retired_writer_neither_counts_twice_nor_lands_on_a_recount() {
-    for scenario in [
-        "first A: record x 1, flush; first direct: retire 1, age; direct: maintain",
+fn the_last_chunk_of_a_writer_that_is_being_forgotten_counts_once() {
+    let scenario = "first A: record x 1, flush; first direct: retire 1, age; direct: maintain";
+    assert!(broken("journal-redis", scenario, &[Fault::Crash]).is_empty());
+}
+
+/// Recovery took a claimed chunk for stored, and so checked only the later ones against a recount.
+#[test]
+fn a_part_that_a_crash_kept_back_does_not_land_on_a_recount() {
+    let search = search(
+        "journal-redis",
         "first A: record x 1; A: flush; direct: retire 1, set x 5",
-    ] {
-        assert!(
-            broken("journal-redis", scenario, &[Fault::Crash]).is_empty(),
-            "{scenario}"
-        );
+    );
+    // That mistake shows within these bounds, and the whole search is too long for a debug build.
+    let search = search.only(&[Fault::Crash]).pauses(0).most_states(30_000);
+    for findings in [search.exhaustive(), search.random(1, 150)] {
+        assert!(findings.faults.contains(&Fault::Crash));
+        assert!(failed(&findings).iter().all(|(_, promised)| !promised));
     }
 }
 
