@@ -402,7 +402,7 @@ fn a_mistake_in_a_partition_or_its_client_breaks_a_promise() {
             ["bug-expectations-ignored", "redis"],
             "A: join x ann + set y 1; B: join x ann + set y 2",
             &[][..],
-            "counted-once",
+            "linearizable",
         ),
         (
             ["bug-blind-resend", "redis"],

@@ -51,6 +51,9 @@ struct Entry {
     end: Option<(Moment, Rc<Response>)>,
 }
 
+/// A process, and the number of one of its lives.
+type Life = (usize, u32);
+
 /// What the failovers of one schedule have taken back, and what a recount has settled.
 #[derive(Clone, Default, Hash)]
 pub struct Losses {
@@ -61,10 +64,10 @@ pub struct Losses {
     pub of_feed: bool,
     /// Whether a journal was withheld for the operator, who then moved it away.
     pub of_journal: bool,
-    /// Each part that a process has sent: its partition, mark and number, and the process and its life.
-    pub parts: BTreeSet<(u16, Vec<u8>, u64, (usize, u32))>,
+    /// Each part that a process has sent: its partition, mark and number, and its sender's life.
+    pub parts: BTreeSet<(u16, Vec<u8>, u64, Life)>,
     /// The lives that have sent a part to a partition which had lost an earlier one of theirs.
-    pub witnesses: BTreeSet<(usize, u32)>,
+    pub witnesses: BTreeSet<Life>,
     /// The counters that were set while a dead writer was retired, with their values.
     pub recounts: Vec<(Key, i64)>,
 }
