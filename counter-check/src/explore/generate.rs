@@ -56,7 +56,6 @@ fn alphabet(stack: Stack) -> &'static [&'static str] {
             "flush",
             "close",
             "retire 1",
-            "barrier",
         ],
         Stack::Escrow(_) => &[
             "read x",

@@ -125,7 +125,12 @@ impl Survey {
             progress(done.fetch_add(1, Ordering::Relaxed) + 1, self.jobs.len());
             searched
         });
-        let minimise = |all: &[Counterexample]| on_every_core(all, |it| it.clone().minimised());
+        // Write-behind misses the same rungs on Redis as on SQL, where they take far less time to shrink.
+        let shrink = |it: &Counterexample| match it.search.subject.stack.partitions() {
+            Some(_) if !it.violation.breaks_promise => it.clone(),
+            _ => it.clone().minimised(),
+        };
+        let minimise = |all: &[Counterexample]| on_every_core(all, shrink);
         Report::new(self.seed, searched, minimise)
     }
 }
