@@ -129,6 +129,8 @@ async fn sweep(link: &Link, partition: u16, limit: usize, cleared: &mut Maintena
         list(link, partition, older, limit).await?,
         Clearing::default(),
     );
+    // A failover can take a removal back, and those members then count again.
+    (clearing.request.expected_entries).extend(entries.iter().map(|it| (it.clone(), true)));
     let (is_whole, mut tombstones) = (members.len() < limit, 0);
     (clearing.writes.entries).extend(members.iter().map(|it| (it.clone(), false)));
     if is_whole {
