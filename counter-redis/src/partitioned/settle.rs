@@ -145,7 +145,10 @@ impl Writers for Settler {
     }
 
     async fn retire_writer(&self, writer: WriterId, how: Retirement) -> Result<Vec<(Key, i64)>> {
-        self.confirmed.lock().remove(&writer);
+        // Any other may be alive, and go on under the same id.
+        if how == Retirement::Close {
+            self.confirmed.lock().remove(&writer);
+        }
         self.whole.retire_writer(writer, how).await
     }
 
