@@ -486,3 +486,17 @@ fn the_redis_store_refuses_a_scenario_that_needs_a_database() {
     assert_eq!(output.status.code(), Some(2));
     assert!(String::from_utf8_lossy(&output.stderr).contains("no SQL database"));
 }
+
+/// Maintenance deleted the members of a removal that no longer stood, so they could join again.
+#[test]
+fn a_removal_that_a_failover_takes_back_keeps_its_members() {
+    let scenario = "first A: join x ann; first B: remove x; A: maintain, join x ann";
+    assert!(broken("redis", scenario, &[Fault::Failover]).is_empty());
+}
+
+/// The retirement made the process forget what each partition had confirmed.
+#[test]
+fn a_writer_that_its_own_process_has_retired_still_reports_a_lost_flush() {
+    let scenario = "first A: record y 1, flush, retire 1; A: record y 2, flush";
+    assert!(broken("write-behind-redis-2", scenario, &[Fault::Failover]).is_empty());
+}

@@ -32,6 +32,12 @@ pub fn store() -> Vec<Case> {
             &[LostReply, LateExecution],
             "first A: join x ann, remove x; A: maintain; B: join x ann, join x ann",
         ),
+        // The removal goes back while its members are being swept.
+        with(
+            1,
+            &[Failover],
+            "first A: join x ann; first B: remove x; A: maintain, join x ann",
+        ),
         // Values, tokens, members and reservations go back together.
         with(
             2,

@@ -76,6 +76,8 @@ impl World {
                 record.has_started(index) && call.operation.request().is_some_and(is_touched);
             record.losses.calls |= u64::from(is_lost) << index;
         }
+        let keys = stage.scenario.keys().into_iter();
+        (record.losses.keys).extend(keys.filter(|key| old.row(key) != new.row(key)));
         record.losses.has_failed_over = true;
         record.losses.of_feed |= has_lost(Table::Marks);
     }

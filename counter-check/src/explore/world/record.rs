@@ -59,6 +59,8 @@ type Life = (usize, u32);
 pub struct Losses {
     /// A bit for each call whose effects may be gone.
     pub calls: u64,
+    /// The counters that went back.
+    pub keys: BTreeSet<Key>,
     pub has_failed_over: bool,
     /// Whether a feed has lost its notes of what it delivered.
     pub of_feed: bool,
@@ -204,6 +206,28 @@ impl Record {
             .any(|(other, it)| other == key && it.value().unsigned_abs() >> 56 > 0)
     }
 
+    /// Write-behind answers from a loaded value for a while, even if a failover has taken that back.
+    fn without_lost_values(
+        &self,
+        stage: &Stage,
+        call: &Operation,
+        response: &Response,
+    ) -> Response {
+        let is_stale = |keys: &[Key]| {
+            stage.subject.stack.only_buffers()
+                && keys.iter().any(|it| self.losses.keys.contains(it))
+        };
+        match (call, response) {
+            (Operation::Read(keys), _) if is_stale(keys) => Response::Unknown,
+            (Operation::Apply(batch), Response::Outcome(it))
+                if it.is_applied() && batch.is_plain() && is_stale(&batch.keys()) =>
+            {
+                Response::Done
+            }
+            _ => response.clone(),
+        }
+    }
+
     /// Process A is number 1. The calls on a copy are no part of this database's history.
     pub fn history(&self, stage: &Stage) -> History {
         let (mut history, mut last) = (History::new(), 0);
@@ -243,7 +267,8 @@ impl Record {
                 } else {
                     &**response
                 };
-                history.end(id, moment.ticks(), response.clone());
+                let response = self.without_lost_values(stage, &call.operation, response);
+                history.end(id, moment.ticks(), response);
                 last = last.max(moment.ticks());
             }
         }
