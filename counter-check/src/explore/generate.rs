@@ -3,7 +3,7 @@
 use super::{
     Fault,
     catalog::{Case, Size, with},
-    subject::Stack,
+    stack::Stack,
 };
 
 /// What generated scenarios are made of.

@@ -9,7 +9,7 @@ use foldhash::HashMap;
 
 use super::{
     process::{Input, Output, Process},
-    subject::Stack,
+    stack::Stack,
 };
 
 /// A sequence of inputs, and so a state of the process.

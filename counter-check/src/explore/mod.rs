@@ -27,6 +27,7 @@ mod report;
 mod scenario;
 mod search;
 mod sim;
+mod stack;
 mod subject;
 mod survey;
 mod syntax;

@@ -24,7 +24,7 @@ use super::{
     follower::Follower,
     scenario::{Background, COPY, Operation},
     sim::{Reply, Request, mailbox::Mailbox, ports::Clean},
-    subject::Stack,
+    stack::Stack,
 };
 use crate::history::Response;
 

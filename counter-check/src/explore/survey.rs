@@ -13,7 +13,7 @@ use super::{
     catalog::{self, Case, Size},
     generate,
     report::Searched,
-    subject::Stack,
+    stack::Stack,
 };
 use crate::history::Check;
 

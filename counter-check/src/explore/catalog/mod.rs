@@ -7,7 +7,7 @@ mod rows;
 
 use super::{
     Fault::{self, *},
-    subject::Stack,
+    stack::Stack,
 };
 use crate::{history::Check, recipes::Flush};
 

@@ -41,7 +41,7 @@ use super::{
         redis::{Entries, RedisServer},
         sql::SqlServer,
     },
-    subject::Stack,
+    stack::Stack,
 };
 
 /// How long a pause lasts, unless a timer is due sooner.
