@@ -95,6 +95,20 @@ fn a_gateway_meets_its_limits_and_keeps_them() {
 }
 
 #[test]
+fn a_check_holds_only_in_a_run_that_tries_it() {
+    for (workload, verdict) in [("capped", "holds"), ("hits", "nothing-to-judge")] {
+        let runs = faults_anywhere(&format!(
+            "--subject escrow --workload {workload} --fault none --duration 2s"
+        ));
+        let promises = runs[0]["promises"].as_array().unwrap();
+        for check in ["caps", "delivers"] {
+            let promise = promises.iter().find(|it| it["check"] == check).unwrap();
+            assert_eq!(promise["verdict"], verdict, "{check}");
+        }
+    }
+}
+
+#[test]
 fn the_buffer_recipes_are_caught() {
     let runs = faults_anywhere("--subject recipe-c,recipe-d,recipe-e --fault none --duration 2s");
     assert_ne!(runs[0]["overspent"], 0);

@@ -22,6 +22,8 @@ use crate::{
 
 /// A plot has this many points.
 const BINS: usize = 80;
+/// As for caps in a workload without any. `progress` and `recovers` catch a store that causes it.
+const NOTHING_TO_JUDGE: &str = "nothing-to-judge";
 
 pub struct Evidence<'a> {
     pub history: &'a History,
@@ -100,7 +102,8 @@ pub struct Series {
 
 impl Verdicts {
     pub fn broken(&self) -> Vec<&'static str> {
-        let broken = self.promises.iter().filter(|it| it.verdict != "holds");
+        let is_broken = |it: &&Judged| !["holds", NOTHING_TO_JUDGE].contains(&it.verdict);
+        let broken = self.promises.iter().filter(is_broken);
         broken.map(|it| it.check).collect()
     }
 
@@ -140,7 +143,15 @@ impl Spread {
     }
 }
 
-fn judged(check: Check, verdict: &Verdict) -> Judged {
+fn judged(check: Check, checker: &Checker) -> Judged {
+    let Ok(verdict) = &checker.judge(check) else {
+        return Judged {
+            check: check.name(),
+            verdict: NOTHING_TO_JUDGE,
+            summary: None,
+            timeline: Vec::new(),
+        };
+    };
     let span = |(_, call): &(_, Call)| Span {
         process: call.process(),
         start: call.start(),
@@ -173,23 +184,21 @@ pub fn judge(cell: &Cell, evidence: &Evidence) -> Result<Verdicts, Failure> {
     let (history, guarantee) = (evidence.history, evidence.guarantee);
     let mut checker = Checker::new(history);
     let strict = Check::rungs(promise::staleness(guarantee));
-    let rungs = strict.map(|rung| judged(rung, &checker.check(rung)));
+    let rungs = strict.map(|rung| judged(rung, &checker));
     let mut promises = Vec::new();
-    let promised = match cell.fault {
+    let mut promised = match cell.fault {
         // Whatever was read meanwhile, the end must have all that the restore did not take, once.
         Fault::RestoreBackup => vec![(Check::Converged, Loss::Nothing)],
         // The ending has the checks of such a run.
         _ if evidence.excuses_rollback => vec![(Check::Progress, Loss::Nothing)],
         _ => promise::promised(guarantee, evidence.circumstances),
     };
+    promised.extend((cell.fault == Fault::Calm).then_some((Check::Delivers, Loss::Nothing)));
     for (check, loss) in promised {
         checker = checker.forgiving(loss);
         let known = strict.iter().position(|rung| *rung == check);
         let known = known.filter(|_| loss == Loss::Nothing || history.crashes().is_empty());
-        promises.push(known.map_or_else(
-            || judged(check, &checker.check(check)),
-            |at| rungs[at].clone(),
-        ));
+        promises.push(known.map_or_else(|| judged(check, &checker), |at| rungs[at].clone()));
     }
     let figures = checker.figures();
     for (check, summary) in ending::checks(cell, evidence)? {

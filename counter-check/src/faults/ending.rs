@@ -9,7 +9,6 @@ use super::{
     analysis::{Evidence, is_applied},
     cell::Cell,
     client::Message,
-    fault::Fault,
     gateway, rollback,
     workload::{BANNER_CAP, BANNERS, Workload, closing_key},
 };
@@ -55,12 +54,6 @@ pub fn checks(
             ("frees", gateway::blocked(calls)),
         ]);
     }
-    // A call of unknown outcome may have taken a unit.
-    if cell.fault == Fault::Calm && !calls.iter().any(is_unknown_delivery) {
-        let units = undelivered(calls);
-        let summary = format!("caps were called spent with {units} units undelivered");
-        checks.push(("delivers", (units > 0).then_some(summary)));
-    }
     let is_cache = matches!(evidence.guarantee.freshness(), Freshness::Cached { .. });
     if is_cache
         && cell.workloads.contains(&Workload::Hits)
@@ -84,10 +77,6 @@ fn still_broken(cell: &Cell, calls: &[Call], closing: &Key) -> Option<String> {
         let what = if has_written { "read" } else { "write" };
         (!has_written || !has_read).then(|| format!("process {process} could not {what} after the faults"))
     })
-}
-
-fn is_unknown_delivery(call: &Call) -> bool {
-    matches!((call.request(), call.response()), (Request::Apply(batch), Response::Unknown) if batch.operations()[0].key().name() == BANNERS)
 }
 
 pub fn cache_hits(evidence: &Evidence) -> u64 {
