@@ -9,6 +9,7 @@ use counter_check::{
 use counter_core::{Batch, Counters, Outcome, Result, async_trait};
 use counter_memory::VolatileStore;
 use counter_redis::{RedisConfig, RedisStore};
+use counter_sql::{SqlConfig, SqlStore};
 
 /// It counts the hottest key's hits many times, and drops the adds that follow the last fault.
 struct Careless(Counters);
@@ -36,6 +37,11 @@ async fn careless(place: Place) -> Result<Counters> {
     Ok(wrapped(Careless(store)))
 }
 
+async fn sound(place: Place) -> Result<Counters> {
+    let store = SqlStore::open(SqlConfig::new(place.database_url()));
+    store.await.map(Counters::new)
+}
+
 fn suite(arguments: &str) -> ExitCode {
     // Each process gets a store of its own, and none of them uses the database.
     let open = |_| async { Ok(Counters::new(VolatileStore::new())) };
@@ -43,7 +49,8 @@ fn suite(arguments: &str) -> ExitCode {
     let subject = subject.with_reservations();
     let line = format!("faults --duration 500ms --rate 500 --csv figures.csv {arguments}");
     let careless = Subject::new("careless", careless).databases(&[Database::Redis]);
-    faults::main(&[subject, careless], line.split(' ').map(OsString::from))
+    let sound = Subject::new("sound", sound).expected_to_fail();
+    faults::main(&[subject, careless, sound], line.split(' ').map(OsString::from))
 }
 
 fn assert_fails(arguments: &str, row: &str) {
@@ -59,7 +66,7 @@ fn main() -> ExitCode {
     let folder = tempfile::tempdir().unwrap();
     env::set_current_dir(folder.path()).unwrap();
     assert_fails(
-        "--fault none --report page.html",
+        "--subject unshared --fault none --report page.html",
         "unshared,sqlite,none,BROKEN,",
     );
     let page = std::fs::read_to_string("page.html").unwrap();
@@ -72,6 +79,12 @@ fn main() -> ExitCode {
     for words in ["requests in", "passed its cap of"] {
         assert!(page.contains(words), "no check says {words:?}");
     }
+    assert_fails(
+        "--subject sound --workload hits --fault none --report page.html",
+        "sound,sqlite,none,not caught,",
+    );
+    let page = std::fs::read_to_string("page.html").unwrap();
+    assert!(page.contains("FAIL: no run caught sound"));
     if !env::args().any(|argument| argument.ends_with("-ignored")) {
         println!("a fault that never fires, and a rollback ... ignored, need PostgreSQL and Redis");
         return ExitCode::SUCCESS;

@@ -42,6 +42,9 @@ pub struct Verdicts {
     pub run: String,
     pub subject: String,
     pub is_recipe: bool,
+    /// It is a recipe, under a fault that is known to show its flaw.
+    #[serde(skip)]
+    pub should_catch: bool,
     pub database: Database,
     pub workloads: Vec<Workload>,
     pub fault: Fault,
@@ -228,6 +231,7 @@ pub fn judge(cell: &Cell, evidence: &Evidence) -> Result<Verdicts, Failure> {
         run: cell.to_string(),
         subject: cell.subject.name.clone(),
         is_recipe: cell.subject.is_recipe,
+        should_catch: cell.subject.is_recipe && cell.subject.usual_faults.contains(&cell.fault),
         database: cell.database,
         workloads: cell.workloads.clone(),
         fault: cell.fault,

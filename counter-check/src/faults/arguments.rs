@@ -13,8 +13,8 @@ const MOST_CALLS: f64 = 20e6;
 /// Runs client processes on real servers, injects faults, and judges the recorded histories.
 ///
 /// With no arguments it runs the subjects that need no server. It starts every server that it uses,
-/// on loopback. Exits with 0 if every shipped store kept its promise and every fault fired, 1 if
-/// not, and 2 if it could not run.
+/// on loopback. Exits with 0 if every shipped store kept its promise, every fault fired and
+/// every recipe was caught, 1 if not, and 2 if it could not run.
 #[derive(clap::Parser)]
 #[command(args_override_self = true)]
 pub struct Arguments {

@@ -87,9 +87,8 @@ fn recipes() -> Vec<Subject> {
     use {Fault::*, Workload::*};
     let recipe = |subject: Subject, workloads: &[Workload], faults: &[Fault]| Subject {
         workloads: workloads.into(),
-        is_recipe: true,
         usual_faults: faults.into(),
-        ..subject
+        ..subject.expected_to_fail()
     };
     let buffer = |name, flush, workload| {
         let subject = Subject::new(name, move |place| buffer(place, flush));

@@ -165,6 +165,13 @@ impl Subject {
         self
     }
 
+    /// Marks it as wrong on purpose, so that the suite fails unless some run catches it. It is sent
+    /// no tokens.
+    pub fn expected_to_fail(self) -> Self {
+        let is_recipe = true;
+        Self { is_recipe, ..self }
+    }
+
     /// Gives it a Redis as a cache, and that server's faults.
     pub fn with_redis(self) -> Self {
         let has_redis = true;

@@ -4,7 +4,7 @@ mod page;
 mod plot;
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     fs::{self, File},
     io::{self, Write},
     path::{Path, PathBuf},
@@ -128,7 +128,19 @@ impl Report {
     }
 
     pub fn passes(&self) -> bool {
-        self.errors.is_empty() && self.cells.iter().all(Verdicts::passes)
+        self.errors.is_empty()
+            && self.cells.iter().all(Verdicts::passes)
+            && self.uncaught().is_empty()
+    }
+
+    /// One run may miss a race by chance, so a recipe need only be caught in one of its runs.
+    fn uncaught(&self) -> Vec<&str> {
+        let subjects = |is_wanted: fn(&Verdicts) -> bool| -> BTreeSet<&str> {
+            let runs = self.cells.iter().filter(|it| is_wanted(it));
+            runs.map(|it| it.subject.as_str()).collect()
+        };
+        let caught = subjects(|it| !it.broken().is_empty());
+        Vec::from_iter(&subjects(|it| it.should_catch) - &caught)
     }
 
     fn conclusion(&self) -> String {
@@ -138,6 +150,7 @@ impl Report {
             0 if !self.errors.is_empty() => {
                 format!("FAIL: {} more could not run", self.errors.len())
             }
+            0 if !self.passes() => format!("FAIL: no run caught {}", self.uncaught().join(", ")),
             0 => "PASS: every store kept its promise".into(),
             failed => format!("FAIL: {failed} broke a promise or had no fault fire"),
         };
