@@ -50,7 +50,10 @@ fn suite(arguments: &str) -> ExitCode {
     let line = format!("faults --duration 500ms --rate 500 --csv figures.csv {arguments}");
     let careless = Subject::new("careless", careless).databases(&[Database::Redis]);
     let sound = Subject::new("sound", sound).expected_to_fail();
-    faults::main(&[subject, careless, sound], line.split(' ').map(OsString::from))
+    faults::main(
+        &[subject, careless, sound],
+        line.split(' ').map(OsString::from),
+    )
 }
 
 fn assert_fails(arguments: &str, row: &str) {
