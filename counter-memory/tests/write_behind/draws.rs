@@ -294,8 +294,7 @@ async fn escrow_takes_few_round_trips(database: Database) -> Result<()> {
         fewest = fewest.min(trips(&proxy, &flush).await?);
     }
     assert_eq!(
-        fewest,
-        2,
+        fewest, 2,
         "the chunk, and at the same time the look for pending adds"
     );
     store.close().await
