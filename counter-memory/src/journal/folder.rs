@@ -7,7 +7,7 @@ use std::{
     fs::{self, DirBuilder, File, OpenOptions, TryLockError},
     io::{
         self,
-        ErrorKind::{NotFound, PermissionDenied},
+        ErrorKind::{AlreadyExists, NotFound, PermissionDenied},
     },
     path::{Path, PathBuf},
 };
@@ -103,8 +103,10 @@ impl Folder {
             match create_directories(&path).and_then(|()| self.take(&path)) {
                 Ok(Some(slot)) if !slot.has_journal() => return Ok(slot),
                 Ok(_) => {}
-                // A process that closed has removed it just now.
-                Err(cause) if cause.kind() == NotFound && self.can_exist() => {}
+                // A process that closed has removed it just now. If that was after our attempt to
+                // make it and before our look at what was in the way, it is said to exist.
+                Err(cause)
+                    if matches!(cause.kind(), NotFound | AlreadyExists) && self.can_exist() => {}
                 Err(cause) if cause.kind() == PermissionDenied && self.is_anothers(&path) => {}
                 Err(cause) => return Err(cause),
             }

@@ -25,6 +25,19 @@ async fn processes_that_come_and_go_each_have_a_slot_and_leave_nothing() -> Resu
     Ok(())
 }
 
+/// Making such a slot fails just as it does if another process removes the slot at that moment.
+#[tokio::test]
+async fn a_slot_that_exists_and_is_no_folder_is_passed_over() -> Result<()> {
+    let stack = Stack::volatile(SYNCED);
+    let (first, _) = stack.open(0, manual()).await?;
+    fs::write(stack.journal_directory(0).join("slot-1"), "").unwrap();
+    let (second, _) = stack.open(0, manual()).await?;
+    second.record(&key("k"), 1).await?;
+    second.close().await?;
+    assert_eq!(stack.stored(&[key("k")]).await?, [1]);
+    first.close().await
+}
+
 #[tokio::test]
 async fn one_opening_recovers_every_dead_process_and_no_live_one() -> Result<()> {
     let stack = Stack::new(Database::Sqlite, SYNCED);
