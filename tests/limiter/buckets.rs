@@ -172,10 +172,10 @@ async fn the_stored_form_stays() {
         Vec::from_iter(rows.iter().map(|it| (it.id(), it.value()))),
         [
             (
-                "ba7816bf 5/60000000000 8:requests abc",
+                "ba7816bf 5/60000000000 {3524} 8:requests abc",
                 1_798_200_012_000_000_000
             ),
-            ("1798243200 day 4:mail abc", 2)
+            ("1798243200 day {3524} 4:mail abc", 2)
         ]
     );
 }

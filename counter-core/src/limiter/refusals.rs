@@ -52,7 +52,8 @@ impl Refusals {
         let may_add = is_refused && asked >= memory.since;
         for (key, value) in values {
             if let Some(known) = memory.values.get_mut(key) {
-                *known = value;
+                // Answers overtake each other, so a lower value is an older one.
+                *known = value.max(*known);
             } else if may_add && memory.values.len() < MOST_KEYS {
                 memory.values.insert(key.clone(), value);
             }
@@ -62,4 +63,12 @@ impl Refusals {
     pub(super) fn forget(&self, key: &Key) {
         self.0.lock().values.remove(key);
     }
+}
+
+#[test]
+fn an_answer_that_comes_late_does_not_lower_a_value() {
+    let (refusals, key) = (Refusals::default(), Key::new("n", 1).unwrap());
+    refusals.learn([(&key, 28)].into_iter(), 0, true);
+    refusals.learn([(&key, 22)].into_iter(), 0, false);
+    assert_eq!(refusals.recall([&key].into_iter(), 0), Some(vec![28]));
 }
