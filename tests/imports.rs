@@ -118,6 +118,7 @@ fn the_library_crates_have_no_circle_of_imports() {
     let mut circles = BTreeMap::new();
     for name in [
         ".",
+        "counter-check",
         "counter-core",
         "counter-memory",
         "counter-redis",

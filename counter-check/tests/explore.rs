@@ -215,6 +215,7 @@ fn a_search_past_its_limit_says_that_it_did_not_finish() {
     ]);
     let report: Value = serde_json::from_slice(&output.stdout).unwrap();
     assert_eq!(report["finished"], false);
+    assert_eq!(report["matrix"][0]["checks"]["counted-once"], "unfinished");
     assert_eq!(output.status.code(), Some(3));
     assert!(
         report["searches"][0]["random"]["schedules"]
@@ -499,4 +500,19 @@ fn a_removal_that_a_failover_takes_back_keeps_its_members() {
 fn a_writer_that_its_own_process_has_retired_still_reports_a_lost_flush() {
     let scenario = "first A: record y 1, flush, retire 1; A: record y 2, flush";
     assert!(broken("write-behind-redis-2", scenario, &[Fault::Failover]).is_empty());
+}
+
+#[test]
+fn a_transaction_that_goes_on_after_its_database_has_crashed_breaks_a_promise() {
+    let broken = |subject| broken(subject, "A: add x 1 cap 1", &[Fault::DatabaseCrash]);
+    assert!(broken("bug-silent-reconnect").contains(&"final"));
+    assert!(broken("sql-locked").is_empty());
+}
+
+#[test]
+fn only_a_rewrite_shows_that_rewrites_are_forgotten() {
+    let (scenario, both) = ("A: record x 1", [Fault::JournalRewrite, Fault::Crash]);
+    assert!(broken("bug-rewrite-forgotten", scenario, &both).contains(&"final"));
+    assert!(broken("bug-rewrite-forgotten", scenario, &[Fault::Crash]).is_empty());
+    assert!(broken("write-behind-synced", scenario, &both).is_empty());
 }

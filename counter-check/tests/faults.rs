@@ -177,6 +177,107 @@ fn blind_retries_on_redis_are_caught() {
 }
 
 #[test]
+#[ignore = "needs FUSE"]
+fn on_fuse_a_power_loss_takes_only_what_was_not_synced() {
+    let runs = faults_anywhere(
+        "--subject sql,synced-alone,defaults,written-alone --fault power-loss --duration 3s",
+    );
+    let lost = Vec::from_iter(runs.iter().map(|run| run["lost"] != 0));
+    assert_eq!(lost, [false, false, false, true]);
+}
+
+#[test]
+#[ignore = "needs FUSE, PostgreSQL, MariaDB and Redis"]
+fn on_fuse_servers_lose_power_and_a_journals_disk_fills_up() {
+    for chosen in [
+        "--subject defaults --database postgres --fault power-loss",
+        "--subject redis --database redis --fault power-loss",
+        "--subject sql --database mariadb --fault power-loss",
+        "--subject sql,synced-alone --fault full-disk",
+    ] {
+        for run in faults_anywhere(chosen) {
+            assert!(run["lost"] == 0 && run["doubled"] == 0, "{}", run["run"]);
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs PostgreSQL and MariaDB"]
+fn cancels_locks_and_lost_replies_of_any_kind_break_no_promise() {
+    let faults = "--fault cancel-statements,hold-lock,drop-any-reply";
+    let runs = faults_anywhere(&format!(
+        "--subject sql --database postgres,mariadb {faults}"
+    ));
+    assert_eq!(runs.len(), 6);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL and PgBouncer"]
+fn behind_a_pooler_a_failover_breaks_no_promise() {
+    let runs = faults_anywhere(
+        "--subject sql,synced --database postgres-pooled --fault postgres-failover,kill-pooler",
+    );
+    assert_eq!(runs.len(), 4);
+    assert!(runs.iter().all(|it| it["lost"] == 0 && it["doubled"] == 0));
+}
+
+#[test]
+#[ignore = "needs faketime"]
+fn a_jumping_clock_breaks_no_promise() {
+    assert_eq!(
+        faults_anywhere("--subject sql,synced --fault jump-clock").len(),
+        2
+    );
+}
+
+#[test]
+fn a_kept_schedule_of_several_kinds_is_replayed() {
+    let folder = tempfile::tempdir().unwrap();
+    let kinds = |run: &Value| {
+        let strikes = run["strikes"].as_array().unwrap().iter();
+        Vec::from_iter(strikes.map(|it| it["fault"].to_string()))
+    };
+    let first = faults(
+        "--subject written --fault mixed --duration 2s --schedules kept",
+        folder.path(),
+    );
+    let struck = kinds(&first[0]);
+    assert!(struck.iter().any(|it| *it != struck[0]), "{struck:?}");
+
+    let file = "kept/written.sqlite.mixed.schedule.json";
+    let replay = |file| {
+        run(
+            COMMAND.as_ref(),
+            &format!("faults --json --replay {file}"),
+            folder.path(),
+        )
+    };
+    let again: Value = serde_json::from_slice(&replay(file).stdout).unwrap();
+    assert_eq!(kinds(&again["runs"][0]), struck);
+
+    let text = fs::read_to_string(folder.path().join(file)).unwrap();
+    for (right, wrong, cause) in [
+        ("\"format\": 1", "\"format\": 2", "it has format 2"),
+        (
+            "\"client\": ",
+            "\"client\": 9",
+            "step 1 has a fault or a client",
+        ),
+        ("\"mixed\"", "\"reshard\"", "do not go together"),
+        ("\"rate\": 1000", "\"rate\": 0", "its rate must be"),
+        ("\"written\"", "\"exec\"", "--exec"),
+    ] {
+        fs::write(folder.path().join("wrong.json"), text.replace(right, wrong)).unwrap();
+        let output = replay("wrong.json");
+        let told = String::from_utf8_lossy(&output.stderr);
+        assert!(
+            output.status.code() == Some(2) && told.contains(cause),
+            "{told}"
+        );
+    }
+}
+
+#[test]
 fn an_outside_backend_runs_and_is_judged() {
     let example = Path::new(COMMAND).with_file_name("examples/own_backend");
     let folder = tempfile::tempdir().unwrap();

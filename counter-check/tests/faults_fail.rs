@@ -1,13 +1,21 @@
 //! The fault suite fails when it should. Its clients are this program again, so it has no harness.
 
-use std::{env, ffi::OsString, process::ExitCode};
+use std::{
+    env,
+    ffi::OsString,
+    process::ExitCode,
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+    time::Duration,
+};
 
 use counter_check::{
     faults::{self, Database, Place, Subject},
     suite::{Wrapper, wrapped},
 };
-use counter_core::{Batch, Counters, Outcome, Result, async_trait};
-use counter_memory::VolatileStore;
+use counter_core::{
+    Batch, Counters, Durability, Freshness, Guarantee, Outcome, Result, async_trait,
+};
+use counter_memory::{JournalMode, VolatileStore, WriteBehind, WriteBehindConfig};
 use counter_redis::{RedisConfig, RedisStore};
 use counter_sql::{SqlConfig, SqlStore};
 
@@ -42,17 +50,84 @@ async fn sound(place: Place) -> Result<Counters> {
     store.await.map(Counters::new)
 }
 
+/// Write-behind that declares more than its settings give.
+struct Boastful(Counters, Guarantee);
+
+#[async_trait]
+impl Wrapper for Boastful {
+    fn inner(&self) -> &Counters {
+        &self.0
+    }
+
+    fn guarantee(&self) -> Guarantee {
+        self.1
+    }
+}
+
+/// It flushes once an hour, and its statistics admit that.
+fn boastful(name: &str, mode: JournalMode, durability: Durability) -> Subject {
+    Subject::new(name, move |place| async move {
+        let mut config = WriteBehindConfig::new().journal_mode(mode);
+        if mode != JournalMode::None {
+            config = config.journal(place.own_folder());
+        }
+        let config = config.flush_interval(Duration::from_secs(3_600));
+        let buffer = WriteBehind::open(sound(place).await?, config).await?;
+        let staleness = Duration::from_millis(50);
+        let claim = Guarantee::new(Freshness::Buffered { staleness }, durability);
+        Ok(wrapped(Boastful(Counters::new(buffer), claim)))
+    })
+}
+
+/// After one slow write it stays slow.
+struct Sulky(Counters, AtomicBool);
+
+#[async_trait]
+impl Wrapper for Sulky {
+    fn inner(&self) -> &Counters {
+        &self.0
+    }
+
+    async fn apply(&self, batch: Batch) -> Result<Outcome> {
+        if self.1.load(Relaxed) {
+            tokio::time::sleep(Duration::from_secs(2)).await;
+        }
+        let started = std::time::Instant::now();
+        tokio::time::sleep(Duration::from_millis(2)).await;
+        self.1
+            .fetch_or(started.elapsed() > Duration::from_millis(1_500), Relaxed);
+        self.0.apply(batch).await
+    }
+}
+
 fn suite(arguments: &str) -> ExitCode {
     // Each process gets a store of its own, and none of them uses the database.
     let open = |_| async { Ok(Counters::new(VolatileStore::new())) };
     let subject = Subject::new("unshared", open).databases(&[Database::Sqlite, Database::Postgres]);
     let subject = subject.with_reservations();
-    let line = format!("faults --duration 500ms --rate 500 --csv figures.csv {arguments}");
+    let rate = if arguments.contains("--replay") {
+        ""
+    } else {
+        "--rate 500"
+    };
+    let line = format!("faults --duration 500ms {rate} --csv figures.csv {arguments}");
+    let sulky = Subject::new("sulky", |_| async {
+        let store = Counters::new(VolatileStore::new());
+        Ok(wrapped(Sulky(store, AtomicBool::new(false))))
+    });
     let careless = Subject::new("careless", careless).databases(&[Database::Redis]);
     let sound = Subject::new("sound", sound).expected_to_fail();
     faults::main(
-        &[subject, careless, sound],
-        line.split(' ').map(OsString::from),
+        &[
+            subject,
+            careless,
+            sound,
+            sulky.alone(),
+            boastful("lagging", JournalMode::None, Durability::Flushed),
+            boastful("hoarding", JournalMode::None, Durability::Flushed).alone(),
+            boastful("unsynced", JournalMode::Written, Durability::Durable).alone(),
+        ],
+        line.split_whitespace().map(OsString::from),
     )
 }
 
@@ -60,6 +135,16 @@ fn assert_fails(arguments: &str, row: &str) {
     assert_eq!(suite(arguments), ExitCode::from(1));
     let figures = std::fs::read_to_string("figures.csv").unwrap();
     assert!(figures.contains(row), "{figures}");
+}
+
+/// The run fails, and this is among the promises that it has broken.
+fn assert_breaks(arguments: &str, check: &str) {
+    assert_fails(&format!("{arguments} --report page.html"), ",BROKEN,");
+    let page = std::fs::read_to_string("page.html").unwrap();
+    assert!(
+        page.contains(&format!("<b>{check}</b> (promised)")),
+        "{arguments} keeps {check}"
+    );
 }
 
 fn main() -> ExitCode {
@@ -75,7 +160,7 @@ fn main() -> ExitCode {
     let page = std::fs::read_to_string("page.html").unwrap();
     assert!(page.contains("found both"), "the final reads agree");
     assert_fails(
-        "--fault none --workload gateway --duration 1s --report page.html",
+        "--subject unshared --fault none --workload gateway --duration 1s --report page.html",
         "BROKEN",
     );
     let page = std::fs::read_to_string("page.html").unwrap();
@@ -88,12 +173,30 @@ fn main() -> ExitCode {
     );
     let page = std::fs::read_to_string("page.html").unwrap();
     assert!(page.contains("FAIL: no run caught sound"));
+    assert_breaks(
+        "--subject lagging --workload hits --fault none --duration 2s",
+        "stale",
+    );
+    assert_breaks(
+        "--subject lagging --workload hits --fault pause-client",
+        "stale",
+    );
+    assert_breaks(
+        "--subject hoarding --workload hits --fault kill-client --duration 2s",
+        "crash-loss",
+    );
+    let pause = r#"{"format": 1, "subject": "sulky", "database": "sqlite", "workloads": ["hits"],
+        "fault": "pause-client", "seed": 1, "rate": 1000, "steps": [STEP, STEP, STEP]}"#;
+    let step =
+        r#"{"after_ms": 100, "fault": "pause-client", "client": 1, "hold_ms": 1600, "seed": 0}"#;
+    std::fs::write("pause.json", pause.replace("STEP", step)).unwrap();
+    assert_breaks("--replay pause.json", "resumes");
     if !env::args().any(|argument| argument.ends_with("-ignored")) {
         println!("a fault that never fires, and a rollback ... ignored, need PostgreSQL and Redis");
         return ExitCode::SUCCESS;
     }
     assert_fails(
-        "--database postgres --fault drop-reply",
+        "--subject unshared --database postgres --fault drop-reply",
         "NO FAULT FIRED,0,",
     );
     assert_fails(
@@ -104,5 +207,14 @@ fn main() -> ExitCode {
     for words in ["had been sent", "were stored outside the faults"] {
         assert!(page.contains(words), "a rollback excuses {words:?}");
     }
+    // It is there if `scripts/test` has said to skip the tests that need FUSE.
+    if env::args().any(|argument| argument == "on_fuse") {
+        println!("a journal that does not sync ... ignored, needs FUSE");
+        return ExitCode::SUCCESS;
+    }
+    assert_breaks(
+        "--subject unsynced --workload hits --fault power-loss --duration 3s",
+        "final",
+    );
     ExitCode::SUCCESS
 }

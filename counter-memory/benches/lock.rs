@@ -1,7 +1,12 @@
 //! The shards' lock beside parking_lot's mutex: millions of additions a second under each.
 
+// The ledger uses more of these two files than this does.
+#![allow(dead_code, unused_imports)]
+
 #[path = "../src/ledger/lock.rs"]
 mod lock;
+#[path = "../src/ledger/sync.rs"]
+mod sync;
 
 use std::{hint::black_box, thread, time::Instant};
 

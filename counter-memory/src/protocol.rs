@@ -5,7 +5,7 @@
 use counter_core::{Result, protocol::Clock};
 use futures_util::future::join_all;
 
-use crate::{WriteBehind, WriteBehindConfig};
+use crate::{WriteBehind, WriteBehindConfig, records::Tail};
 pub use crate::{
     clean::{CleanCache, Loaded, MokaCache},
     journal::DiskJournal,
@@ -25,4 +25,9 @@ pub async fn open<C: Clock>(
     Ok((store, async move {
         join_all(lanes).await;
     }))
+}
+
+/// Has the journal's next write replace the file, as it would if the file had grown too long.
+pub fn outgrow_journal(store: &WriteBehind) {
+    store.parts.shared.ledger.with_journal(Tail::outgrow);
 }

@@ -57,6 +57,8 @@ mod transaction;
 mod upkeep;
 mod wire;
 
+#[doc(hidden)]
+pub use address::check_url;
 pub use config::SqlConfig;
 pub use counter_core::{Dumped, PasswordSource};
 pub use recount::{Correction, Recount, Verdict};

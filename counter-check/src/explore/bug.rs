@@ -45,4 +45,8 @@ pub enum Bug {
     BlindResend,
     /// A failover takes tokens, members and marks back, and leaves the counters as they were.
     CountersOutliveFailover,
+    /// After a crash of the database, a driver connects again and goes on with its transaction.
+    SilentReconnect,
+    /// A rewrite of a journal that is in use reports success, and leaves the old file in place.
+    RewriteForgotten,
 }

@@ -36,6 +36,10 @@ pub enum Fault {
     LeaseExpiry,
     /// A partition loses its last one or two changes.
     Failover,
+    /// The database restarts: open transactions roll back, and every request to it fails.
+    DatabaseCrash,
+    /// A journal reaches the size at which its next write replaces the whole file.
+    JournalRewrite,
 }
 
 impl Fault {
@@ -55,6 +59,8 @@ impl Fault {
         Self::Refusal,
         Self::LeaseExpiry,
         Self::Failover,
+        Self::DatabaseCrash,
+        Self::JournalRewrite,
     ];
 
     /// As the command spells it.
@@ -74,6 +80,8 @@ impl Fault {
             Self::Refusal => "refusal",
             Self::LeaseExpiry => "lease-expiry",
             Self::Failover => "failover",
+            Self::DatabaseCrash => "database-crash",
+            Self::JournalRewrite => "journal-rewrite",
         }
     }
 }

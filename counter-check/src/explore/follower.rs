@@ -4,51 +4,10 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use counter_core::{
     Consumer, Counters, Result,
-    feed::{LeaseStep, Offer, Stretch},
+    feed::{Offer, Stretch},
 };
 
-use super::{scenario::NAME, sim::mailbox::Mailbox};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum FeedStep {
-    Lease(LeaseStep),
-    /// The lease runs out, whoever has it. It stands for a silence of 15 s, without those timers.
-    Lapse,
-    /// One poll, whose changes go into the copy and are then acknowledged.
-    Follow {
-        /// Whether the copy keeps a reading of a higher version.
-        by_version: bool,
-    },
-}
-
-impl FeedStep {
-    /// What leaves the copy equal to the store, whatever came before.
-    pub const CLEAN_ROUND: [Self; 3] = [
-        Self::Lapse,
-        Self::Lease(LeaseStep::Take),
-        Self::Follow { by_version: false },
-    ];
-
-    pub fn parse(words: &[&str]) -> Option<Self> {
-        Some(match words {
-            ["lease"] => Self::Lease(LeaseStep::Take),
-            ["release"] => Self::Lease(LeaseStep::Release { is_at_end: true }),
-            ["lapse"] => Self::Lapse,
-            ["follow"] => Self::Follow { by_version: false },
-            ["follow", "by", "version"] => Self::Follow { by_version: true },
-            _ => return None,
-        })
-    }
-
-    pub fn words(self) -> &'static str {
-        match self {
-            Self::Lease(LeaseStep::Release { .. }) => "release the feed's lease",
-            Self::Lease(_) => "take the feed's lease",
-            Self::Lapse => "let the feed's lease run out",
-            Self::Follow { .. } => "copy the feed's changes",
-        }
-    }
-}
+use super::{feed_step::FeedStep, scenario::NAME, sim::mailbox::Mailbox};
 
 /// The feed of one life of one process.
 pub struct Follower {

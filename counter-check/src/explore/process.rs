@@ -4,11 +4,7 @@
 
 use std::{
     mem,
-    sync::{
-        Arc, OnceLock,
-        atomic::{AtomicBool, Ordering::Relaxed},
-    },
-    task::{Context, Wake, Waker},
+    sync::{Arc, OnceLock},
     time::Duration,
 };
 
@@ -17,13 +13,14 @@ use counter_core::{
     Batch, Counters, ErrorKind, Guarantee, Origin, Outcome, Receipt, Result, Retirement,
     protocol::Clock, settle::Chunk,
 };
-use futures_util::{FutureExt, future::BoxFuture};
+use counter_memory::protocol::outgrow_journal;
 use parking_lot::Mutex;
 
 use super::{
     follower::Follower,
-    scenario::{Background, COPY, Operation},
-    sim::{Reply, Request, mailbox::Mailbox, ports::Clean},
+    machine::{Machine, Task},
+    scenario::{Background, Operation},
+    sim::{Reply, Request},
     stack::Stack,
 };
 use crate::history::Response;
@@ -40,6 +37,7 @@ pub enum Input {
     /// Answers a request, or fires a timer.
     Reply(u32, Reply),
     ForgetCleanValues,
+    OutgrowJournal,
 }
 
 /// What a process did after an input, until it could do no more.
@@ -58,30 +56,12 @@ pub struct Output {
     pub has_reported_a_loss: bool,
 }
 
-/// What the code of a process can reach.
-pub struct Machine {
-    pub mailbox: Mailbox,
-    pub clean: Arc<Clean>,
-    pub identity: u64,
-    pub background: Background,
+/// The program that makes a scenario's calls.
+struct Application {
+    machine: Machine,
     follower: Follower,
-    spawned: Mutex<Vec<Task>>,
     store: OnceLock<Counters>,
     output: Mutex<Output>,
-}
-
-struct Task {
-    call: Option<usize>,
-    future: BoxFuture<'static, ()>,
-    is_woken: Arc<Flag>,
-}
-
-struct Flag(AtomicBool);
-
-impl Wake for Flag {
-    fn wake(self: Arc<Self>) {
-        self.0.store(true, Relaxed);
-    }
 }
 
 /// A lone capped add goes as applications send it, through escrow's hot path.
@@ -98,25 +78,7 @@ async fn apply(counters: &Counters, batch: &Batch) -> Result<Outcome> {
     counters.apply(batch.clone()).await
 }
 
-impl Machine {
-    /// Whether this life begins before the search does.
-    pub fn starts_early(&self) -> bool {
-        self.identity >> 8 == 1 && self.identity & 0xff != COPY as u64
-    }
-
-    pub fn spawn(&self, future: impl Future<Output = ()> + Send + 'static) {
-        self.spawn_call(None, future);
-    }
-
-    fn spawn_call(&self, call: Option<usize>, future: impl Future<Output = ()> + Send + 'static) {
-        self.spawned.lock().push(Task {
-            call,
-            // Inside a Tokio runtime, its budget would otherwise make channels yield at odd times.
-            future: tokio::task::unconstrained(future).boxed(),
-            is_woken: Arc::new(Flag(AtomicBool::new(true))),
-        });
-    }
-
+impl Application {
     async fn perform(&self, operation: &Operation) -> Response {
         let Some(counters) = self.store.get() else {
             return Response::Failed;
@@ -132,10 +94,10 @@ impl Machine {
                 key,
                 delta,
                 commits,
-            } => self.mailbox.record_in(key, *delta, *commits).await,
+            } => self.machine.mailbox.record_in(key, *delta, *commits).await,
             Operation::Feed(step) => self
                 .follower
-                .perform(*step, counters, &self.mailbox)
+                .perform(*step, counters, &self.machine.mailbox)
                 .await
                 .into(),
             Operation::Maintain => counters.maintain().await.map(drop).into(),
@@ -171,7 +133,7 @@ impl Machine {
                 beat.await.map(drop).into()
             }
             Operation::Sleep(duration) => {
-                self.mailbox.sleep(*duration).await;
+                self.machine.mailbox.sleep(*duration).await;
                 Response::Done
             }
         }
@@ -184,7 +146,12 @@ impl Machine {
         batch: &Batch,
         commits: bool,
     ) -> Result<Option<Outcome>> {
-        let mut session = self.mailbox.session().await.map_err(Failure::into_error)?;
+        let mut session = self
+            .machine
+            .mailbox
+            .session()
+            .await
+            .map_err(Failure::into_error)?;
         let begun = session.begin(Wait::Callers).await;
         begun.map_err(Failure::into_error)?;
         let outcome = apply_in(session.as_mut(), batch).await?;
@@ -206,7 +173,7 @@ impl Machine {
 
 pub struct Process {
     stack: Stack,
-    machine: Option<Arc<Machine>>,
+    application: Option<Arc<Application>>,
     tasks: Vec<Task>,
 }
 
@@ -214,7 +181,7 @@ impl Process {
     pub fn new(stack: Stack) -> Self {
         Self {
             stack,
-            machine: None,
+            application: None,
             tasks: Vec::new(),
         }
     }
@@ -227,12 +194,13 @@ impl Process {
         {
             self.boot(identity, background);
         }
-        let machine = self.machine.clone().expect("the first input is a boot");
+        let application = self.application.clone().expect("the first input is a boot");
+        let machine = &application.machine;
         machine.mailbox.state().now = now;
         match input {
             Input::Boot { .. } => {}
             Input::Start(call, operation) => {
-                let (call, operation, own) = (*call, operation.clone(), machine.clone());
+                let (call, operation, own) = (*call, operation.clone(), application.clone());
                 machine.spawn_call(Some(call), async move {
                     let response = own.perform(&operation).await;
                     own.output.lock().returned.push((call, response));
@@ -241,12 +209,17 @@ impl Process {
             Input::Cancel(call) => self.tasks.retain(|task| task.call != Some(*call)),
             Input::Reply(id, reply) => machine.mailbox.deliver(*id, reply.clone()),
             Input::ForgetCleanValues => machine.clean.0.lock().clear(),
+            Input::OutgrowJournal => machine
+                .write_behind
+                .get()
+                .into_iter()
+                .for_each(|it| outgrow_journal(it)),
         }
-        while self.poll_woken(&machine) {}
+        while machine.poll_woken(&mut self.tasks) {}
 
         let is_watched =
             self.stack.has_redis() || matches!(self.stack, Stack::WriteBehindOverRedis(..));
-        let stats = machine
+        let stats = application
             .store
             .get()
             .filter(|_| is_watched)
@@ -262,46 +235,25 @@ impl Process {
             has_clean_values: !machine.clean.0.lock().is_empty(),
             has_failed_to_publish: stats.cache.is_some_and(|it| it.failed_publishes > 0),
             has_reported_a_loss: stats.write_behind.is_some_and(|it| it.lost_flushes > 0),
-            ..mem::take(&mut machine.output.lock())
+            ..mem::take(&mut application.output.lock())
         }
     }
 
     fn boot(&mut self, identity: u64, background: Background) {
-        let machine = Arc::new(Machine {
-            mailbox: Mailbox::default(),
-            clean: Arc::default(),
-            identity,
-            background,
+        let application = Arc::new(Application {
+            machine: Machine::new(identity, background),
             follower: Follower::new(identity),
-            spawned: Mutex::default(),
             store: OnceLock::new(),
             output: Mutex::default(),
         });
-        machine.mailbox.state().has_lasting_witness = !background.renewals;
-        machine.mailbox.state().has_pending_adds = background.folds;
-        let (own, stack) = (machine.clone(), self.stack);
-        machine.spawn(async move {
-            let opened = match stack.open(&own).await {
+        let (own, stack) = (application.clone(), self.stack);
+        application.machine.spawn(async move {
+            let opened = match stack.open(&own.machine).await {
                 Ok(store) => Ok(own.store.get_or_init(|| store.into()).guarantee()),
                 Err(error) => Err(error.to_string()),
             };
             own.output.lock().opened = Some(opened);
         });
-        self.machine = Some(machine);
-    }
-
-    fn poll_woken(&mut self, machine: &Machine) -> bool {
-        self.tasks.append(&mut machine.spawned.lock());
-        let mut any = false;
-        self.tasks.retain_mut(|task| {
-            if !task.is_woken.0.swap(false, Relaxed) {
-                return true;
-            }
-            any = true;
-            let waker = Waker::from(task.is_woken.clone());
-            let poll = task.future.as_mut().poll(&mut Context::from_waker(&waker));
-            poll.is_pending()
-        });
-        any
+        self.application = Some(application);
     }
 }

@@ -15,6 +15,10 @@ pub(super) struct Searched {
 }
 
 impl Searched {
+    fn is_finished(&self) -> bool {
+        self.exhaustive.as_ref().is_none_or(|it| it.finished)
+    }
+
     fn counterexamples(&self) -> impl Iterator<Item = &Counterexample> {
         let findings = self.exhaustive.iter().chain(&self.random);
         findings.flat_map(|findings| &findings.counterexamples)
@@ -104,8 +108,7 @@ impl Report {
 
     /// Whether every exhaustive search covered all the schedules within its bounds.
     pub fn finished(&self) -> bool {
-        let mut exhaustive = self.searched.iter().flat_map(|it| &it.exhaustive);
-        exhaustive.all(|findings| findings.finished)
+        self.searched.iter().all(Searched::is_finished)
     }
 
     /// A minimised schedule for each check that a subject fails, promised or not.
@@ -134,12 +137,13 @@ impl Report {
         rows
     }
 
-    /// `holds`, `fails`, or `broken` if it was promised.
+    /// `holds`, `fails`, `BROKEN` if it was promised, or `unfinished` if it may fail beyond a limit.
     fn cell(searched: &[&Searched], column: &str) -> &'static str {
         let found = searched.iter().flat_map(|it| it.counterexamples());
         let found = found.filter(|it| it.violation.check.name() == column);
         match found.map(|it| it.violation.breaks_promise).max() {
-            None => "holds",
+            None if searched.iter().all(|it| it.is_finished()) => "holds",
+            None => "unfinished",
             Some(false) => "fails",
             Some(true) => "BROKEN",
         }

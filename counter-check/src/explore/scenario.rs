@@ -4,7 +4,7 @@ use std::{fmt, time::Duration};
 
 use counter_core::{Batch, Key, settle::WriterId};
 
-use super::follower::FeedStep;
+use super::feed_step::FeedStep;
 use crate::history::Request;
 
 /// The name of every counter in a scenario.

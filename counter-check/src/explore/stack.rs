@@ -20,7 +20,7 @@ use counter_memory::{
 use counter_redis::{RedisStore, protocol::Timing};
 
 use super::{
-    process::Machine,
+    machine::Machine,
     scenario::{NAME, Operation},
     sim::{ports::Journal, primaries, redis::TTL, witnessed::Witnessed},
 };
@@ -199,7 +199,7 @@ impl Stack {
         };
         let (store, driver) = counter_memory::protocol::open(ports, config).await?;
         machine.spawn(driver);
-        Ok(Arc::new(store))
+        Ok(machine.write_behind.get_or_init(|| Arc::new(store)).clone())
     }
 }
 

@@ -57,7 +57,7 @@ impl Subject {
     }
 
     /// Stores with a deliberate bug, which are explored only by name.
-    fn sabotaged() -> [Self; 21] {
+    fn sabotaged() -> [Self; 23] {
         let all = [
             (
                 "bug-ending-forgotten",
@@ -115,6 +115,16 @@ impl Subject {
                 "bug-previous-mark-hidden",
                 Stack::WriteBehindOverRedis(2, None),
                 Bug::PreviousMarkHidden,
+            ),
+            (
+                "bug-silent-reconnect",
+                Stack::LockedSql,
+                Bug::SilentReconnect,
+            ),
+            (
+                "bug-rewrite-forgotten",
+                Stack::WriteBehind(Some(JournalMode::Synced)),
+                Bug::RewriteForgotten,
             ),
         ];
         all.map(|(name, stack, bug)| Self {

@@ -30,7 +30,7 @@ const SCHEDULES_A_SCENARIO: usize = 25;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Depth {
-    /// One scenario for each store and topic, and every recipe: for a debug build.
+    /// A few small scenarios for each store and topic, and every recipe: for a debug build.
     Quick,
     /// Every chosen scenario, and generated ones: about a minute in a release build.
     #[default]
@@ -67,7 +67,7 @@ impl Survey {
                 }
                 let mut kinds = Vec::from(case.faults.map_or(Fault::ALL, |(_, kinds)| kinds));
                 kinds.retain(|it| {
-                    *it != Fault::Delay || case.size == Size::Small || depth == Depth::Deep
+                    *it != Fault::Delay || case.size <= Size::Small || depth == Depth::Deep
                 });
                 let most_states = match subject.stack.partitions() {
                     Some(_) if depth != Depth::Deep => MOST_REDIS_STATES,
@@ -136,15 +136,17 @@ impl Survey {
 }
 
 fn cases(subject: Subject, depth: Depth) -> Vec<Case> {
-    let most = if depth == Depth::Quick && !subject.is_recipe() {
-        1
-    } else {
-        usize::MAX
-    };
-    // A quick run leaves the Redis store's later topics to the SQL store, whose rules they share.
-    let topics = catalog::topics(subject.stack).into_iter();
-    let topics = topics.take(subject.stack.partitions().map_or(usize::MAX, |_| most));
-    let mut cases = Vec::from_iter(topics.flat_map(|it| it.into_iter().take(most)));
+    let mut cases = Vec::new();
+    for (topic, list) in catalog::topics(subject.stack).into_iter().enumerate() {
+        // A quick run leaves the Redis store's later topics to the SQL store, whose rules they share.
+        let is_sampled = topic == 0 || subject.stack.partitions().is_none();
+        for (index, case) in list.into_iter().enumerate() {
+            let is_quick = case.size == Size::Tiny || (index == 0 && is_sampled);
+            if is_quick || depth != Depth::Quick || subject.is_recipe() {
+                cases.push(case);
+            }
+        }
+    }
     let letters = match (depth, subject.stack) {
         _ if subject.is_recipe() => return cases,
         (Depth::Quick, _) => 0,

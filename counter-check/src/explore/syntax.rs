@@ -7,7 +7,7 @@ use counter_core::{
 };
 
 use super::{
-    follower::FeedStep,
+    feed_step::FeedStep,
     scenario::{Client, NAME, Operation, PROCESSES, Scenario},
 };
 

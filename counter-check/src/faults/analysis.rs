@@ -2,39 +2,31 @@
 
 use std::collections::BTreeMap;
 
-use counter_core::{Guarantee, Key};
+use counter_core::Key;
 use serde::Serialize;
 
 use super::{
-    Database, Failure,
     cell::Cell,
-    client::Message,
     ending,
+    evidence::Evidence,
+    exec::program::Program,
+    failure::Failure,
     fault::Fault,
-    gateway::Traffic,
-    nemesis::Strike,
-    workload::{Workload, hottest_key},
+    load::{gateway::Traffic, hits::hottest_key},
+    resumption::{self, Resumption},
+    schedule::Strike,
+    subject::Database,
+    workload::Workload,
 };
 use crate::{
-    history::{Call, Check, Checker, Figures, History, Loss, Request, Response, Time, Verdict},
-    promise::{self, Circumstances},
+    history::{Call, Check, Checker, Figures, Loss, Request, Response, Time, Verdict},
+    promise,
 };
 
 /// A plot has this many points.
 const BINS: usize = 80;
 /// As for caps in a workload without any. `progress` and `recovers` catch a store that causes it.
 const NOTHING_TO_JUDGE: &str = "nothing-to-judge";
-
-pub struct Evidence<'a> {
-    pub history: &'a History,
-    pub guarantee: Guarantee,
-    pub circumstances: Circumstances,
-    pub strikes: &'a [Strike],
-    /// A fault has fired that may take this store's latest writes back.
-    pub excuses_rollback: bool,
-    pub heard: Vec<&'a Message>,
-    pub load_end: Time,
-}
 
 /// Times are nanoseconds since the run began.
 #[derive(Serialize)]
@@ -64,6 +56,10 @@ pub struct Verdicts {
     pub latency_ns: Spread,
     /// From the end of a fault until every process has had a write applied.
     pub recovery_ns: Spread,
+    /// The share of the load's time in which the machine stalled.
+    pub stalled_percent: u64,
+    /// The slowest process's rate after the faults, as a share of its rate before them.
+    pub resumed_percent: Option<u64>,
     #[serde(skip)]
     pub series: Series,
 }
@@ -111,7 +107,7 @@ impl Verdicts {
     }
 
     pub fn never_fired(&self) -> bool {
-        self.fault != Fault::Calm && self.faults_fired == 0
+        !self.strikes.is_empty() && self.faults_fired == 0
     }
 
     pub fn passes(&self) -> bool {
@@ -146,14 +142,16 @@ impl Spread {
     }
 }
 
+fn nothing_to_judge(check: &'static str) -> Judged {
+    Judged {
+        verdict: NOTHING_TO_JUDGE,
+        ..without_witness(check, None)
+    }
+}
+
 fn judged(check: Check, checker: &Checker) -> Judged {
     let Ok(verdict) = &checker.judge(check) else {
-        return Judged {
-            check: check.name(),
-            verdict: NOTHING_TO_JUDGE,
-            summary: None,
-            timeline: Vec::new(),
-        };
+        return nothing_to_judge(check.name());
     };
     let span = |(_, call): &(_, Call)| Span {
         process: call.process(),
@@ -183,45 +181,77 @@ fn brief(part: &impl ToString) -> String {
     }
 }
 
-pub fn judge(cell: &Cell, evidence: &Evidence) -> Result<Verdicts, Failure> {
-    let (history, guarantee) = (evidence.history, evidence.guarantee);
-    let mut checker = Checker::new(history);
-    let strict = Check::rungs(promise::staleness(guarantee));
-    let rungs = strict.map(|rung| judged(rung, &checker));
-    let mut promises = Vec::new();
+/// The checks of the history that the store had promised for this run.
+fn promises(cell: &Cell, evidence: &Evidence, checker: Checker, rungs: &[Judged]) -> Vec<Judged> {
+    let program = cell.subject.program.as_ref();
     let mut promised = match cell.fault {
         // Whatever was read meanwhile, the end must have all that the restore did not take, once.
         Fault::RestoreBackup => vec![(Check::Converged, Loss::Nothing)],
         // The ending has the checks of such a run.
-        _ if evidence.excuses_rollback => vec![(Check::Progress, Loss::Nothing)],
-        _ => promise::promised(guarantee, evidence.circumstances),
+        _ if evidence.excuses_rollback() => vec![(Check::Progress, Loss::Nothing)],
+        _ => program.map_or_else(
+            || promise::promised(evidence.guarantee, evidence.circumstances(&cell.subject)),
+            Program::promised,
+        ),
     };
-    promised.extend((cell.fault == Fault::Calm).then_some((Check::Delivers, Loss::Nothing)));
+    let delivers = cell.fault == Fault::Calm && program.is_none();
+    promised.extend(delivers.then_some((Check::Delivers, Loss::Nothing)));
+
+    let (mut checker, mut promises) = (checker.excusing(evidence.excused()), Vec::new());
     for (check, loss) in promised {
         checker = checker.forgiving(loss);
-        let known = strict.iter().position(|rung| *rung == check);
-        let known = known.filter(|_| loss == Loss::Nothing || history.crashes().is_empty());
-        promises.push(known.map_or_else(|| judged(check, &checker), |at| rungs[at].clone()));
+        let forgives = loss != Loss::Nothing && !evidence.history.crashes().is_empty();
+        let is_strict = !forgives && !matches!(check, Check::Stale(_) | Check::CrashLoss);
+        let known = rungs
+            .iter()
+            .find(|it| is_strict && it.check == check.name());
+        let mut promise = match evidence.without_doubtful_reads(check) {
+            Some(rest) => judged(check, &Checker::new(&rest).forgiving(loss)),
+            None => known.map_or_else(|| judged(check, &checker), Clone::clone),
+        };
+        if promise.verdict == NOTHING_TO_JUDGE && cell.is_meant_to_try(check) {
+            promise.verdict = "unproven";
+            promise.summary = checker.judge(check).err().map(|lack| lack.to_string());
+        }
+        promises.push(promise);
     }
-    let figures = checker.figures();
-    for (check, summary) in ending::checks(cell, evidence)? {
-        let verdict = if summary.is_none() {
+    promises
+}
+
+fn without_witness(check: &'static str, summary: Option<String>) -> Judged {
+    Judged {
+        check,
+        verdict: if summary.is_none() {
             "holds"
         } else {
             "violated"
-        };
-        let timeline = Vec::new();
-        promises.push(Judged {
-            check,
-            verdict,
-            summary,
-            timeline,
-        });
+        },
+        summary,
+        timeline: Vec::new(),
     }
+}
+
+pub fn judge(cell: &Cell, evidence: &Evidence) -> Result<Verdicts, Failure> {
+    let (history, bound) = (evidence.history, promise::staleness(evidence.guarantee));
+    // What other processes must have seen by then must have been stored.
+    let checker = Checker::new(history).losing_at_most(bound);
+    let rungs = Check::rungs(bound).map(|rung| judged(rung, &checker));
+    let figures = checker.figures();
+    let circumstances = evidence.circumstances(&cell.subject);
+    let checker = checker.forgiving(promise::permitted_loss(evidence.guarantee, circumstances));
+    let lags = checker.staleness().into_iter();
+
+    let mut promises = promises(cell, evidence, checker, &rungs);
+    let endings = ending::checks(cell, evidence)?.into_iter();
+    promises.extend(endings.map(|(check, summary)| without_witness(check, summary)));
+    let resumed = resumption::of(evidence);
+    promises.extend((!evidence.strikes.is_empty()).then(|| match resumed {
+        Some(resumed) => without_witness("resumes", resumed.shortfall()),
+        None => nothing_to_judge("resumes"),
+    }));
 
     let calls = history.calls();
     let is_load = |call: &Call| call.start() < evidence.load_end && call.process() > 0;
-    let lags = checker.staleness().into_iter();
     let lags = lags.filter_map(|it| Some((calls[it.call.index()].start(), it.lag?)));
     let lags = Vec::from_iter(lags.filter(|(start, _)| *start < evidence.load_end));
     let answered = calls.iter().filter(|it| is_load(it) && it.is_answered());
@@ -246,23 +276,17 @@ pub fn judge(cell: &Cell, evidence: &Evidence) -> Result<Verdicts, Failure> {
         staleness_ns: Spread::of(lags.iter().map(|it| it.1)),
         latency_ns: Spread::of(latencies.iter().map(|it| it.1)),
         recovery_ns: Spread::of(evidence.strikes.iter().flat_map(|it| recovery(calls, it))),
+        stalled_percent: evidence.stalled_percent(),
+        resumed_percent: resumed.map(Resumption::percent),
         series: series(evidence, &hottest_key()?, &lags, &latencies),
     })
-}
-
-pub fn is_applied(call: &Call) -> bool {
-    match (call.request(), call.response()) {
-        (Request::Apply(_), Response::Outcome(outcome)) => outcome.is_applied(),
-        (Request::Apply(_), response) => *response == Response::Done,
-        _ => false,
-    }
 }
 
 fn recovery(calls: &[Call], strike: &Strike) -> Option<Time> {
     let mut first: BTreeMap<u32, Time> = BTreeMap::new();
     for call in calls
         .iter()
-        .filter(|it| it.start() >= strike.end && is_applied(it))
+        .filter(|it| it.start() >= strike.end && it.is_applied())
     {
         let end = first.entry(call.process()).or_insert(Time::MAX);
         *end = call.end()?.min(*end);
@@ -297,7 +321,7 @@ fn series(
                 );
             }
             (Request::Apply(batch), _)
-                if is_applied(call) && batch.operations()[0].key() == key =>
+                if call.is_applied() && batch.operations()[0].key() == key =>
             {
                 adds.extend(call.end());
             }

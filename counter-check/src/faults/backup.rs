@@ -3,7 +3,10 @@
 use counter_core::Key;
 use sqlx::{AssertSqlSafe, Connection, MySqlConnection, PgConnection, Row, SqliteConnection};
 
-use super::{Database, Failure, Place};
+use super::{
+    failure::Failure,
+    subject::{Database, Place},
+};
 
 const TABLES: [&str; 7] = [
     "meta", "values", "members", "tokens", "writers", "holds", "sweep",
@@ -59,7 +62,7 @@ impl<'a> Backup<'a> {
         };
         let (begin, with_ids) = match self.database {
             Database::Sqlite => ("BEGIN IMMEDIATE".to_owned(), ""),
-            Database::Postgres => (
+            database if database.is_postgres() => (
                 format!("BEGIN; LOCK {}", all("")),
                 "OVERRIDING SYSTEM VALUE",
             ),
@@ -92,7 +95,7 @@ impl<'a> Backup<'a> {
         }
         match self.database {
             Database::Sqlite => rows_from!(SqliteConnection),
-            Database::Postgres => rows_from!(PgConnection),
+            database if database.is_postgres() => rows_from!(PgConnection),
             Database::Mariadb => rows_from!(MySqlConnection),
             _ => Err("only a SQL database has tables to back up".into()),
         }

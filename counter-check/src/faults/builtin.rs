@@ -1,4 +1,4 @@
-//! The shipped stores and the recipes, with times short enough for faults to outlast them.
+//! The shipped stores and the recipes.
 
 use std::{sync::Arc, time::Duration};
 
@@ -8,18 +8,15 @@ use counter_redis::{CacheConfig, RedisCache, RedisConfig, RedisStore};
 use counter_sql::{SqlConfig, SqlStore};
 
 use super::{
-    Database, Place, Subject,
     fault::Fault,
+    load::banners::BANNERS,
     plain_redis::PlainRedis,
-    subject::Opened,
-    workload::{BANNERS, Workload},
+    subject::{Database, Opened, Place, Subject},
+    times::{DEADLINE, FLUSH_INTERVAL, REDIS_TIMEOUT, TTL},
+    workload::Workload,
 };
 use crate::recipes::{BlindRetry, Buffer, CountedCache, Flush};
 
-pub(super) const DEADLINE: Duration = Duration::from_millis(400);
-pub(super) const TTL: Duration = Duration::from_millis(300);
-pub(super) const REDIS_TIMEOUT: Duration = Duration::from_millis(150);
-pub(super) const FLUSH_INTERVAL: Duration = Duration::from_millis(150);
 pub(super) const LARGEST_HOLD: i64 = 8;
 
 /// The shipped stores, and then the recipes.
@@ -31,7 +28,7 @@ pub fn subjects() -> Vec<Subject> {
             Workload::Draw,
             Workload::Likes,
         ],
-        ..subject
+        ..without_files(subject)
     };
     let mut stores = vec![
         with_draw(Subject::with_sql("sql", open_sql)),
@@ -45,6 +42,7 @@ pub fn subjects() -> Vec<Subject> {
     ] {
         let subject = |name: &str| Subject {
             has_escrow,
+            keeps_files: journal.is_some(),
             ..Subject::new(name, move |place| async move {
                 let backing = Counters::new(sql(&place).await?);
                 write_behind(backing, &place, journal, has_escrow).await
@@ -55,9 +53,24 @@ pub fn subjects() -> Vec<Subject> {
     stores.push(Subject::new("defaults", with_defaults));
     let stores = stores.into_iter().map(|it| Subject {
         has_our_tables: true,
-        ..it.with_reservations().databases(&Database::SQL)
+        ..shipped(it).databases(&Database::SQL)
     });
     stores.chain(on_redis()).chain(recipes()).collect()
+}
+
+fn without_files(subject: Subject) -> Subject {
+    let keeps_files = false;
+    Subject {
+        keeps_files,
+        ..subject
+    }
+}
+
+/// It runs every workload that it can, under every fault.
+fn shipped(mut subject: Subject) -> Subject {
+    subject.workloads.push(Workload::Rivals);
+    subject.usual_faults.extend(Fault::OF_THE_MACHINE);
+    subject.with_reservations()
 }
 
 /// The Redis store, alone and under write-behind. Waiting for replicas matters only in a failover.
@@ -69,15 +82,16 @@ fn on_redis() -> Vec<Subject> {
             let backing = redis(&place, options).await?;
             write_behind(backing, &place, Some(JournalMode::Synced), false).await
         };
-        for mut subject in [
-            Subject::new(&format!("redis{suffix}"), alone),
+        for subject in [
+            without_files(Subject::new(&format!("redis{suffix}"), alone)),
             Subject::new(&format!("redis-synced{suffix}"), buffered),
         ] {
+            let mut subject = shipped(subject);
             subject.workloads.push(Workload::Once);
             if !options.is_empty() {
                 subject.usual_faults = Fault::FAILOVERS.into();
             }
-            subjects.push(subject.with_reservations().databases(&Database::REDIS));
+            subjects.push(subject.databases(&Database::REDIS));
         }
     }
     subjects

@@ -3,10 +3,10 @@
 use std::{thread::sleep, time::Duration};
 
 use super::{
-    Failure,
     deployment::Deployment,
+    failure::Failure,
     fault::Fault,
-    rig::{STRIKE_PATIENCE, within},
+    times::{STRIKE_PATIENCE, within},
 };
 use crate::servers::Server;
 

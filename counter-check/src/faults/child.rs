@@ -2,19 +2,23 @@
 
 use std::{
     env,
-    io::{BufRead, BufReader, Write},
+    io::{self, BufRead, BufReader, Write},
     os::unix::process::{CommandExt, ExitStatusExt},
     path::PathBuf,
-    process::{self, Command, Stdio},
+    process::{self, Command, ExitStatus, Stdio},
     sync::mpsc::{Receiver, sync_channel},
-    time::Instant,
+    thread::sleep,
+    time::{Duration, Instant},
 };
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process_group, waitid};
 
 use super::{
-    Failure,
-    client::{self, Message, Orders, PATIENCE},
+    client::Orders,
+    failure::Failure,
+    false_clock,
+    message::{Message, VARIABLE},
+    times::{PATIENCE, STRIKE_PATIENCE, within},
 };
 
 pub struct Child {
@@ -45,12 +49,19 @@ impl Child {
         orders.seed ^= life << 32;
         let mut command = Command::new(env::current_exe()?);
         command.args(env::args_os().skip(1));
-        command.env(client::VARIABLE, serde_json::to_string(&orders)?);
+        command.env(VARIABLE, serde_json::to_string(&orders)?);
         // A store that keeps files in the user's state folder must keep them in the run's.
-        for variable in ["HOME", "XDG_STATE_HOME"] {
-            command.env(variable, orders.place.shared_folder());
+        command.env("XDG_STATE_HOME", orders.place.shared_folder());
+        // A program's interpreter and libraries may be installed in the user's home.
+        if orders.program.is_none() {
+            command.env("HOME", orders.place.shared_folder());
         }
-        // In a group of its own, a paused client gets SIGHUP if the suite dies.
+        orders
+            .false_clock
+            .iter()
+            .for_each(|it| it.give_to(&mut command));
+        // A group of its own takes in whatever the client starts, and if paused gets SIGHUP when the
+        // suite dies.
         command
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
@@ -88,7 +99,7 @@ impl Child {
                 message,
                 Message::Opened(_) | Message::Flushed | Message::Finished(_)
             );
-            self.heard.push(message);
+            self.hear(message)?;
             if is_end {
                 return Ok(());
             }
@@ -102,33 +113,78 @@ impl Child {
             let Ok(message) = self.running()?.1.recv_timeout(left) else {
                 break;
             };
-            self.heard.push(message);
+            self.hear(message)?;
         }
         Ok(())
     }
 
+    /// Takes in what it has said so far, so that a failure ends the run early.
+    pub fn listen(&mut self) -> Result<(), Failure> {
+        while let Ok(message) = self.running()?.1.try_recv() {
+            self.hear(message)?;
+        }
+        Ok(())
+    }
+
+    fn hear(&mut self, message: Message) -> Result<(), Failure> {
+        if let Message::Failed(why) = message {
+            return Err(format!("client {}: {why}", self.process()).into());
+        }
+        self.heard.push(message);
+        Ok(())
+    }
+
+    /// Keeps its time of day this far off for `hold`, and tells whether it has noticed.
+    pub fn jump_clock(&mut self, seconds: i32, hold: Duration) -> Result<bool, Failure> {
+        let clock = self
+            .orders
+            .false_clock
+            .clone()
+            .ok_or("a client has the true clock")?;
+        let before = self.heard.len();
+        clock.set(seconds)?;
+        sleep(hold);
+        let fired = within(STRIKE_PATIENCE, || {
+            self.listen()?;
+            Ok(self.heard[before..].contains(&Message::ClockJumped))
+        });
+        clock.set(0)?;
+        fired
+    }
+
+    /// Signals its whole group.
     pub fn signal(&mut self, signal: Signal) -> Result<(), Failure> {
-        let process = &mut self.running()?.0;
-        match process.try_wait()? {
-            None => Ok(kill_process(Pid::from_child(process), signal)?),
-            Some(status) => Err(format!("a client ended by itself: {status}").into()),
+        let id = Pid::from_child(&self.running()?.0);
+        // Until it is reaped, no other process or group can get its id.
+        let peek = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+        match waitid(WaitId::Pid(id), peek)? {
+            None => Ok(kill_process_group(id, signal)?),
+            Some(_) => Err(format!("client {} ended by itself", self.process()).into()),
         }
     }
 
     /// Tells whether it was SIGKILL that ended it.
     pub fn kill(&mut self) -> Result<bool, Failure> {
         self.signal(Signal::KILL)?;
-        let (mut process, messages) = self.running.take().ok_or("a client is not running")?;
-        self.heard.extend(messages);
-        Ok(process.wait()?.signal() == Some(Signal::KILL.as_raw()))
+        let (process, messages) = self.running.take().ok_or("a client is not running")?;
+        let status = self.reap(process)?;
+        (messages.into_iter()).try_for_each(|message| self.hear(message))?;
+        Ok(status.signal() == Some(Signal::KILL.as_raw()))
+    }
+
+    fn reap(&self, mut process: process::Child) -> io::Result<ExitStatus> {
+        if self.orders.false_clock.is_some() {
+            false_clock::clear_up_after(process.id());
+        }
+        process.wait()
     }
 }
 
 impl Drop for Child {
     fn drop(&mut self) {
-        if let Some((mut process, _)) = self.running.take() {
-            let _ = process.kill();
-            let _ = process.wait();
+        if let Some((process, _)) = self.running.take() {
+            let _ = kill_process_group(Pid::from_child(&process), Signal::KILL);
+            let _ = self.reap(process);
         }
     }
 }

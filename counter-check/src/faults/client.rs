@@ -2,13 +2,14 @@
 
 use std::{
     fs::File,
-    io::{self, BufRead, Write},
+    io::{self, BufRead},
     path::PathBuf,
     sync::{Arc, atomic::Ordering::Relaxed},
     time::Duration,
 };
 
-use counter_core::{Batch, Counters, Durability, ErrorKind, Freshness, Guarantee, Key};
+use counter_core::{Batch, Counters, ErrorKind, Key};
+use rustix::process::{Signal, getpgrp, getpid, kill_current_process_group};
 use serde::{Deserialize, Serialize};
 use tokio::{
     sync::mpsc,
@@ -17,17 +18,18 @@ use tokio::{
 };
 
 use super::{
-    Database, Failure, Place, SharedClock, Subject,
-    application::Application,
-    draw, gateway, likes,
-    workload::{Worker, Workload, closing_key},
+    clock::SharedClock,
+    exec::{self, program::Program},
+    failure::Failure,
+    false_clock::{self, FalseClock},
+    load::{self, application::Application, closing_key, draw, gateway, likes, worker::Worker},
+    message::{Message, say},
+    subject::{Database, Place, Subject},
+    times::PATIENCE,
+    workload::Workload,
 };
 use crate::history::{Process, Recorder, Request, Response};
 
-/// Holds a client's [`Orders`], and is what makes a process one.
-pub const VARIABLE: &str = "COUNTER_CHECK_CLIENT";
-/// How long opening, the last flush and the final reads are each tried.
-pub const PATIENCE: Duration = Duration::from_secs(30);
 /// Few enough for a read to end within a store's short deadline.
 const FINAL_READ_KEYS: usize = 500;
 const RETRY_PAUSE: Duration = Duration::from_millis(20);
@@ -35,11 +37,13 @@ const RETRY_PAUSE: Duration = Duration::from_millis(20);
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Orders {
     pub subject: String,
+    pub program: Option<Program>,
     pub database: Database,
     pub place: Place,
     pub workloads: Vec<Workload>,
     pub process: Process,
     pub clock: SharedClock,
+    pub false_clock: Option<FalseClock>,
     pub seed: u64,
     pub rate: u32,
     pub history: PathBuf,
@@ -47,84 +51,32 @@ pub struct Orders {
     pub is_auditor: bool,
 }
 
-#[derive(Debug, PartialEq, Serialize, Deserialize)]
-pub enum Message {
-    Opened(Declared),
-    /// Its cache has answered a read, or is not expected to.
-    Warm,
-    Flushed,
-    /// With the counters that differ from their rows.
-    Finished(Vec<String>),
-    /// A flush took longer than the staleness bound allows for.
-    Slow,
-    PublishFailed,
-    CacheHits(u64),
-}
-
-/// A [`Guarantee`] on its way between processes.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Declared {
-    ttl: Option<Duration>,
-    staleness: Option<Duration>,
-    durability: usize,
-}
-
-const DURABILITIES: [Durability; 5] = [
-    Durability::Flushed,
-    Durability::Written,
-    Durability::Unsynced,
-    Durability::Replicated,
-    Durability::Durable,
-];
-
-impl From<Guarantee> for Declared {
-    fn from(guarantee: Guarantee) -> Self {
-        let (ttl, staleness) = match guarantee.freshness() {
-            Freshness::Cached { ttl } => (Some(ttl), None),
-            Freshness::Buffered { staleness } => (None, Some(staleness)),
-            _ => (None, None),
-        };
-        let durability = DURABILITIES
-            .iter()
-            .position(|it| *it == guarantee.durability());
-        Self {
-            ttl,
-            staleness,
-            durability: durability.unwrap_or(0),
-        }
-    }
-}
-
-impl From<Declared> for Guarantee {
-    fn from(declared: Declared) -> Self {
-        let freshness = match (declared.ttl, declared.staleness) {
-            (Some(ttl), _) => Freshness::Cached { ttl },
-            (_, Some(staleness)) => Freshness::Buffered { staleness },
-            _ => Freshness::Linearizable,
-        };
-        Self::new(freshness, DURABILITIES[declared.durability])
-    }
-}
-
-fn say(message: &Message) -> io::Result<()> {
-    writeln!(io::stdout(), "{}", serde_json::to_string(message)?)
-}
-
 pub fn main(subjects: &[Subject], orders: &str) -> Result<(), Failure> {
     let orders: Orders = serde_json::from_str(orders)?;
-    let subject = subjects.iter().find(|it| it.name == orders.subject);
+    let subject = match &orders.program {
+        Some(program) => Some(exec::subject(program, &orders.workloads)),
+        None => (subjects.iter().find(|it| it.name == orders.subject)).cloned(),
+    };
     let subject = subject.ok_or("a client was started with other subjects than its suite")?;
     let (cue, cues) = mpsc::channel(2);
     std::thread::spawn(move || {
         for _ in io::stdin().lock().lines().map_while(Result::ok) {
             let _ = cue.blocking_send(());
         }
-        // The suite has ended, however it did.
+        // The suite has ended, however it did. What the subject has started must not outlive it.
+        if getpgrp() == getpid() {
+            let _ = kill_current_process_group(Signal::KILL);
+        }
         std::process::exit(2);
     });
     let mut runtime = tokio::runtime::Builder::new_multi_thread();
     let runtime = runtime.worker_threads(2).enable_all().build()?;
-    runtime.block_on(serve(subject, &orders, cues))
+    runtime.block_on(async {
+        if let Err(error) = serve(&subject, &orders, cues).await {
+            say(&Message::Failed(error.to_string()))?;
+        }
+        std::future::pending().await
+    })
 }
 
 async fn serve(
@@ -132,6 +84,9 @@ async fn serve(
     orders: &Orders,
     mut cues: mpsc::Receiver<()>,
 ) -> Result<(), Failure> {
+    if orders.false_clock.is_some() {
+        tokio::spawn(false_clock::tell_of_jumps());
+    }
     let worker = Arc::new(open(subject, orders).await?);
     if let Some(it) = worker.application.as_ref().filter(|_| orders.is_auditor) {
         it.create_table(draw::ENTRANTS, ["entrant", "prize"])
@@ -141,13 +96,13 @@ async fn serve(
     say(&Message::Opened(worker.counters.guarantee().into()))?;
     let reads = orders.workloads.contains(&Workload::Hits) && !orders.is_auditor;
     tokio::spawn(tell_when_warm(worker.counters.clone(), reads));
-    let watch = tokio::spawn(watch(worker.counters.clone()));
+    let watch = tokio::spawn(watch_publishes(worker.counters.clone()));
     let (mut tasks, mut random) = (JoinSet::new(), fastrand::Rng::with_seed(orders.seed));
     for &workload in orders.workloads.iter().filter(|_| !orders.is_auditor) {
         let (count, rate) = workload.pace(orders.rate);
         for _ in 0..count {
             let (worker, random) = (worker.clone(), random.fork());
-            tasks.spawn(async move { worker.run(workload, rate, random).await });
+            tasks.spawn(load::run(worker, workload, rate, random));
         }
     }
 
@@ -162,7 +117,7 @@ async fn serve(
     let add = Batch::new().add(&closing_key()?, 1);
     while !orders.is_auditor && Instant::now() < patience {
         match worker.apply(add.clone()).await? {
-            Response::Outcome(_) => break,
+            Response::Outcome(_) | Response::Done => break,
             _ => sleep(RETRY_PAUSE).await,
         }
     }
@@ -186,7 +141,7 @@ async fn serve(
     let keys = orders
         .workloads
         .iter()
-        .map(|it| it.keys(orders.clock.now()));
+        .map(|it| load::keys(*it, orders.clock.now()));
     let mut keys = keys.collect::<Result<Vec<_>, _>>()?.concat();
     keys.push(closing_key()?);
     let (mut mismatches, patience) = (Vec::new(), Instant::now() + PATIENCE);
@@ -202,8 +157,7 @@ async fn serve(
     }
     // All is flushed, and the final reads have shown what is stored.
     let _ = counters.close().await;
-    say(&Message::Finished(mismatches))?;
-    std::future::pending().await
+    Ok(say(&Message::Finished(mismatches))?)
 }
 
 async fn open(subject: &Subject, orders: &Orders) -> Result<Worker, Failure> {
@@ -223,7 +177,7 @@ async fn open(subject: &Subject, orders: &Orders) -> Result<Worker, Failure> {
         recorder: Recorder::new(File::create(&orders.history)?)?,
         process: orders.process,
         clock: orders.clock,
-        is_simple: subject.is_recipe,
+        repertoire: subject.repertoire,
         is_stopping: false.into(),
     })
 }
@@ -255,23 +209,19 @@ async fn tell_when_warm(counters: Counters, reads: bool) -> io::Result<()> {
     while reads && counters.stats().cache.is_some_and(|it| it.hits == 0) {
         sleep(RETRY_PAUSE).await;
     }
+    if reads && counters.stats().cache.is_some() {
+        say(&Message::FirstCacheHit)?;
+    }
     say(&Message::Warm)
 }
 
-/// Reports, at once, the conditions under which the store promises less.
-async fn watch(counters: Counters) -> io::Result<()> {
-    let longest_wait = match counters.guarantee().freshness() {
-        Freshness::Buffered { staleness } => staleness / 2,
-        _ => Duration::MAX,
-    };
-    loop {
-        let stats = counters.stats();
-        if stats.cache.is_some_and(|cache| cache.failed_publishes > 0) {
+/// It tells at once, since the process may be killed before the end.
+async fn watch_publishes(counters: Counters) -> io::Result<()> {
+    while let Some(cache) = counters.stats().cache {
+        if cache.failed_publishes > 0 {
             return say(&Message::PublishFailed);
-        }
-        if stats.write_behind.and_then(|it| it.oldest_pending) > Some(longest_wait) {
-            return say(&Message::Slow);
         }
         sleep(Duration::from_millis(5)).await;
     }
+    Ok(())
 }

@@ -1,15 +1,15 @@
 //! The Redis servers that one run gets for itself, as its store or as its cache.
 
-use std::time::Duration;
+use std::{path::Path, time::Duration};
 
-use super::{Database, Failure};
+use super::{failure::Failure, subject::Database};
 use crate::servers::{Cluster, ClusterConfig, Kind, Proxy, SentinelGroup, Server, ServerConfig};
 
 /// No busy machine may start a failover that the suite has not asked for.
 pub const CALM_TIMEOUT: Duration = Duration::from_secs(20);
 
 pub enum Deployment {
-    Single(Server),
+    Single(Box<Server>),
     Sentinel(Box<SentinelGroup>),
     Cluster(Cluster),
 }
@@ -19,19 +19,23 @@ impl Deployment {
         let config = ServerConfig::new(Kind::Redis).setting("save", "");
         Ok(match can_fail_over {
             true => Self::Sentinel(SentinelGroup::start(config)?.into()),
-            false => Self::Single(config.start()?),
+            false => Self::Single(config.start()?.into()),
         })
     }
 
     /// Nothing for a SQL database.
-    pub fn store(database: Database) -> Result<Option<Self>, Failure> {
+    pub fn store(database: Database, folder: &Path) -> Result<Option<Self>, Failure> {
         let config = (ServerConfig::store(Kind::Redis).setting("appendfsync", "always"))
+            .in_folder(folder)
             .setting("save", "")
             // The file only grows, so an earlier length of it is an earlier state.
             .setting("auto-aof-rewrite-percentage", 0);
         let deployment = match database {
-            Database::Sqlite | Database::Postgres | Database::Mariadb => return Ok(None),
-            Database::Redis => Self::Single(config.start()?),
+            Database::Sqlite
+            | Database::Postgres
+            | Database::PostgresPooled
+            | Database::Mariadb => return Ok(None),
+            Database::Redis => Self::Single(config.start()?.into()),
             Database::RedisSentinel => Self::Sentinel(SentinelGroup::start(config)?.into()),
             Database::RedisCluster => {
                 let config = ClusterConfig::new(config).node_timeout(CALM_TIMEOUT);
@@ -64,7 +68,7 @@ impl Deployment {
 
     pub fn nodes(&self) -> &[Server] {
         match self {
-            Self::Single(server) => std::slice::from_ref(server),
+            Self::Single(server) => std::slice::from_ref(&**server),
             Self::Sentinel(group) => group.nodes(),
             Self::Cluster(cluster) => cluster.nodes(),
         }

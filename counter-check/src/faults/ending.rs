@@ -5,12 +5,16 @@ use std::collections::BTreeMap;
 use counter_core::{Freshness, Key, Reason};
 
 use super::{
-    Failure,
-    analysis::{Evidence, is_applied},
     cell::Cell,
-    client::Message,
-    gateway, rollback,
-    workload::{BANNER_CAP, BANNERS, Workload, closing_key},
+    evidence::Evidence,
+    failure::Failure,
+    load::{
+        banners::{BANNER_CAP, BANNERS},
+        closing_key, gateway,
+    },
+    message::Message,
+    rollback,
+    workload::Workload,
 };
 use crate::{
     history::{Call, Request, Response},
@@ -27,7 +31,7 @@ pub fn checks(
         ("recovers", still_broken(cell, calls, &closing_key()?)),
         ("agrees", promise::disagreement(evidence.history)),
     ];
-    if evidence.excuses_rollback {
+    if evidence.excuses_rollback() {
         let is_buffered = matches!(evidence.guarantee.freshness(), Freshness::Buffered { .. });
         checks.extend([
             ("never-doubles", rollback::doubled(calls)),
@@ -63,7 +67,8 @@ pub fn checks(
             .any(|it| matches!(it, Message::CacheHits(_)))
     {
         let summary = "the cache answered no read, so the run says nothing of it";
-        checks.push(("hits", (cache_hits(evidence) == 0).then(|| summary.into())));
+        let has_hit = evidence.heard.contains(&&Message::FirstCacheHit);
+        checks.push(("hits", (!has_hit).then(|| summary.into())));
     }
     Ok(checks)
 }
@@ -72,7 +77,7 @@ fn still_broken(cell: &Cell, calls: &[Call], closing: &Key) -> Option<String> {
     (0..=cell.subject.processes).find_map(|process| {
         let own = || calls.iter().filter(|call| call.process() == process);
         let is_closing = |call: &Call| matches!(call.request(), Request::Apply(batch) if batch.operations()[0].key() == closing);
-        let has_written = process == 0 || own().any(|it| is_closing(it) && is_applied(it));
+        let has_written = process == 0 || own().any(|it| is_closing(it) && it.is_applied());
         let has_read = own().any(|it| matches!(it.request(), Request::FinalRead(_)) && it.is_answered());
         let what = if has_written { "read" } else { "write" };
         (!has_written || !has_read).then(|| format!("process {process} could not {what} after the faults"))

@@ -1,11 +1,13 @@
-//! The faults, and the subjects that each can strike.
+//! The kinds of fault.
+
+use std::time::Duration;
 
 use clap::ValueEnum;
 use counter_core::Durability;
 
-use super::{Database, Subject, workload::Workload};
+use super::{times::RECOVERY, workload::Workload};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, serde::Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, serde::Serialize, serde::Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Fault {
     /// No fault.
@@ -18,12 +20,28 @@ pub enum Fault {
     PauseClient,
     /// SIGKILL and restart of the database server, or of one primary of a Cluster.
     KillDatabase,
+    /// SIGKILL and restart of the pooler.
+    KillPooler,
+    /// PostgreSQL is killed, and the pooler is pointed at its synchronous standby.
+    PostgresFailover,
+    /// One client's time of day jumps by an hour, and later back.
+    JumpClock,
     /// One client's messages are delayed.
     Delay,
     /// One client is cut off from the database.
     Partition,
     /// The reply to a COMMIT, or if none comes to any request, is dropped after the database has sent it.
     DropReply,
+    /// One client loses several replies in a row, whatever they answer.
+    DropAnyReply,
+    /// The statements that the SQL server is running are cancelled.
+    CancelStatements,
+    /// Somebody else keeps the busiest counter's row locked.
+    HoldLock,
+    /// The clients and the database die together, and their disk forgets what was not synced.
+    PowerLoss,
+    /// The disk of the journals and of SQLite refuses every write.
+    FullDisk,
     /// The tables are backed up, and soon put back under the running clients.
     RestoreBackup,
     /// A primary of the Redis store is killed, and comes back with an earlier state of its file.
@@ -48,10 +66,16 @@ pub enum Fault {
     RedisFailover,
     /// One client is cut off from Redis.
     RedisPartition,
+    /// Several kinds in one run, often one right after another.
+    Mixed,
 }
 
 impl Fault {
     pub const FAILOVERS: [Self; 3] = [Self::Failover, Self::FailoverLagging, Self::FailoverFrozen];
+    /// These need a disk of the suite's own.
+    pub const OF_THE_DISK: [Self; 2] = [Self::PowerLoss, Self::FullDisk];
+    /// These need tools that not every machine has.
+    pub const OF_THE_MACHINE: [Self; 3] = [Self::PowerLoss, Self::FullDisk, Self::JumpClock];
 
     pub fn name(self) -> String {
         let value = self.to_possible_value();
@@ -61,15 +85,24 @@ impl Fault {
     /// Under any other fault, a failed publish excuses nothing.
     pub fn can_fail_a_publish(self) -> bool {
         use Fault::*;
-        !matches!(
+        matches!(
             self,
-            Calm | KillClient | KillDatabase | Partition | DropReply | RedisFlush
+            PauseClient
+                | Delay
+                | RestoreBackup
+                | RedisKill
+                | RedisSnapshot
+                | RedisEvict
+                | RedisFailover
+                | RedisPartition
         )
     }
 
-    /// A restore takes back spent units and entrants' rows, so no cap can be judged across one.
     pub fn suits(self, workload: Workload) -> bool {
         match self {
+            // A rate limit goes by its caller's clock.
+            Self::JumpClock => workload != Workload::Gateway,
+            // A restore takes back spent units and entrants' rows, so no cap can be judged across one.
             Self::RestoreBackup => workload == Workload::Hits,
             _ if self.can_roll_back() => workload.only_adds_one(),
             _ => true,
@@ -91,20 +124,23 @@ impl Fault {
         self == Self::OldFile || (self.can_roll_back() && declared != Durability::Durable)
     }
 
-    pub fn applies_to(self, subject: &Subject, database: Database) -> bool {
+    /// Whether it may kill a client.
+    pub fn kills_clients(self) -> bool {
+        matches!(self, Self::KillClient | Self::PowerLoss)
+    }
+
+    /// Whether it can be one of a mix. The others change a run's servers or its checks.
+    pub fn mixes(self) -> bool {
         use Fault::*;
-        match self {
-            Calm | KillClient | PauseClient => true,
-            KillDatabase | Delay | Partition | DropReply => database != Database::Sqlite,
-            RestoreBackup => subject.has_our_tables && !subject.has_escrow,
-            OldFile => database.is_redis(),
-            Failover | FailoverLagging | FailoverFrozen => database.has_replicas(),
-            Reshard => database == Database::RedisCluster,
-            // Recipe (a) does not speak to Sentinels.
-            RedisFailover => subject.has_redis && !subject.is_recipe,
-            RedisKill | RedisFlush | RedisSnapshot | RedisEvict | RedisPartition => {
-                subject.has_redis
-            }
+        let is_special = matches!(self, Calm | Mixed | RestoreBackup | RedisFailover);
+        !is_special && !self.can_roll_back() && !Self::OF_THE_MACHINE.contains(&self)
+    }
+
+    /// How long after its end a store may still be behind. A process that has just opened has no excuse.
+    pub fn aftermath(self) -> Duration {
+        match self.kills_clients() {
+            true => Duration::ZERO,
+            false => RECOVERY,
         }
     }
 }

@@ -18,7 +18,6 @@
 //! ```
 
 mod analysis;
-mod application;
 mod arguments;
 mod backup;
 mod builtin;
@@ -26,42 +25,58 @@ mod cache_faults;
 mod cell;
 mod child;
 mod client;
+mod clock;
 mod deployment;
-mod draw;
+mod disk;
 mod ending;
+mod evidence;
+mod exec;
+mod failure;
+mod false_clock;
 mod fault;
-mod gateway;
-mod likes;
+mod load;
+mod message;
 mod nemesis;
-mod once;
+mod network_faults;
 mod plain_redis;
+mod pooler;
 mod report;
+mod resumption;
 mod rig;
 mod rollback;
+mod schedule;
+mod shrink;
+mod site;
+mod sql_faults;
+mod stalls;
 mod store_faults;
 mod subject;
+mod times;
+mod trial;
 mod workload;
 
-use std::{env, error::Error, ffi::OsString, process::ExitCode, time::Duration};
+use std::{env, ffi::OsString, path::Path, process::ExitCode};
 
 use clap::Parser;
-use rustix::time::{ClockId, clock_gettime};
 
-use self::{arguments::Arguments, report::Report, rig::Rig};
+use self::{
+    analysis::Verdicts, arguments::Arguments, cell::Cell, disk::Disk, failure::Failure,
+    fault::Fault, report::Report, rig::Rig,
+};
 pub use self::{
     builtin::subjects,
     subject::{Database, Place, Subject},
 };
-use crate::history::Time;
 
-type Failure = Box<dyn Error + Send + Sync>;
+/// A schedule fixes no timing, so it is tried this often before it is taken to pass.
+const TRIES: usize = 3;
 
 /// Runs the suite as `counter-check faults` does, with these subjects and this command line.
 ///
 /// Its clients are this program, started again with the same arguments, so call it from `main`
 /// before doing anything else, and outside a Tokio runtime.
 pub fn main(subjects: &[Subject], arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
-    let ended = match env::var(client::VARIABLE) {
+    let ended = match env::var(message::VARIABLE) {
         Ok(orders) => client::main(subjects, &orders).map(|()| true),
         Err(_) => run(subjects, &Arguments::parse_from(arguments)),
     };
@@ -75,13 +90,17 @@ pub fn main(subjects: &[Subject], arguments: impl IntoIterator<Item = OsString>)
 }
 
 fn run(subjects: &[Subject], arguments: &Arguments) -> Result<bool, Failure> {
-    let cells = arguments.cells(subjects)?;
+    let mut cells = arguments.cells(subjects)?;
     // Before the run, so that a wrong path does not waste it.
     let outputs = report::Outputs::create(arguments)?;
+    let skipped = skip_what_cannot_run(&mut cells)?;
     let mut rig = Rig::start(&cells)?;
-    let mut report = Report::new(arguments, rig.versions()?);
+    let mut report = Report::new(&cells[0], rig.versions()?, skipped);
     for (number, cell) in (1..).zip(&cells) {
-        let result = cell.run(arguments, &mut rig);
+        let result = match &arguments.shrink {
+            Some(path) => shrink_into(path, cell, &mut rig),
+            None => run_once(cell, &mut rig, arguments),
+        };
         let headline = result
             .as_ref()
             .map_or_else(|error| format!("error: {error}"), |it| it.headline());
@@ -98,17 +117,57 @@ fn run(subjects: &[Subject], arguments: &Arguments) -> Result<bool, Failure> {
     }
 }
 
-/// The clock that the processes of one run share.
-#[derive(Clone, Copy, serde::Serialize, serde::Deserialize)]
-struct SharedClock(Time);
-
-impl SharedClock {
-    fn start() -> Self {
-        Self(Self(0).now())
+/// Takes those runs out and tells why, unless no other would be left.
+fn skip_what_cannot_run(cells: &mut Vec<Cell>) -> Result<Vec<String>, Failure> {
+    let mut skipped = Vec::new();
+    for fault in Fault::OF_THE_MACHINE {
+        let probe = || match fault {
+            Fault::JumpClock => false_clock::library().map(drop),
+            _ => Disk::mount().map(drop),
+        };
+        if let Some(Err(why)) = cells.iter().any(|it| it.fault == fault).then(probe) {
+            let runs = cells.extract_if(.., |it| it.fault == fault);
+            skipped.extend(runs.map(|cell| format!("{cell}: {why}")));
+        }
     }
-
-    fn now(self) -> Time {
-        let time = Duration::try_from(clock_gettime(ClockId::Monotonic)).unwrap_or_default();
-        crate::promise::nanoseconds(time).saturating_sub(self.0)
+    match cells.is_empty() {
+        true => Err(format!("every run is skipped: {}", skipped.join("; ")).into()),
+        false => Ok(skipped),
     }
+}
+
+fn run_once(cell: &Cell, rig: &mut Rig, arguments: &Arguments) -> Result<Verdicts, Failure> {
+    let (verdicts, steps) = trial::run(cell, rig, arguments.histories.as_deref())?;
+    if let Some(folder) = &arguments.schedules {
+        (cell.schedule(steps)).write(&folder.join(format!("{cell}.schedule.json")))?;
+    }
+    Ok(verdicts)
+}
+
+/// Writes each shorter schedule that still breaks a promise, and gives the verdicts of the last.
+fn shrink_into(path: &Path, cell: &Cell, rig: &mut Rig) -> Result<Verdicts, Failure> {
+    let mut last: Option<Verdicts> = None;
+    let mut fails = |steps: &[_]| {
+        let cell = Cell {
+            steps: Some(steps.into()),
+            ..cell.clone()
+        };
+        for _ in 0..TRIES {
+            let (verdicts, steps) = trial::run(&cell, rig, None)?;
+            eprintln!("{} steps: {}", steps.len(), verdicts.headline());
+            let is_same = |check| last.as_ref().is_none_or(|it| it.broken().contains(&check));
+            if verdicts.broken().into_iter().any(is_same) {
+                last = Some(verdicts);
+                return cell.schedule(steps).write(path).map(|()| true);
+            }
+        }
+        Ok(false)
+    };
+    let steps = cell.steps.clone().unwrap_or_default();
+    if fails(&steps)? {
+        shrink::shrunk(steps, fails)?;
+    }
+    last.ok_or_else(|| {
+        format!("the schedule broke no promise in {TRIES} runs, so it cannot be shrunk").into()
+    })
 }

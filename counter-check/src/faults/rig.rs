@@ -1,20 +1,20 @@
 //! The servers of a whole suite.
 
-use std::{
-    collections::BTreeMap,
-    path::Path,
-    thread::sleep,
-    time::{Duration, Instant},
-};
+use std::collections::BTreeMap;
 
 use sqlx::Connection;
 use tokio::runtime::Runtime;
 
-use super::{Database, Failure, cell::Cell};
+use super::{cell::Cell, failure::Failure, subject::Database};
 use crate::servers::{Kind, Server, ServerConfig};
 
-/// How long a fault waits for traffic or entries to strike.
-pub const STRIKE_PATIENCE: Duration = Duration::from_secs(3);
+pub fn config(kind: Kind) -> ServerConfig {
+    match kind {
+        // Without a synced binary log, InnoDB shows a commit to readers before it is durable.
+        Kind::Mysql => ServerConfig::new(kind).args(["--log-bin=binlog", "--sync-binlog=1"]),
+        _ => ServerConfig::new(kind),
+    }
+}
 
 pub struct Rig {
     postgres: Option<Server>,
@@ -28,22 +28,14 @@ impl Rig {
     pub fn start(cells: &[Cell]) -> Result<Self, Failure> {
         let start = |kind, is_needed: &dyn Fn(&Cell) -> bool| {
             let is_needed = cells.iter().any(is_needed);
-            // Without a synced binary log, InnoDB shows a commit to readers before it is durable.
-            let logged = if kind == Kind::Mysql {
-                &["--log-bin=binlog", "--sync-binlog=1"][..]
-            } else {
-                &[]
-            };
-            is_needed
-                .then(|| ServerConfig::new(kind).args(logged.iter().copied()).start())
-                .transpose()
+            is_needed.then(|| config(kind).start()).transpose()
         };
         let redis = start(Kind::Redis, &|it| {
             it.subject.has_redis || it.database.is_redis()
         })?;
         let mut runtime = tokio::runtime::Builder::new_multi_thread();
         Ok(Self {
-            postgres: start(Kind::Postgres, &|it| it.database == Database::Postgres)?,
+            postgres: start(Kind::Postgres, &|it| it.database.is_postgres())?,
             mariadb: start(Kind::Mysql, &|it| it.database == Database::Mariadb)?,
             redis_version: redis.map(|server| server.version().to_owned()),
             runtime: runtime.worker_threads(1).enable_all().build()?,
@@ -69,10 +61,11 @@ impl Rig {
         Ok(versions.into_iter().filter_map(known).collect())
     }
 
-    /// The server that the runs share. Each run on Redis starts its own.
+    /// The server that the runs share. Each run on Redis or behind a pooler starts its own.
     pub fn server(&mut self, database: Database) -> Option<&mut Server> {
         match database {
             Database::Sqlite
+            | Database::PostgresPooled
             | Database::Redis
             | Database::RedisSentinel
             | Database::RedisCluster => None,
@@ -80,25 +73,4 @@ impl Rig {
             Database::Mariadb => self.mariadb.as_mut(),
         }
     }
-
-    pub fn url(&mut self, database: Database, folder: &Path) -> String {
-        let file = || format!("sqlite://{}", folder.join("counters.db").display());
-        self.server(database)
-            .map_or_else(file, |server| server.url())
-    }
-}
-
-/// Whether the condition came true in time.
-pub fn within(
-    limit: Duration,
-    mut is_true: impl FnMut() -> Result<bool, Failure>,
-) -> Result<bool, Failure> {
-    let deadline = Instant::now() + limit;
-    while !is_true()? {
-        if Instant::now() > deadline {
-            return Ok(false);
-        }
-        sleep(Duration::from_millis(5));
-    }
-    Ok(true)
 }

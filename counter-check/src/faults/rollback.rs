@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 
 use counter_core::{Action, Key};
 
-use super::{analysis::is_applied, nemesis::Strike};
+use super::schedule::Strike;
 use crate::history::{Call, Process, Request, Response, Time};
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -58,7 +58,7 @@ fn values(call: &Call) -> Vec<(&Key, i64)> {
 /// A value above the units that had been sent by then, if any call was told one.
 pub fn doubled(calls: &[Call]) -> Option<String> {
     let sent = units(calls, |it| {
-        is_applied(it) || *it.response() == Response::Unknown
+        it.is_applied() || *it.response() == Response::Unknown
     });
     calls.iter().find_map(|call| {
         let end = call.end()?;
@@ -102,7 +102,7 @@ pub fn lost_outside(calls: &[Call], strikes: &[Strike], is_buffered: bool) -> Op
         let mut fired = strikes.iter().filter(|strike| strike.fired);
         !fired.any(|strike| strike.start <= end && call.start() <= strike.end)
     };
-    let owed = units(calls, |call| is_applied(call) && is_safe(call));
+    let owed = units(calls, |call| call.is_applied() && is_safe(call));
     let finals = (calls.iter()).filter(|it| matches!(it.request(), Request::FinalRead(_)));
     finals.flat_map(values).find_map(|(key, value)| {
         let least = owed.get(key).map_or(0, Vec::len);
@@ -117,12 +117,13 @@ mod tests {
     use counter_core::{Batch, Reading};
 
     use super::*;
-    use crate::history::History;
+    use crate::{faults::fault::Fault, history::History};
 
     const FAULT: Strike = Strike {
         start: 100,
         end: 200,
         fired: true,
+        fault: Fault::Failover,
     };
 
     fn key() -> Key {

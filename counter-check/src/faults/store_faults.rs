@@ -12,11 +12,10 @@ use std::{
 use fastrand::Rng;
 
 use super::{
-    Failure,
-    builtin::DEADLINE,
     deployment::{CALM_TIMEOUT, Deployment},
+    failure::Failure,
     fault::Fault,
-    rig::{STRIKE_PATIENCE, within},
+    times::{DEADLINE, STRIKE_PATIENCE, within},
 };
 use crate::servers::{Cluster, Server};
 

@@ -12,7 +12,11 @@ use counter_sql::SqlStore;
 use futures_util::{FutureExt, TryFutureExt, future::BoxFuture};
 use serde::{Deserialize, Serialize};
 
-use super::{fault::Fault, workload::Workload};
+use super::{
+    exec::program::Program,
+    fault::Fault,
+    workload::{Repertoire, Workload},
+};
 
 /// A database that the suite can provide.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -23,6 +27,8 @@ pub enum Database {
     Sqlite,
     /// PostgreSQL.
     Postgres,
+    /// PostgreSQL behind PgBouncer in transaction mode.
+    PostgresPooled,
     /// MariaDB, or Oracle's MySQL if that comes first on `PATH`.
     Mariadb,
     /// One server of Redis, or of Valkey if that comes first on `PATH`. It syncs every write.
@@ -34,11 +40,25 @@ pub enum Database {
 }
 
 impl Database {
-    pub(super) const SQL: [Self; 3] = [Self::Sqlite, Self::Postgres, Self::Mariadb];
+    pub(super) const SQL: [Self; 4] = [
+        Self::Sqlite,
+        Self::Postgres,
+        Self::PostgresPooled,
+        Self::Mariadb,
+    ];
     pub(super) const REDIS: [Self; 3] = [Self::Redis, Self::RedisSentinel, Self::RedisCluster];
 
     pub(super) fn is_redis(self) -> bool {
         Self::REDIS.contains(&self)
+    }
+
+    pub(super) fn is_postgres(self) -> bool {
+        matches!(self, Self::Postgres | Self::PostgresPooled)
+    }
+
+    /// The application's own statements are prepared, which not every pooler can follow.
+    pub(super) fn suits(self, workload: Workload) -> bool {
+        self != Self::PostgresPooled || !workload.has_rows()
     }
 
     pub(super) fn has_replicas(self) -> bool {
@@ -49,6 +69,7 @@ impl Database {
         match self {
             Self::Sqlite => "sqlite",
             Self::Postgres => "postgres",
+            Self::PostgresPooled => "postgres-pooled",
             Self::Mariadb => "mariadb",
             Self::Redis => "redis",
             Self::RedisSentinel => "redis-sentinel",
@@ -107,9 +128,14 @@ pub struct Subject {
     pub(super) processes: u32,
     pub(super) has_redis: bool,
     pub(super) has_escrow: bool,
+    /// Whether it may write to its folders.
+    pub(super) keeps_files: bool,
     /// Whether all its data is in the SQL store's tables, which the suite can back up.
     pub(super) has_our_tables: bool,
     pub(super) workloads: Vec<Workload>,
+    pub(super) repertoire: Repertoire,
+    /// What it runs, if it is a program of its own.
+    pub(super) program: Option<Program>,
     /// Whether it is expected to fail.
     pub(super) is_recipe: bool,
     /// The faults that it is run under, unless others are asked for.
@@ -132,6 +158,9 @@ impl Subject {
     where
         F: Future<Output = Result<Opened>> + Send + 'static,
     {
+        // Few stores of others make a promise about their disk or their clock.
+        let faults = Fault::value_variants().iter().copied();
+        let usual_faults = faults.filter(|it| !Fault::OF_THE_MACHINE.contains(it));
         Self {
             name: name.into(),
             open: Arc::new(move |place| open(place).boxed()),
@@ -139,10 +168,13 @@ impl Subject {
             processes: 3,
             has_redis: false,
             has_escrow: false,
+            keeps_files: true,
             has_our_tables: false,
             workloads: vec![Workload::Hits, Workload::Capped],
+            repertoire: Repertoire::Everything,
+            program: None,
             is_recipe: false,
-            usual_faults: Fault::value_variants().into(),
+            usual_faults: usual_faults.collect(),
         }
     }
 
@@ -168,14 +200,39 @@ impl Subject {
     /// Marks it as wrong on purpose, so that the suite fails unless some run catches it. It is sent
     /// no tokens.
     pub fn expected_to_fail(self) -> Self {
-        let is_recipe = true;
-        Self { is_recipe, ..self }
+        Self {
+            is_recipe: true,
+            repertoire: Repertoire::NoTokens,
+            ..self
+        }
     }
 
     /// Gives it a Redis as a cache, and that server's faults.
     pub fn with_redis(self) -> Self {
         let has_redis = true;
         Self { has_redis, ..self }
+    }
+
+    pub(super) fn can_meet(&self, fault: Fault, database: Database) -> bool {
+        use Fault::*;
+        let is_file = database == Database::Sqlite;
+        match fault {
+            Calm | KillClient | PauseClient | JumpClock | Mixed => true,
+            KillDatabase | Delay | Partition | DropReply | DropAnyReply => !is_file,
+            CancelStatements => database.is_postgres() || database == Database::Mariadb,
+            KillPooler | PostgresFailover => database == Database::PostgresPooled,
+            HoldLock => self.has_our_tables,
+            // The suite retires dead writers, and could hang if it mapped a file of its own disk.
+            PowerLoss => !(database.has_replicas() || self.has_escrow && is_file),
+            FullDisk => self.keeps_files || is_file,
+            RestoreBackup => self.has_our_tables && !self.has_escrow,
+            OldFile => database.is_redis(),
+            Failover | FailoverLagging | FailoverFrozen => database.has_replicas(),
+            Reshard => database == Database::RedisCluster,
+            // Recipe (a) does not speak to Sentinels.
+            RedisFailover => self.has_redis && !self.is_recipe,
+            RedisKill | RedisFlush | RedisSnapshot | RedisEvict | RedisPartition => self.has_redis,
+        }
     }
 }
 

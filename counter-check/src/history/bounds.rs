@@ -3,7 +3,7 @@
 use std::ops::{Add, RangeInclusive, Sub};
 
 use super::{
-    Judge, Loss, Response, Time, Verdict,
+    Judge, Loss, Time, Verdict,
     track::{Effect, NEVER, Op, Track},
 };
 
@@ -211,6 +211,13 @@ impl<'t> Ledger<'t> {
 
 pub fn check(judge: &Judge, track: &Track, lag: Time) -> Verdict {
     let ledger = Ledger::new(track, judge.loss);
+    judge_readers(judge, track, &ledger, track.ops.iter(), |_| lag)
+}
+
+/// As `check`, but excused time is no part of the lag.
+pub fn check_stale(judge: &Judge, track: &Track, lag: Time) -> Verdict {
+    let ledger = Ledger::new(track, judge.loss);
+    let lag = |reader: &Op| judge.excused.stretched(reader.start, lag);
     judge_readers(judge, track, &ledger, track.ops.iter(), lag)
 }
 
@@ -226,9 +233,9 @@ pub fn check_own_writes(judge: &Judge, track: &Track) -> Verdict {
     Verdict::all(ops.chunk_by(|a, b| a.life == b.life).map(|own| {
         ledger.owed = Owed::new(own.iter().copied(), Loss::Nothing, &ledger.possible);
         // A replay tells what the token's first use found, perhaps in another process.
-let is_replay = |op: &Op| matches!(&judge.history.calls[op.call].response, Response::Outcome(it) if it.is_replay());
-let readers = own.iter().copied().filter(|op| !is_replay(op));
-judge_readers(judge, track, &ledger, readers, 0)
+        let is_replay = |op: &Op| judge.history.calls[op.call].is_replay();
+        let readers = own.iter().copied().filter(|op| !is_replay(op));
+        judge_readers(judge, track, &ledger, readers, |_| 0)
     }))
 }
 
@@ -237,16 +244,16 @@ fn judge_readers<'t>(
     track: &'t Track,
     ledger: &Ledger<'t>,
     ops: impl Iterator<Item = &'t Op> + Clone,
-    lag: Time,
+    lag: impl Fn(&Op) -> Time,
 ) -> Verdict {
     let readers = ops.filter(|op| op.found().is_some());
-    let mut outside = readers.clone().filter(|op| !ledger.allows(op, lag));
+    let mut outside = readers.clone().filter(|op| !ledger.allows(op, lag(op)));
     let Some(first) = outside.next() else {
         return Verdict::Holds;
     };
     let found = first.found().unwrap_or_default();
     let distance = |range: &RangeInclusive<i128>| (range.start() - found).max(found - range.end());
-    let nearest = ledger.ranges(first, lag).min_by_key(distance);
+    let nearest = ledger.ranges(first, lag(first)).min_by_key(distance);
     let (low, high) = nearest.map_or((0, 0), RangeInclusive::into_inner);
     let limit = match found < low {
         true => format!("at least {low}"),

@@ -126,6 +126,19 @@ impl Call {
         !matches!(self.response, Response::Failed | Response::Unknown)
     }
 
+    /// Whether it is a write that is known to have applied.
+    pub fn is_applied(&self) -> bool {
+        match (&self.request, &self.response) {
+            (Request::Apply(_), Response::Outcome(outcome)) => outcome.is_applied(),
+            (Request::Apply(_), response) => *response == Response::Done,
+            _ => false,
+        }
+    }
+
+    pub(super) fn is_replay(&self) -> bool {
+        matches!(&self.response, Response::Outcome(it) if it.is_replay())
+    }
+
     pub(super) fn spans_keys(&self) -> bool {
         let Request::Apply(batch) = &self.request else {
             return false;
@@ -182,6 +195,16 @@ impl History {
     /// The calls, in the order in which they were noted.
     pub fn calls(&self) -> &[Call] {
         &self.calls
+    }
+
+    /// The same history with only these calls.
+    #[must_use]
+    pub fn only(&self, is_kept: impl Fn(&Call) -> bool) -> Self {
+        Self {
+            calls: (self.calls.iter().filter(|it| is_kept(it)).cloned()).collect(),
+            crashes: self.crashes.clone(),
+            imported: self.imported,
+        }
     }
 
     /// Who crashed, and when.

@@ -1,14 +1,18 @@
 //! Puts questions to a history.
 
-use std::{cell::Cell, iter};
+use std::{iter, ops::Range};
 
 use super::{
-    Check, Figures, History, Loss, NothingToJudge, Staleness, Verdict, Witness, atomic, bounds,
-    caps, converge, delivers, evidence, exact, figures, linear, members, progress,
+    Check, Figures, History, Loss, NothingToJudge, Staleness, Time, Verdict, Witness, atomic,
+    bounds, caps, converge, delivers, evidence, exact,
+    excused::Excused,
+    figures,
+    judge::{Budget, Judge},
+    linear, members, progress,
     project::{Projection, project},
     reservations,
     tokens::Contradiction,
-    track::{NEVER, Op},
+    track::NEVER,
 };
 
 /// A history, split by key once for any number of checks.
@@ -16,6 +20,8 @@ pub struct Checker<'h> {
     history: &'h History,
     projection: Projection<'h>,
     loss: Loss,
+    longest_loss: Time,
+    excused: Excused,
     budget: u64,
     terse: bool,
     answered_percent: u8,
@@ -28,6 +34,8 @@ impl<'h> Checker<'h> {
             history,
             projection: project(history),
             loss: Loss::Nothing,
+            longest_loss: NEVER,
+            excused: Excused::default(),
             budget: 5_000_000 + 10 * history.calls.len() as u64,
             terse: false,
             answered_percent: 10,
@@ -39,6 +47,29 @@ impl<'h> Checker<'h> {
     #[must_use]
     pub fn forgiving(self, loss: Loss) -> Self {
         Self { loss, ..self }
+    }
+
+    /// Lets a crashed process lose only the adds that it acknowledged within this time of its crash,
+    /// in [`Check::CrashLoss`] and wherever loss is [forgiven](Self::forgiving).
+    #[must_use]
+    pub fn losing_at_most(mut self, time: Time) -> Self {
+        self.longest_loss = time;
+        self.with_overdue_adds_marked()
+    }
+
+    /// Leaves these stretches out of the times of [`Check::Stale`] and
+    /// [`losing_at_most`](Self::losing_at_most), as for a fault during which no store could flush.
+    #[must_use]
+    pub fn excusing(mut self, stretches: impl IntoIterator<Item = Range<Time>>) -> Self {
+        self.excused = Excused::new(stretches);
+        self.with_overdue_adds_marked()
+    }
+
+    fn with_overdue_adds_marked(mut self) -> Self {
+        for op in self.projection.tracks.iter_mut().flat_map(|it| &mut it.ops) {
+            op.is_overdue = self.excused.counted(op.end..op.life.crash) > self.longest_loss;
+        }
+        self
     }
 
     /// How many dead ends one check may explore before it is undecided. By default 5 million, and
@@ -125,7 +156,7 @@ impl<'h> Checker<'h> {
                 false => exact::check(judge, track),
             })),
             Check::Bounds => Verdict::all(each.map(|track| bounds::check(judge, track, 0))),
-            Check::Stale(lag) => Verdict::all(each.map(|track| bounds::check(judge, track, lag))),
+            Check::Stale(lag) => Verdict::all(each.map(|t| bounds::check_stale(judge, t, lag))),
             Check::OwnWrites => Verdict::all(each.map(|t| bounds::check_own_writes(judge, t))),
             Check::CrashLoss => {
                 let loss = self.loss.max(Loss::PlainAdds);
@@ -151,12 +182,13 @@ impl<'h> Checker<'h> {
         }
     }
 
-    fn new_judge(&self) -> Judge<'h> {
+    fn new_judge(&self) -> Judge<'_> {
         Judge {
+            excused: &self.excused,
             history: self.history,
             loss: self.loss,
             terse: self.terse,
-            budget: Budget(Cell::new(self.budget)),
+            budget: Budget::new(self.budget),
         }
     }
 
@@ -168,44 +200,5 @@ impl<'h> Checker<'h> {
     /// The staleness of every value told, in the order of the calls.
     pub fn staleness(&self) -> Vec<Staleness> {
         figures::staleness(&self.projection.tracks, self.loss)
-    }
-}
-
-/// What the parts of one check share.
-pub(super) struct Judge<'h> {
-    pub history: &'h History,
-    pub loss: Loss,
-    pub terse: bool,
-    pub budget: Budget,
-}
-
-impl Judge<'_> {
-    pub fn violated<'o>(&self, summary: String, ops: impl IntoIterator<Item = &'o Op>) -> Verdict {
-        let calls = ops.into_iter().map(|op| op.call);
-        Verdict::Violated(Witness::new(self.history, summary, calls))
-    }
-}
-
-/// Steps, not seconds, so that a verdict is the same on every machine.
-pub(super) struct Budget(Cell<u64>);
-
-impl Budget {
-    pub fn spend(&self, steps: u64) -> Option<()> {
-        let left = self.0.get().checked_sub(steps);
-        self.0.set(left.unwrap_or(0));
-        left.map(drop)
-    }
-
-    /// Hands `work` at most this many steps, and takes back what it leaves.
-    pub fn lend<T>(&self, most: u64, work: impl FnOnce(&mut u64) -> T) -> T {
-        let mut steps = most.min(self.0.get());
-        let kept = self.0.get() - steps;
-        let result = work(&mut steps);
-        self.0.set(kept + steps);
-        result
-    }
-
-    pub fn is_spent(&self) -> bool {
-        self.0.get() == 0
     }
 }

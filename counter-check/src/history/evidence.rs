@@ -4,7 +4,7 @@ use counter_core::Action;
 use foldhash::{HashMap, HashSet};
 
 use super::{
-    Check, Judge, Response, Time,
+    Check, Judge, Time,
     converge::{self, Fate},
     delivers, exact,
     track::{Life, NEVER, Op, Step, Track},
@@ -30,20 +30,25 @@ pub fn lack(check: Check) -> &'static str {
 pub fn keys(judge: &Judge, tracks: &[Track], check: Check) -> usize {
     let count =
         |is_judged: &dyn Fn(&Track) -> bool| tracks.iter().filter(|it| is_judged(it)).count();
-    let is_replay = |op: &Op| {
-        let response = &judge.history.calls[op.call].response;
-        matches!(response, Response::Outcome(it) if it.is_replay())
-    };
+    let is_replay = |op: &Op| judge.history.calls[op.call].is_replay();
     match check {
         Check::Linearizable => {
             count(&|it| has_answer(it, is_conditional) && !exact::is_waived(judge, it))
         }
         Check::Bounds => count(&|it| it.ops.iter().any(|op| op.found().is_some())),
-        Check::Stale(lag) => count(&|it| is_owed(it.ops.iter(), lag, |_| None)),
+        Check::Stale(lag) => count(&|it| {
+            is_owed(
+                it.ops.iter(),
+                |op| judge.excused.stretched(op.start, lag),
+                |_| None,
+            )
+        }),
         Check::OwnWrites => count(&|it| {
-            is_owed(it.ops.iter().filter(|op| !is_replay(op)), 0, |op| {
-                Some(op.life)
-            })
+            is_owed(
+                it.ops.iter().filter(|op| !is_replay(op)),
+                |_| 0,
+                |op| Some(op.life),
+            )
         }),
         Check::CrashLoss | Check::Converged => {
             count(&|it| converge::final_reads(it).next().is_some())
@@ -99,13 +104,13 @@ fn is_conditional(step: &Step) -> bool {
 /// Whether a value was told more than `lag` after an acknowledged write of the same `party`.
 fn is_owed<'t>(
     ops: impl Iterator<Item = &'t Op>,
-    lag: Time,
+    lag: impl Fn(&Op) -> Time,
     party: impl Fn(&Op) -> Option<Life>,
 ) -> bool {
     let mut first_ends = HashMap::default();
     for op in ops {
         let first_end = first_ends.entry(party(op)).or_insert(NEVER);
-        if op.found().is_some() && *first_end < op.start.saturating_sub(lag) {
+        if op.found().is_some() && *first_end < op.start.saturating_sub(lag(op)) {
             return true;
         }
         if op.answered && op.writes() {

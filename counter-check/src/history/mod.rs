@@ -29,9 +29,11 @@ mod delivers;
 mod doomed;
 mod evidence;
 mod exact;
+mod excused;
 mod figures;
 mod file;
 mod flatten;
+mod judge;
 mod linear;
 mod members;
 mod progress;
@@ -44,7 +46,9 @@ mod verdict;
 
 pub use call::{Call, CallId, History, Process, Request, Response, Time};
 pub use checker::Checker;
-use checker::{Budget, Judge};
+#[cfg(feature = "faults")]
+pub(crate) use excused::Excused;
 pub use figures::{Figures, Staleness};
 pub use file::{ReadError, Recorder, Ticket};
+use judge::{Budget, Judge};
 pub use verdict::{Check, Loss, NothingToJudge, Verdict, Witness};

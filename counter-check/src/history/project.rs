@@ -181,6 +181,7 @@ impl<'h> Splitter<'h> {
             is_final: matches!(call.request, Request::FinalRead(_)),
             buffered: None,
             flushed: NEVER,
+            is_overdue: false,
         }
     }
 

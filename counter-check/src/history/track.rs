@@ -123,6 +123,8 @@ pub struct Op {
     pub buffered: Option<Loss>,
     /// When a flush by its process is known to have stored it.
     pub flushed: Time,
+    /// It was acknowledged so long before its process crashed that it had to be stored by then.
+    pub is_overdue: bool,
 }
 
 impl Op {
@@ -141,7 +143,7 @@ impl Op {
 
     /// Whether its process crashed while it may have been in a buffer only.
     pub fn is_losable(&self, loss: Loss) -> bool {
-        let at_risk = self.life.crash != NEVER && self.flushed == NEVER;
+        let at_risk = self.life.crash != NEVER && self.flushed == NEVER && !self.is_overdue;
         at_risk && self.buffered.is_some_and(|least| least <= loss)
     }
 }

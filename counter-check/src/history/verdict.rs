@@ -23,7 +23,8 @@ pub enum Check {
     Stale(Time),
     /// As `Bounds`, but only a process's own writes have to show.
     OwnWrites,
-    /// As `Converged`, but a crashed process's unflushed plain adds may be missing.
+    /// As `Converged`, but a crashed process's unflushed plain adds may be missing, as far back as
+    /// [`losing_at_most`](super::Checker::losing_at_most) allows.
     CrashLoss,
     /// Every final read is the acknowledged writes plus some of the unknown ones.
     Converged,

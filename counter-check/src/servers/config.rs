@@ -1,4 +1,7 @@
-use std::fmt;
+use std::{
+    env, fmt,
+    path::{Path, PathBuf},
+};
 
 use super::{Kind, upstream::Upstream};
 
@@ -10,6 +13,8 @@ pub struct ServerConfig {
     pub(super) arguments: Vec<String>,
     /// The text that the caller adds to the configuration file.
     pub(super) file: String,
+    /// Where the server's own folder is made.
+    pub(super) parent_folder: PathBuf,
 }
 
 /// What a server has to do with other servers.
@@ -33,7 +38,15 @@ impl ServerConfig {
             relation: Relation::Alone,
             arguments: Vec::new(),
             file: String::new(),
+            parent_folder: env::temp_dir(),
         }
+    }
+
+    /// Makes the server's temporary folder inside this one, which must be an absolute path.
+    #[must_use]
+    pub fn in_folder(mut self, parent: &Path) -> Self {
+        self.parent_folder = parent.into();
+        self
     }
 
     /// A Redis or Valkey server that is fit to be a store: it evicts nothing, and appends every

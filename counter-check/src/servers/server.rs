@@ -27,7 +27,7 @@ impl ServerConfig {
     /// # Errors
     /// If its program is missing, saying what to install, or fails, with the end of its log.
     pub fn start(self) -> io::Result<Server> {
-        let folder = TempDir::with_prefix("counter-server-")?;
+        let folder = TempDir::with_prefix_in("counter-server-", &self.parent_folder)?;
         let mut server = Server {
             process: None,
             launcher: Launcher::install(self, folder.path())?,

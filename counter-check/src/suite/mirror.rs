@@ -1,6 +1,6 @@
 //! Makes each call on a store and on the model, and compares the answers.
 
-use std::{collections::HashMap, fmt::Debug, slice, time::Duration};
+use std::{collections::HashMap, slice, time::Duration};
 
 use counter_core::{
     Batch, Counters, ErrorKind, Key, OpenReservation, Outcome, Reading, Scan, Selection,
@@ -10,10 +10,8 @@ use super::{
     fixture::{MOMENT, failure, in_parts, is_buffered, let_a_moment_pass},
     model::{Model, use_without_versions, without_version, without_versions},
     over_time,
+    verdict::{Verdict, answered, same, unless_invalid},
 };
-
-/// `Err` says how the store and the model differ.
-pub(super) type Verdict<T = ()> = Result<T, String>;
 
 #[derive(Clone, Debug)]
 pub(super) enum Call {
@@ -213,25 +211,5 @@ impl Mirror {
             ));
         }
         Ok(())
-    }
-}
-
-pub(super) fn same<T: PartialEq + Debug>(answer: T, expected: T) -> Verdict {
-    if answer == expected {
-        return Ok(());
-    }
-    Err(format!(
-        "the store says {answer:?}\nthe model says {expected:?}"
-    ))
-}
-
-pub(super) fn answered<T>(result: counter_core::Result<T>) -> Verdict<T> {
-    result.map_err(|error| format!("the call failed: {error}"))
-}
-
-pub(super) fn unless_invalid<T>(result: counter_core::Result<T>) -> Verdict<Option<T>> {
-    match result {
-        Err(error) if error.kind() == ErrorKind::Invalid => Ok(None),
-        result => answered(result).map(Some),
     }
 }

@@ -38,6 +38,7 @@ mod recovery;
 mod search;
 mod subject;
 mod texts;
+mod verdict;
 mod wrapper;
 
 pub use link::share;

@@ -4,8 +4,8 @@ use counter_core::{Batch, Changes, Consumer, Counters, Feed, Key, Period, Result
 
 use super::{
     fixture::is_buffered,
-    mirror::{Verdict, answered, same, unless_invalid},
     model::Model,
+    verdict::{Verdict, answered, same, unless_invalid},
 };
 
 /// A counter with its value, unless it has been removed.

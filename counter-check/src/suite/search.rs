@@ -10,7 +10,7 @@ use proptest::{
     test_runner::{Config, RngSeed, TestRunner},
 };
 
-use super::mirror::Verdict;
+use super::verdict::Verdict;
 
 const SEED: &str = "COUNTER_CHECK_SEED";
 const CASES: &str = "COUNTER_CHECK_CASES";

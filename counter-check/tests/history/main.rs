@@ -12,3 +12,4 @@ mod porcupine;
 mod quotas;
 mod scale;
 mod simulate;
+mod timing;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use counter_check::history::{Check, History, Request, Response, Time};
+use counter_check::history::{Check, Checker, History, Request, Response, Time};
 use counter_core::{Action, Batch, Outcome, Reading, Reason, Refusal, ReservationStep};
 use fastrand::Rng;
 
@@ -282,4 +282,32 @@ fn a_raise_neither_lowers_nor_falls_short() {
     assert_eq!(story(3, 3).violated(), ["linearizable"]);
     assert_eq!(story(8, 5).violated(), ["linearizable"]);
     assert!(story(8, 13).violated().contains(&"counted-once"));
+}
+
+/// A crash leaves many reservations of unknown outcome, and only the last read to judge by.
+#[test]
+fn reservations_that_nobody_saw_do_not_use_up_the_search() {
+    let unknown = |batch| Draft {
+        process: 1,
+        start: 10,
+        end: 11,
+        request: Request::Apply(batch),
+        response: Response::Unknown,
+    };
+    let reserve = |id: u32| unknown(Batch::new().reserve(&key(0), id.to_string(), 10, 100, MOMENT));
+    let commit = |(id, cost)| unknown(Batch::new().commit(&key(0), id, Some(cost)));
+    let mut drafts = Vec::from_iter((0..40).map(reserve));
+    drafts.extend([("0", 9), ("1", 7), ("2", 6)].map(commit));
+    for (value, verdict) in [(13, "holds"), (14, "violated")] {
+        let read = Draft {
+            process: 2,
+            start: 20,
+            end: 21,
+            request: Request::Read(vec![key(0)]),
+            response: Response::Readings(vec![Reading::new(value, 9)]),
+        };
+        let history = history(&[&drafts[..], &[read]].concat());
+        let checker = Checker::new(&history).budget(100_000);
+        assert_eq!(checker.check(Check::Linearizable).name(), verdict);
+    }
 }

@@ -19,4 +19,6 @@ pub(crate) use self::{
     recovery::{News, recover},
     refusal::{Withheld, failure},
 };
+#[cfg(test)]
+pub(crate) use replay::replay;
 pub(crate) use watchdog::Watchdog;

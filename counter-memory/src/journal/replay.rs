@@ -7,7 +7,7 @@ use crate::{
 };
 
 /// What the records told, besides the ledger's state.
-pub(super) struct Replayed {
+pub(crate) struct Replayed {
     /// The number of the last chunk.
     pub(super) last: u64,
     /// The deltas of the chunk at the mark, if the file has it.
@@ -15,7 +15,7 @@ pub(super) struct Replayed {
 }
 
 /// The chunks up to `mark` are taken as stored.
-pub(super) fn replay(
+pub(crate) fn replay(
     contents: &Contents<'_>,
     ledger: &Ledger,
     mark: u64,

@@ -1,15 +1,13 @@
 //! How much the ledger holds, against its bounds, and since when.
 
-use std::{
-    sync::atomic::{AtomicU64, AtomicUsize, Ordering::SeqCst},
-    time::Duration,
-};
+use std::{sync::atomic::Ordering::SeqCst, time::Duration};
 
 use counter_core::{
     Key,
     protocol::{AnyClock, Clock},
 };
 
+use super::sync::{AtomicU64, AtomicUsize};
 use crate::WriteBehindConfig;
 
 /// A slot of 49 bytes in a table that has just doubled, and a place in a chunk or a round's list.

@@ -4,16 +4,15 @@
 //! it must wake a waiter. Here waiters wake themselves, so letting go is a plain store.
 
 use std::{
-    hint,
     marker::PhantomData,
     ops::{Deref, DerefMut},
-    sync::atomic::{AtomicBool, Ordering::Relaxed},
-    thread,
+    sync::atomic::Ordering::Relaxed,
     time::Duration,
 };
 
-use parking_lot::Mutex;
 use spin::mutex::{SpinMutex, SpinMutexGuard};
+
+use super::sync::{AtomicBool, Mutex, sleep, spin_loop};
 
 /// Most holders leave within nanoseconds. One that outlasts these pauses, each twice the last, is
 /// walking the shard or has lost its core.
@@ -51,7 +50,7 @@ impl<T> Lock<T> {
         let mut naps = 0;
         loop {
             for doublings in 0..SPINS {
-                (0..1 << doublings).for_each(|_| hint::spin_loop());
+                (0..1 << doublings).for_each(|_| spin_loop());
                 if let Some(guard) = self.value.try_lock() {
                     self.starving.store(false, Relaxed);
                     return guard;
@@ -61,7 +60,7 @@ impl<T> Lock<T> {
                 NAPS_BEFORE_STARVING => self.starving.store(true, Relaxed),
                 _ => naps += 1,
             }
-            thread::sleep(NAP);
+            sleep(NAP);
         }
     }
 }
@@ -80,32 +79,9 @@ impl<T> DerefMut for Guard<'_, T> {
     }
 }
 
-#[test]
-fn waiters_outlast_a_long_hold_and_exclude_each_other() {
-    let lock = Lock::<u64>::default();
-    thread::scope(|scope| {
-        let held = lock.lock();
-        for _ in 0..16 {
-            scope.spawn(|| (0..20_000).for_each(|_| *lock.lock() += 1));
-        }
-        thread::sleep(100 * NAP);
-        assert_eq!(*held, 0);
-    });
-    assert_eq!(*lock.lock(), 16 * 20_000);
-}
-
-#[test]
-fn a_starving_waiter_goes_before_the_last_holder_returns() {
-    let lock = Lock::<Vec<&str>>::default();
-    thread::scope(|scope| {
-        let held = lock.lock();
-        scope.spawn(|| lock.lock().push("waiter"));
-        while !lock.starving.load(Relaxed) {
-            thread::sleep(NAP);
-        }
-        drop(held);
-        lock.lock().push("holder");
-    });
-    assert_eq!(*lock.lock(), ["waiter", "holder"]);
-    assert!(!lock.starving.load(Relaxed));
+#[cfg(test)]
+impl<T> Lock<T> {
+    pub(super) fn has_starving_waiter(&self) -> bool {
+        self.starving.load(Relaxed)
+    }
 }

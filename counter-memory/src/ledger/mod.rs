@@ -13,10 +13,14 @@ mod draws;
 mod escrow;
 mod load;
 mod lock;
+#[cfg(test)]
+mod races;
 mod readings;
 mod shard;
 mod snapshot;
 mod state;
+#[cfg_attr(test, path = "sync_scheduled.rs")]
+mod sync;
 mod ties;
 
 pub(crate) use self::{

@@ -8,7 +8,6 @@ use std::{
 
 use counter_core::{Error, Key, Selection, settle::WriterId};
 use foldhash::{SharedSeed, fast::FoldHasher};
-use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::Notify;
 
 use super::{
@@ -16,6 +15,7 @@ use super::{
     load::{Load, Weight},
     lock::{Guard, Lock},
     shard::{Pending, Shard},
+    sync::{Mutex, MutexGuard},
     ties::Ties,
 };
 use crate::{WriteBehindConfig, clean::CleanCache, frozen::Frozen, records::Tail};

@@ -174,6 +174,10 @@ impl Tail {
         self.wake.notify_one();
     }
 
+    pub(crate) fn outgrow(&mut self) {
+        self.rewrite_at = 0;
+    }
+
     /// `snapshot` appends records that give the ledger's present state.
     pub(crate) fn next_job(
         &mut self,

@@ -30,5 +30,5 @@ pub use self::{
 };
 pub use crate::{
     open::cache,
-    server::{RedisConnection, RedisConnector},
+    server::{RedisConnection, RedisConnector, check_url, read_entry},
 };

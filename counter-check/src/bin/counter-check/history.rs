@@ -34,6 +34,10 @@ pub struct Args {
     /// Let a crashed process lose these adds if it had not flushed them.
     #[arg(long, value_enum, value_name = "ADDS")]
     forgive: Option<Forgiven>,
+    /// For `--check crash-loss` and `--forgive`: how long before its crash a process may have
+    /// acknowledged an add that it loses.
+    #[arg(long, default_value = "2s", value_name = "TIME", value_parser = duration::parse)]
+    loses_at_most: Duration,
     /// How many dead ends the search may explore [default: 5 million, and 10 for each call].
     #[arg(long, value_name = "STEPS")]
     budget: Option<u64>,
@@ -42,7 +46,7 @@ pub struct Args {
     json: bool,
     /// Judge nothing, and print this key's adds and reads as Jepsen's EDN.
     #[arg(long, num_args = 2..=3, value_names = ["NAME", "ID", "PERIOD"])]
-    #[arg(conflicts_with_all = ["check", "within", "answered", "forgive", "budget", "json"])]
+    #[arg(conflicts_with_all = ["check", "within", "answered", "forgive", "loses_at_most", "budget", "json"])]
     export_jepsen: Option<Vec<String>>,
 }
 
@@ -56,7 +60,7 @@ enum Question {
     Stale,
     /// As bounds, but only a process's own writes have to show.
     OwnWrites,
-    /// As final, but a crashed process's unflushed adds may be missing.
+    /// As final, but a crashed process's latest unflushed adds may be missing.
     CrashLoss,
     /// Every final read is the acknowledged adds plus some of the unknown ones.
     #[value(alias = "converged")]
@@ -98,6 +102,7 @@ pub fn run(args: &Args) -> Result<ExitCode, Box<dyn Error>> {
         Some(Forgiven::Plain) => Loss::PlainAdds,
         Some(Forgiven::Capped) => Loss::PlainAndCappedAdds,
     });
+    checker = checker.losing_at_most(nanoseconds(args.loses_at_most));
     if let Some(budget) = args.budget {
         checker = checker.budget(budget);
     }
@@ -128,8 +133,7 @@ impl Args {
                 return Err("a Jepsen history keeps only the order of events; try --check bounds");
             }
             (Question::Stale, within) => {
-                let within = within.ok_or("--check stale needs --within")?;
-                Check::Stale(within.as_nanos().try_into().unwrap_or(Time::MAX))
+                Check::Stale(nanoseconds(within.ok_or("--check stale needs --within")?))
             }
             (_, Some(_)) => return Err("--within goes with --check stale"),
             (Question::Linearizable, _) => Check::Linearizable,
@@ -144,6 +148,10 @@ impl Args {
             (Question::Delivers, _) => Check::Delivers,
         })
     }
+}
+
+fn nanoseconds(duration: Duration) -> Time {
+    duration.as_nanos().try_into().unwrap_or(Time::MAX)
 }
 
 fn as_text(history: &History, checker: &Checker, check: Check, answer: &Answer) -> String {

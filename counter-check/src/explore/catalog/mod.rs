@@ -1,6 +1,7 @@
 //! The scenarios that each subject is put through.
 
 mod feeds;
+mod pileups;
 mod redis;
 mod reservations;
 mod rows;
@@ -20,13 +21,15 @@ pub struct Case {
     pub size: Size,
 }
 
-/// What only a deep run has time for.
-#[derive(Clone, Copy, PartialEq)]
+/// Which depths have time for it.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
 pub enum Size {
+    /// Even a quick run has.
+    Tiny,
     Small,
-    /// Delays, which multiply the states by ten.
+    /// Only a deep run has delays, which multiply the states by ten.
     Large,
-    /// Any fault or pause.
+    /// Only a deep run has any fault or pause.
     Huge,
 }
 
@@ -36,6 +39,13 @@ fn any_fault(scenario: &str) -> Case {
         faults: None,
         flaw: None,
         size: Size::Small,
+    }
+}
+
+fn tiny(case: Case) -> Case {
+    Case {
+        size: Size::Tiny,
+        ..case
     }
 }
 
@@ -78,7 +88,7 @@ const LOWERED_CAP: &str = "first A: add x 1 cap 16, flush; first B: add x 1 cap 
 const LOCKED_ROW: &str = "first A: record x 1, record y 2; A: flush; direct: commit add x 4";
 
 /// A list for each topic. The first of each is also the quick run's.
-pub fn topics(stack: Stack) -> [Vec<Case>; 5] {
+pub fn topics(stack: Stack) -> [Vec<Case>; 6] {
     let fit = |cases| match stack.partitions() {
         Some(_) => redis::borrowed(cases),
         None => cases,
@@ -89,6 +99,7 @@ pub fn topics(stack: Stack) -> [Vec<Case>; 5] {
         rows::folds(stack),
         fit(rows::merges(stack)),
         fit(feeds::cases(stack)),
+        pileups::cases(stack),
     ]
 }
 

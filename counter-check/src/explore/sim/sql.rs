@@ -148,6 +148,8 @@ impl Statement {
 
 #[derive(Clone, Default, Hash)]
 struct Transaction {
+    /// Whether a crash has cut its connection, so that all its statements fail.
+    is_cut: bool,
     waits: bool,
     locks: BTreeSet<Lock>,
     /// Run again at the commit, at their first times, on rows that its locks have kept the same.
@@ -184,6 +186,16 @@ impl SqlServer {
         self.transactions.remove(&session);
     }
 
+    /// Rolls back the open transactions. Their clients learn of it at their next statements.
+    pub fn crash(&mut self) {
+        for transaction in self.transactions.values_mut() {
+            *transaction = Transaction {
+                is_cut: true,
+                ..Transaction::default()
+            };
+        }
+    }
+
     pub fn sessions(&self) -> Vec<SessionId> {
         self.transactions.keys().copied().collect()
     }
@@ -200,6 +212,9 @@ impl SqlServer {
         session: SessionId,
         statement: &Statement,
     ) -> Reply {
+        if self.transactions.get(&session).is_some_and(|it| it.is_cut) {
+            return Reply::Failed;
+        }
         if self.is_blocked(session, statement) {
             return Reply::Blocked;
         }

@@ -47,6 +47,8 @@ pub enum Choice {
         partition: usize,
         lost: usize,
     },
+    CrashDatabase,
+    OutgrowJournal(usize),
 }
 
 /// Which of the search's bounds a choice counts against.
@@ -256,6 +258,15 @@ impl World {
             }
             for snapshot in 0..self.snapshots.len() {
                 add(Choice::RestartRedis(snapshot), Fault::RedisRestart);
+            }
+        }
+        // A database that nobody is using comes back as it was.
+        if !self.sql.sessions().is_empty() || self.messages.iter().any(Message::is_for_database) {
+            add(Choice::CrashDatabase, Fault::DatabaseCrash);
+        }
+        for (process, host) in self.hosts.iter().enumerate() {
+            if host.status == Status::Up && stage.stack(process).journal().is_some() {
+                add(Choice::OutgrowJournal(process), Fault::JournalRewrite);
             }
         }
     }

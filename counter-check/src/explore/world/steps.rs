@@ -9,7 +9,11 @@ use super::{
     Status, World, identity, words,
 };
 use crate::{
-    explore::{follower::FeedStep, process::Input, sim::sql::SessionId},
+    explore::{
+        feed_step::FeedStep,
+        process::Input,
+        sim::{disk::Access, sql::SessionId},
+    },
     history::Response,
 };
 
@@ -169,6 +173,8 @@ impl World {
                 Rc::make_mut(&mut self.hosts[process].disk).lose_power(bytes);
                 self.stop(stage, process, true);
             }
+            Choice::CrashDatabase => self.crash_database(stage),
+            Choice::OutgrowJournal(process) => self.input(stage, process, Input::OutgrowJournal),
             Choice::Wait(until) => self.wait(until),
             Choice::Forget(process) => self.input(stage, process, Input::ForgetCleanValues),
             Choice::CutOff(process) => self.hosts[process].is_cut_off = true,
@@ -184,6 +190,22 @@ impl World {
                 let entries = self.snapshots.iter().nth(snapshot).cloned();
                 Rc::make_mut(&mut self.redis).restart(entries.unwrap_or_default(), self.now);
             }
+        }
+    }
+
+    fn crash_database(&mut self, stage: &Stage) {
+        while let Some(orphan) =
+            (self.messages.iter()).position(|it| it.is_orphan && it.is_for_database())
+        {
+            self.discard(orphan);
+        }
+        let sql = Rc::make_mut(&mut self.sql);
+        if stage.subject.bug == Some(Bug::SilentReconnect) {
+            return sql.sessions().into_iter().for_each(|it| sql.close(it));
+        }
+        sql.crash();
+        for message in self.messages.iter_mut().filter(|it| it.is_for_database()) {
+            message.reply = Some(Rc::new(Reply::Failed));
         }
     }
 
@@ -220,6 +242,12 @@ impl World {
             }
             Request::Partition(partition, request) => {
                 self.run_on_partition(stage, &message, *partition, request)
+            }
+            Request::Disk(Access::Replace(_))
+                if stage.subject.bug == Some(Bug::RewriteForgotten)
+                    && host.status == Status::Up =>
+            {
+                Reply::Done
             }
             Request::Disk(access) => Rc::make_mut(&mut host.disk).execute(access),
             Request::Redis(_) if host.is_cut_off && !message.is_orphan => Reply::Failed,

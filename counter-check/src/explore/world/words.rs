@@ -67,6 +67,10 @@ pub fn choice(world: &World, stage: &Stage, choice: Choice) -> Option<String> {
             };
             format!("partition {partition} fails over, and loses its last {changes}")
         }
+        Choice::CrashDatabase => "the database crashes, and starts again".into(),
+        Choice::OutgrowJournal(process) => {
+            format!("the journal of {} is due for a rewrite", name(process))
+        }
         Choice::RestartRedis(index) => {
             let entries = world.snapshots.iter().nth(index)?.len();
             format!("Redis restarts from a snapshot with {entries} entries")

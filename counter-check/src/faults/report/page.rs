@@ -2,7 +2,11 @@
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
-use super::{COLUMNS, Report, milliseconds, plot, short_row};
+use super::{
+    columns::{COLUMNS, milliseconds, short_row},
+    plot,
+    summary::Report,
+};
 use crate::faults::analysis::{Judged, Verdicts};
 
 pub fn page(report: &Report) -> Markup {
@@ -18,11 +22,12 @@ pub fn page(report: &Report) -> Markup {
             body {
                 h1 { "Counters under faults" }
                 p #conclusion { (report.conclusion()) }
+                @for run in &report.skipped { p { "Skipped: " (run) } }
                 h2 { "Matrix" }
                 p {
                     "Each cell names the strongest rung that the run reached, with nothing forgiven: "
                     "linearizable, within bounds, stale by at most the declared time, exact in the end (final), "
-                    "or short only by a crashed process's unflushed adds (crash-loss). "
+                    "or short only by a crashed process's latest adds (crash-loss). "
                     span.kept { "Blue" } " kept its promise; " span.broken { "red" }
                     " did not. Recipes are the usual hand-written counters."
                 }

@@ -2,11 +2,11 @@
 
 use maud::{Markup, html};
 
-use super::milliseconds;
+use super::columns::milliseconds;
 use crate::{
     faults::{
         analysis::{Line, Span},
-        nemesis::Strike,
+        schedule::Strike,
     },
     history::Time,
 };

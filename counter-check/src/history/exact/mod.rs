@@ -4,6 +4,7 @@
 //! not hold. This is a plain depth-first search. Beside the calls, its moves are the expiries of the
 //! reservations that are past their deadline. Versions and readings decide what it tries first.
 
+mod idle;
 mod model;
 
 use counter_core::{Action, Reason, ReservationStep};
@@ -102,9 +103,7 @@ impl<'t> Search<'t> {
             is_ordered: vec![false; calls.len()],
             ordered_hash: 0,
             first: 0,
-            unknown: (0..calls.len())
-                .filter(|it| !calls[*it].op.answered)
-                .collect(),
+            unknown: idle::unknown_calls_that_matter(calls),
             need_it_open,
             only_rises: !calls
                 .iter()

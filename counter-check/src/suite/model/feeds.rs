@@ -1,17 +1,10 @@
 //! What each consumer of a feed has yet to hear.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use counter_core::{Consumer, Key, Period};
 
 use super::{Model, periods::is_in};
-
-/// What one consumer has been told.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub(super) struct Told {
-    acknowledged: BTreeMap<Key, i64>,
-    unacknowledged: BTreeSet<Key>,
-}
 
 impl Model {
     /// What a whole round of a feed delivers, in key order. A removed counter has no value.

@@ -8,50 +8,17 @@ mod feeds;
 mod lists;
 mod periods;
 mod reservations;
+mod state;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use counter_core::{
-    Batch, Consumer, Key, Operation, Origin, Outcome, Reading, Retirement, TokenUse,
-    settle::WriterId,
+    Batch, Key, Operation, Origin, Outcome, Reading, Retirement, TokenUse, settle::WriterId,
 };
 
+use self::batches::{Stop, is_within_limits, without_hints};
 pub(super) use self::periods::CALENDAR;
-use self::{
-    batches::{Stop, is_within_limits, without_hints},
-    feeds::Told,
-    reservations::Reservations,
-};
-
-/// The state of a correct store.
-///
-/// ```
-/// use counter_check::suite::model::Model;
-/// use counter_core::{Batch, Key};
-///
-/// let (mut model, seats) = (Model::new(), Key::new("seats", 1)?);
-/// let answer = model.apply(&Batch::new().add_capped(&seats, 3, 2));
-/// assert!(answer.is_some_and(|outcome| !outcome.is_applied()));
-/// assert_eq!(model.value(&seats), None);
-/// # Ok::<(), counter_core::Error>(())
-/// ```
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Model {
-    values: BTreeMap<Key, i64>,
-    members: BTreeSet<(Key, String)>,
-    reservations: Reservations,
-    /// The part of each value that is not known to have been spent.
-    charged: BTreeMap<Key, i64>,
-    holds: BTreeMap<(Key, WriterId), i64>,
-    /// For each hold that is lent to the store, the units that batches have drawn.
-    loans: BTreeMap<(Key, WriterId), i64>,
-    tokens: BTreeMap<String, (Vec<Operation>, Outcome)>,
-    /// The writers that are not retired, and the last origin that each has sent.
-    writers: BTreeMap<WriterId, Option<Origin>>,
-    /// For each writer, the latest request to flush, and the latest that it has met.
-    flushes: BTreeMap<WriterId, (u64, u64)>,
-    consumers: BTreeMap<Consumer, Told>,
-}
+pub use self::state::Model;
 
 impl Model {
     /// An empty store.

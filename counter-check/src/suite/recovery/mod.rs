@@ -15,13 +15,14 @@ use self::{
 use super::{
     fixture::Fixture,
     link::Fault,
-    mirror::{Call, Verdict, answered, unless_invalid},
+    mirror::Call,
     model::without_versions,
     random::{
         names::Names,
         steps::{self, Step},
     },
     search::{Story, search},
+    verdict::{Verdict, answered, unless_invalid},
 };
 
 const SEQUENCES: u64 = 8;

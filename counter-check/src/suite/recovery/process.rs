@@ -15,7 +15,7 @@ use tokio::{
 use crate::suite::{
     Process, Subject,
     link::Wire,
-    mirror::{Verdict, answered},
+    verdict::{Verdict, answered},
 };
 
 /// A real crash frees a file lock at once; a thread that holds one here needs a moment.

@@ -5,8 +5,8 @@ use std::collections::HashSet;
 use counter_core::{Batch, Key, Outcome, Reading};
 
 use crate::suite::{
-    mirror::Verdict,
     model::{Model, without_version},
+    verdict::Verdict,
 };
 
 #[derive(Clone, Default, PartialEq, Eq, Hash)]

@@ -5,12 +5,14 @@ use fastrand::Rng;
 use sqlx::AssertSqlSafe;
 
 use super::{
-    Failure,
     application::{Application, aborted, on_pool},
-    builtin::DEADLINE,
-    workload::{Worker, latest},
+    banners::latest,
+    worker::Worker,
 };
-use crate::history::{Request, Response};
+use crate::{
+    faults::{failure::Failure, times::DEADLINE},
+    history::{Request, Response},
+};
 
 pub const ENTRANTS: &str = "entrants";
 const STOCK: i64 = 3;
@@ -35,7 +37,8 @@ impl Application {
             self.table(ENTRANTS)
         );
         let commits = random.u32(..10) > 0;
-        let entry = self.transact(&worker.counters, batch.clone(), insert, commits);
+        let read_first = random.bool().then_some(&entrants);
+        let entry = self.transact(&worker.counters, read_first, batch.clone(), insert, commits);
         let in_time = async {
             let ended = tokio::time::timeout(4 * DEADLINE, entry).await;
             ended.map_or(Response::Unknown, Response::from)
@@ -46,6 +49,7 @@ impl Application {
     async fn transact(
         &self,
         counters: &Counters,
+        read_first: Option<&Key>,
         batch: Batch,
         insert: String,
         commits: bool,
@@ -53,6 +57,10 @@ impl Application {
         let unknown = |error: Error| error.with_kind(ErrorKind::OutcomeUnknown);
         let receipt = on_pool!(self, pool => {
             let mut transaction = pool.begin().await.map_err(aborted)?;
+            // On MariaDB this fixes a snapshot, which the write must not decide from.
+            if let Some(key) = read_first {
+                self.sql.get_in(&mut transaction, key).await?;
+            }
             let receipt = self.sql.apply_in(&mut transaction, batch).await?;
             if receipt.outcome().is_applied() {
                 let insert = sqlx::raw_sql(AssertSqlSafe(insert));

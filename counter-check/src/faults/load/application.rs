@@ -4,7 +4,10 @@ use counter_core::{Error, ErrorKind};
 use counter_sql::SqlStore;
 use sqlx::{AssertSqlSafe, MySqlPool, PgPool, SqlitePool};
 
-use super::{Database, Failure, Place};
+use crate::faults::{
+    failure::Failure,
+    subject::{Database, Place},
+};
 
 pub struct Application {
     pub sql: SqlStore,
@@ -59,7 +62,7 @@ impl Application {
         [first, second]: [&str; 2],
     ) -> Result<(), Failure> {
         let create = format!(
-            "CREATE TABLE {} ({first} BIGINT, {second} BIGINT)",
+            "CREATE TABLE IF NOT EXISTS {} ({first} BIGINT, {second} BIGINT)",
             self.table(name)
         );
         let create = sqlx::raw_sql(AssertSqlSafe(create));

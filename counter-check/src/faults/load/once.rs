@@ -3,8 +3,11 @@
 use counter_core::{Batch, Key, Result};
 use fastrand::Rng;
 
-use super::{Failure, workload::Worker};
-use crate::history::{Request, Response, Time};
+use super::worker::Worker;
+use crate::{
+    faults::failure::Failure,
+    history::{Request, Response, Time},
+};
 
 const SINGLES: [&str; 3] = ["singles-1", "singles-2", "singles-3"];
 const RECEIPTS: &str = "receipts";

@@ -10,8 +10,9 @@ use fastrand::Rng;
 use serde::Serialize;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::{Failure, analysis::is_applied, workload::Worker};
+use super::worker::Worker;
 use crate::{
+    faults::failure::Failure,
     history::{Call, Request, Response, Time},
     suite::{Wrapper, wrapped},
 };
@@ -176,7 +177,7 @@ impl Traffic {
 /// A stretch of time in which a bucket admitted more than its burst and its rate allow, if there is one.
 pub fn excess(calls: &[Call]) -> Option<String> {
     let mut admitted: BTreeMap<&Key, Vec<i64>> = BTreeMap::new();
-    for call in calls.iter().filter(|it| is_applied(it)) {
+    for call in calls.iter().filter(|it| it.is_applied()) {
         if let Request::Apply(batch) = call.request()
             && let Action::Raise { at_least } = batch.operations()[0].action()
         {

@@ -6,12 +6,13 @@ use sqlx::AssertSqlSafe;
 use tokio::time::timeout;
 
 use super::{
-    Failure,
     application::{Application, aborted, on_pool},
-    builtin::DEADLINE,
-    workload::Worker,
+    worker::Worker,
 };
-use crate::history::{Request, Response, Ticket};
+use crate::{
+    faults::{failure::Failure, times::DEADLINE},
+    history::{Request, Response, Ticket},
+};
 
 pub const LIKES: &str = "likes";
 pub const POSTS: u64 = 2;
