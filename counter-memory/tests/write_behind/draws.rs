@@ -236,9 +236,18 @@ async fn one_locked_user_stops_no_other(database: Database) -> Result<()> {
 }
 
 /// The fewest of several tries, as the first must prepare its statements.
-async fn trips(proxy: &Proxy, mut call: impl AsyncFnMut(usize) -> Result<()>) -> Result<u64> {
+async fn trips(proxy: &Proxy, call: impl AsyncFnMut(usize) -> Result<()>) -> Result<u64> {
+    trips_after(proxy, async |_| Ok(()), call).await
+}
+
+async fn trips_after(
+    proxy: &Proxy,
+    mut prepare: impl AsyncFnMut(usize) -> Result<()>,
+    mut call: impl AsyncFnMut(usize) -> Result<()>,
+) -> Result<u64> {
     let mut fewest = u64::MAX;
     for round in 0..6 {
+        prepare(round).await?;
         let before = proxy.round_trips();
         call(round).await?;
         fewest = fewest.min(proxy.round_trips() - before);
@@ -288,13 +297,15 @@ async fn escrow_takes_few_round_trips(database: Database) -> Result<()> {
         store.record(&seen(round), 1).await?;
         store.flush().await
     };
-    // Its two requests take whichever connections are free, and each of those has to prepare both.
-    let mut fewest = u64::MAX;
-    for _ in 0..5 {
-        fewest = fewest.min(trips(&proxy, &flush).await?);
-    }
+    // On MySQL a write first tries a connection that has been idle for a few milliseconds. The other
+    // one is idle meanwhile, so every later flush would have to try one too.
+    let use_both_connections = async |round| {
+        let unloaded = key(format!("unloaded {round}"));
+        tokio::try_join!(store.flush(), store.get(&unloaded)).map(drop)
+    };
     assert_eq!(
-        fewest, 2,
+        trips_after(&proxy, use_both_connections, flush).await?,
+        2,
         "the chunk, and at the same time the look for pending adds"
     );
     store.close().await

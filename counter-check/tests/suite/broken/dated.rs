@@ -42,11 +42,13 @@ pub enum Flaw {
 
 pub async fn subject(flaw: Flaw) -> Subject {
     let (shared, last_offer) = (Counters::new(VolatileStore::new()), Arc::default());
+    let turn = Arc::default();
     Subject::new(move |_| {
         std::future::ready(Ok(wrapped(Client {
             flaw,
             database: share(&shared),
             last_offer: Arc::clone(&last_offer),
+            turn: Arc::clone(&turn),
         })))
     })
 }
@@ -55,6 +57,8 @@ struct Client {
     flaw: Flaw,
     database: Counters,
     last_offer: Arc<AtomicU64>,
+    /// Batches go one at a time. Four in step would tear an event of four days into a whole sum.
+    turn: Arc<tokio::sync::Mutex<()>>,
 }
 
 impl Client {
@@ -75,7 +79,7 @@ impl Wrapper for Client {
 
     async fn apply(&self, batch: Batch) -> Result<Outcome> {
         batch.validate()?;
-        let mut changed = Batch::new();
+        let (_turn, mut changed) = (self.turn.lock().await, Batch::new());
         for it in batch.operations() {
             changed = match (self.flaw, it.action()) {
                 (KeepsRemovedCounters, Action::Remove) => changed.set(it.key(), 0),
