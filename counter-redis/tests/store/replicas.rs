@@ -111,3 +111,27 @@ async fn scattered_callers_leave_a_silent_primary() -> Result<()> {
     assert_ne!(group.primary().unwrap(), old);
     Ok(())
 }
+
+/// Valkey 9 can hang on what arrives behind a `WAIT`. Any server shows it as unread input.
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Redis"]
+async fn nothing_is_sent_behind_a_wait_for_replicas() -> Result<()> {
+    let mut group = group();
+    let store = impatient(format!("{}?partitions=32", group.url())).await?;
+    let primary = group.primary().unwrap();
+    group.node_mut(1 - primary).pause().unwrap();
+    let (mut waits, mut id) = (0, 0);
+    eventually("writes wait for the replica", async || {
+        let (store, k) = (store.clone(), key(id));
+        id += 1;
+        tokio::spawn(async move { store.add(&k, 1).await });
+        let clients: String = group.nodes()[primary].ask(&["CLIENT", "LIST"]).unwrap();
+        for client in clients.lines().filter(|it| it.contains(" flags=b ")) {
+            assert!(client.contains(" qbuf=0 "), "{client}");
+            waits += 1;
+        }
+        waits >= 20
+    })
+    .await;
+    Ok(())
+}

@@ -12,7 +12,7 @@ use redis::{
     aio::{ConnectionLike, MultiplexedConnection},
 };
 use tokio::{
-    sync::{mpsc, oneshot},
+    sync::{Mutex, mpsc, oneshot},
     time::Instant,
 };
 
@@ -58,6 +58,9 @@ struct Line {
     replicas: Arc<Replicas>,
     /// Shared by both lines of a node.
     is_broken: Arc<AtomicBool>,
+    /// Held during a `WAIT`. Valkey 9 never finishes a command that has only partly arrived when the
+    /// `WAIT` before it begins, so nothing is sent behind one.
+    waiting: Arc<Mutex<()>>,
 }
 
 impl Node {
@@ -86,6 +89,7 @@ impl Node {
             connection,
             replicas: replicas.clone(),
             is_broken: is_broken.clone(),
+            waiting: Arc::default(),
         };
         let for_writes = line(dialer.connect(&node, is_broken.clone()).await?);
         let (writes, mut queue) = mpsc::channel(PIPELINE_WRITES);
@@ -187,6 +191,12 @@ impl Line {
         })
     }
 
+    async fn send_and_ask(&mut self, mut pipeline: Pipeline) -> Result<Vec<Value>, Silence> {
+        let turn = self.waiting.clone().lock_owned().await;
+        let _turn = self.replicas.ask(&mut pipeline).then_some(turn);
+        self.send(&pipeline).await
+    }
+
     async fn write(mut self, mut writes: Vec<Write>) {
         writes.retain(|it| !it.reply.is_closed());
         let (mut pipeline, mut replies) = (Pipeline::with_capacity(writes.len() + 2), Vec::new());
@@ -197,8 +207,7 @@ impl Line {
         let Some(count) = replies.last().map(|it| it.0 + 1) else {
             return;
         };
-        self.replicas.ask(&mut pipeline);
-        let (mut answers, safety) = match self.send(&pipeline).await {
+        let (mut answers, safety) = match self.send_and_ask(pipeline).await {
             Ok(mut answers) => {
                 let waited = answers.split_off(count.min(answers.len()));
                 (answers, self.wait_for_replicas(waited).await)
@@ -233,9 +242,7 @@ impl Line {
                     )));
                 }
                 Verdict::NotYet(..) => {
-                    let mut pipeline = Pipeline::new();
-                    replicas.ask(&mut pipeline);
-                    let waited = self.send(&pipeline).await;
+                    let waited = self.send_and_ask(Pipeline::new()).await;
                     answers = waited
                         .map_err(|_| lost("was lost before its replicas confirmed the write"))?;
                 }

@@ -66,15 +66,16 @@ impl Replicas {
         }
     }
 
-    /// Adds the commands whose answers [`judge`](Self::judge) takes.
-    pub(super) fn ask(&self, pipeline: &mut Pipeline) {
+    /// Adds the commands whose answers [`judge`](Self::judge) takes, and tells whether the last is a `WAIT`.
+    pub(super) fn ask(&self, pipeline: &mut Pipeline) -> bool {
         let wanted = self.state.lock().wanted;
-        if wanted > 0 {
-            pipeline.cmd("WAIT").arg(wanted).arg(WAIT_MS);
-        }
         if !self.is_fixed() {
             pipeline.cmd("ROLE");
         }
+        if wanted > 0 {
+            pipeline.cmd("WAIT").arg(wanted).arg(WAIT_MS);
+        }
+        wanted > 0
     }
 
     pub(super) async fn judge(&self, answers: &[Value]) -> Verdict {
