@@ -1,9 +1,10 @@
 //! Where loaded values are kept.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use counter_core::{Key, Reading};
 use moka::{policy::EvictionPolicy, sync::Cache};
+use parking_lot::Mutex;
 
 /// A value from the backing store, with this process's confirmed deltas since.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,5 +53,23 @@ impl CleanCache for MokaCache {
 
     fn remove(&self, key: &Key) {
         self.0.invalidate(key);
+    }
+}
+
+/// A [`CleanCache`] for checkers, which forgets only what its owner takes out.
+#[derive(Debug, Default)]
+pub struct MapCache(pub Mutex<BTreeMap<Key, Loaded>>);
+
+impl CleanCache for MapCache {
+    fn get(&self, key: &Key) -> Option<Loaded> {
+        self.0.lock().get(key).copied()
+    }
+
+    fn insert(&self, key: &Key, loaded: Loaded) {
+        self.0.lock().insert(key.clone(), loaded);
+    }
+
+    fn remove(&self, key: &Key) {
+        self.0.lock().remove(key);
     }
 }

@@ -7,7 +7,7 @@ use futures_util::future::join_all;
 
 use crate::{WriteBehind, WriteBehindConfig, records::Tail};
 pub use crate::{
-    clean::{CleanCache, Loaded, MokaCache},
+    clean::{CleanCache, Loaded, MapCache, MokaCache},
     journal::DiskJournal,
     ports::{JournalFile, Ports},
     volatile::Tables,

@@ -8,18 +8,18 @@ use std::{
     task::{Context, Wake, Waker},
 };
 
-use counter_memory::WriteBehind;
+use counter_memory::{WriteBehind, protocol::MapCache};
 use futures_util::{FutureExt, future::BoxFuture};
 use parking_lot::Mutex;
 
 use super::{
     scenario::{Background, COPY},
-    sim::{mailbox::Mailbox, ports::Clean},
+    sim::mailbox::Mailbox,
 };
 
 pub struct Machine {
     pub mailbox: Mailbox,
-    pub clean: Arc<Clean>,
+    pub clean: Arc<MapCache>,
     pub write_behind: OnceLock<Arc<WriteBehind>>,
     pub identity: u64,
     pub background: Background,

@@ -209,11 +209,11 @@ impl Process {
             Input::Cancel(call) => self.tasks.retain(|task| task.call != Some(*call)),
             Input::Reply(id, reply) => machine.mailbox.deliver(*id, reply.clone()),
             Input::ForgetCleanValues => machine.clean.0.lock().clear(),
-            Input::OutgrowJournal => machine
-                .write_behind
-                .get()
-                .into_iter()
-                .for_each(|it| outgrow_journal(it)),
+            Input::OutgrowJournal => {
+                if let Some(store) = machine.write_behind.get() {
+                    outgrow_journal(store);
+                }
+            }
         }
         while machine.poll_woken(&mut self.tasks) {}
 

@@ -77,12 +77,7 @@ pub struct Arguments {
 }
 
 fn database(name: &str) -> counter_core::Result<Database> {
-    names::find(
-        "database",
-        name,
-        [&Database::SQL[..], &Database::REDIS].concat(),
-        |it| it.name(),
-    )
+    names::find("database", name, Database::all(), |it| it.name())
 }
 
 fn duration(text: &str) -> Result<Duration, Failure> {

@@ -56,10 +56,9 @@ impl Child {
         if orders.program.is_none() {
             command.env("HOME", orders.place.shared_folder());
         }
-        orders
-            .false_clock
-            .iter()
-            .for_each(|it| it.give_to(&mut command));
+        if let Some(clock) = &orders.false_clock {
+            clock.give_to(&mut command);
+        }
         // A group of its own takes in whatever the client starts, and if paused gets SIGHUP when the
         // suite dies.
         command

@@ -4,6 +4,7 @@ use std::{
     fs, io,
     path::PathBuf,
     process::Command,
+    sync::LazyLock,
     time::{Duration, Instant, SystemTime},
 };
 
@@ -25,20 +26,23 @@ pub struct FalseClock {
 }
 
 /// What `faketime` would preload into a program with threads.
-pub fn library() -> Result<String, Failure> {
-    let mut command = Command::new("faketime");
-    let output = command
-        .args(["-m", "-f", "+0", "printenv", "LD_PRELOAD"])
-        .output();
-    let output = output.ok().filter(|it| it.status.success());
-    let output = output.ok_or("it needs the program faketime, on Linux")?;
-    Ok(String::from_utf8(output.stdout)?.trim().into())
+pub fn library() -> Result<&'static str, Failure> {
+    static LIBRARY: LazyLock<Option<String>> = LazyLock::new(|| {
+        let mut command = Command::new("faketime");
+        command.args(["-m", "-f", "+0", "printenv", "LD_PRELOAD"]);
+        let output = command.output().ok().filter(|it| it.status.success())?;
+        String::from_utf8(output.stdout).ok()
+    });
+    Ok(LIBRARY
+        .as_deref()
+        .ok_or("it needs the program faketime, on Linux")?
+        .trim())
 }
 
 impl FalseClock {
     pub fn new(file: PathBuf) -> Result<Self, Failure> {
         let clock = Self {
-            library: library()?,
+            library: library()?.into(),
             file,
         };
         clock.set(0)?;

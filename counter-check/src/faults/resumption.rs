@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, ops::Range};
 
-use super::evidence::Evidence;
+use super::{evidence::Evidence, schedule::calm_after};
 use crate::history::{Excused, Process, Time};
 
 /// Rates vary much over so short a time, and a store that is stuck is far below this.
@@ -40,8 +40,7 @@ impl Resumption {
 /// Nothing if the run had no fault, or too little undisturbed time before or after its faults.
 pub fn of(evidence: &Evidence) -> Option<Resumption> {
     let before = evidence.load_start..evidence.strikes.first()?.start;
-    let calm = evidence.strikes.iter().map(|it| it.with_aftermath().end);
-    let after = calm.max()?..evidence.load_end;
+    let after = calm_after(evidence.strikes)?..evidence.load_end;
     // Stalls can only lower the earlier rate and raise the later one.
     let time_before = before.end - before.start;
     let time_after = Excused::new(evidence.excused()).counted(after.clone());

@@ -59,6 +59,11 @@ impl Strike {
     }
 }
 
+/// When a store must be back within its bounds, if anything has struck.
+pub fn calm_after(strikes: &[Strike]) -> Option<Time> {
+    strikes.iter().map(|it| it.with_aftermath().end).max()
+}
+
 /// All that it takes to make a run again, except for the timing of real processes.
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]

@@ -48,6 +48,10 @@ impl Database {
     ];
     pub(super) const REDIS: [Self; 3] = [Self::Redis, Self::RedisSentinel, Self::RedisCluster];
 
+    pub(super) fn all() -> Vec<Self> {
+        [&Self::SQL[..], &Self::REDIS].concat()
+    }
+
     pub(super) fn is_redis(self) -> bool {
         Self::REDIS.contains(&self)
     }

@@ -17,7 +17,7 @@ use super::{
     message::Message,
     nemesis::{Client, Nemesis},
     rig::Rig,
-    schedule::Step,
+    schedule::{Step, calm_after},
     site::Site,
     stalls::StallMeter,
     times::DEADLINE,
@@ -90,12 +90,7 @@ pub fn run(
     nemesis.start_load()?;
     let load_start = clock.now();
     nemesis.run(&mut random)?;
-    if let Some(calm) = nemesis
-        .strikes
-        .iter()
-        .map(|it| it.with_aftermath().end)
-        .max()
-    {
+    if let Some(calm) = calm_after(&nemesis.strikes) {
         sleep(Duration::from_nanos(calm.saturating_sub(clock.now())) + lag + CALM_END);
     }
     let load_end = clock.now();

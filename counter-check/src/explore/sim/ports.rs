@@ -1,6 +1,6 @@
 //! The ports of the shipped code. Each call becomes one request in the process's mailbox.
 
-use std::{collections::BTreeMap, io, time::Duration};
+use std::{io, time::Duration};
 
 use async_trait::async_trait;
 use counter_core::{
@@ -9,9 +9,8 @@ use counter_core::{
     feed::{Stretch, Window},
     rules::{self, Effects, Increment, Member, Pending, Plan, Question, Seen, Wanted},
 };
-use counter_memory::protocol::{CleanCache, JournalFile, Loaded};
+use counter_memory::protocol::JournalFile;
 use counter_redis::protocol::{Claim, Connection, Connector, Posting, Update, Witness};
-use parking_lot::Mutex;
 
 use super::{
     Reply, Request,
@@ -351,22 +350,4 @@ impl JournalFile for Journal {
     }
 
     async fn release(&self) {}
-}
-
-/// A clean cache that forgets only when the explorer says so.
-#[derive(Default)]
-pub struct Clean(pub Mutex<BTreeMap<Key, Loaded>>);
-
-impl CleanCache for Clean {
-    fn get(&self, key: &Key) -> Option<Loaded> {
-        self.0.lock().get(key).copied()
-    }
-
-    fn insert(&self, key: &Key, loaded: Loaded) {
-        self.0.lock().insert(key.clone(), loaded);
-    }
-
-    fn remove(&self, key: &Key) {
-        self.0.lock().remove(key);
-    }
 }

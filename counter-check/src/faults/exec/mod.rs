@@ -25,6 +25,6 @@ pub fn subject(program: &Program, chosen: &[Workload]) -> Subject {
         program: Some(program.clone()),
         repertoire: Repertoire::SingleAdds,
         has_redis: program.with_cache,
-        ..subject.databases(&[&Database::SQL[..], &Database::REDIS].concat())
+        ..subject.databases(&Database::all())
     }
 }

@@ -1,6 +1,6 @@
 //! A ledger in front of a store that answers at once, and the steps of the flusher and the journal.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use counter_core::{
     Batch, CounterStore, Key, StoreId,
@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 
 use crate::{
     JournalMode, VolatileStore, WriteBehindConfig,
-    clean::{CleanCache, Loaded},
+    clean::MapCache,
     journal::replay,
     ledger::{Ledger, Load, Obstacle, Role, SHARDS, Spend, Tolerance},
     records::{Contents, Tail},
@@ -27,23 +27,6 @@ pub(super) const ANY_AGE: Tolerance = Tolerance {
 
 pub(super) fn key(id: &str) -> Key {
     Key::new("n", id).unwrap()
-}
-
-#[derive(Default)]
-struct Values(Mutex<BTreeMap<Key, Loaded>>);
-
-impl CleanCache for Values {
-    fn get(&self, key: &Key) -> Option<Loaded> {
-        self.0.lock().get(key).copied()
-    }
-
-    fn insert(&self, key: &Key, loaded: Loaded) {
-        self.0.lock().insert(key.clone(), loaded);
-    }
-
-    fn remove(&self, key: &Key) {
-        self.0.lock().remove(key);
-    }
 }
 
 pub(super) struct Bench {
@@ -68,7 +51,7 @@ fn new_ledger(writer: WriterId, confirmed: u64) -> Ledger {
     Ledger::new(
         &config(),
         load,
-        Arc::new(Values::default()),
+        Arc::new(MapCache::default()),
         1,
         writer,
         confirmed,
