@@ -174,7 +174,8 @@ async fn mark_offered(
     {
         return Err(lost(consumer));
     }
-    let readings = session.read(keys).await?;
+    // A copy would keep a change that a failover takes back.
+    let readings = session.read_confirmed(keys).await?;
     let marks = keys
         .iter()
         .map(|key| (key.clone(), Some(Mark::Offered(offer.number))));

@@ -29,6 +29,12 @@ pub trait Session: Send {
     /// Committed readings, taking no lock.
     async fn read(&mut self, keys: &[Key]) -> Step<Vec<Reading>>;
 
+    /// As [`read`](Self::read), but what it shows is as safe from a crash or a failover as an
+    /// acknowledged write. Only a store that shows writes before they are safe has more to do.
+    async fn read_confirmed(&mut self, keys: &[Key]) -> Step<Vec<Reading>> {
+        self.read(keys).await
+    }
+
     /// Starts a transaction in which each load sees all that has been committed. In a transaction
     /// that is open, it only changes how long later steps wait.
     async fn begin(&mut self, wait: Wait) -> Step<()>;

@@ -11,7 +11,7 @@ use futures_util::future::try_join_all;
 
 use super::{
     names,
-    port::{Bytes, Change, Read, Reply, Request},
+    port::{Bytes, Change, Read, Reply, Request, Writes},
     rows::{self, CounterRow, damaged},
     transaction::{Transaction, by_partition},
 };
@@ -22,18 +22,20 @@ const READ_KEYS: usize = 2_000;
 #[async_trait]
 impl Session for Transaction {
     async fn read(&mut self, keys: &[Key]) -> Step<Vec<Reading>> {
-        let reads = |keys: &[&Key]| {
-            vec![Read::Rows(
-                keys.iter().copied().map(names::counter).collect(),
-            )]
+        self.ask_about(keys, |key| key, READ_KEYS, read, readings)
+            .await
+    }
+
+    async fn read_confirmed(&mut self, keys: &[Key]) -> Step<Vec<Reading>> {
+        // Even a write of nothing waits for the disk and the replicas.
+        let confirm = |keys: &[&Key]| Request {
+            change: Some(Change::Writes(Writes {
+                makes_room: true,
+                ..Writes::default()
+            })),
+            ..read(keys)
         };
-        let readings = |_: &[&Key], reply: Reply| {
-            let absent = reply.absent();
-            (reply.into_first().iter())
-                .map(|row| reading(row, absent))
-                .collect()
-        };
-        self.ask_about(keys, |key| key, READ_KEYS, reads, readings)
+        self.ask_about(keys, |key| key, READ_KEYS, confirm, readings)
             .await
     }
 
@@ -107,18 +109,15 @@ impl Transaction {
         items: &[T],
         key: fn(&T) -> &Key,
         step: usize,
-        reads: fn(&[&T]) -> Vec<Read>,
+        request: fn(&[&T]) -> Request,
         answers: fn(&[&T], Reply) -> Step<Vec<A>>,
     ) -> Step<Vec<A>> {
         let places = Vec::from_iter(items.iter().map(|it| self.partition(key(it))));
         let ask = |(partition, items): (u16, Vec<_>)| async move {
             let mut all = Vec::with_capacity(items.len());
             for items in items.chunks(step) {
-                let request = Request {
-                    reads: reads(items),
-                    ..Request::default()
-                };
-                all.extend(answers(items, self.link.send(partition, request).await?)?);
+                let reply = self.link.send(partition, request(items)).await?;
+                all.extend(answers(items, reply)?);
             }
             Ok((partition, all.into_iter()))
         };
@@ -140,7 +139,22 @@ fn reading(row: &Option<Bytes>, absent: Reading) -> Step<Reading> {
     row.as_ref().map_or(Ok(absent), stored)
 }
 
-fn look_up(questions: &[&Question]) -> Vec<Read> {
+fn read(keys: &[&Key]) -> Request {
+    let rows = keys.iter().copied().map(names::counter);
+    Request {
+        reads: vec![Read::Rows(rows.collect())],
+        ..Request::default()
+    }
+}
+
+fn readings(_: &[&Key], reply: Reply) -> Step<Vec<Reading>> {
+    let absent = reply.absent();
+    (reply.into_first().iter())
+        .map(|row| reading(row, absent))
+        .collect()
+}
+
+fn look_up(questions: &[&Question]) -> Request {
     let (mut rows, mut members) = (Vec::new(), Vec::new());
     for question in questions {
         let key = &question.key;
@@ -154,7 +168,10 @@ fn look_up(questions: &[&Question]) -> Vec<Read> {
         rows.extend(question.token.as_deref().map(names::token));
         members.extend(question.member.clone().map(|it| (key.clone(), it)));
     }
-    vec![Read::Rows(rows), Read::Members(members)]
+    Request {
+        reads: vec![Read::Rows(rows), Read::Members(members)],
+        ..Request::default()
+    }
 }
 
 fn see(questions: &[&Question], reply: Reply) -> Step<Vec<Seen>> {

@@ -8,9 +8,10 @@ use std::{
     time::Duration,
 };
 
-use counter_check::servers::{Kind, SentinelGroup, ServerConfig};
-use counter_core::{Counters, Durability, ErrorKind::OutcomeUnknown, Result};
+use counter_check::servers::{ClusterConfig, Kind, SentinelGroup, ServerConfig};
+use counter_core::{Consumer, Counters, Durability, ErrorKind::OutcomeUnknown, Result};
 use counter_redis::RedisConfig;
+use futures_util::future::join_all;
 
 use crate::support::{assert_fails, eventually, key, open, open_with};
 
@@ -131,6 +132,48 @@ async fn nothing_is_sent_behind_a_wait_for_replicas() -> Result<()> {
             waits += 1;
         }
         waits >= 20
+    })
+    .await;
+    Ok(())
+}
+
+/// A copy would keep such a change after a failover has taken it back.
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Redis"]
+async fn a_feed_delivers_no_change_that_a_replica_lacks() -> Result<()> {
+    let node = ServerConfig::store(Kind::Redis).setting("appendfsync", "always");
+    let config = ClusterConfig::new(node).replicas(1);
+    let mut cluster = config
+        .node_timeout(Duration::from_secs(60))
+        .start()
+        .unwrap();
+    let store = impatient(cluster.url()).await?;
+    let keys = Vec::from_iter((0..16).map(key));
+    let add_to_all = || join_all(keys.iter().map(|key| store.add(key, 1)));
+    eventually("every primary has its replica", async || {
+        add_to_all().await.iter().all(Result::is_ok)
+    })
+    .await;
+
+    let replica = cluster
+        .replicas_of(cluster.primaries().unwrap()[0])
+        .unwrap()[0];
+    cluster.node_mut(replica).pause().unwrap();
+    let added = add_to_all().await;
+    let in_doubt = keys.iter().zip(added).filter(|(_, added)| added.is_err());
+    let (unconfirmed, _) = in_doubt.last().expect("the paused replica holds writes up");
+    // Its own rows are on another primary, where nothing waits.
+    let consumers =
+        (0..8).map(|number| Consumer::new(unconfirmed.name(), &number.to_string()).unwrap());
+    let consumers = Vec::from_iter(consumers);
+    let opened = join_all(consumers.iter().map(|it| store.feed(it))).await;
+    let mut feed = opened.into_iter().flatten().next().unwrap();
+    assert!(feed.next_changes().await.is_err());
+
+    cluster.node_mut(replica).resume().unwrap();
+    eventually("the feed goes on", async || {
+        let changes = feed.next_changes().await.ok().flatten();
+        changes.is_some_and(|it| it.readings().iter().any(|(key, _)| key == unconfirmed))
     })
     .await;
     Ok(())

@@ -28,7 +28,10 @@ impl World {
                 value(&tables.row(key).reading),
                 copy.get(key).and_then(value),
             );
-            if stored != copied {
+            // Its version went back with an acknowledged write, so a copy that goes by versions ignores it.
+            let version = tables.row(key).reading.version();
+            let is_ahead = copy.get(key).is_some_and(|it| it.version() > version);
+            if stored != copied && !(is_ahead && self.record.losses.keys.contains(key)) {
                 let [stored, copied] = [stored, copied].map(words);
                 let summary = format!("the copy has {copied} for {key}, and the store {stored}");
                 return Some((Check::Converged, summary));
