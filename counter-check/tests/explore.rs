@@ -516,3 +516,11 @@ fn only_a_rewrite_shows_that_rewrites_are_forgotten() {
     assert!(broken("bug-rewrite-forgotten", scenario, &[Fault::Crash]).is_empty());
     assert!(broken("write-behind-synced", scenario, &both).is_empty());
 }
+
+/// A flush shows the units of a reservation, and expires none unless it needs them.
+#[test]
+fn escrow_refuses_nothing_for_a_due_reservation_that_a_flush_has_shown() {
+    let scenario = "first A: reserve x r 4 cap 8 for 500; first B: add x 2 cap 8, sleep 600; \
+        B: add x 2 cap 8, flush, add x 2 cap 8";
+    assert!(broken("escrow", scenario, &[]).is_empty());
+}

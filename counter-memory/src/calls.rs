@@ -2,7 +2,7 @@
 
 use std::{slice, time::Duration};
 
-use counter_core::{Batch, ErrorKind, Key, Outcome, Reading, Reason, Result, protocol::Clock};
+use counter_core::{Batch, ErrorKind, Key, Outcome, Reading, Result, protocol::Clock};
 use tokio::sync::futures::Notified;
 
 use crate::{
@@ -52,19 +52,11 @@ impl<'a> Call<'a> {
             shared.ledger.check_open()?;
             return Ok(Outcome::applied(Vec::new()));
         }
-        let (mut first_chunk, mut has_loaded) = (None, false);
+        let mut first_chunk = None;
         loop {
             let progress = shared.ledger.progress.notified();
             let added = match shared.ledger.add(&batch, &spends, &self.tolerance) {
                 Err(Obstacle::NoUnits) => Err(self.go_without_units(&mut first_chunk)),
-                // A load expires no reservation, so a client whose every call loads would stay refused.
-                Ok(refused)
-                    if has_loaded
-                        && first_chunk.is_none()
-                        && refused.outcome.reason() == Some(Reason::HeldElsewhere) =>
-                {
-                    Err(Obstacle::Direct)
-                }
                 added => added,
             };
             match added {
@@ -81,10 +73,7 @@ impl<'a> Call<'a> {
                         .apply(batch, Role::Follower, self.start)
                         .await;
                 }
-                Err(obstacle) => {
-                    has_loaded |= matches!(obstacle, Obstacle::Unloaded);
-                    self.clear(obstacle, &batch.keys(), progress).await?;
-                }
+                Err(obstacle) => self.clear(obstacle, &batch.keys(), progress).await?,
             }
         }
     }

@@ -14,6 +14,9 @@ pub struct Loaded {
     pub(crate) as_of: Duration,
     /// It counts only while its shard is in this era.
     pub(crate) era: u32,
+    /// Whether it came with a refusal of units. Only then has the store expired every reservation
+    /// that was due.
+    pub(crate) has_no_room: bool,
 }
 
 /// A map that may forget any entry at any time.

@@ -96,7 +96,7 @@ impl Ledger {
                 Ok(at) => {
                     let spend = &spends[at];
                     let (known, is_covered) = self.look_to_spend(shard, hash, spend, tolerance)?;
-                    uncovered.extend((!is_covered).then_some((spend, known.holds_are_old)));
+                    uncovered.extend((!is_covered).then_some((spend, known.holds_may_end)));
                     known
                 }
                 Err(_) => self.look(shard, hash, key, tolerance)?,
@@ -109,8 +109,8 @@ impl Ledger {
         let decision = rules::decide(batch, reading, |_, _| false).map_err(Obstacle::Refused)?;
         if let Some(refusal) = decision.outcome.refusal() {
             let key = batch.operations()[refusal.operation()].key();
-            let may_be_back = refusal.reason() == Reason::HeldElsewhere;
-            uncovered.retain(|(spend, is_old)| may_be_back && *is_old && spend.key == key);
+            let is_held = refusal.reason() == Reason::HeldElsewhere;
+            uncovered.retain(|(spend, may_end)| is_held && *may_end && spend.key == key);
         }
         let wishes = uncovered
             .iter()

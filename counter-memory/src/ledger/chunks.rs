@@ -213,12 +213,17 @@ impl Ledger {
         dropped.sort_unstable();
         for (index, part) in attempt.frozen.parts().enumerate() {
             let (key, (hash, mut shard)) = (part.key, self.lock(part.key));
+            let mut has_no_room = false;
             if let Some((at, account)) = part.hold.zip(shard.account(key)) {
-                account.confirm(settlement.holds().get(at).map_or(0, |&hold| hold.max(0)));
+                let hold = settlement.holds().get(at).map_or(0, |&hold| hold.max(0));
+                let (need, ..) = attempt.frozen.holds[at].request.ask();
+                account.confirm(hold);
+                has_no_room = hold < need;
             }
-            let installed = replies.next_if(|((at, _), _)| *at == index).is_some_and(
-                |((_, ticket), reading)| self.install_locked(&mut shard, key, *ticket, *reading),
-            );
+            let reply = replies.next_if(|((at, _), _)| *at == index);
+            let installed = reply.is_some_and(|((_, ticket), reading)| {
+                self.install_locked(&mut shard, key, *ticket, *reading, has_no_room)
+            });
             if let Some(at) = part.delta {
                 let delta = attempt.frozen.deltas[at].1;
                 if !installed {

@@ -25,8 +25,8 @@ pub(crate) struct Known {
     pub(crate) reading: Reading,
     pub(crate) aging: bool,
     pub(crate) pending: bool,
-    /// Whether the units held elsewhere may have come back since.
-    pub(super) holds_are_old: bool,
+    /// Whether the units held elsewhere may have come back since, or would if the store were asked.
+    pub(super) holds_may_end: bool,
 }
 
 impl Known {
@@ -35,7 +35,7 @@ impl Known {
             reading,
             aging: false,
             pending: true,
-            holds_are_old: false,
+            holds_may_end: false,
         }
     }
 }
@@ -99,7 +99,7 @@ impl Ledger {
             false => Obstacle::Unloaded,
         };
         let loaded = self.loaded(shard, key);
-        let Loaded { reading, as_of, .. } = loaded
+        let loaded @ Loaded { reading, as_of, .. } = loaded
             .filter(|it| it.as_of >= tolerance.earliest)
             .ok_or(otherwise)?;
         let value = pending.map(|pending| pending.on_top_of(reading.value()));
@@ -110,7 +110,7 @@ impl Ledger {
             },
             aging: as_of < tolerance.aging,
             pending: pending.is_some(),
-            holds_are_old: as_of < tolerance.earliest_if_held,
+            holds_may_end: !loaded.has_no_room || as_of < tolerance.earliest_if_held,
         })
     }
 
@@ -184,7 +184,7 @@ impl Ledger {
     }
 
     pub(crate) fn install(&self, key: &Key, ticket: Ticket, reading: Reading) {
-        self.install_locked(&mut self.lock(key).1, key, ticket, reading);
+        self.install_locked(&mut self.lock(key).1, key, ticket, reading, false);
     }
 
     pub(super) fn install_locked(
@@ -193,6 +193,7 @@ impl Ledger {
         key: &Key,
         Ticket { epoch, as_of }: Ticket,
         reading: Reading,
+        has_no_room: bool,
     ) -> bool {
         let is_valid = |it: &&mut Watch| it.epoch == epoch && !it.may_be_lent();
         let Some(watch) = shard.watched.get_mut(key).filter(is_valid) else {
@@ -218,6 +219,7 @@ impl Ledger {
                 reading,
                 as_of,
                 era,
+                has_no_room,
             }),
         );
         true
