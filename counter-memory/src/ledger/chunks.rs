@@ -4,7 +4,7 @@ use std::{borrow::Cow, mem, time::Duration};
 
 use counter_core::{
     Key, Result,
-    settle::{Chunk, HoldRequest, Settlement, WriterId},
+    settle::{Chunk, Disposition, HoldRequest, Settlement, WriterId},
 };
 
 use super::{
@@ -218,7 +218,8 @@ impl Ledger {
                 let hold = settlement.holds().get(at).map_or(0, |&hold| hold.max(0));
                 let (need, ..) = attempt.frozen.holds[at].request.ask();
                 account.confirm(hold);
-                has_no_room = hold < need;
+                // The answer to a resend only repeats the hold, and has expired nothing.
+                has_no_room = hold < need && settlement.disposition() == Disposition::Applied;
             }
             let reply = replies.next_if(|((at, _), _)| *at == index);
             let installed = reply.is_some_and(|((_, ticket), reading)| {

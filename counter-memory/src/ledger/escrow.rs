@@ -76,11 +76,13 @@ impl Ledger {
         let (hash, mut shard) = self.lock(spend.key);
         match self.look_to_spend(&mut shard, hash, spend, tolerance) {
             Ok((_, true)) => (Peek::Held, false),
-            Ok((Known { reading, aging, .. }, false)) => {
+            Ok((known @ Known { reading, aging, .. }, false)) => {
                 let room = i128::from(spend.cap) - i128::from(reading.value());
                 let peek = match room - i128::from(spend.delta) {
                     ..0 => Peek::Spent,
-                    left if left < reading.held().into() => Peek::HeldElsewhere,
+                    left if left < reading.held().into() && !known.holds_may_end => {
+                        Peek::HeldElsewhere
+                    }
                     _ => Peek::Unknown,
                 };
                 (peek, aging)

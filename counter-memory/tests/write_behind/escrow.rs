@@ -111,6 +111,9 @@ async fn peeks_and_refusals_come_from_memory() -> Result<()> {
     let (other, _) = stack.open(1, holding_eight()).await?;
     assert_eq!(holder.peek(&Key::new("plain", 1)?, 1, 100), Peek::Unknown);
     show(&holder, 1, 100).await?;
+    other.get(&k).await?;
+    // The units might be those of a reservation that an add would expire.
+    assert_eq!(other.peek(&k, 1, 8), Peek::Unknown);
     assert_eq!(
         other.add_capped(&k, 1, 8).await?.reason(),
         Some(Reason::HeldElsewhere)
@@ -319,4 +322,20 @@ async fn a_first_call_is_not_kept_out_by_a_reservation_past_its_deadline() -> Re
         .await?;
     assert!(store.add_capped(&k, 5, 8).await?.is_applied());
     store.close().await
+}
+
+#[tokio::test(start_paused = true)]
+async fn held_units_serve_adds_and_batches_while_the_database_is_down() -> Result<()> {
+    let (store, remote) = Stack::volatile(NO_JOURNAL).open(0, holding_eight()).await?;
+    let both = (Batch::new().add_capped(&key("k"), 1, 100)).add_capped(&key("l"), 1, 100);
+    assert!(store.apply(both.clone()).await?.is_applied());
+    remote.link().down = true;
+    assert_eq!(store.apply(both).await?.value(), 2);
+    assert_eq!(store.add_capped(&key("k"), 1, 100).await?.value(), 3);
+    let buffer = store.store().clone().buffer().unwrap();
+    let at_once = buffer.try_add_capped(&key("k"), 2, 100);
+    assert_eq!(at_once.map(|it| it.value()), Some(5));
+    let plain = Batch::new().add(&key("unloaded"), 1).add(&key("too"), 1);
+    assert!(buffer.record_batch(&plain).await?);
+    Ok(())
 }
