@@ -2,7 +2,7 @@
 
 use super::{
     Budget, Judge, Loss, Verdict, subset,
-    track::{Effect, Op, Track},
+    track::{Effect, NEVER, Op, Track},
 };
 
 /// Whether a write counts.
@@ -125,7 +125,13 @@ pub fn check(judge: &Judge, track: &Track, loss: Loss) -> Verdict {
     reads.sort_by_key(|&(_, value)| value);
     let (mut wrong, mut verdict) = (Vec::new(), Verdict::Holds);
     for same in reads.chunk_by(|a, b| a.1 == b.1) {
-        match explains(track, same[0].1, |op| Fate::of(op, loss), &judge.budget) {
+        // A write that began after a read had ended cannot be what that read found.
+        let read_by = same.iter().fold(NEVER, |first, (op, _)| first.min(op.end));
+        let fate = |op: &Op| match Fate::of(op, loss) {
+            Fate::Either if op.start > read_by => Fate::Dropped,
+            fate => fate,
+        };
+        match explains(track, same[0].1, fate, &judge.budget) {
             Some(true) => {}
             Some(false) => wrong.extend_from_slice(same),
             None => verdict = Verdict::Undecided(track.key.clone()),

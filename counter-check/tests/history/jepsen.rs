@@ -118,6 +118,9 @@ fn a_final_read_is_final() {
     assert_eq!(ends("final-read", "1"), "holds");
     assert_eq!(ends("final-read", "2"), "violated");
     assert_eq!(ends("read", "2"), "nothing");
+    let later = edn(&[["add", "5", "5"]]).replace(":ok", ":info");
+    let text = edn(&[["add", "1", "1"], ["final-read", "nil", "6"]]) + &later;
+    assert_eq!(verdict(&text, Check::Converged), "violated");
 }
 
 #[test]
@@ -188,6 +191,12 @@ fn what_could_be_misread_is_refused() {
             edn(&[add]).replace(":process 0", ":process {}"),
             1,
             "the process is",
+        ),
+        (edn(&[["add", "1", "5"]]), 2, "completes with 5"),
+        (
+            edn(&[["read", "nil :key 1", "0 :key 2"]]),
+            2,
+            "the invoked one",
         ),
         (twice, 2, "before its last one"),
         ("0\t:invoke\t:add\t1\n".into(), 1, "history.edn"),

@@ -63,7 +63,7 @@ impl<'t> Import<'t> {
         let response = match kind {
             "fail" => Response::Failed,
             "info" => Response::Unknown,
-            _ => operation.response(&event.value)?,
+            _ => operation.response(event)?,
         };
         self.history.end(call, self.position, response);
         if function == Function::Read {

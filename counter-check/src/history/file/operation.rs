@@ -8,6 +8,11 @@ use crate::history::{Request, Response};
 const KNOWN: &str = "add, inc, incr, increment, dec, decr, decrement, any of those with -and-get, \
                      read, get and final-read";
 
+const ADD: Function = Function::Write {
+    verb: Verb::Add,
+    tells: false,
+};
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Function {
     Read,
@@ -69,6 +74,8 @@ pub struct Operation<'t> {
     pub is_keyed: bool,
     /// The key of its `[key value]` tuple, which `jepsen.independent` makes of every value.
     tuple_key: Option<Form<'t>>,
+    /// Its field `key`.
+    named_key: Form<'t>,
     delta: i64,
     is_final: bool,
 }
@@ -93,6 +100,7 @@ impl<'t> Operation<'t> {
             key: Key::new("counter", id).map_err(|error| error.message().to_owned())?,
             is_keyed: name.is_some(),
             tuple_key,
+            named_key: event.key.clone(),
             delta: match function {
                 Function::Write { verb, .. } => verb.delta(value)?,
                 Function::Read => 0,
@@ -111,8 +119,11 @@ impl<'t> Operation<'t> {
         }
     }
 
-    /// What a completion of the type `ok` tells with this value.
-    pub fn response(&self, value: &Form) -> Result<Response, String> {
+    /// What a completion of the type `ok` tells.
+    pub fn response(&self, Event { key, value, .. }: &Event) -> Result<Response, String> {
+        if *key != Form::Nil && *key != self.named_key {
+            return Err(format!("the key is {key}, and not the invoked one"));
+        }
         let is_silent = matches!(self.function, Function::Write { tells: false, .. });
         let value = match (&self.tuple_key, pair(value)) {
             (None, _) => value,
@@ -123,6 +134,10 @@ impl<'t> Operation<'t> {
             }
         };
         Ok(match (self.function, value) {
+            // Jepsen's own checker counts the completion's amount.
+            (ADD, Form::Integer(amount)) if *amount != self.delta => {
+                return Err(format!("an add of {} completes with {amount}", self.delta));
+            }
             _ if is_silent => Response::Done,
             // To take it for no answer would hide a counter that has vanished.
             (Function::Read, Form::Nil) => Response::Readings(vec![Reading::absent(0)]),
