@@ -27,6 +27,7 @@ use crate::{
 const BINS: usize = 80;
 /// As for caps in a workload without any. `progress` and `recovers` catch a store that causes it.
 const NOTHING_TO_JUDGE: &str = "nothing-to-judge";
+const NO_OLD_ADD: &str = "no process was killed with an add so old that it had to be stored";
 
 /// Times are nanoseconds since the run began.
 #[derive(Serialize)]
@@ -194,7 +195,7 @@ fn promises(cell: &Cell, evidence: &Evidence, checker: Checker, rungs: &[Judged]
             Program::promised,
         ),
     };
-    let delivers = cell.fault == Fault::Calm && program.is_none();
+    let delivers = cell.fault == Fault::Calm;
     promised.extend(delivers.then_some((Check::Delivers, Loss::Nothing)));
 
     let (mut checker, mut promises) = (checker.excusing(evidence.excused()), Vec::new());
@@ -209,9 +210,14 @@ fn promises(cell: &Cell, evidence: &Evidence, checker: Checker, rungs: &[Judged]
             Some(rest) => judged(check, &Checker::new(&rest).forgiving(loss)),
             None => known.map_or_else(|| judged(check, &checker), Clone::clone),
         };
+        let is_untried = || !evidence.tries_loss_bound(cell.subject.loss_bound(evidence.guarantee));
+        if check == Check::CrashLoss && promise.verdict == "holds" && forgives && is_untried() {
+            promise.verdict = NOTHING_TO_JUDGE;
+        }
         if promise.verdict == NOTHING_TO_JUDGE && cell.is_meant_to_try(check) {
             promise.verdict = "unproven";
-            promise.summary = checker.judge(check).err().map(|lack| lack.to_string());
+            let lack = checker.judge(check).err();
+            promise.summary = Some(lack.map_or(NO_OLD_ADD.into(), |it| it.to_string()));
         }
         promises.push(promise);
     }
@@ -233,8 +239,7 @@ fn without_witness(check: &'static str, summary: Option<String>) -> Judged {
 
 pub fn judge(cell: &Cell, evidence: &Evidence) -> Result<Verdicts, Failure> {
     let (history, bound) = (evidence.history, promise::staleness(evidence.guarantee));
-    // What other processes must have seen by then must have been stored.
-    let checker = Checker::new(history).losing_at_most(bound);
+    let checker = Checker::new(history).losing_at_most(cell.subject.loss_bound(evidence.guarantee));
     let rungs = Check::rungs(bound).map(|rung| judged(rung, &checker));
     let figures = checker.figures();
     let circumstances = evidence.circumstances(&cell.subject);

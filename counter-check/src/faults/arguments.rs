@@ -32,7 +32,7 @@ pub struct Arguments {
     /// Only these subjects, such as sql,cache,written-alone,recipe-b.
     #[arg(long, value_delimiter = ',', value_name = "NAMES")]
     subject: Vec<String>,
-    /// Only these of sqlite, postgres, mariadb, redis, redis-sentinel and redis-cluster [default: sqlite].
+    /// Only these of sqlite, postgres, postgres-pooled, mariadb, redis, redis-sentinel and redis-cluster [default: sqlite].
     #[arg(long, value_delimiter = ',', value_name = "NAMES", value_parser = database)]
     database: Vec<Database>,
     /// Only these workloads [default: all that a subject can do, side by side].

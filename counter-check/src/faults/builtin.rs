@@ -2,7 +2,14 @@
 
 use std::{sync::Arc, time::Duration};
 
-use counter_core::{Counters, Error, Result, protocol::TokioClock};
+use counter_core::{
+    Counters,
+    Durability::{self, Durable},
+    Error,
+    Freshness::{self, Cached, Linearizable},
+    Guarantee, Result,
+    protocol::TokioClock,
+};
 use counter_memory::{JournalMode, WriteBehind, WriteBehindConfig};
 use counter_redis::{CacheConfig, RedisCache, RedisConfig, RedisStore};
 use counter_sql::{SqlConfig, SqlStore};
@@ -31,14 +38,20 @@ pub fn subjects() -> Vec<Subject> {
         ..without_files(subject)
     };
     let mut stores = vec![
-        with_draw(Subject::with_sql("sql", open_sql)),
-        with_draw(Subject::with_sql("cache", open_cache)).with_redis(),
+        with_draw(Subject::with_sql("sql", open_sql)).declaring(Linearizable, Durable),
+        with_draw(Subject::with_sql("cache", open_cache).with_redis())
+            .declaring(Cached { ttl: TTL }, Durable),
     ];
-    for (name, journal, has_escrow) in [
-        ("write-behind", None, false),
-        ("written", Some(JournalMode::Written), false),
-        ("synced", Some(JournalMode::Synced), false),
-        ("escrow", None, true),
+    for (name, journal, durability, has_escrow) in [
+        ("write-behind", None, Durability::Flushed, false),
+        (
+            "written",
+            Some(JournalMode::Written),
+            Durability::Written,
+            false,
+        ),
+        ("synced", Some(JournalMode::Synced), Durable, false),
+        ("escrow", None, Durability::Flushed, true),
     ] {
         let subject = |name: &str| Subject {
             has_escrow,
@@ -48,14 +61,29 @@ pub fn subjects() -> Vec<Subject> {
                 write_behind(backing, &place, journal, has_escrow).await
             })
         };
-        stores.extend([subject(name), subject(&format!("{name}-alone")).alone()]);
+        let both = [subject(name), subject(&format!("{name}-alone")).alone()];
+        stores.extend(both.map(|it| it.declaring(buffered(FLUSH_INTERVAL), durability)));
     }
-    stores.push(Subject::new("defaults", with_defaults));
+    let defaults = Subject::new("defaults", with_defaults);
+    stores.push(defaults.declaring(buffered(Duration::from_secs(1)), Durable));
     let stores = stores.into_iter().map(|it| Subject {
         has_our_tables: true,
         ..shipped(it).databases(&Database::SQL)
     });
     stores.chain(on_redis()).chain(recipes()).collect()
+}
+
+impl Subject {
+    fn declaring(self, freshness: Freshness, durability: Durability) -> Self {
+        let documented = Some(Guarantee::new(freshness, durability));
+        Self { documented, ..self }
+    }
+}
+
+/// Of write-behind that flushes and refreshes at this interval.
+fn buffered(interval: Duration) -> Freshness {
+    let staleness = 3 * interval;
+    Freshness::Buffered { staleness }
 }
 
 fn without_files(subject: Subject) -> Subject {
@@ -78,13 +106,15 @@ fn on_redis() -> Vec<Subject> {
     let mut subjects = Vec::new();
     for (suffix, options) in [("", ""), ("-no-wait", "?replicas=0")] {
         let alone = move |place| async move { redis(&place, options).await };
-        let buffered = move |place: Place| async move {
+        let behind = move |place: Place| async move {
             let backing = redis(&place, options).await?;
             write_behind(backing, &place, Some(JournalMode::Synced), false).await
         };
         for subject in [
-            without_files(Subject::new(&format!("redis{suffix}"), alone)),
-            Subject::new(&format!("redis-synced{suffix}"), buffered),
+            without_files(Subject::new(&format!("redis{suffix}"), alone))
+                .declaring(Linearizable, Durable),
+            Subject::new(&format!("redis-synced{suffix}"), behind)
+                .declaring(buffered(FLUSH_INTERVAL), Durable),
         ] {
             let mut subject = shipped(subject);
             subject.workloads.push(Workload::Once);

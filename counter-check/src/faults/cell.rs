@@ -2,13 +2,18 @@
 
 use std::{fmt, time::Duration};
 
+use counter_core::Guarantee;
+
 use super::{
     fault::Fault,
     schedule::{Format, Schedule, Step},
     subject::{Database, Subject},
     workload::Workload,
 };
-use crate::history::Check;
+use crate::{
+    history::{Check, Loss},
+    promise::{Circumstances, permitted_loss},
+};
 
 #[derive(Clone)]
 pub struct Cell {
@@ -50,6 +55,17 @@ impl Cell {
     pub fn is_meant_to_try(&self, check: Check) -> bool {
         let is_for_caps = check == Check::Caps && self.workloads.contains(&Workload::Capped);
         (self.subject.program.as_ref()).is_some_and(|it| check == it.rung() || is_for_caps)
+    }
+
+    /// Whether it kills a store that may then lose its latest adds.
+    pub fn tries_crash_loss(&self, guarantee: Guarantee) -> bool {
+        let events = Circumstances {
+            power_was_lost: self.fault == Fault::PowerLoss,
+            ..Circumstances::default()
+        };
+        let may_lose = permitted_loss(guarantee, events) != Loss::Nothing;
+        (may_lose || self.is_meant_to_try(Check::CrashLoss))
+            && self.kinds().iter().any(|it| it.kills_clients())
     }
 
     pub fn schedule(&self, steps: Vec<Step>) -> Schedule {

@@ -2,12 +2,15 @@
 
 use std::{collections::BTreeMap, ops::Range};
 
-use super::{evidence::Evidence, schedule::calm_after};
-use crate::history::{Excused, Process, Time};
+use super::{evidence::Evidence, schedule::calm_after, times::DEADLINE};
+use crate::{
+    history::{Excused, Process, Time},
+    promise::nanoseconds,
+};
 
 /// Rates vary much over so short a time, and a store that is stuck is far below this.
 const LEAST_PERCENT: u64 = 25;
-/// Neither rate is taken from less time than this.
+/// The earlier rate is not taken from less time than this.
 const SHORTEST: Time = 200_000_000;
 /// Nor is a process judged that would be due fewer answers than this.
 const FEWEST_CALLS: u64 = 20;
@@ -44,7 +47,8 @@ pub fn of(evidence: &Evidence) -> Option<Resumption> {
     // Stalls can only lower the earlier rate and raise the later one.
     let time_before = before.end - before.start;
     let time_after = Excused::new(evidence.excused()).counted(after.clone());
-    if time_before.min(time_after) < SHORTEST {
+    // In less than a deadline, one wait for a lock would look like a store that is stuck.
+    if time_before < SHORTEST || time_after < nanoseconds(DEADLINE) {
         return None;
     }
     let answers = |stretch: Range<Time>| {

@@ -7,7 +7,7 @@ use std::{
 };
 
 use clap::ValueEnum;
-use counter_core::{Counters, Result};
+use counter_core::{Counters, Durability, Guarantee, Result};
 use counter_sql::SqlStore;
 use futures_util::{FutureExt, TryFutureExt, future::BoxFuture};
 use serde::{Deserialize, Serialize};
@@ -17,6 +17,7 @@ use super::{
     fault::Fault,
     workload::{Repertoire, Workload},
 };
+use crate::{history::Time, promise};
 
 /// A database that the suite can provide.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -144,6 +145,8 @@ pub struct Subject {
     pub(super) is_recipe: bool,
     /// The faults that it is run under, unless others are asked for.
     pub(super) usual_faults: Vec<Fault>,
+    /// What the manual says of a shipped store, so that it cannot lower its own standard.
+    pub(super) documented: Option<Guarantee>,
 }
 
 impl Subject {
@@ -179,6 +182,7 @@ impl Subject {
             program: None,
             is_recipe: false,
             usual_faults: usual_faults.collect(),
+            documented: None,
         }
     }
 
@@ -215,6 +219,25 @@ impl Subject {
     pub fn with_redis(self) -> Self {
         let has_redis = true;
         Self { has_redis, ..self }
+    }
+
+    /// What it must declare on this database, if that is known.
+    pub(super) fn must_declare(&self, database: Database) -> Option<Guarantee> {
+        let most = match database.has_replicas() {
+            true => Durability::Replicated,
+            false => Durability::Durable,
+        };
+        (self.documented).map(|it| Guarantee::new(it.freshness(), it.durability().weaker(most)))
+    }
+
+    /// The age of the oldest add that a crash may lose.
+    pub(super) fn loss_bound(&self, guarantee: Guarantee) -> Time {
+        match (self.documented, promise::staleness(guarantee)) {
+            // Write-behind's staleness is two intervals for the flush, and one for the refresh.
+            (Some(_), staleness) => staleness / 3 * 2,
+            // What other processes must have seen by then must have been stored.
+            (None, staleness) => staleness,
+        }
     }
 
     pub(super) fn can_meet(&self, fault: Fault, database: Database) -> bool {

@@ -28,7 +28,7 @@ use crate::{
 };
 
 /// The load goes on this long after the last fault's aftermath, and after a write is due to show.
-const CALM_END: Duration = Duration::from_millis(500);
+const CALM_END: Duration = Duration::from_secs(1);
 
 /// The verdicts, and the steps that were taken. The history is kept in this folder, if there is one.
 pub fn run(
@@ -79,6 +79,10 @@ pub fn run(
         return Err("a client declared no guarantee".into());
     };
     let guarantee = Guarantee::from(declared);
+    let documented = cell.subject.must_declare(cell.database);
+    if let Some(documented) = documented.filter(|it| *it != guarantee) {
+        return Err(format!("the store declares {guarantee:?} in place of {documented:?}").into());
+    }
     let lag = match guarantee.freshness() {
         Freshness::Linearizable => Duration::ZERO,
         _ => Duration::from_nanos(promise::staleness(guarantee)),
@@ -89,6 +93,10 @@ pub fn run(
     let meter = StallMeter::start(clock)?;
     nemesis.start_load()?;
     let load_start = clock.now();
+    if cell.tries_crash_loss(guarantee) {
+        // Later lives are too short for an add to grow older than a crash may lose.
+        sleep(Duration::from_nanos(cell.subject.loss_bound(guarantee)));
+    }
     nemesis.run(&mut random)?;
     if let Some(calm) = calm_after(&nemesis.strikes) {
         sleep(Duration::from_nanos(calm.saturating_sub(clock.now())) + lag + CALM_END);

@@ -149,7 +149,8 @@ fn a_program_is_held_to_the_promise_that_it_is_given() {
         // It has no time to flush, so the kill has struck the program and not only its client.
         ("final", "kill-client", 1, "violated"),
         ("crash-loss", "kill-client", 1, "violated"),
-        ("crash-loss", "kill-client --within 4s", 0, "holds"),
+        // The first kill waits for an add to grow this old.
+        ("crash-loss", "kill-client --within 1s", 1, "violated"),
     ] {
         let arguments = format!("--promise {promise} --within 50ms --fault {fault} --duration 1s");
         let ended = exec(&unruly("buffers"), &arguments);

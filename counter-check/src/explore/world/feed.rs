@@ -28,7 +28,7 @@ impl World {
                 value(&tables.row(key).reading),
                 copy.get(key).and_then(value),
             );
-            // Its version went back with an acknowledged write, so a copy that goes by versions ignores it.
+            // A failover has taken its version back, so a copy that goes by versions ignores it.
             let version = tables.row(key).reading.version();
             let is_ahead = copy.get(key).is_some_and(|it| it.version() > version);
             if stored != copied && !(is_ahead && self.record.losses.keys.contains(key)) {
