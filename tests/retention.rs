@@ -96,6 +96,12 @@ async fn mysql() -> Result<()> {
     old_periods_go_and_nothing_else(&shared_url(Kind::Mysql)).await
 }
 
+#[tokio::test]
+#[ignore = "needs Redis"]
+async fn redis() -> Result<()> {
+    old_periods_go_and_nothing_else(&shared_url(Kind::Redis)).await
+}
+
 #[tokio::test(start_paused = true)]
 async fn an_hour_goes_once_it_is_too_old() -> Result<()> {
     let config: Config =

@@ -523,4 +523,13 @@ fn escrow_refuses_nothing_for_a_due_reservation_that_a_flush_has_shown() {
     let scenario = "first A: reserve x r 4 cap 8 for 500; first B: add x 2 cap 8, sleep 600; \
         B: add x 2 cap 8, flush, add x 2 cap 8";
     assert!(broken("escrow", scenario, &[]).is_empty());
+    // Nor does a flush that is sent again.
+    let scenario = "first A: reserve x r 8 cap 8 for 500; B: add x 2 cap 8, add x 2 cap 8";
+    assert!(broken("escrow", scenario, &[Fault::Delay]).is_empty());
+}
+
+#[test]
+fn a_retired_writers_journal_lands_on_no_set_whatever_has_followed_that() {
+    let scenario = "first A: record x 1; first direct: retire 1, set x 5, add x 0; A: read y";
+    assert!(broken("journal-redis", scenario, &[Fault::Crash]).is_empty());
 }

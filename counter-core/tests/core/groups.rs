@@ -3,8 +3,8 @@
 use std::{sync::Arc, time::Duration};
 
 use counter_core::{
-    Batch, Counters, Durability, Key, Reading, async_trait,
-    commit::{Database, GroupCommit, Session, Step, Wait},
+    Batch, Counters, Durability, ErrorKind, Key, Reading, async_trait,
+    commit::{Database, Failure, GroupCommit, Session, Step, Wait},
     rules::{Effects, Loaded, Plan, Wanted},
 };
 use futures_util::future::join_all;
@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep};
 
 const TRIP_MS: u64 = 100;
 
-/// Takes every plan, and answers after a round trip.
+/// Takes every plan without members, and answers after a round trip.
 #[derive(Clone, Copy)]
 struct Far {
     takes_several_groups: bool,
@@ -45,6 +45,9 @@ impl Session for Far {
 
     async fn apply(&mut self, plan: &Plan) -> Step<Vec<Reading>> {
         sleep(Duration::from_millis(TRIP_MS)).await;
+        if !plan.joins.is_empty() {
+            return Err(Failure::unsupported("keep members"));
+        }
         Ok(vec![Reading::new(100, 100); plan.increments.len()])
     }
 
@@ -69,7 +72,7 @@ impl Session for Far {
     }
 
     async fn rollback(&mut self) -> Step<()> {
-        unreachable!()
+        Ok(())
     }
 }
 
@@ -107,4 +110,49 @@ async fn a_group_in_flight_holds_up_only_its_own_keys_while_sessions_are_left() 
 async fn later_batches_do_not_pass_one_that_waits_for_two_groups() {
     let batches = ["a", "b", "ab", "a", "b"];
     assert_eq!(answered_at(true, &batches).await, [100, 110, 210, 210, 210]);
+}
+
+/// Four of these batches fill a group, so the last two are still waiting when their time is up.
+#[tokio::test(start_paused = true)]
+async fn at_the_deadline_only_a_batch_in_flight_has_an_unknown_outcome() {
+    let database = Arc::new(Far {
+        takes_several_groups: false,
+    });
+    let deadline = Duration::from_millis(TRIP_MS * 3 / 2);
+    let counters = Counters::new(GroupCommit::spawn(database, deadline).unwrap());
+    let call = async |number: u64| {
+        sleep(Duration::from_millis(number)).await;
+        let keys = (0..1_000).map(|id| Key::new("n", id).unwrap());
+        let batch = keys.fold(Batch::new(), |all, key| all.add(&key, 1));
+        counters.apply(batch).await.err().map(|it| it.kind())
+    };
+    let errors = join_all((0..7).map(call)).await;
+    assert_eq!(errors[0], None);
+    assert_eq!(errors[1..5], [Some(ErrorKind::OutcomeUnknown); 4]);
+    assert_eq!(errors[5..], [Some(ErrorKind::NotApplied); 2]);
+}
+
+#[tokio::test]
+async fn a_backend_refuses_the_listings_that_it_lacks() {
+    let far = Far {
+        takes_several_groups: false,
+    };
+    let errors = [
+        far.list_members(&crate::key(1), "", 1).await.err(),
+        far.find_member("ann", None, 1).await.err(),
+        far.selections(None, None, 1).await.err(),
+        far.next_name("").await.err(),
+    ];
+    let kinds = errors.map(|it| it.map(|it| it.into_error().kind()));
+    assert_eq!(kinds, [Some(ErrorKind::Unsupported); 4]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_batch_that_the_backend_cannot_serve_fails_at_once() {
+    let database = Arc::new(Far {
+        takes_several_groups: false,
+    });
+    let counters = Counters::new(GroupCommit::spawn(database, Duration::from_secs(10)).unwrap());
+    let error = counters.join(&crate::key(1), "ann").await.unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Unsupported);
 }

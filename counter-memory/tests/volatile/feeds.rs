@@ -54,3 +54,40 @@ async fn a_stream_outlasts_an_outage_and_ends_when_it_is_taken_over() -> Result<
     assert!(stream.next().await.is_none());
     Ok(())
 }
+
+/// One poll reads 5,000 counters.
+#[tokio::test]
+async fn a_poll_goes_on_only_if_it_has_stopped_short_of_its_last_key() -> Result<()> {
+    use counter_core::feed::{LeaseStep, Offer, Stretch};
+
+    let store = Counters::new(VolatileStore::new());
+    let key = |id: usize| Key::new("n", format!("{id:04}")).unwrap();
+    for thousand in 0..6 {
+        let ids = 1_000 * thousand..1_000 * (thousand + 1);
+        let adds = ids.fold(counter_core::Batch::new(), |all, id| all.add(&key(id), 1));
+        assert!(store.apply(adds).await?.is_applied());
+    }
+    let (feeds, consumer) = (
+        store.store().records()?.feeds()?,
+        Consumer::new("n", "copy")?,
+    );
+    feeds.lease(&consumer, 1, LeaseStep::Take).await?;
+    for (until, changes, last) in [
+        (9, 10, None),
+        (4_999, 5_000, None),
+        (5_500, 5_000, Some(4_999)),
+    ] {
+        let offer = Offer {
+            owner: 1,
+            number: until as u64,
+            stretch: Stretch::default(),
+            until: Some(key(until)),
+        };
+        let offered = feeds.offer(&consumer, &offer).await?;
+        assert_eq!(
+            (offered.changes.len(), offered.last),
+            (changes, last.map(key))
+        );
+    }
+    Ok(())
+}

@@ -235,3 +235,30 @@ async fn a_refusal_after_an_unanswered_sending_keeps_that_from_arriving_later() 
     assert_eq!(named.unwrap_err().kind(), OutcomeUnknown);
     Ok(())
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_removal_of_a_debt_expires_what_is_then_in_the_way() -> Result<()> {
+    let (store, k) = (Counters::new(VolatileStore::new()), Key::new("n", 1)?);
+    let (batch, second) = (counter_core::Batch::new, Duration::from_secs(1));
+    let debt = batch().set(&k, -10).reserve(&k, "r", 8, 10, second);
+    assert!(store.apply(debt).await?.is_applied());
+    tokio::time::sleep(2 * second).await;
+    let fresh_start = batch().remove(&k).add_capped(&k, 5, 10);
+    assert!(store.apply(fresh_start).await?.is_applied());
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn maintenance_tells_when_it_has_left_due_reservations() -> Result<()> {
+    let store = Counters::new(VolatileStore::new());
+    for id in 0..2_001 {
+        let reserve = counter_core::Batch::new().reserve(&Key::new("n", id)?, "r", 1, 1, HOUR);
+        assert!(store.apply(reserve).await?.is_applied());
+    }
+    sleep(2 * HOUR).await;
+    for expected in [(2_000, true), (1, false)] {
+        let round = store.maintain().await?;
+        assert_eq!((round.reservations, round.unfinished), expected);
+    }
+    Ok(())
+}

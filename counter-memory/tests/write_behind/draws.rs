@@ -319,3 +319,12 @@ mod on_servers {
         escrow_takes_few_round_trips
     );
 }
+
+#[tokio::test]
+async fn a_read_of_a_lent_counter_includes_the_unflushed_adds() -> Result<()> {
+    let (store, _) = Stack::volatile(NO_JOURNAL).open(0, by_hand()).await?;
+    show(&store, 0..1).await?;
+    store.record(&key("day"), 5).await?;
+    assert_eq!(store.get(&key("day")).await?, 6);
+    Ok(())
+}

@@ -132,3 +132,19 @@ fn with_no_folder_opening_names_the_choices_and_none_reports_its_loss() {
         );
     }
 }
+
+/// The first slot is the folder itself, and the others are inside it.
+#[tokio::test]
+async fn an_opening_waits_for_a_dropped_store_in_any_slot() -> Result<()> {
+    let (stack, mut others) = (Stack::volatile(SYNCED), Vec::new());
+    for round in 1..=2 {
+        let (store, remote) = stack.open(0, manual()).await?;
+        store.record(&key("k"), 1).await?;
+        remote.link().down = true;
+        drop(store);
+        let (next, _) = stack.open(0, manual()).await?;
+        assert_eq!(next.get(&key("k")).await?, round);
+        others.push(next);
+    }
+    Ok(())
+}

@@ -148,3 +148,59 @@ async fn a_retired_writer_moves_only_what_is_not_stored() -> Result<()> {
     }
     Ok(())
 }
+
+#[tokio::test(start_paused = true)]
+async fn chunks_are_not_paced_while_a_caller_waits_or_memory_is_half_full() -> Result<()> {
+    let (stack, config) = (Stack::volatile(NO_JOURNAL), manual().chunk_keys(2));
+    let config = config.chunk_pause(10 * SECOND);
+    let (store, _) = stack.open(0, config.clone()).await?;
+    record_each(&store, &keys(30)).await?;
+    let start = tokio::time::Instant::now();
+    store.flush().await?;
+    assert!(start.elapsed() < SECOND);
+
+    let (store, _) = stack.open(1, config.max_pending_keys(40)).await?;
+    record_each(&store, &keys(38)).await?;
+    sleep(SECOND).await;
+    assert!((1..=20).contains(&stats(&store).pending_keys));
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_flush_tells_how_many_keys_would_overflow() -> Result<()> {
+    for (count, ending) in [(1, "was dropped"), (3, "those of 2 more keys")] {
+        let stack = Stack::volatile(NO_JOURNAL);
+        let (store, _) = stack.open(0, manual()).await?;
+        for key in keys(count) {
+            store.set(&key, i64::MAX).await?;
+        }
+        record_each(&store, &keys(count)).await?;
+        let error = store.flush().await.unwrap_err();
+        assert!(error.message().ends_with(ending), "{error}");
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_long_key_counts_for_its_length() -> Result<()> {
+    let (store, _) = Stack::volatile(NO_JOURNAL).open(0, manual()).await?;
+    store.record(&key("k"), 1).await?;
+    let short = stats(&store).pending_bytes;
+    store.record(&key("k".repeat(200)), 1).await?;
+    assert!(stats(&store).pending_bytes >= 2 * short + 200);
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn no_chunk_waits_for_a_lock_while_some_key_is_known_to_be_locked() -> Result<()> {
+    let config = manual().flush_interval(SECOND);
+    let (store, remote) = Stack::volatile(NO_JOURNAL).open(0, config).await?;
+    remote.link().locked.insert(key("locked"));
+    for (id, patience) in [("locked", SECOND), ("free", Duration::ZERO)] {
+        remote.link().chunks.clear();
+        store.record(&key(id), 1).await?;
+        sleep(3 * SECOND).await;
+        assert_eq!(remote.link().chunks[0].patience(), Some(patience));
+    }
+    Ok(())
+}

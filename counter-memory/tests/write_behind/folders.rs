@@ -136,3 +136,19 @@ async fn what_we_create_is_private_and_a_rewrite_keeps_the_mode() -> Result<()> 
     assert_eq!(mode("journal"), 0o640);
     Ok(())
 }
+
+#[tokio::test]
+async fn a_drain_counts_the_journals_in_use_and_refuses_a_foreign_folder() -> Result<()> {
+    let stack = Stack::volatile(SYNCED);
+    let (store, _) = stack.open(0, manual()).await?;
+    assert_eq!(stack.drain(0, false).await?.in_use, 1);
+    store.close().await?;
+    for name in ["lost+found", "slot-3", ".snapshots"] {
+        fs::create_dir(stack.journal_directory(0).join(name)).unwrap();
+    }
+    assert_eq!(stack.drain(0, false).await?.in_use, 0);
+    fs::write(stack.journal_directory(0).join("notes.txt"), "").unwrap();
+    let error = stack.drain(0, false).await.unwrap_err();
+    assert_says(&error, &["not a journal's folder"]);
+    Ok(())
+}

@@ -126,3 +126,16 @@ async fn top_and_list_include_the_processs_own_adds() -> Result<()> {
     }
     Ok(())
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_value_in_use_is_refreshed_in_the_second_half_of_its_life() -> Result<()> {
+    let config = manual().refresh_interval(Duration::from_secs(1));
+    let (store, remote) = Stack::volatile(NO_JOURNAL).open(0, config).await?;
+    for (pause, loads) in [(5_000, 1), (400, 1), (200, 2)] {
+        sleep(Duration::from_millis(pause)).await;
+        store.get(&key("k")).await?;
+        sleep(Duration::from_millis(1)).await;
+        assert_eq!(remote.link().reads.len(), loads);
+    }
+    Ok(())
+}

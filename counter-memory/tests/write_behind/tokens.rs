@@ -75,3 +75,15 @@ async fn refusals_leave_no_pile_of_tokens(stack: Stack) -> Result<()> {
     assert_eq!(database.status().await?.tokens, 0);
     Ok(())
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_batch_is_not_repeated_once_its_token_may_be_forgotten() -> Result<()> {
+    let (store, remote) = Stack::volatile(NO_JOURNAL).open(0, manual()).await?;
+    let (life, start) = (Duration::from_secs(10), tokio::time::Instant::now());
+    remote.link().fates = [Fate::ReplyLostForGood].into();
+    let batch = Batch::new().add(&key("k"), 1).token_for("mine", life);
+    let error = store.apply(batch).await.unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::OutcomeUnknown);
+    assert!(start.elapsed() < life);
+    Ok(())
+}

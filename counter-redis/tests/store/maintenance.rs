@@ -7,7 +7,7 @@ use counter_core::{
     Batch, Counters, ErrorKind::Unsupported, Result, Retirement, Selection, settle::Chunk,
 };
 use counter_memory::{JournalMode, WriteBehind, WriteBehindConfig};
-use counter_redis::RedisConfig;
+use counter_redis::{RedisConfig, RedisStore};
 
 use crate::support::{assert_fails, eventually, key, open, open_with, own_server};
 
@@ -95,4 +95,38 @@ async fn write_behind_forgets_its_own_tokens_in_every_partition() -> Result<()> 
     // Only the first pages and the writer are left.
     eventually("the tokens are gone", async || size(&server)[1] == 9).await;
     buffered.close().await
+}
+
+#[tokio::test]
+#[ignore = "needs Redis"]
+async fn a_short_lived_store_clears_up_only_if_it_has_written() -> Result<()> {
+    let (server, moment, k) = (own_server(&[]), Duration::from_millis(1), key("k"));
+    let (config, observer) = (
+        RedisConfig::new(server.url()),
+        RedisConfig::new(server.url()),
+    );
+    let observer = RedisStore::open(observer).await?;
+    let reserve = Batch::new().reserve(&k, "r", 1, 9, moment);
+    let writer = open_with(config.clone()).await?;
+    assert!(writer.apply(reserve).await?.is_applied());
+    tokio::time::sleep(5 * moment).await;
+    for (store, expired) in [(open_with(config).await?, 0), (writer, 1)] {
+        store.close().await?;
+        assert_eq!(observer.status().await?.reservations.expired, expired);
+    }
+    Ok(())
+}
+
+#[tokio::test]
+#[ignore = "needs Redis"]
+async fn a_dropped_store_lets_go_of_its_connections() -> Result<()> {
+    let server = own_server(&[]);
+    let store = open(&server.url()).await?;
+    store.add(&key("k"), 1).await?;
+    drop(store);
+    eventually("only the asker is left", async || {
+        server.info("connected_clients").unwrap() == "1"
+    })
+    .await;
+    Ok(())
 }

@@ -1,0 +1,91 @@
+//! Guards are no narrower than they must be. A narrow one is still right, and only costs round trips,
+//! so no comparison of answers notices it.
+
+use std::time::Duration;
+
+use counter_core::{
+    Action, Batch, Reading, ReservationStep, Result,
+    rules::Plan,
+    settle::{Chunk, HoldRequest, WriterId},
+};
+
+use crate::key;
+
+#[test]
+fn only_adds_without_bounds_are_plain() {
+    let is_plain = |batch| Plan::of(&[&batch]).unwrap().is_plain();
+    assert!(is_plain(Batch::new().add(&key(1), 1).add(&key(2), -1)));
+    assert!(!is_plain(Batch::new().add_capped(&key(1), 1, 5)));
+    assert!(!is_plain(Batch::new().join(&key(1), "ann")));
+}
+
+#[test]
+fn members_share_a_plan_unless_one_comes_twice() {
+    let join = |member| Batch::new().join(&key(1), member);
+    assert!(Plan::of(&[&join("bo"), &join("ann")]).is_some());
+    assert!(Plan::of(&[&join("ann"), &join("ann")]).is_none());
+}
+
+#[test]
+fn bounds_are_those_of_the_state_after_the_sums() {
+    let increment = |batch| Plan::of(&[&batch]).unwrap().increments.remove(0);
+    let (k, batch) = (key(1), Batch::new);
+    let capped = increment(batch().add_capped(&k, 3, 10)).bounds.unwrap();
+    assert_eq!((capped.most, capped.most_with_held), (10, 10));
+    let step = ReservationStep::Cancel { reserved: Some(4) };
+    let freed = increment(batch().then(
+        &k,
+        Action::Reservation {
+            id: "r".into(),
+            step,
+        },
+    ));
+    assert_eq!((freed.held, freed.bounds.unwrap().least_held), (-4, 0));
+    // The raise alone meets the requirement.
+    let raised = increment(batch().raise(&k, 5).require(&k, 5..));
+    assert_eq!(raised.raise.unwrap().least, 5);
+    assert_eq!(raised.bounds.unwrap().least, i64::MIN);
+}
+
+#[test]
+fn each_batch_of_a_plan_is_told_the_units_held_at_its_turn() {
+    let reserve = |id, units| Batch::new().reserve(&key(1), id, units, 99, Duration::from_secs(1));
+    let batches = [&reserve("a", 2), &reserve("b", 3)];
+    let stored = vec![Reading::new(0, 2).with_held(5)];
+    let outcomes = Plan::of(&batches).unwrap().outcomes(&batches, stored);
+    let held = outcomes
+        .into_iter()
+        .map(|it| it.unwrap().readings()[0].1.held());
+    assert_eq!(Vec::from_iter(held), [2, 5]);
+}
+
+#[test]
+fn a_chunks_guard_admits_exactly_the_rooms_that_give_the_expected_hold() -> Result<()> {
+    const CAP: i64 = 100;
+    for (need, target) in (0..4).flat_map(|need| (0..7).map(move |target| (need, target))) {
+        let request = HoldRequest::keeping(key(1), 0).asking(need, target, CAP);
+        for expected in need..60 {
+            let chunk = Chunk::new(WriterId::new(1), 1, Vec::new(), Vec::new())?;
+            let chunk = chunk.with_holds(vec![request.clone().expecting(expected)])?;
+            let plan = Plan::of_chunk(&chunk).unwrap();
+            let hold = &plan.chunk().unwrap().holds[0];
+            for room in 0..80 {
+                let (granted, _) = request.grant(0, Reading::new(CAP - room, 1));
+                let total = CAP - room + hold.units;
+                assert_eq!(
+                    (hold.totals[0]..=hold.totals[1]).contains(&total),
+                    granted == hold.units,
+                    "{request:?} expects {expected} and finds {room}"
+                );
+            }
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn a_token_leaves_out_the_units_that_later_batches_hold() {
+    let reserve = |id, units| Batch::new().reserve(&key(1), id, units, 99, Duration::from_secs(1));
+    let plan = Plan::of(&[&reserve("a", 2).token("t"), &reserve("b", 3)]).unwrap();
+    assert_eq!(plan.tokens[0].readings[0].held, 3);
+}
