@@ -281,9 +281,10 @@ fn a_kept_schedule_of_several_kinds_is_replayed() {
 fn an_outside_backend_runs_and_is_judged() {
     let example = Path::new(COMMAND).with_file_name("examples/own_backend");
     let folder = tempfile::tempdir().unwrap();
+    // It slows down as its file grows, so at full speed it would not get back to its first rate.
     let output = run(
         &example,
-        "--duration 700ms --fault kill-client",
+        "--duration 700ms --fault kill-client --rate 100",
         folder.path(),
     );
     let table = String::from_utf8_lossy(&output.stdout);

@@ -210,7 +210,8 @@ async fn write_behind(
         config = config.journal(place.own_folder());
     }
     if escrow {
-        config = config.escrow(BANNERS, LARGEST_HOLD);
+        // A renewal of holds goes between any two chunks, so a flush of several would outlast its interval.
+        config = config.escrow(BANNERS, LARGEST_HOLD).chunk_keys(400);
     }
     WriteBehind::open(backing, config).await.map(Counters::new)
 }
