@@ -34,7 +34,7 @@ pub struct Built {
 /// The parts of cargo's JSON that matter here.
 #[derive(Deserialize)]
 #[serde(tag = "reason", rename_all = "kebab-case")]
-enum Message {
+enum Line {
     CompilerArtifact {
         manifest_path: PathBuf,
         target: Target,
@@ -101,7 +101,7 @@ pub fn build(
         let (mut programs, mut errors) = (Vec::new(), Vec::new());
         for message in serde_json::Deserializer::from_slice(&built.stdout).into_iter() {
             match message? {
-                Message::CompilerArtifact {
+                Line::CompilerArtifact {
                     manifest_path,
                     target,
                     profile: Profile { test: true },
@@ -111,7 +111,7 @@ pub fn build(
                     path,
                     package: manifest_path.with_file_name(""),
                 }),
-                Message::CompilerMessage { message } if message.level == "error" => {
+                Line::CompilerMessage { message } if message.level == "error" => {
                     errors.push(message);
                 }
                 _ => {}
