@@ -7,6 +7,8 @@ mod attempt;
 mod blockers;
 mod callers;
 mod claims;
+#[cfg(test)]
+mod contended;
 mod database;
 mod doubt;
 mod erasure;

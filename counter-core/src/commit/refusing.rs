@@ -66,3 +66,28 @@ fn is_rarely_refused(batch: &Batch) -> bool {
     };
     batch.is_plain() || batch.operations().iter().all(ends_its_own)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_spent_cap_slows_only_the_batches_that_it_can_refuse() {
+        let (key, refusing) = (Key::new("n", 0).unwrap(), Refusing::default());
+        let cancel = |reserved| {
+            let (id, step) = ("r".into(), Step::Cancel { reserved });
+            Batch::new().then(&key, Action::Reservation { id, step })
+        };
+        let (capped, plain) = (
+            Batch::new().add_capped(&key, 1, 1),
+            Batch::new().add(&key, 1),
+        );
+        let batches = [&capped, &cancel(None), &cancel(Some(1)), &plain];
+        assert_eq!(batches.map(|it| refusing.suspects(it)), [false; 4]);
+        refusing.suspect(&key);
+        assert_eq!(
+            batches.map(|it| refusing.suspects(it)),
+            [true, true, false, false]
+        );
+    }
+}

@@ -149,3 +149,30 @@ impl Effects {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Result, settle::HoldRequest};
+
+    /// Each crowded key costs a search for reservations that are due.
+    #[test]
+    fn a_request_is_crowded_only_if_held_units_keep_it_from_what_it_needs() -> Result<()> {
+        for (value, held, need, is_crowded) in [
+            (5, 4, 2, true),
+            (5, 4, 1, false),
+            (9, 0, 2, false),
+            (9, 4, 0, false),
+        ] {
+            let request = HoldRequest::keeping(Key::new("n", 0)?, 0).asking(need, 8, 10);
+            let chunk = Chunk::new(WriterId::new(1), 1, Vec::new(), Vec::new())?;
+            let row = Row {
+                reading: Reading::new(value, 1).with_held(held),
+                ..Row::absent(0)
+            };
+            let keys = crowded(&chunk.with_holds(vec![request])?, &[row]);
+            assert_eq!(!keys.is_empty(), is_crowded, "{value}, {held}, {need}");
+        }
+        Ok(())
+    }
+}

@@ -255,3 +255,57 @@ impl<'a> Look<'a> {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::OnExpiry;
+
+    /// Every counter is at 1, and has an open reservation of 3 units.
+    fn prospects_of(batches: &[&Batch]) -> Vec<&'static str> {
+        let seen = Seen {
+            reading: Reading::new(1, 1).with_held(3),
+            hold: Hold::default(),
+            is_member: false,
+            reservation: Some(ReservationRow {
+                amount: 3,
+                on_expiry: OnExpiry::Release,
+                state: ReservationState::Open,
+            }),
+            token: None,
+        };
+        let asked = questions(batches);
+        let name = |prospect| match prospect {
+            Prospect::Answered(_) => "answered",
+            Prospect::Applies => "applies",
+            Prospect::Follows => "follows",
+            Prospect::NeedsLocks => "needs locks",
+        };
+        let all = prospects(batches, &asked, &vec![seen; asked.len()]);
+        all.into_iter().map(name).collect()
+    }
+
+    fn key() -> Key {
+        Key::new("n", 0).unwrap()
+    }
+
+    #[test]
+    fn a_batch_whose_plan_would_miss_needs_locks() {
+        let cancel = |reserved| {
+            let (id, step) = ("r".into(), Step::Cancel { reserved });
+            Batch::new().then(&key(), Action::Reservation { id, step })
+        };
+        assert_eq!(prospects_of(&[&cancel(Some(3))]), ["applies"]);
+        let removal = cancel(Some(3)).remove(&key());
+        for batch in [cancel(Some(2)), cancel(None), removal] {
+            assert_eq!(prospects_of(&[&batch]), ["needs locks"], "{batch:?}");
+        }
+    }
+
+    #[test]
+    fn a_plain_add_takes_the_room_of_the_batches_behind_it() {
+        let capped = |delta| Batch::new().add_capped(&key(), delta, 10);
+        let batches = [&Batch::new().add(&key(), 9), &capped(1), &capped(10)];
+        assert_eq!(prospects_of(&batches), ["applies", "follows", "answered"]);
+    }
+}

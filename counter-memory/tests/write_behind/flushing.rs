@@ -192,15 +192,13 @@ async fn a_long_key_counts_for_its_length() -> Result<()> {
 }
 
 #[tokio::test(start_paused = true)]
-async fn no_chunk_waits_for_a_lock_while_some_key_is_known_to_be_locked() -> Result<()> {
-    let config = manual().flush_interval(SECOND);
-    let (store, remote) = Stack::volatile(NO_JOURNAL).open(0, config).await?;
-    remote.link().locked.insert(key("locked"));
-    for (id, patience) in [("locked", SECOND), ("free", Duration::ZERO)] {
-        remote.link().chunks.clear();
-        store.record(&key(id), 1).await?;
-        sleep(3 * SECOND).await;
-        assert_eq!(remote.link().chunks[0].patience(), Some(patience));
-    }
+async fn a_close_whose_time_is_up_still_waits_for_the_chunk_in_flight() -> Result<()> {
+    let stack = Stack::volatile(NO_JOURNAL);
+    let (store, remote) = stack.open(0, manual().deadline(10 * SECOND)).await?;
+    store.record(&key("k"), 1).await?;
+    remote.link().fates = [Fate::Refused].into();
+    remote.link().lag = Some(7 * SECOND);
+    store.close().await?;
+    assert_eq!(stack.stored(&[key("k")]).await?, [1]);
     Ok(())
 }

@@ -39,6 +39,19 @@ async fn a_slot_that_exists_and_is_no_folder_is_passed_over() -> Result<()> {
 }
 
 #[tokio::test]
+async fn a_folder_that_cannot_be_used_is_not_passed_over() {
+    for obstacle in ["0", "0/lock/file"] {
+        let stack = Stack::volatile(SYNCED);
+        let file = stack.journal_directory(0).with_file_name(obstacle);
+        fs::create_dir_all(file.parent().unwrap()).unwrap();
+        fs::write(file, "").unwrap();
+        let error = stack.open(0, manual()).await.map(drop).unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::Invalid, "{error}");
+        assert_says(&error, &["a directory that this process can write to"]);
+    }
+}
+
+#[tokio::test]
 async fn one_opening_recovers_every_dead_process_and_no_live_one() -> Result<()> {
     let stack = Stack::new(Database::Sqlite, SYNCED);
     let (alive, _) = stack.open(0, manual()).await?;

@@ -158,6 +158,60 @@ async fn more_locked_keys_than_one_probe_takes_all_come_free() -> Result<()> {
     Ok(())
 }
 
+#[tokio::test(start_paused = true)]
+async fn no_chunk_waits_for_a_lock_while_some_key_is_known_to_be_locked() -> Result<()> {
+    let (_stack, remote) = with_locked(&[key("locked")]).await?;
+    let config = manual().flush_interval(AWHILE);
+    let store = MemoryFile::default().open(&remote, config).await?;
+    for (id, waits) in [("locked", true), ("free", false)] {
+        remote.link().chunks.clear();
+        store.record(&key(id), 1).await?;
+        sleep(3 * AWHILE).await;
+        assert_eq!(
+            remote.link().chunks[0].patience().unwrap().is_zero(),
+            !waits
+        );
+    }
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_locked_key_does_not_keep_many_others_from_being_flushed_early() -> Result<()> {
+    let ((stack, remote), keys) = (with_locked(&[key(0)]).await?, keys(40));
+    let store = (MemoryFile::default().open(&remote, manual().flush_keys(10))).await?;
+    record_each(&store, &keys[..10]).await?;
+    sleep(AWHILE).await;
+    // The last keys come during a flush, when the ledger is past its line already.
+    remote.link().lag = Some(AWHILE);
+    record_each(&store, &keys[10..20]).await?;
+    sleep(AWHILE / 2).await;
+    record_each(&store, &keys[20..]).await?;
+    sleep(3 * AWHILE).await;
+    assert_eq!(stack.stored(&keys[1..]).await?, [1; 39]);
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_chunk_from_a_rewritten_journal_waits_only_with_its_locked_key() -> Result<()> {
+    let ((stack, remote), file) = (with_locked(&[key(0)]).await?, MemoryFile::default());
+    let store = file
+        .open(&remote, config().journal_rewrite_bytes(1))
+        .await?;
+    remote.link().down = true;
+    record_each(&store, &keys(2)).await?;
+    sleep(AWHILE).await;
+    let before = file.disk().replacements;
+    while file.disk().replacements == before {
+        store.record(&key("later"), 1).await?;
+    }
+    file.crash(store);
+    remote.link().down = false;
+    let _store = file.open(&remote, config()).await?;
+    sleep(AWHILE).await;
+    assert_eq!(stack.stored(&keys(2)).await?, [0, 1]);
+    Ok(())
+}
+
 /// The first chunk of the fixture holds only `a`.
 #[tokio::test(start_paused = true)]
 async fn a_chunk_from_a_journal_of_format_1_steps_aside() -> Result<()> {

@@ -1,20 +1,21 @@
-//! Neither a flush that is held up nor a drop with pending counts is silent.
+//! A flush that is held up, a drop with pending counts and a charge are never silent.
 
 use std::{sync::Arc, time::Duration};
 
-use counter_core::Result;
+use counter_core::{Counters, Result};
+use counter_sql::{SqlConfig, SqlStore};
 use parking_lot::Mutex;
 use tracing::{Event, Level, Metadata, Subscriber, field::Field, span};
 
 use crate::remote::Fate;
-use crate::stack::{NO_JOURNAL, Stack, WRITTEN, key, manual};
+use crate::stack::{Database, NEVER, NO_JOURNAL, Stack, WRITTEN, key, manual};
 
 #[derive(Clone, Default)]
 struct Log(Arc<Mutex<Vec<(Level, String)>>>);
 
 impl Subscriber for Log {
     fn enabled(&self, metadata: &Metadata<'_>) -> bool {
-        metadata.target().starts_with("counter_memory")
+        metadata.target().starts_with("counter_") && *metadata.level() <= Level::INFO
     }
 
     fn event(&self, event: &Event<'_>) {
@@ -94,5 +95,48 @@ async fn what_blocks_a_flush_is_logged_and_so_is_the_recovery() -> Result<()> {
     for (line, (level, words)) in lines.iter().zip(expected) {
         assert!(line.0 == level && line.1.contains(words), "{line:?}");
     }
+    Ok(())
+}
+
+#[test]
+fn a_store_that_ends_with_its_runtime_tells_once_and_only_of_a_loss() -> Result<()> {
+    let _second = tracing::Dispatch::new(Log::default());
+    for has_adds in [true, false] {
+        let (stack, log) = (Stack::volatile(NO_JOURNAL), Log::default());
+        let _default = tracing::subscriber::set_default(log.clone());
+        let mut runtime = tokio::runtime::Builder::new_current_thread();
+        let runtime = runtime.enable_time().build().unwrap();
+        let (store, _) = runtime.block_on(stack.open(0, manual()))?;
+        if has_adds {
+            runtime.block_on(store.record(&key("k"), 1))?;
+        }
+        drop(runtime);
+        drop(store);
+        let lines = log.0.lock();
+        let losses = lines.iter().filter(|it| it.1.contains("are lost"));
+        assert_eq!(losses.count(), usize::from(has_adds), "{lines:?}");
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn what_maintenance_charges_to_a_silent_writer_is_logged() -> Result<()> {
+    let (_second, log) = (tracing::Dispatch::new(Log::default()), Log::default());
+    let _default = tracing::subscriber::set_default(log.clone());
+    let (stack, moment) = (
+        Stack::new(Database::Sqlite, NO_JOURNAL),
+        Duration::from_millis(1),
+    );
+    let config = manual().escrow("n", 8).heartbeat_interval(NEVER);
+    let (store, _) = stack.open(0, config).await?;
+    assert!(store.add_capped(&key("k"), 1, 100).await?.is_applied());
+    tokio::time::sleep(20 * moment).await;
+    let config = SqlConfig::new(stack.url.as_ref().unwrap()).table_prefix(&stack.prefix);
+    let operator = Counters::new(SqlStore::open(config.retire_after(moment)).await?);
+    operator.maintain().await?;
+    assert_eq!(operator.get(&key("k")).await?, 8);
+    let (lines, words) = (log.0.lock(), ["silent writer", "key=n \"k\" units=8"]);
+    let is_charge = |it: &(Level, String)| words.iter().all(|word| it.1.contains(word));
+    assert!(lines.iter().any(is_charge), "{lines:?}");
     Ok(())
 }

@@ -3,6 +3,7 @@
 use std::{
     collections::{BTreeSet, VecDeque},
     sync::Arc,
+    time::Duration,
 };
 
 use counter_check::suite::Wrapper;
@@ -30,6 +31,8 @@ pub struct Link {
     pub down: bool,
     /// For the next writes; those after them are delivered.
     pub fates: VecDeque<Fate>,
+    /// How long each write is on its way.
+    pub lag: Option<Duration>,
     pub store_id: Option<StoreId>,
     pub durability: Option<Durability>,
     /// Keys that another transaction keeps locked.
@@ -106,6 +109,10 @@ impl Remote {
     }
 
     async fn write<T>(&self, call: impl Future<Output = Result<T>>) -> Result<T> {
+        let lag = self.link().lag;
+        if let Some(lag) = lag {
+            tokio::time::sleep(lag).await;
+        }
         self.reach()?;
         let fate = self.link().fates.pop_front().unwrap_or(Fate::Delivered);
         match fate {

@@ -132,6 +132,16 @@ pub struct Writes {
     pub makes_room: bool,
 }
 
+impl Writes {
+    /// Even a write of nothing waits for the disk and the replicas, and a full server takes it.
+    pub(super) fn nothing() -> Self {
+        Self {
+            makes_room: true,
+            ..Self::default()
+        }
+    }
+}
+
 /// A partition's answer.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Reply {

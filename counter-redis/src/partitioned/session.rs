@@ -27,12 +27,8 @@ impl Session for Transaction {
     }
 
     async fn read_confirmed(&mut self, keys: &[Key]) -> Step<Vec<Reading>> {
-        // Even a write of nothing waits for the disk and the replicas.
         let confirm = |keys: &[&Key]| Request {
-            change: Some(Change::Writes(Writes {
-                makes_room: true,
-                ..Writes::default()
-            })),
+            change: Some(Change::Writes(Writes::nothing())),
             ..read(keys)
         };
         self.ask_about(keys, |key| key, READ_KEYS, confirm, readings)

@@ -85,7 +85,6 @@ impl Transaction {
             self.store_feed(change);
         }
         if effects.confirms {
-            // Even a write of nothing waits for the disk and the replicas.
             let has_found = |it: &&mut Part| it.rows.values().any(Option::is_some);
             self.parts()
                 .filter(has_found)

@@ -40,10 +40,7 @@ impl Part {
     }
 
     pub(super) fn writes(&mut self) -> &mut Writes {
-        self.writes.get_or_insert_with(|| Writes {
-            makes_room: true,
-            ..Writes::default()
-        })
+        self.writes.get_or_insert_with(Writes::nothing)
     }
 }
 

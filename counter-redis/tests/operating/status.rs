@@ -1,9 +1,10 @@
-//! The sizes of a store and of its parts.
+//! The sizes of a store and of its parts, and the state of its consumers.
 
 use std::time::Duration;
 
 use counter_check::servers::{ClusterConfig, Kind, ServerConfig};
-use counter_core::Batch;
+use counter_core::{Batch, Consumer};
+use counter_redis::partitioned::{Change, Request, Writes, names, rows};
 
 use crate::support::{fill, key, open, server, url};
 
@@ -69,4 +70,25 @@ async fn each_primary_has_its_own_partitions_even_if_those_are_none() {
         shares().await,
         [(vec![], 0), (vec![0, 1], 100), (vec![], 0)]
     );
+}
+
+#[tokio::test]
+#[ignore = "needs Redis"]
+async fn a_consumer_whose_process_has_died_is_not_open() {
+    let server = server();
+    let (counters, store) = open(&url(&server, 1)).await;
+    let (name, mut writes) = (
+        Consumer::new("views", "billing").unwrap(),
+        Writes::default(),
+    );
+    // It still has an owner, whose lease ran out long ago.
+    let row = rows::encode_consumer(7, Duration::from_secs(1), None);
+    writes.put_listed(names::consumer(&name), Some(row));
+    let request = Request {
+        change: Some(Change::Writes(writes)),
+        ..Request::default()
+    };
+    store.protocol_server().run(0, &request).await.unwrap();
+    let listed = counters.consumers().await.unwrap();
+    assert!(listed.len() == 1 && !listed[0].is_open(), "{listed:?}");
 }

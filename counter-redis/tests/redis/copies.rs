@@ -148,6 +148,30 @@ async fn clients_of_one_database_share_a_witness_and_a_hit_asks_the_database_not
 
 #[tokio::test]
 #[ignore = "needs Redis"]
+async fn over_a_store_that_looks_no_token_up_each_client_has_its_own_witness() {
+    let (redis, place) = (redis(), Place::sqlite());
+    for clients in 1..=2 {
+        let (tap, tapped) = Tap::on(place.open().await);
+        tap.cannot_look_tokens_up.store(true, SeqCst);
+        let cache = open_trusting(tapped, config(&redis.url())).await;
+        assert_eq!(slots(&redis).len(), clients);
+        assert_eq!(warm(&cache, &[key(1)]).await, [0]);
+    }
+}
+
+/// A client that missed the token of its last witness would take its database for a replaced one.
+#[tokio::test]
+#[ignore = "needs Redis"]
+async fn the_token_of_a_witness_outlives_its_use() {
+    let (redis, place) = (redis(), Place::sqlite());
+    let (tap, tapped) = Tap::on(place.open().await);
+    open_trusting(tapped, config(&redis.url())).await;
+    let life = tap.last_token_life.lock().unwrap().unwrap();
+    assert!(life > 2 * LONG_TTL, "{life:?}");
+}
+
+#[tokio::test]
+#[ignore = "needs Redis"]
 async fn a_short_command_writes_no_witness_and_still_invalidates() {
     let (redis, place) = (redis(), Place::sqlite());
     let service = open_trusting(place.open().await, config(&redis.url())).await;

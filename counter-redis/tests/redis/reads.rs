@@ -69,6 +69,22 @@ async fn concurrent_reads_and_publishes_are_gathered() {
 
 #[tokio::test]
 #[ignore = "needs Redis"]
+async fn callers_that_keep_reading_together_share_one_command() {
+    let (redis, place) = (redis(), Place::sqlite());
+    let cache = open_trusting(place.open().await, config(&redis.url())).await;
+    let keys: Vec<Key> = (0..10).map(key).collect();
+    warm(&cache, &keys).await;
+    let round = || try_join_all(keys.iter().map(|key| cache.get(key)));
+    round().await.unwrap();
+    commands(&redis);
+    for _ in 0..5 {
+        round().await.unwrap();
+    }
+    assert_eq!(commands(&redis), [("mget".to_owned(), 5)]);
+}
+
+#[tokio::test]
+#[ignore = "needs Redis"]
 async fn a_long_read_mixes_hits_and_misses_in_order() {
     let (redis, place) = (redis(), Place::sqlite());
     let cache = open_trusting(place.open().await, config(&redis.url())).await;

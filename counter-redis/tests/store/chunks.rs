@@ -1,8 +1,10 @@
 //! What a partitioned store does with chunks where a SQL store would fence their writer.
 
+use std::time::Duration;
+
 use counter_check::servers::{Kind, Server};
 use counter_core::{
-    Counters, Key, Result,
+    Batch, Counters, Key, Result,
     Retirement::Release,
     settle::{
         Chunk,
@@ -47,6 +49,40 @@ async fn a_retired_writer_goes_on_and_a_copy_does_not() -> Result<()> {
         (store.writers().await?.len(), store.get_many(&keys()).await?),
         (1, vec![2; 20])
     );
+    Ok(())
+}
+
+#[tokio::test]
+#[ignore = "needs Redis"]
+async fn a_retired_writer_is_told_of_a_set_or_a_removal_whatever_came_after_it() -> Result<()> {
+    let (store, keys) = (open(&fresh_url(Kind::Redis, "")).await?, keys());
+    let writers = store.store().writers()?;
+    let writer = writers.open_writer().await?;
+    send(&store, writer, 1, 7).await?;
+    store.retire_writer(writer, Release).await?;
+    store.set(&keys[0], 5).await?;
+    store.remove(&keys[1]).await?;
+    // The `set` makes it a transaction, which writes whole rows.
+    let adds = keys[..3]
+        .iter()
+        .fold(Batch::new(), |all, it| all.add(it, 1));
+    assert!(store.apply(adds.set(&key("other"), 1)).await?.is_applied());
+    let standing = writers.standing(writer, &keys[..3], Duration::ZERO).await?;
+    assert_eq!(standing.overwritten, keys[..2]);
+    Ok(())
+}
+
+#[tokio::test]
+#[ignore = "needs Redis"]
+async fn a_draw_is_refused_as_no_hold_is_ever_lent() -> Result<()> {
+    let (store, k) = (open(&fresh_url(Kind::Redis, "")).await?, key(0));
+    let writer = store.store().writers()?.open_writer().await?;
+    let draw = Batch::new()
+        .add_capped(&k, 1, 9)
+        .drawing_on(writer, [key(0)]);
+    let error = store.apply(draw).await.unwrap_err();
+    assert!(error.is_overdrawn(), "{error}");
+    assert_eq!(store.get(&k).await?, 0);
     Ok(())
 }
 

@@ -2,14 +2,14 @@
 
 use std::time::Duration;
 
-use counter_check::servers::Server;
+use counter_check::servers::{Kind, Server};
 use counter_core::{
     Batch, Counters, ErrorKind::Unsupported, Result, Retirement, Selection, settle::Chunk,
 };
 use counter_memory::{JournalMode, WriteBehind, WriteBehindConfig};
 use counter_redis::{RedisConfig, RedisStore};
 
-use crate::support::{assert_fails, eventually, key, open, open_with, own_server};
+use crate::support::{assert_fails, eventually, fresh_url, key, open, open_with, own_server};
 
 /// How many rows and entries it has.
 fn size(server: &Server) -> [u64; 2] {
@@ -128,5 +128,33 @@ async fn a_dropped_store_lets_go_of_its_connections() -> Result<()> {
         server.info("connected_clients").unwrap() == "1"
     })
     .await;
+    Ok(())
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Redis"]
+async fn a_removed_counter_leaves_no_member_if_it_had_more_than_a_round_deletes() -> Result<()> {
+    let (server, k) = (own_server(&[]), key("k"));
+    let store = open(&server.url()).await?;
+    for thousand in 0..3 {
+        let members = (0..1_000).map(|it| format!("{thousand}:{it}"));
+        let joins = members.fold(Batch::new(), |all, it| all.join(&k, it));
+        assert!(store.apply(joins).await?.is_applied());
+    }
+    store.remove(&k).await?;
+    while store.maintain().await?.unfinished {}
+    assert_eq!(size(&server)[1], 1, "only the first page is left");
+    Ok(())
+}
+
+#[tokio::test]
+#[ignore = "needs Redis"]
+async fn maintenance_counts_the_reservations_of_other_processes() -> Result<()> {
+    let url = fresh_url(Kind::Redis, "");
+    let (store, other) = (open(&url).await?, open(&url).await?);
+    let reserve = Batch::new().reserve(&key("k"), "r", 1, 9, Duration::from_secs(3_600));
+    assert!(other.apply(reserve).await?.is_applied());
+    store.maintain().await?;
+    assert_eq!(store.stats().reservations.map(|it| it.open), Some(1));
     Ok(())
 }

@@ -1,7 +1,7 @@
 //! The scenarios about Redis as the store. With two partitions, `x` and `u` are in partition 0, beside
 //! the writers' rows, and `y`, `z` and `v` are in partition 1.
 
-use super::{Case, Fault::*, any_fault, huge, large, with};
+use super::{Case, Fault::*, any_fault, huge, large, tiny, with};
 
 /// The SQL store's scenarios have many more steps here, so they get one fault, of the kinds that leave
 /// a write in doubt or take it back.
@@ -32,6 +32,12 @@ pub fn store() -> Vec<Case> {
             &[LostReply, LateExecution],
             "first A: join x ann, remove x; A: maintain; B: join x ann, join x ann",
         ),
+        // The counter is made again between a sweep's read and its write.
+        tiny(with(
+            0,
+            &[],
+            "first A: add x 1, remove x; A: maintain; B: add x 1",
+        )),
         // The removal goes back while its members are being swept.
         with(
             1,

@@ -18,7 +18,7 @@ use crate::{
     records::{Contents, Tail},
 };
 
-const NOW: Duration = Duration::ZERO;
+pub(super) const NOW: Duration = Duration::ZERO;
 pub(super) const ANY_AGE: Tolerance = Tolerance {
     earliest: NOW,
     aging: NOW,
@@ -32,7 +32,7 @@ pub(super) fn key(id: &str) -> Key {
 pub(super) struct Bench {
     pub(super) ledger: Arc<Ledger>,
     pub(super) store: VolatileStore,
-    journal: Mutex<Vec<u8>>,
+    pub(super) journal: Mutex<Vec<u8>>,
 }
 
 /// The store never waits, so its deadlines never need a timer.
@@ -160,4 +160,16 @@ impl Bench {
 pub(super) fn sum<'a>(id: &str, deltas: impl IntoIterator<Item = &'a (Key, i64)>) -> i64 {
     let own = deltas.into_iter().filter(|(key, _)| key.id() == id);
     own.map(|(_, delta)| delta).sum()
+}
+
+pub(super) const CAP: i64 = 40;
+
+/// The store has granted a hold of `x`, which covers more than any test spends. One unit is spent.
+pub(super) fn holding() -> Bench {
+    let bench = Bench::new(false);
+    assert_eq!(bench.read("x"), Some(0));
+    assert!(!bench.spend("x", CAP));
+    bench.flush(|| ());
+    assert!(bench.spend("x", CAP));
+    bench
 }

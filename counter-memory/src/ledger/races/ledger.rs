@@ -4,7 +4,7 @@ use counter_core::{Batch, CounterStore, Error, Retirement};
 use shuttle::thread::scope;
 
 use super::{
-    bench::{Bench, at_once, key, sum},
+    bench::{Bench, CAP, at_once, holding, key, sum},
     in_many_orders,
 };
 use crate::records::Tail;
@@ -153,18 +153,6 @@ fn a_rewrite_at_any_moment_leaves_each_add_in_the_journal_once() {
         bench.write_journal();
         assert_eq!([bench.recoverable("x"), bench.recoverable("y")], [7, 4]);
     });
-}
-
-const CAP: i64 = 40;
-
-/// The store has granted a hold of `x`, which covers more than these tests spend.
-fn holding() -> Bench {
-    let bench = Bench::new(false);
-    assert_eq!(bench.read("x"), Some(0));
-    assert!(!bench.spend("x", CAP));
-    bench.flush(|| ());
-    assert!(bench.spend("x", CAP));
-    bench
 }
 
 fn spend_twice(bench: &Bench, spent: &AtomicI64) {

@@ -4,6 +4,7 @@
 mod bench;
 mod ledger;
 mod lock;
+mod steps;
 
 use std::{env, sync::Arc};
 
@@ -25,6 +26,18 @@ fn setting<T: std::str::FromStr>(name: &str, default: T) -> T {
     env::var(name).map_or(default, parse)
 }
 
+/// For a test that has one thread.
+fn in_one_order(test: impl Fn() + Send + Sync + 'static) {
+    Runner::new(RandomScheduler::new_from_seed(1, 1), config()).run(test);
+}
+
+fn config() -> Config {
+    let mut config = Config::new();
+    config.stack_size = 1 << 20;
+    config.silence_warnings = true;
+    config
+}
+
 /// One scheduler switches all the time, and the other seldom, which lets a thread get far ahead.
 fn in_many_orders(test: impl Fn() + Send + Sync + 'static) {
     let (seed, cases) = (
@@ -33,11 +46,8 @@ fn in_many_orders(test: impl Fn() + Send + Sync + 'static) {
     );
     println!("replay with COUNTER_CHECK_SEED={seed} COUNTER_CHECK_CASES={cases}");
     let orders = cases * ORDERS_A_CASE;
-    let mut config = Config::new();
-    config.stack_size = 1 << 20;
-    config.silence_warnings = true;
     let test = Arc::new(test);
     let again = Arc::clone(&test);
-    Runner::new(RandomScheduler::new_from_seed(seed, orders), config.clone()).run(move || test());
-    Runner::new(PctScheduler::new_from_seed(seed, DEPTH, orders), config).run(move || again());
+    Runner::new(RandomScheduler::new_from_seed(seed, orders), config()).run(move || test());
+    Runner::new(PctScheduler::new_from_seed(seed, DEPTH, orders), config()).run(move || again());
 }

@@ -1,6 +1,9 @@
-use std::sync::{
-    Arc,
-    atomic::{AtomicBool, AtomicU64, Ordering::SeqCst},
+use std::{
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicBool, AtomicU64, Ordering::SeqCst},
+    },
+    time::Duration,
 };
 
 use counter_check::suite::{Wrapper, wrapped};
@@ -13,6 +16,8 @@ use counter_core::{
 pub struct Tap {
     pub reads: AtomicU64,
     pub token_calls: AtomicU64,
+    pub last_token_life: Mutex<Option<Duration>>,
+    pub cannot_look_tokens_up: AtomicBool,
     pub is_down: AtomicBool,
     pub loses_next_reply: AtomicBool,
 }
@@ -44,6 +49,7 @@ impl Wrapper for Tapped {
         self.1
             .token_calls
             .fetch_add(batch.token_text().is_some().into(), SeqCst);
+        *self.1.last_token_life.lock().unwrap() = batch.token_life();
         let outcome = self.0.apply(batch).await?;
         if self.1.loses_next_reply.swap(false, SeqCst) {
             return Err(Error::new(ErrorKind::OutcomeUnknown, "the reply was lost"));
@@ -60,6 +66,9 @@ impl Wrapper for Tapped {
     async fn token_use(&self, token: &str) -> Result<Option<TokenUse>> {
         self.1.check_up()?;
         self.1.token_calls.fetch_add(1, SeqCst);
+        if self.1.cannot_look_tokens_up.load(SeqCst) {
+            return Err(Error::unsupported("look tokens up"));
+        }
         self.0.token_use(token).await
     }
 }
