@@ -3,6 +3,7 @@
 //! cargo-mutants itself builds the project once for each mutant, and then runs every test. This builds
 //! it once with a switch for each, and runs only the tests that reach that switch.
 
+mod command;
 mod record;
 mod report;
 mod sample;

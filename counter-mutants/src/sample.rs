@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, ops::Range, path::PathBuf, process::Command};
 use anyhow::{Context, Result};
 use serde::Deserialize;
 
-use crate::tree::output;
+use crate::command::output;
 
 /// One small bug: a stretch of a file, and the text that replaces it.
 #[derive(Deserialize)]

@@ -5,13 +5,14 @@ use std::{
     fs,
     ops::Range,
     path::{Path, PathBuf},
-    process::{Command, Stdio},
+    process::Command,
 };
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use serde::Deserialize;
 
 use crate::{
+    command::output,
     record::{Entry, Record},
     sample::Mutant,
     weave::{Change, SWITCH, Strand, weave},
@@ -73,12 +74,6 @@ struct Span {
 }
 
 type Strands = BTreeMap<PathBuf, Vec<Strand>>;
-
-pub fn output(command: &mut Command) -> Result<String> {
-    let output = command.stderr(Stdio::inherit()).output()?;
-    ensure!(output.status.success(), "{command:?} failed");
-    Ok(String::from_utf8(output.stdout)?)
-}
 
 /// Builds again and again, each time without the mutants that the compiler has refused.
 pub fn build(

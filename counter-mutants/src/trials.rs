@@ -11,8 +11,9 @@ use anyhow::{Context, Result};
 use rustix::process::{Pid, Signal, kill_process_group};
 
 use crate::{
+    command::output,
     record::{Baseline, Ending, Entry, Findings, Record},
-    tree::{Program, output},
+    tree::Program,
 };
 
 /// A test that takes longer with no mutant is left out.
@@ -126,23 +127,49 @@ pub async fn hunt(
 /// Tests that were written for missed mutants come first. Then come quick ones, and those that have
 /// caught other mutants. The shared suite has each case once for every stack, and so comes late.
 fn promising_first(mutant: u32, findings: &Findings) -> Vec<(String, f64)> {
-    let mut reaching = Vec::from_iter(findings.reaching(mutant));
-    reaching.sort_by(|a, b| a.1.total_cmp(&b.1));
-    let mut repeats = BTreeMap::new();
-    for (test, _) in &reaching {
-        repeats
-            .entry(test.rsplit("::").next())
-            .or_insert((0.0, 0.0))
-            .1 += 1.0;
+    let case = |test: &'_ str| test.rsplit("::").next().map(String::from);
+    let mut copies = BTreeMap::<_, f64>::new();
+    for (test, _) in findings.reaching(mutant) {
+        *copies.entry(case(test)).or_default() += 1.0;
     }
-    let mut ranked = Vec::from_iter(reaching.into_iter().map(|(test, seconds)| {
-        let (repeat, copies) = repeats.entry(test.rsplit("::").next()).or_default();
-        *repeat += 1.0;
+    let mut ranked = Vec::from_iter(findings.reaching(mutant).map(|(test, seconds)| {
         let catches = findings.catches.values().filter(|it| it.0 == *test);
-        let cost = seconds * *repeat * *copies * *copies / (1 + 4 * catches.count()) as f64;
-        let is_old = !findings.newcomers.contains(test);
-        ((is_old, cost), test.clone(), seconds)
+        let cost = seconds * copies[&case(test)].powi(2) / (1 + catches.count()) as f64;
+        ((!findings.newcomers.contains(test), cost), test, seconds)
     }));
     ranked.sort_by(|(a, ..), (b, ..)| a.0.cmp(&b.0).then(a.1.total_cmp(&b.1)));
-    Vec::from_iter(ranked.into_iter().map(|(_, test, seconds)| (test, seconds)))
+    Vec::from_iter(
+        ranked
+            .into_iter()
+            .map(|(_, test, seconds)| (test.clone(), seconds)),
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::PermissionsExt;
+
+    use super::*;
+
+    /// How a test that is this shell script does against mutant 7.
+    async fn trial(script: &str) -> Ending {
+        let folder = tempfile::tempdir().unwrap();
+        let program = Program {
+            name: "script".into(),
+            path: folder.path().join("test"),
+            package: folder.path().into(),
+        };
+        fs::write(&program.path, format!("#!/bin/sh\n{script}\n")).unwrap();
+        fs::set_permissions(&program.path, fs::Permissions::from_mode(0o700)).unwrap();
+        let (program, name) = (&program, "any".into());
+        Test { program, name }.against(7, 10.0).await.unwrap()
+    }
+
+    #[tokio::test]
+    async fn only_a_failure_that_comes_and_goes_with_the_mutant_is_a_catch() {
+        assert!(trial("[ $COUNTER_MUTANT != 7 ]").await == Ending::Failed);
+        for script in ["true", "false", "[ -e ran ] || { touch ran; false; }"] {
+            assert!(trial(script).await == Ending::Passed, "{script}");
+        }
+    }
 }
