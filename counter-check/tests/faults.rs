@@ -222,12 +222,14 @@ fn behind_a_pooler_a_failover_breaks_no_promise() {
 }
 
 #[test]
-#[ignore = "needs faketime"]
+#[ignore = "needs faketime, PostgreSQL and MariaDB"]
 fn a_jumping_clock_breaks_no_promise() {
-    assert_eq!(
-        faults_anywhere("--subject sql,synced --fault jump-clock").len(),
-        2
-    );
+    for chosen in [
+        "--subject sql,synced --fault jump-clock",
+        "--subject escrow --database postgres,mariadb --fault jump-database-clock",
+    ] {
+        assert_eq!(faults_anywhere(chosen).len(), 2);
+    }
 }
 
 #[test]

@@ -210,8 +210,8 @@ fn promises(cell: &Cell, evidence: &Evidence, checker: Checker, rungs: &[Judged]
             Some(rest) => judged(check, &Checker::new(&rest).forgiving(loss)),
             None => known.map_or_else(|| judged(check, &checker), Clone::clone),
         };
-        let is_untried = || !evidence.tries_loss_bound(cell.subject.loss_bound(evidence.guarantee));
-        if check == Check::CrashLoss && promise.verdict == "holds" && forgives && is_untried() {
+        let is_untried = check == Check::CrashLoss && forgives && !checker.has_overdue_add();
+        if is_untried && promise.verdict == "holds" {
             promise.verdict = NOTHING_TO_JUDGE;
         }
         if promise.verdict == NOTHING_TO_JUDGE && cell.is_meant_to_try(check) {

@@ -62,10 +62,10 @@ pub fn subjects() -> Vec<Subject> {
             })
         };
         let both = [subject(name), subject(&format!("{name}-alone")).alone()];
-        stores.extend(both.map(|it| it.declaring(buffered(FLUSH_INTERVAL), durability)));
+        stores.extend(both.map(|it| it.buffering(FLUSH_INTERVAL, durability)));
     }
     let defaults = Subject::new("defaults", with_defaults);
-    stores.push(defaults.declaring(buffered(Duration::from_secs(1)), Durable));
+    stores.push(defaults.buffering(Duration::from_secs(1), Durable));
     let stores = stores.into_iter().map(|it| Subject {
         has_our_tables: true,
         ..shipped(it).databases(&Database::SQL)
@@ -78,12 +78,16 @@ impl Subject {
         let documented = Some(Guarantee::new(freshness, durability));
         Self { documented, ..self }
     }
-}
 
-/// Of write-behind that flushes and refreshes at this interval.
-fn buffered(interval: Duration) -> Freshness {
-    let staleness = 3 * interval;
-    Freshness::Buffered { staleness }
+    /// It is write-behind that flushes and refreshes at this interval.
+    fn buffering(self, interval: Duration, durability: Durability) -> Self {
+        let (flush, refresh) = (2 * interval, interval);
+        let staleness = flush + refresh;
+        Self {
+            longest_loss: Some(flush),
+            ..self.declaring(Freshness::Buffered { staleness }, durability)
+        }
+    }
 }
 
 fn without_files(subject: Subject) -> Subject {
@@ -114,7 +118,7 @@ fn on_redis() -> Vec<Subject> {
             without_files(Subject::new(&format!("redis{suffix}"), alone))
                 .declaring(Linearizable, Durable),
             Subject::new(&format!("redis-synced{suffix}"), behind)
-                .declaring(buffered(FLUSH_INTERVAL), Durable),
+                .buffering(FLUSH_INTERVAL, Durable),
         ] {
             let mut subject = shipped(subject);
             subject.workloads.push(Workload::Once);
@@ -244,4 +248,25 @@ async fn buffer(place: Place, flush: Flush) -> Result<Counters> {
 
 async fn blind_retry(place: Place) -> Result<Counters> {
     Ok(Counters::new(BlindRetry::new(Arc::new(sql(&place).await?))))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_shipped_store_can_lower_its_own_standard() {
+        let staleness = Duration::from_secs(3_600);
+        for subject in subjects().iter().filter(|it| !it.is_recipe) {
+            let documented = subject.documented.unwrap();
+            let check = |it| subject.check_declared(it, subject.databases[0]);
+            assert_eq!(check(documented), Ok(()));
+            for lowered in [
+                Guarantee::new(Freshness::Buffered { staleness }, documented.durability()),
+                Guarantee::new(documented.freshness(), Durability::Volatile),
+            ] {
+                assert!(check(lowered).is_err(), "{subject:?}");
+            }
+        }
+    }
 }

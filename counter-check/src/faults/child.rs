@@ -57,7 +57,7 @@ impl Child {
             command.env("HOME", orders.place.shared_folder());
         }
         if let Some(clock) = &orders.false_clock {
-            clock.give_to(&mut command);
+            command.envs(clock.environment());
         }
         // A group of its own takes in whatever the client starts, and if paused gets SIGHUP when the
         // suite dies.

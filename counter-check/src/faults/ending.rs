@@ -8,6 +8,7 @@ use super::{
     cell::Cell,
     evidence::Evidence,
     failure::Failure,
+    fault::Fault,
     load::{
         banners::{BANNER_CAP, BANNERS},
         closing_key, gateway,
@@ -53,10 +54,11 @@ pub fn checks(
         checks.push(("equals-count", mismatch));
     }
     if cell.workloads.contains(&Workload::Gateway) {
-        checks.extend([
-            ("within-rate", gateway::excess(calls)),
-            ("frees", gateway::blocked(calls)),
-        ]);
+        checks.push(("within-rate", gateway::excess(calls)));
+        // A reservation that was made while that clock was ahead lasts until it is there again.
+        if cell.fault != Fault::JumpDatabaseClock {
+            checks.push(("frees", gateway::blocked(calls)));
+        }
     }
     let is_cache = matches!(evidence.guarantee.freshness(), Freshness::Cached { .. });
     if is_cache

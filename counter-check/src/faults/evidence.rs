@@ -51,21 +51,6 @@ impl Evidence<'_> {
         faults.chain(self.stalls.iter().cloned())
     }
 
-    /// Whether some process was killed more than this long after a write of that same life.
-    pub fn tries_loss_bound(&self, bound: Time) -> bool {
-        let (excused, crashes) = (Excused::new(self.excused()), self.history.crashes());
-        let is_old = |call: &Call| {
-            let end = call.end().filter(|_| call.is_applied())?;
-            let own = crashes.iter().filter(|it| it.0 == call.process());
-            let crash = own.map(|it| it.1).filter(|it| *it >= end).min()?;
-            Some(excused.counted(end..crash) > bound)
-        };
-        self.history
-            .calls()
-            .iter()
-            .any(|it| is_old(it) == Some(true))
-    }
-
     pub fn stalled_percent(&self) -> u64 {
         let load = self.load_start..self.load_end;
         let running = Excused::new(self.stalls.iter().cloned()).counted(load.clone());

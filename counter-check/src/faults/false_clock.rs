@@ -1,6 +1,7 @@
-//! A time of day that the suite can set for one client, through libfaketime. Timers are left alone.
+//! A time of day that the suite can set for a client or a server, through libfaketime. Timers are left alone.
 
 use std::{
+    ffi::OsString,
     fs, io,
     path::PathBuf,
     process::Command,
@@ -16,7 +17,21 @@ use super::{
     message::{Message, say},
 };
 
-pub const JUMP_SECONDS: i32 = 3_600;
+const JUMP_SECONDS: i32 = 3_600;
+
+/// Ahead or back.
+pub fn random_jump(random: &mut fastrand::Rng) -> i32 {
+    if random.bool() {
+        JUMP_SECONDS
+    } else {
+        -JUMP_SECONDS
+    }
+}
+
+/// Whether two clocks that are so many seconds apart show that one of them has jumped.
+pub fn is_a_jump(seconds: u64) -> bool {
+    seconds > u64::from(JUMP_SECONDS.unsigned_abs() / 2)
+}
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct FalseClock {
@@ -55,11 +70,14 @@ impl FalseClock {
         fs::rename(next, &self.file)
     }
 
-    pub fn give_to(&self, command: &mut Command) {
-        (command.env("LD_PRELOAD", &self.library))
-            .env("FAKETIME_TIMESTAMP_FILE", &self.file)
-            .env("FAKETIME_NO_CACHE", "1")
-            .env("FAKETIME_DONT_FAKE_MONOTONIC", "1");
+    /// Gives it to a process.
+    pub fn environment(&self) -> Vec<(&'static str, OsString)> {
+        vec![
+            ("LD_PRELOAD", self.library.clone().into()),
+            ("FAKETIME_TIMESTAMP_FILE", self.file.clone().into()),
+            ("FAKETIME_NO_CACHE", "1".into()),
+            ("FAKETIME_DONT_FAKE_MONOTONIC", "1".into()),
+        ]
     }
 }
 
@@ -77,7 +95,7 @@ pub async fn tell_of_jumps() -> io::Result<()> {
         sleep(Duration::from_millis(10)).await;
         let apart = SystemTime::now().duration_since(day_start + start.elapsed());
         let apart = apart.unwrap_or_else(|behind| behind.duration());
-        let is_off = apart.as_secs() > u64::from(JUMP_SECONDS.unsigned_abs() / 2);
+        let is_off = is_a_jump(apart.as_secs());
         if is_off && !was_off {
             say(&Message::ClockJumped)?;
         }

@@ -26,6 +26,8 @@ pub enum Fault {
     PostgresFailover,
     /// One client's time of day jumps by an hour, and later back.
     JumpClock,
+    /// The SQL server's time of day jumps by an hour, and later back.
+    JumpDatabaseClock,
     /// One client's messages are delayed.
     Delay,
     /// One client is cut off from the database.
@@ -75,7 +77,12 @@ impl Fault {
     /// These need a disk of the suite's own.
     pub const OF_THE_DISK: [Self; 2] = [Self::PowerLoss, Self::FullDisk];
     /// These need tools that not every machine has.
-    pub const OF_THE_MACHINE: [Self; 3] = [Self::PowerLoss, Self::FullDisk, Self::JumpClock];
+    pub const OF_THE_MACHINE: [Self; 4] = [
+        Self::PowerLoss,
+        Self::FullDisk,
+        Self::JumpClock,
+        Self::JumpDatabaseClock,
+    ];
 
     pub fn name(self) -> String {
         let value = self.to_possible_value();

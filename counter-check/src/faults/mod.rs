@@ -122,7 +122,7 @@ fn skip_what_cannot_run(cells: &mut Vec<Cell>) -> Result<Vec<String>, Failure> {
     let mut skipped = Vec::new();
     for fault in Fault::OF_THE_MACHINE {
         let probe = || match fault {
-            Fault::JumpClock => false_clock::library().map(drop),
+            Fault::JumpClock | Fault::JumpDatabaseClock => false_clock::library().map(drop),
             _ => Disk::mount().map(drop),
         };
         if let Some(Err(why)) = cells.iter().any(|it| it.fault == fault).then(probe) {

@@ -18,7 +18,7 @@ use super::{
     child::Child,
     clock::SharedClock,
     failure::Failure,
-    false_clock::JUMP_SECONDS,
+    false_clock::random_jump,
     fault::Fault,
     load::banners::BANNER_CAP,
     network_faults, pooler,
@@ -157,13 +157,18 @@ impl Nemesis<'_> {
                 self.site.direct.database_url = primary.url();
                 Ok(true)
             }
-            JumpClock => {
-                let seconds = if random.bool() {
-                    JUMP_SECONDS
-                } else {
-                    -JUMP_SECONDS
-                };
-                self.clients[victim].child.jump_clock(seconds, hold)
+            JumpClock => (self.clients[victim].child).jump_clock(random_jump(&mut random), hold),
+            JumpDatabaseClock => {
+                let clock = self
+                    .site
+                    .clock
+                    .as_ref()
+                    .ok_or("the server has the true clock")?;
+                clock.set(random_jump(&mut random))?;
+                sleep(hold);
+                let fired = (self.rig.runtime).block_on(sql_faults::has_jumped(database, direct));
+                clock.set(0)?;
+                fired
             }
             Delay | Partition | RedisPartition | DropReply | DropAnyReply => {
                 network_faults::strike(self.cell, &self.clients[victim].access, fault, hold)

@@ -9,6 +9,7 @@ use super::{
     deployment::Deployment,
     disk::Disk,
     failure::Failure,
+    false_clock::{self, FalseClock},
     fault::Fault,
     pooler,
     rig::{self, Rig},
@@ -22,8 +23,9 @@ pub struct Site {
     /// The database, if it is Redis.
     pub store: Option<Deployment>,
     pub pooler: Option<Server>,
-    /// The database, if it is a SQL server on the run's disk or behind the pooler.
+    /// The database, if it is a SQL server on the run's disk, on its clock or behind the pooler.
     pub server: Option<Server>,
+    pub clock: Option<FalseClock>,
     pub disk: Option<Disk>,
     /// Past the proxies and the pooler.
     pub direct: Place,
@@ -51,9 +53,16 @@ impl Site {
             _ => None,
         };
         let is_pooled = cell.database == Database::PostgresPooled;
-        let own_folder = servers_disk.or(is_pooled.then_some(records.path()));
-        let server = kind.zip(own_folder);
-        let server = server.map(|(kind, folder)| rig::config(kind).in_folder(folder).start());
+        let clock = (cell.fault == Fault::JumpDatabaseClock).then(|| records.path().join("clock"));
+        let clock = clock.map(FalseClock::new).transpose()?;
+        let own_folder = servers_disk.or((is_pooled || clock.is_some()).then_some(records.path()));
+        let server = kind.zip(own_folder).map(|(kind, folder)| {
+            let mut config = rig::config(kind).in_folder(folder);
+            config
+                .environment
+                .extend(clock.iter().flat_map(FalseClock::environment));
+            config.start()
+        });
         let server = server.transpose()?;
         let pooler = server.as_ref().filter(|_| is_pooled).map(pooler::start);
         let pooler = pooler.transpose()?;
@@ -77,6 +86,7 @@ impl Site {
             store,
             pooler,
             server,
+            clock,
             disk,
             direct,
             records,
@@ -115,5 +125,14 @@ impl Site {
     /// The database server, if the run has one for itself.
     pub fn own_server(&mut self) -> Option<&mut Server> {
         (self.server.as_mut()).or(self.store.as_mut().map(|it| it.node_mut(0)))
+    }
+}
+
+impl Drop for Site {
+    fn drop(&mut self) {
+        let server = self.server.as_ref().filter(|_| self.clock.is_some());
+        if let Some(process) = server.and_then(Server::process_id) {
+            false_clock::clear_up_after(process);
+        }
     }
 }

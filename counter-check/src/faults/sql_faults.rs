@@ -1,12 +1,13 @@
 //! What another user of a SQL database can do to a store. Each fault tells whether it fired.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use sqlx::{AssertSqlSafe, Connection, MySqlConnection, PgConnection, SqliteConnection};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{
     failure::Failure,
+    false_clock::is_a_jump,
     subject::{Database, Place},
     times::{PATIENCE, STRIKE_PATIENCE},
 };
@@ -41,6 +42,24 @@ pub async fn hold_lock(database: Database, place: &Place, hold: Duration) -> Res
         Err(sqlx::Error::Database(error)) if error.message().contains("lock") => Ok(false),
         ended => Ok(ended?),
     }
+}
+
+/// Whether the server's time of day is far from ours.
+pub async fn has_jumped(database: Database, place: &Place) -> Result<bool, Failure> {
+    let url = place.database_url();
+    let ask = async {
+        if database.is_postgres() {
+            let now = sqlx::query_scalar("SELECT extract(epoch FROM now())::bigint");
+            now.fetch_one(&mut PgConnection::connect(url).await?).await
+        } else {
+            let now = sqlx::query_scalar("SELECT CAST(UNIX_TIMESTAMP() AS SIGNED)");
+            now.fetch_one(&mut MySqlConnection::connect(url).await?)
+                .await
+        }
+    };
+    let theirs: i64 = timeout(PATIENCE, ask).await??;
+    let ours = SystemTime::UNIX_EPOCH.elapsed()?.as_secs();
+    Ok(is_a_jump(ours.abs_diff(theirs.unsigned_abs())))
 }
 
 /// Cancels whatever is running, again and again.

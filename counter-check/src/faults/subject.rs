@@ -4,6 +4,7 @@ use std::{
     fmt,
     path::{Path, PathBuf},
     sync::Arc,
+    time::Duration,
 };
 
 use clap::ValueEnum;
@@ -147,6 +148,8 @@ pub struct Subject {
     pub(super) usual_faults: Vec<Fault>,
     /// What the manual says of a shipped store, so that it cannot lower its own standard.
     pub(super) documented: Option<Guarantee>,
+    /// What the manual says a crash may lose, if that is less than its staleness.
+    pub(super) longest_loss: Option<Duration>,
 }
 
 impl Subject {
@@ -183,6 +186,7 @@ impl Subject {
             is_recipe: false,
             usual_faults: usual_faults.collect(),
             documented: None,
+            longest_loss: None,
         }
     }
 
@@ -221,23 +225,29 @@ impl Subject {
         Self { has_redis, ..self }
     }
 
-    /// What it must declare on this database, if that is known.
-    pub(super) fn must_declare(&self, database: Database) -> Option<Guarantee> {
+    /// Fails if the manual says something else of it on this database.
+    pub(super) fn check_declared(
+        &self,
+        declared: Guarantee,
+        database: Database,
+    ) -> Result<(), String> {
         let most = match database.has_replicas() {
             true => Durability::Replicated,
             false => Durability::Durable,
         };
-        (self.documented).map(|it| Guarantee::new(it.freshness(), it.durability().weaker(most)))
+        let due = |it: Guarantee| Guarantee::new(it.freshness(), it.durability().weaker(most));
+        match self.documented.map(due).filter(|it| *it != declared) {
+            Some(due) => Err(format!(
+                "the store declares {declared:?} in place of {due:?}"
+            )),
+            None => Ok(()),
+        }
     }
 
     /// The age of the oldest add that a crash may lose.
     pub(super) fn loss_bound(&self, guarantee: Guarantee) -> Time {
-        match (self.documented, promise::staleness(guarantee)) {
-            // Write-behind's staleness is two intervals for the flush, and one for the refresh.
-            (Some(_), staleness) => staleness / 3 * 2,
-            // What other processes must have seen by then must have been stored.
-            (None, staleness) => staleness,
-        }
+        // What other processes must have seen by then must have been stored.
+        (self.longest_loss).map_or(promise::staleness(guarantee), promise::nanoseconds)
     }
 
     pub(super) fn can_meet(&self, fault: Fault, database: Database) -> bool {
@@ -246,7 +256,9 @@ impl Subject {
         match fault {
             Calm | KillClient | PauseClient | JumpClock | Mixed => true,
             KillDatabase | Delay | Partition | DropReply | DropAnyReply => !is_file,
-            CancelStatements => database.is_postgres() || database == Database::Mariadb,
+            CancelStatements | JumpDatabaseClock => {
+                database.is_postgres() || database == Database::Mariadb
+            }
             KillPooler | PostgresFailover => database == Database::PostgresPooled,
             HoldLock => self.has_our_tables,
             // The suite retires dead writers, and could hang if it mapped a file of its own disk.

@@ -79,10 +79,7 @@ pub fn run(
         return Err("a client declared no guarantee".into());
     };
     let guarantee = Guarantee::from(declared);
-    let documented = cell.subject.must_declare(cell.database);
-    if let Some(documented) = documented.filter(|it| *it != guarantee) {
-        return Err(format!("the store declares {guarantee:?} in place of {documented:?}").into());
-    }
+    cell.subject.check_declared(guarantee, cell.database)?;
     let lag = match guarantee.freshness() {
         Freshness::Linearizable => Duration::ZERO,
         _ => Duration::from_nanos(promise::staleness(guarantee)),

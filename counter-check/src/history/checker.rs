@@ -72,6 +72,13 @@ impl<'h> Checker<'h> {
         self
     }
 
+    /// Whether a process crashed with an add that only its age keeps from being forgiven.
+    #[cfg(feature = "faults")]
+    pub(crate) fn has_overdue_add(&self) -> bool {
+        let mut ops = self.projection.tracks.iter().flat_map(|it| &it.ops);
+        ops.any(|op| op.answered && op.is_overdue && op.is_at_risk(self.loss))
+    }
+
     /// How many dead ends one check may explore before it is undecided. By default 5 million, and
     /// 10 for each call. Each takes up to 40 bytes.
     #[must_use]

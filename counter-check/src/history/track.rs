@@ -143,8 +143,13 @@ impl Op {
 
     /// Whether its process crashed while it may have been in a buffer only.
     pub fn is_losable(&self, loss: Loss) -> bool {
-        let at_risk = self.life.crash != NEVER && self.flushed == NEVER && !self.is_overdue;
-        at_risk && self.buffered.is_some_and(|least| least <= loss)
+        self.is_at_risk(loss) && !self.is_overdue
+    }
+
+    /// The same, whatever its age.
+    pub fn is_at_risk(&self, loss: Loss) -> bool {
+        let is_unflushed = self.life.crash != NEVER && self.flushed == NEVER;
+        is_unflushed && self.buffered.is_some_and(|least| least <= loss)
     }
 }
 

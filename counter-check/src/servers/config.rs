@@ -1,5 +1,7 @@
 use std::{
-    env, fmt,
+    env,
+    ffi::OsString,
+    fmt,
     path::{Path, PathBuf},
 };
 
@@ -11,6 +13,8 @@ pub struct ServerConfig {
     pub(super) kind: Kind,
     pub(super) relation: Relation,
     pub(super) arguments: Vec<String>,
+    /// The variables that the server gets beside ours.
+    pub(crate) environment: Vec<(&'static str, OsString)>,
     /// The text that the caller adds to the configuration file.
     pub(super) file: String,
     /// Where the server's own folder is made.
@@ -37,6 +41,7 @@ impl ServerConfig {
             kind,
             relation: Relation::Alone,
             arguments: Vec::new(),
+            environment: Vec::new(),
             file: String::new(),
             parent_folder: env::temp_dir(),
         }

@@ -126,6 +126,7 @@ impl Launcher {
         };
         let with_port = |argument: &String| argument.replace("{port}", &port.to_string());
         command.args(self.config.arguments.iter().map(with_port));
+        command.envs(self.config.environment.iter().cloned());
         command
     }
 

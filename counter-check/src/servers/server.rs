@@ -89,6 +89,11 @@ impl Server {
         self.port
     }
 
+    /// The id of its process, unless it has been killed.
+    pub fn process_id(&self) -> Option<u32> {
+        self.process.as_ref().map(Process::id)
+    }
+
     /// What its program prints for `--version`.
     pub fn version(&self) -> &str {
         &self.launcher.version

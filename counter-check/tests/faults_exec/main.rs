@@ -160,10 +160,23 @@ fn a_program_is_held_to_the_promise_that_it_is_given() {
 
 #[test]
 #[ignore = "needs Python"]
+fn a_program_that_stores_its_adds_in_time_keeps_crash_loss() {
+    let arguments = "--promise crash-loss --within 1ms --fault kill-client --duration 2s";
+    let ended = exec(&unruly("punctual"), arguments);
+    assert_eq!(verdict(&ended.runs(0)[0], "crash-loss"), "holds");
+}
+
+#[test]
+#[ignore = "needs Python"]
 fn a_program_that_takes_no_capped_add_does_not_pass_for_keeping_caps() {
     let arguments = "--promise final --within 1ms --fault none --workload hits,capped";
-    let ended = exec(&unruly("buffers"), arguments);
-    assert_eq!(verdict(&ended.runs(1)[0], "caps"), "unproven");
+    for (quirk, check, expected) in [
+        ("buffers", "caps", "unproven"),
+        ("stingy", "delivers", "violated"),
+    ] {
+        let ended = exec(&unruly(quirk), arguments);
+        assert_eq!(verdict(&ended.runs(1)[0], check), expected);
+    }
 }
 
 #[test]

@@ -23,15 +23,15 @@ class Store:
 
     def answer(self, request: Message) -> Message:
         if "cap" in request:
-            return {"status": "failed"}
+            return {"status": "refused" if QUIRK == "stingy" else "failed"}
         if request["op"] == "add":
             self.unflushed[request["key"]] += request["delta"]
-        elif request["op"] == "flush":
+        if request["op"] == "flush" or (QUIRK == "punctual" and self.unflushed):
             with self.database:
                 rows = self.unflushed.items()
                 self.database.executemany("INSERT INTO adds VALUES (?, ?)", rows)
             self.unflushed.clear()
-        elif request["op"] == "read":
+        if request["op"] == "read":
             query = "SELECT coalesce(sum(delta), 0) FROM adds WHERE key = ?"
             [(value,)] = self.database.execute(query, [request["key"]])
             return {"status": "ok", "value": value}
