@@ -112,7 +112,10 @@ pub fn run(
 
     let children = || nemesis.clients.iter().map(|client| &client.child);
     let files = children().flat_map(|child| &child.histories);
-    let history = History::read_all(files.chain([&own_history]))?;
+    let mut history = History::read_all(files.chain([&own_history]))?;
+    if cell.fault == Fault::JumpDatabaseClock {
+        history.shorten_reservations();
+    }
     if let Some(kept) = kept {
         history.write(File::create(kept.join(format!("{cell}.jsonl")))?)?;
     }

@@ -207,6 +207,32 @@ impl History {
         }
     }
 
+    /// Lets every reservation expire at once, as it may on a store whose clock jumps ahead.
+    #[cfg(feature = "faults")]
+    pub(crate) fn shorten_reservations(&mut self) {
+        let batches = self
+            .calls
+            .iter_mut()
+            .filter_map(|it| match &mut it.request {
+                Request::Apply(batch) if batch.has_reservation() => Some(batch),
+                _ => None,
+            });
+        for batch in batches {
+            let empty = Batch::new();
+            let empty = batch.token_text().into_iter().fold(empty, Batch::token);
+            *batch = batch.operations().iter().fold(empty, |short, operation| {
+                let mut action = operation.action().clone();
+                if let Action::Reservation { step, .. } = &mut action
+                    && let ReservationStep::Reserve { ttl, .. } | ReservationStep::Extend { ttl } =
+                        step
+                {
+                    *ttl = std::time::Duration::from_millis(1);
+                }
+                short.then(operation.key(), action)
+            });
+        }
+    }
+
     /// Who crashed, and when.
     pub fn crashes(&self) -> &[(Process, Time)] {
         &self.crashes
