@@ -12,21 +12,21 @@ use super::{
     exec::program::Program,
     failure::Failure,
     fault::Fault,
+    judged::{Judged, NOTHING_TO_JUDGE},
     load::{gateway::Traffic, hits::hottest_key},
     resumption::{self, Resumption},
     schedule::Strike,
+    service,
     subject::Database,
     workload::Workload,
 };
 use crate::{
-    history::{Call, Check, Checker, Figures, Loss, Request, Response, Time, Verdict},
+    history::{Call, Check, Checker, Figures, Loss, Request, Response, Time},
     promise,
 };
 
 /// A plot has this many points.
 const BINS: usize = 80;
-/// As for caps in a workload without any. `progress` and `recovers` catch a store that causes it.
-const NOTHING_TO_JUDGE: &str = "nothing-to-judge";
 const NO_OLD_ADD: &str = "no process was killed with an add so old that it had to be stored";
 
 /// Times are nanoseconds since the run began.
@@ -63,22 +63,6 @@ pub struct Verdicts {
     pub resumed_percent: Option<u64>,
     #[serde(skip)]
     pub series: Series,
-}
-
-#[derive(Clone, Serialize)]
-pub struct Judged {
-    pub check: &'static str,
-    pub verdict: &'static str,
-    pub summary: Option<String>,
-    pub timeline: Vec<Span>,
-}
-
-#[derive(Clone, Serialize)]
-pub struct Span {
-    pub process: u32,
-    pub start: Time,
-    pub end: Option<Time>,
-    pub text: String,
 }
 
 #[derive(Clone, Copy, Default, Serialize)]
@@ -143,45 +127,6 @@ impl Spread {
     }
 }
 
-fn nothing_to_judge(check: &'static str) -> Judged {
-    Judged {
-        verdict: NOTHING_TO_JUDGE,
-        ..without_witness(check, None)
-    }
-}
-
-fn judged(check: Check, checker: &Checker) -> Judged {
-    let Ok(verdict) = &checker.judge(check) else {
-        return nothing_to_judge(check.name());
-    };
-    let span = |(_, call): &(_, Call)| Span {
-        process: call.process(),
-        start: call.start(),
-        end: call.end(),
-        text: format!("{} -> {}", brief(call.request()), brief(call.response())),
-    };
-    let calls = verdict.witness().map_or(&[][..], |witness| witness.calls());
-    Judged {
-        check: check.name(),
-        verdict: verdict.name(),
-        summary: match verdict {
-            Verdict::Holds => None,
-            Verdict::Violated(witness) => Some(witness.summary().into()),
-            undecided => Some(undecided.to_string()),
-        },
-        timeline: calls.iter().map(span).collect(),
-    }
-}
-
-/// A final read names every key.
-fn brief(part: &impl ToString) -> String {
-    let text = part.to_string();
-    match text.char_indices().nth(70) {
-        Some((end, _)) => format!("{}…", &text[..end]),
-        None => text,
-    }
-}
-
 /// The checks of the history that the store had promised for this run.
 fn promises(cell: &Cell, evidence: &Evidence, checker: Checker, rungs: &[Judged]) -> Vec<Judged> {
     let program = cell.subject.program.as_ref();
@@ -206,14 +151,12 @@ fn promises(cell: &Cell, evidence: &Evidence, checker: Checker, rungs: &[Judged]
         let known = rungs
             .iter()
             .find(|it| is_strict && it.check == check.name());
-        let mut promise = match evidence.without_doubtful_reads(check) {
-            Some(rest) => judged(check, &Checker::new(&rest).forgiving(loss)),
-            None => known.map_or_else(|| judged(check, &checker), Clone::clone),
+        let promise = match evidence.without_doubtful_reads(check) {
+            Some(rest) => Judged::of(check, &Checker::new(&rest).forgiving(loss)),
+            None => known.map_or_else(|| Judged::of(check, &checker), Clone::clone),
         };
         let is_untried = check == Check::CrashLoss && forgives && !checker.has_overdue_add();
-        if is_untried && promise.verdict == "holds" {
-            promise.verdict = NOTHING_TO_JUDGE;
-        }
+        let mut promise = promise.if_tried(!is_untried);
         if promise.verdict == NOTHING_TO_JUDGE && cell.is_meant_to_try(check) {
             promise.verdict = "unproven";
             let lack = checker.judge(check).err();
@@ -224,35 +167,22 @@ fn promises(cell: &Cell, evidence: &Evidence, checker: Checker, rungs: &[Judged]
     promises
 }
 
-fn without_witness(check: &'static str, summary: Option<String>) -> Judged {
-    Judged {
-        check,
-        verdict: if summary.is_none() {
-            "holds"
-        } else {
-            "violated"
-        },
-        summary,
-        timeline: Vec::new(),
-    }
-}
-
 pub fn judge(cell: &Cell, evidence: &Evidence) -> Result<Verdicts, Failure> {
     let (history, bound) = (evidence.history, promise::staleness(evidence.guarantee));
     let checker = Checker::new(history).losing_at_most(cell.subject.loss_bound(evidence.guarantee));
-    let rungs = Check::rungs(bound).map(|rung| judged(rung, &checker));
+    let rungs = Check::rungs(bound).map(|rung| Judged::of(rung, &checker));
     let figures = checker.figures();
     let circumstances = evidence.circumstances(&cell.subject);
     let checker = checker.forgiving(promise::permitted_loss(evidence.guarantee, circumstances));
     let lags = checker.staleness().into_iter();
 
     let mut promises = promises(cell, evidence, checker, &rungs);
-    let endings = ending::checks(cell, evidence)?.into_iter();
-    promises.extend(endings.map(|(check, summary)| without_witness(check, summary)));
+    promises.extend(ending::checks(cell, evidence)?);
+    promises.push(service::check(evidence, cell.subject.processes));
     let resumed = resumption::of(evidence);
     promises.extend((!evidence.strikes.is_empty()).then(|| match resumed {
-        Some(resumed) => without_witness("resumes", resumed.shortfall()),
-        None => nothing_to_judge("resumes"),
+        Some(resumed) => Judged::new("resumes", resumed.shortfall()),
+        None => Judged::untried("resumes"),
     }));
 
     let calls = history.calls();

@@ -9,6 +9,7 @@ use super::{
     evidence::Evidence,
     failure::Failure,
     fault::Fault,
+    judged::Judged,
     load::{
         banners::{BANNER_CAP, BANNERS},
         closing_key, gateway,
@@ -22,25 +23,21 @@ use crate::{
     promise,
 };
 
-/// Each check's name, and what is wrong if it fails.
-pub fn checks(
-    cell: &Cell,
-    evidence: &Evidence,
-) -> Result<Vec<(&'static str, Option<String>)>, Failure> {
+pub fn checks(cell: &Cell, evidence: &Evidence) -> Result<Vec<Judged>, Failure> {
     let calls = evidence.history.calls();
     let mut checks = vec![
-        ("recovers", still_broken(cell, calls, &closing_key()?)),
-        ("agrees", promise::disagreement(evidence.history)),
+        Judged::new("recovers", still_broken(cell, calls, &closing_key()?)),
+        Judged::new("agrees", promise::disagreement(evidence.history)),
     ];
     if evidence.excuses_rollback() {
         let is_buffered = matches!(evidence.guarantee.freshness(), Freshness::Buffered { .. });
         checks.extend([
-            ("never-doubles", rollback::doubled(calls)),
-            (
+            Judged::new("never-doubles", rollback::doubled(calls)),
+            Judged::new(
                 "stays-capped",
                 rollback::above_cap(calls, BANNERS, BANNER_CAP),
             ),
-            (
+            Judged::new(
                 "keeps-the-rest",
                 rollback::lost_outside(calls, evidence.strikes, is_buffered),
             ),
@@ -51,26 +48,26 @@ pub fn checks(
             Message::Finished(mismatches) => mismatches.first().cloned(),
             _ => None,
         });
-        checks.push(("equals-count", mismatch));
+        checks.push(Judged::new("equals-count", mismatch));
     }
     if cell.workloads.contains(&Workload::Gateway) {
-        checks.push(("within-rate", gateway::excess(calls)));
+        let traffic = gateway::Traffic::of(calls);
+        checks.push(
+            Judged::new("within-rate", gateway::excess(calls)).if_tried(traffic.admitted > 0),
+        );
         // A reservation that was made while that clock was ahead lasts until it is there again.
         if cell.fault != Fault::JumpDatabaseClock {
-            checks.push(("frees", gateway::blocked(calls)));
+            checks
+                .push(Judged::new("frees", gateway::blocked(calls)).if_tried(traffic.reserved > 0));
         }
     }
     let is_cache = matches!(evidence.guarantee.freshness(), Freshness::Cached { .. });
-    if is_cache
-        && cell.workloads.contains(&Workload::Hits)
-        && evidence
-            .heard
-            .iter()
-            .any(|it| matches!(it, Message::CacheHits(_)))
-    {
+    if is_cache && cell.workloads.contains(&Workload::Hits) {
         let summary = "the cache answered no read, so the run says nothing of it";
-        let has_hit = evidence.heard.contains(&&Message::FirstCacheHit);
-        checks.push(("hits", (!has_hit).then(|| summary.into())));
+        let mut heard = evidence.heard.iter();
+        let has_stats = heard.any(|it| matches!(it, Message::CacheHits(_)));
+        let is_cold = has_stats && !evidence.heard.contains(&&Message::FirstCacheHit);
+        checks.push(Judged::new("hits", is_cold.then(|| summary.into())).if_tried(has_stats));
     }
     Ok(checks)
 }

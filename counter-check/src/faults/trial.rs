@@ -27,7 +27,7 @@ use crate::{
     promise,
 };
 
-/// The load goes on this long after the last fault's aftermath, and after a write is due to show.
+/// The load goes on this long after a write is due to show that was made when all was calm.
 const CALM_END: Duration = Duration::from_secs(1);
 
 /// The verdicts, and the steps that were taken. The history is kept in this folder, if there is one.
@@ -95,9 +95,9 @@ pub fn run(
         sleep(Duration::from_nanos(cell.subject.loss_bound(guarantee)));
     }
     nemesis.run(&mut random)?;
-    if let Some(calm) = calm_after(&nemesis.strikes) {
-        sleep(Duration::from_nanos(calm.saturating_sub(clock.now())) + lag + CALM_END);
-    }
+    let calm = calm_after(&nemesis.strikes).unwrap_or(load_start);
+    let due = Duration::from_nanos(calm) + lag + CALM_END;
+    sleep(due.saturating_sub(Duration::from_nanos(clock.now())));
     let load_end = clock.now();
 
     nemesis.cue_all()?;

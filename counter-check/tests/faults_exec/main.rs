@@ -145,6 +145,8 @@ fn a_program_is_held_to_the_promise_that_it_is_given() {
     for (promise, fault, status, expected) in [
         ("bounds", "none", 1, "violated"),
         ("stale", "none", 1, "violated"),
+        // The load outlasts a bound that is longer than the duration.
+        ("stale", "none --within 2s", 1, "violated"),
         ("final", "none", 0, "holds"),
         // It has no time to flush, so the kill has struck the program and not only its client.
         ("final", "kill-client", 1, "violated"),

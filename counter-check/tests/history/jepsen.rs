@@ -193,6 +193,12 @@ fn what_could_be_misread_is_refused() {
             "the process is",
         ),
         (edn(&[["add", "1", "5"]]), 2, "completes with 5"),
+        (edn(&[["add-and-get", "1", "[5 1]"]]), 2, "completes with 5"),
+        (
+            edn(&[["add", "[1 1]", "[2 1]"]]).replace(":ok", ":fail"),
+            2,
+            "invoked key, 1",
+        ),
         (
             edn(&[["read", "nil :key 1", "0 :key 2"]]),
             2,

@@ -7,7 +7,7 @@ use super::{
     plot,
     summary::Report,
 };
-use crate::faults::analysis::{Judged, Verdicts};
+use crate::faults::{analysis::Verdicts, judged::Judged};
 
 pub fn page(report: &Report) -> Markup {
     html! {

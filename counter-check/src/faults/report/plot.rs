@@ -4,10 +4,7 @@ use maud::{Markup, html};
 
 use super::columns::milliseconds;
 use crate::{
-    faults::{
-        analysis::{Line, Span},
-        schedule::Strike,
-    },
+    faults::{analysis::Line, judged::Span, schedule::Strike},
     history::Time,
 };
 

@@ -60,6 +60,7 @@ impl<'t> Import<'t> {
                 "process {process} completes {f} without having invoked it"
             ));
         };
+        operation.check_key(event)?;
         let response = match kind {
             "fail" => Response::Failed,
             "info" => Response::Unknown,

@@ -119,15 +119,25 @@ impl<'t> Operation<'t> {
         }
     }
 
-    /// What a completion of the type `ok` tells.
-    pub fn response(&self, Event { key, value, .. }: &Event) -> Result<Response, String> {
-        if *key != Form::Nil && *key != self.named_key {
-            return Err(format!("the key is {key}, and not the invoked one"));
+    /// A completion of any type must not name another counter.
+    pub fn check_key(&self, Event { key, value, .. }: &Event) -> Result<(), String> {
+        match (&self.tuple_key, pair(value)) {
+            (Some(asked), Some([key, _])) if key != asked => Err(format!(
+                "the key is {key}, and not the invoked key, {asked}"
+            )),
+            _ if *key != Form::Nil && *key != self.named_key => {
+                Err(format!("the key is {key}, and not the invoked one"))
+            }
+            _ => Ok(()),
         }
+    }
+
+    /// What a completion of the type `ok` tells.
+    pub fn response(&self, Event { value, .. }: &Event) -> Result<Response, String> {
         let is_silent = matches!(self.function, Function::Write { tells: false, .. });
         let value = match (&self.tuple_key, pair(value)) {
             (None, _) => value,
-            (Some(asked), Some([key, value])) if key == asked => value,
+            (Some(_), Some([_, value])) => value,
             (Some(_), None) if is_silent => value,
             (Some(asked), _) => {
                 return Err(format!("the value is no tuple of the invoked key, {asked}"));
@@ -144,10 +154,13 @@ impl<'t> Operation<'t> {
             (Function::Read, _) => {
                 Response::Readings(vec![Reading::new(integer("a read", value)?, 0)])
             }
-            (Function::Write { .. }, _) => {
-                let Some([_, Form::Integer(new)]) = pair(value) else {
+            (Function::Write { verb, .. }, _) => {
+                let Some([amount, Form::Integer(new)]) = pair(value) else {
                     return Err(format!("the value is {value}, not [amount new-value]"));
                 };
+                if verb == Verb::Add && verb.delta(amount) != Ok(self.delta) {
+                    return Err(format!("an add of {} completes with {amount}", self.delta));
+                }
                 let reading = (self.key.clone(), Reading::new(*new, 0));
                 Response::Outcome(Outcome::applied(vec![reading]))
             }
