@@ -28,6 +28,7 @@ use crate::{
 /// A plot has this many points.
 const BINS: usize = 80;
 const NO_OLD_ADD: &str = "no process was killed with an add so old that it had to be stored";
+const NO_TIME: &str = "faults and stalls left less time than an add may take to show";
 
 /// Times are nanoseconds since the run began.
 #[derive(Serialize)]
@@ -155,12 +156,17 @@ fn promises(cell: &Cell, evidence: &Evidence, checker: Checker, rungs: &[Judged]
             Some(rest) => Judged::of(check, &Checker::new(&rest).forgiving(loss)),
             None => known.map_or_else(|| Judged::of(check, &checker), Clone::clone),
         };
-        let is_untried = check == Check::CrashLoss && forgives && !checker.has_overdue_add();
-        let mut promise = promise.if_tried(!is_untried);
+        let untried = match check {
+            Check::CrashLoss if forgives && !checker.has_overdue_add() => Some(NO_OLD_ADD),
+            // The final reads come after a flush, so they say nothing of how soon an add shows.
+            Check::Stale(lag) if evidence.unexcused_time() <= lag => Some(NO_TIME),
+            _ => None,
+        };
+        let mut promise = promise.if_tried(untried.is_none());
         if promise.verdict == NOTHING_TO_JUDGE && cell.is_meant_to_try(check) {
             promise.verdict = "unproven";
             let lack = checker.judge(check).err();
-            promise.summary = Some(lack.map_or(NO_OLD_ADD.into(), |it| it.to_string()));
+            promise.summary = lack.map(|it| it.to_string()).or(untried.map(String::from));
         }
         promises.push(promise);
     }

@@ -51,6 +51,11 @@ impl Evidence<'_> {
         faults.chain(self.stalls.iter().cloned())
     }
 
+    /// How much of the load's time counts against those bounds.
+    pub fn unexcused_time(&self) -> Time {
+        Excused::new(self.excused()).counted(self.load_start..self.load_end)
+    }
+
     pub fn stalled_percent(&self) -> u64 {
         let load = self.load_start..self.load_end;
         let running = Excused::new(self.stalls.iter().cloned()).counted(load.clone());

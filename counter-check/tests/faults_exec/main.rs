@@ -145,8 +145,6 @@ fn a_program_is_held_to_the_promise_that_it_is_given() {
     for (promise, fault, status, expected) in [
         ("bounds", "none", 1, "violated"),
         ("stale", "none", 1, "violated"),
-        // The load outlasts a bound that is longer than the duration.
-        ("stale", "none --within 2s", 1, "violated"),
         ("final", "none", 0, "holds"),
         // It has no time to flush, so the kill has struck the program and not only its client.
         ("final", "kill-client", 1, "violated"),
@@ -158,6 +156,18 @@ fn a_program_is_held_to_the_promise_that_it_is_given() {
         let ended = exec(&unruly("buffers"), &arguments);
         assert_eq!(verdict(&ended.runs(status)[0], promise), expected);
     }
+}
+
+#[test]
+#[ignore = "needs Python"]
+fn a_bound_that_is_longer_than_the_duration_does_not_pass_untried() {
+    let ended = exec(
+        &unruly("buffers"),
+        "--promise stale --within 2s --fault none",
+    );
+    // Which of the two it is depends on how much the machine stalls.
+    let verdict = verdict(&ended.runs(1)[0], "stale");
+    assert!(verdict == "violated" || verdict == "unproven", "{verdict}");
 }
 
 #[test]
