@@ -23,15 +23,19 @@ pub(crate) struct Watchdog(#[expect(dead_code, reason = "held to be dropped")] m
 impl Watchdog {
     pub(crate) fn start(journal: Arc<Journal>, ledger: Arc<Ledger>) -> io::Result<Self> {
         let (alive, ended) = mpsc::channel();
+        // The thread ends a moment after its store, and must not keep the journal's slot locked meanwhile.
+        let (pause, journal) = (journal.deadline / LOOKS, Arc::downgrade(&journal));
         let watch = move || {
             let (mut oldest, mut looks) = (None::<Commit>, 0);
-            while ended.recv_timeout(journal.deadline / LOOKS) == Err(Timeout) {
+            while ended.recv_timeout(pause) == Err(Timeout) {
                 ledger.with_journal(|tail| {
                     let owed = tail.oldest_owed();
                     let is_same = (owed.as_ref().zip(oldest.as_ref()))
                         .is_some_and(|(a, b)| Arc::ptr_eq(a, b));
                     (oldest, looks) = (owed, if is_same { looks + 1 } else { 0 });
-                    if looks == LOOKS {
+                    if looks == LOOKS
+                        && let Some(journal) = journal.upgrade()
+                    {
                         tail.stall(&journal.late());
                     }
                 });
