@@ -90,3 +90,23 @@ pub(crate) fn failure(place: &str, doing: &str, cause: io::Error) -> Error {
     let message = format!("cannot {doing} the journal {place}: {cause}; {advice}");
     Error::new(kind, message).with_source(cause)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_failure_that_may_pass_invites_a_retry() {
+        use io::ErrorKind::*;
+        for (cause, kind, advice) in [
+            (StorageFull, ErrorKind::NotApplied, "free some space"),
+            (ReadOnlyFilesystem, ErrorKind::Invalid, "needs a directory"),
+            (PermissionDenied, ErrorKind::Invalid, "needs a directory"),
+            (TimedOut, ErrorKind::NotApplied, "check its disk"),
+        ] {
+            let error = failure("here", "write", cause.into());
+            assert_eq!(error.kind(), kind, "{cause}");
+            assert!(error.message().contains(advice), "{error}");
+        }
+    }
+}
