@@ -23,7 +23,8 @@ class Store:
 
     def answer(self, request: Message) -> Message:
         if "cap" in request:
-            return {"status": "refused" if QUIRK == "stingy" else "failed"}
+            refusal = {"status": "refused", "value": 0}
+            return refusal if QUIRK == "stingy" else {"status": "failed"}
         if request["op"] == "add":
             self.unflushed[request["key"]] += request["delta"]
         if request["op"] == "flush" or (QUIRK == "punctual" and self.unflushed):
