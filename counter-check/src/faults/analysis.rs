@@ -183,7 +183,8 @@ pub fn judge(cell: &Cell, evidence: &Evidence) -> Result<Verdicts, Failure> {
     let lags = checker.staleness().into_iter();
 
     let mut promises = promises(cell, evidence, checker, &rungs);
-    promises.extend(ending::checks(cell, evidence)?);
+    let gateway = Traffic::of(history.calls());
+    promises.extend(ending::checks(cell, evidence, gateway)?);
     promises.push(service::check(evidence, cell.subject.processes));
     let resumed = resumption::of(evidence);
     promises.extend((!evidence.strikes.is_empty()).then(|| match resumed {
@@ -213,7 +214,7 @@ pub fn judge(cell: &Cell, evidence: &Evidence) -> Result<Verdicts, Failure> {
         figures,
         undelivered: ending::undelivered(calls),
         cache_hits: ending::cache_hits(evidence),
-        gateway: Traffic::of(calls),
+        gateway,
         staleness_ns: Spread::of(lags.iter().map(|it| it.1)),
         latency_ns: Spread::of(latencies.iter().map(|it| it.1)),
         recovery_ns: Spread::of(evidence.strikes.iter().flat_map(|it| recovery(calls, it))),

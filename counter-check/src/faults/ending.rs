@@ -23,7 +23,11 @@ use crate::{
     promise,
 };
 
-pub fn checks(cell: &Cell, evidence: &Evidence) -> Result<Vec<Judged>, Failure> {
+pub fn checks(
+    cell: &Cell,
+    evidence: &Evidence,
+    traffic: gateway::Traffic,
+) -> Result<Vec<Judged>, Failure> {
     let calls = evidence.history.calls();
     let mut checks = vec![
         Judged::new("recovers", still_broken(cell, calls, &closing_key()?)),
@@ -51,7 +55,6 @@ pub fn checks(cell: &Cell, evidence: &Evidence) -> Result<Vec<Judged>, Failure> 
         checks.push(Judged::new("equals-count", mismatch));
     }
     if cell.workloads.contains(&Workload::Gateway) {
-        let traffic = gateway::Traffic::of(calls);
         checks.push(
             Judged::new("within-rate", gateway::excess(calls)).if_tried(traffic.admitted > 0),
         );

@@ -7,7 +7,13 @@ use std::ops::Range;
 
 use counter_core::{Freshness, Guarantee};
 
-use super::{fault::Fault, message::Message, schedule::Strike, subject::Subject};
+use super::{
+    fault::Fault,
+    message::Message,
+    schedule::{Strike, calm_after},
+    subject::Subject,
+    times::DEADLINE,
+};
 use crate::{
     history::{Call, Check, Excused, History, Request, Time},
     promise::{self, Circumstances},
@@ -54,6 +60,14 @@ impl Evidence<'_> {
     /// How much of the load's time counts against those bounds.
     pub fn unexcused_time(&self) -> Time {
         Excused::new(self.excused()).counted(self.load_start..self.load_end)
+    }
+
+    /// The load after the last fault's aftermath, and how much of that time counts. Nothing if it is
+    /// less than a deadline, in which one wait for a lock would look like a store that is stuck.
+    pub fn calm(&self) -> Option<(Range<Time>, Time)> {
+        let calm = calm_after(self.strikes).unwrap_or(self.load_start)..self.load_end;
+        let time = Excused::new(self.excused()).counted(calm.clone());
+        (time >= promise::nanoseconds(DEADLINE)).then_some((calm, time))
     }
 
     pub fn stalled_percent(&self) -> u64 {

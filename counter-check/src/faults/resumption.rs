@@ -2,11 +2,8 @@
 
 use std::{collections::BTreeMap, ops::Range};
 
-use super::{evidence::Evidence, schedule::calm_after, times::DEADLINE};
-use crate::{
-    history::{Excused, Process, Time},
-    promise::nanoseconds,
-};
+use super::evidence::Evidence;
+use crate::history::{Process, Time};
 
 /// Rates vary much over so short a time, and a store that is stuck is far below this.
 const LEAST_PERCENT: u64 = 25;
@@ -43,12 +40,10 @@ impl Resumption {
 /// Nothing if the run had no fault, or too little undisturbed time before or after its faults.
 pub fn of(evidence: &Evidence) -> Option<Resumption> {
     let before = evidence.load_start..evidence.strikes.first()?.start;
-    let after = calm_after(evidence.strikes)?..evidence.load_end;
     // Stalls can only lower the earlier rate and raise the later one.
     let time_before = before.end - before.start;
-    let time_after = Excused::new(evidence.excused()).counted(after.clone());
-    // In less than a deadline, one wait for a lock would look like a store that is stuck.
-    if time_before < SHORTEST || time_after < nanoseconds(DEADLINE) {
+    let (after, time_after) = evidence.calm()?;
+    if time_before < SHORTEST {
         return None;
     }
     let answers = |stretch: Range<Time>| {

@@ -4,23 +4,18 @@
 
 use std::collections::BTreeMap;
 
-use super::{evidence::Evidence, judged::Judged, schedule::calm_after, times::DEADLINE};
-use crate::{
-    history::{Call, Excused, Process, Request},
-    promise::nanoseconds,
-};
+use super::{evidence::Evidence, judged::Judged};
+use crate::history::{Call, Excused, Process, Request};
 
 const LEAST_PERCENT: usize = 10;
 /// Fewer calls of a kind could all fail by bad luck.
 const FEWEST_CALLS: usize = 20;
 
 pub fn check(evidence: &Evidence, processes: Process) -> Judged {
-    let calm = calm_after(evidence.strikes).unwrap_or(evidence.load_start)..evidence.load_end;
-    let excused = Excused::new(evidence.excused());
-    // In less than a deadline, one wait for a lock would look like a store that is stuck.
-    if excused.counted(calm.clone()) < nanoseconds(DEADLINE) {
+    let Some((calm, _)) = evidence.calm() else {
         return Judged::untried("serves");
-    }
+    };
+    let excused = Excused::new(evidence.excused());
     let is_judged = |call: &&Call| {
         call.end().is_some_and(|end| {
             let is_undisturbed = excused.counted(call.start()..end) == end - call.start();
