@@ -23,22 +23,20 @@ fn run(program: &Path, arguments: &str, folder: &Path) -> Output {
         .unwrap()
 }
 
-/// The bound on staleness assumes that a flush fits in its interval, which in a debug build it
-/// sometimes does not. A store that is really too slow misses it twice.
-fn missed_only_stale(output: &Output) -> bool {
+/// Under escrow a due flush waits behind the renewals of holds, and in a debug build that sometimes
+/// takes it past the bound on staleness. No other store gets a second try.
+fn only_escrow_missed_stale(output: &Output) -> bool {
     let told = String::from_utf8_lossy(&output.stderr);
-    let results = told.lines().filter_map(|it| it.split_once(" faults: "));
-    let mut broken = results
-        .filter_map(|it| it.1.strip_prefix("BROKEN "))
-        .peekable();
-    broken.peek().is_some() && broken.all(|it| it == "stale")
+    let broken = Vec::from_iter(told.lines().filter(|it| it.contains(" faults: BROKEN ")));
+    let is_escrow_late = |it: &&str| it.contains("] escrow.") && it.ends_with(" BROKEN stale");
+    !broken.is_empty() && broken.iter().all(is_escrow_late)
 }
 
 /// The runs of a suite that passes.
 fn faults(arguments: &str, folder: &Path) -> Vec<Value> {
     let arguments = format!("faults --json --duration 700ms --rate 1000 {arguments}");
     let mut output = run(COMMAND.as_ref(), &arguments, folder);
-    if missed_only_stale(&output) {
+    if only_escrow_missed_stale(&output) {
         output = run(COMMAND.as_ref(), &arguments, folder);
     }
     let (out, told) = (
