@@ -11,6 +11,7 @@ use crate::{
     parts::Parts,
     shared::Shared,
     spends,
+    waiting::before,
 };
 
 /// A call that has waited through this many chunks for units lets the backing store decide: more
@@ -226,11 +227,8 @@ impl<'a> Call<'a> {
         loaded.ok_or_else(late)?.map(drop)
     }
 
-    /// Unlike `in_time`, fails after the deadline though the future is ready: the caller loops.
     async fn wait<T>(&self, future: impl Future<Output = T>) -> Option<T> {
-        if self.shared.clock.now() > self.start + self.shared.config.deadline {
-            return None;
-        }
-        self.shared.in_time(self.start, future).await
+        let end = self.start + self.shared.config.deadline;
+        before(&self.shared.clock, end, future).await
     }
 }

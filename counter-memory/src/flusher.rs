@@ -1,6 +1,6 @@
 //! The lane that sends chunks, and the calls that wait for it.
 
-use std::{collections::BTreeSet, mem, sync::Arc, time::Duration};
+use std::{collections::BTreeSet, iter, mem, sync::Arc, time::Duration};
 
 use counter_core::{
     ErrorKind, Key, Result, Selection,
@@ -19,6 +19,8 @@ struct Schedule {
     /// Flushes of only the keys that calls are held up by. They get in between a round's chunks.
     errands: Turns,
     errand_keys: BTreeSet<Key>,
+    /// How long the last sending took, as a guess at the next.
+    trip: Duration,
 }
 
 /// Numbers the runs of a job. A caller waits for one that starts after it asked.
@@ -196,7 +198,6 @@ impl Flusher {
         // A ledger that is big with keys that wait for locks must not start round after round.
         let mut was_in_vain = false;
         loop {
-            self.run_errand().await?;
             let now = self.shared.clock.now();
             let since = {
                 let since = &mut self.shared.health.lock().pending_since;
@@ -205,17 +206,25 @@ impl Flusher {
             };
             let wait =
                 since.map(|since| (since + self.shared.config.flush_interval).saturating_sub(now));
-            let is_asked = self.schedule.lock().rounds.is_wanted();
+            let has_errand = self.has_errand();
+            let (is_asked, trip) = {
+                let schedule = self.schedule.lock();
+                (schedule.rounds.is_wanted(), schedule.trip)
+            };
+            // An errand that is still out when a round is due would make every other add late.
+            let head_start = if has_errand { trip } else { Duration::ZERO };
             if mem::take(&mut is_overdue)
                 || is_asked
                 || (!mem::take(&mut was_in_vain)
                     && self.shared.ledger.load.is_big_enough_to_flush())
-                || wait == Some(Duration::ZERO)
+                || wait.is_some_and(|wait| wait <= head_start)
             {
                 let position = self.shared.ledger.position();
                 self.run_round().await?;
                 was_in_vain = self.shared.ledger.position() == position
                     && self.shared.ledger.locked_count() > 0;
+            } else if has_errand {
+                self.run_errand(&mut iter::empty()).await?;
             } else if let Some(wait) = wait {
                 let woken = timeout(
                     &self.shared.clock,
@@ -236,13 +245,16 @@ impl Flusher {
         let (start, releases) = (self.shared.clock.now(), self.shared.ledger.releases());
         self.sender.send_queued().await?;
         let (mut keys, mut is_first) = (begin_round(&self.shared).await.peekable(), true);
+        if self.has_errand() {
+            self.run_errand(&mut keys).await?;
+            is_first = false;
+        }
         while keys.peek().is_some() {
             if !mem::take(&mut is_first) {
                 self.pace().await?;
             }
             let part = keys.by_ref().take(self.shared.config.chunk_keys);
-            self.shared.ledger.cut(&Vec::from_iter(part));
-            self.sender.send_queued().await?;
+            self.send(&Vec::from_iter(part)).await?;
         }
         drop(keys);
         // A batch or an errand may have frozen keys before their shard was listed.
@@ -270,26 +282,44 @@ impl Flusher {
             let woken = self.shared.ledger.flusher.notified();
             timeout(&self.shared.clock, self.shared.config.chunk_pause, woken).await;
         }
-        self.run_errand().await
+        if self.has_errand() {
+            self.run_errand(&mut iter::empty()).await?;
+        }
+        Ok(())
     }
 
-    async fn run_errand(&self) -> Result<()> {
+    fn has_errand(&self) -> bool {
         let renewals = self.shared.ledger.take_renewals();
-        let keys = {
+        let mut schedule = self.schedule.lock();
+        schedule.errand_keys.extend(renewals);
+        schedule.errands.is_wanted() || !schedule.errand_keys.is_empty()
+    }
+
+    /// Keys of `round` fill up its chunk, which saves a round that is beginning one trip.
+    async fn run_errand(&self, round: &mut (impl Iterator<Item = Key> + Send)) -> Result<()> {
+        let mut keys = {
             let mut schedule = self.schedule.lock();
-            schedule.errand_keys.extend(renewals);
-            if !schedule.errands.is_wanted() && schedule.errand_keys.is_empty() {
-                return Ok(());
-            }
             schedule.errands.started += 1;
-            Vec::from_iter(mem::take(&mut schedule.errand_keys))
+            mem::take(&mut schedule.errand_keys)
         };
+        while keys.len() < self.shared.config.chunk_keys
+            && let Some(key) = round.next()
+        {
+            keys.insert(key);
+        }
+        self.send(&Vec::from_iter(keys)).await?;
+        self.schedule.lock().errands.finished += 1;
+        self.shared.ledger.progress.notify_waiters();
+        Ok(())
+    }
+
+    async fn send(&self, keys: &[Key]) -> Result<()> {
+        let start = self.shared.clock.now();
         for part in keys.chunks(self.shared.config.chunk_keys) {
             self.shared.ledger.cut(part);
         }
         self.sender.send_queued().await?;
-        self.schedule.lock().errands.finished += 1;
-        self.shared.ledger.progress.notify_waiters();
+        self.schedule.lock().trip = self.shared.clock.now().saturating_sub(start);
         Ok(())
     }
 }

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use counter_core::{Batch, ErrorKind, Result};
-use tokio::time::sleep;
+use counter_core::{Batch, ErrorKind, Key, Result};
+use tokio::time::{Instant, sleep};
 
 use crate::{
     remote::{Fate, Remote},
@@ -33,6 +33,43 @@ async fn a_quiet_key_is_stored_on_time_and_once() -> Result<()> {
     let flushed = stats(&store);
     assert_eq!((flushed.pending_keys, flushed.oldest_pending), (0, None));
     assert_eq!(flushed.since_last_flush, Some(99 * SECOND));
+    Ok(())
+}
+
+/// The longest that an add waits to be stored, while renewals of a hold keep the flusher busy.
+async fn longest_wait_beside_renewals(trip: Duration) -> Result<Duration> {
+    let stack = Stack::volatile(NO_JOURNAL);
+    let config = manual().flush_interval(SECOND).escrow("n", 2);
+    let (store, remote) = stack.open(0, config).await?;
+    remote.link().lag = Some(trip);
+    let spender = store.clone();
+    let spending = tokio::spawn(async move {
+        while spender.add_capped(&key("k"), 1, 9_999).await.is_ok() {
+            sleep(trip / 7).await;
+        }
+    });
+    let (plain, database) = (Key::new("plain", 0)?, stack.database().await?);
+    let (mut made, mut longest) = (Vec::new(), Duration::ZERO);
+    for _ in 0..2_000 {
+        store.record(&plain, 1).await?;
+        made.push(Instant::now());
+        sleep(SECOND / 100).await;
+        let oldest = made.get(database.get(&plain).await? as usize);
+        longest = longest.max(oldest.map_or(Duration::ZERO, Instant::elapsed));
+    }
+    assert!(!spending.is_finished() && database.get(&key("k")).await? > 10);
+    Ok(longest)
+}
+
+#[tokio::test(start_paused = true)]
+async fn renewals_of_holds_do_not_put_a_flush_off() -> Result<()> {
+    for trip in [130, 450, 700, 950].map(Duration::from_millis) {
+        let longest = longest_wait_beside_renewals(trip).await?;
+        assert!(
+            longest <= SECOND + trip,
+            "{longest:?} with trips of {trip:?}"
+        );
+    }
     Ok(())
 }
 
