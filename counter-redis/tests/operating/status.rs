@@ -1,6 +1,6 @@
 //! The sizes of a store and of its parts, and the state of its consumers.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use counter_check::servers::{ClusterConfig, Kind, ServerConfig};
 use counter_core::{Batch, Consumer};
@@ -91,4 +91,26 @@ async fn a_consumer_whose_process_has_died_is_not_open() {
     store.protocol_server().run(0, &request).await.unwrap();
     let listed = counters.consumers().await.unwrap();
     assert!(listed.len() == 1 && !listed[0].is_open(), "{listed:?}");
+}
+
+#[tokio::test]
+#[ignore = "needs Redis"]
+async fn a_writer_is_silent_after_ten_minutes() {
+    let server = server();
+    let (store, mut writes) = (open(&url(&server, 1)).await.1, Writes::default());
+    let now = SystemTime::UNIX_EPOCH.elapsed().unwrap().as_millis() as u64;
+    for minutes in [0_u64, 9, 11] {
+        let row = serde_json::json!({
+            "mark": 0, "flushes_asked": 0, "flushes_done": 0, "seen_ms": now - minutes * 60_000,
+        });
+        let name = names::Table::Writers.name(&[&(minutes + 1).to_be_bytes()]);
+        writes.put_listed(name, Some(row.to_string().into()));
+    }
+    let request = Request {
+        change: Some(Change::Writes(writes)),
+        ..Request::default()
+    };
+    store.protocol_server().run(0, &request).await.unwrap();
+    let status = store.status().await.unwrap();
+    assert_eq!([status.writers, status.silent_writers], [3, 1]);
 }
