@@ -23,22 +23,10 @@ fn run(program: &Path, arguments: &str, folder: &Path) -> Output {
         .unwrap()
 }
 
-/// Under escrow a due flush waits behind the renewals of holds, and in a debug build that sometimes
-/// takes it past the bound on staleness. No other store gets a second try.
-fn only_escrow_missed_stale(output: &Output) -> bool {
-    let told = String::from_utf8_lossy(&output.stderr);
-    let broken = Vec::from_iter(told.lines().filter(|it| it.contains(" faults: BROKEN ")));
-    let is_escrow_late = |it: &&str| it.contains("] escrow.") && it.ends_with(" BROKEN stale");
-    !broken.is_empty() && broken.iter().all(is_escrow_late)
-}
-
 /// The runs of a suite that passes.
 fn faults(arguments: &str, folder: &Path) -> Vec<Value> {
     let arguments = format!("faults --json --duration 700ms --rate 1000 {arguments}");
-    let mut output = run(COMMAND.as_ref(), &arguments, folder);
-    if only_escrow_missed_stale(&output) {
-        output = run(COMMAND.as_ref(), &arguments, folder);
-    }
+    let output = run(COMMAND.as_ref(), &arguments, folder);
     let (out, told) = (
         String::from_utf8_lossy(&output.stdout),
         String::from_utf8_lossy(&output.stderr),
@@ -231,6 +219,13 @@ fn behind_a_pooler_a_failover_breaks_no_promise() {
     );
     assert_eq!(runs.len(), 4);
     assert!(runs.iter().all(|it| it["lost"] == 0 && it["doubled"] == 0));
+}
+
+#[test]
+#[ignore = "needs MariaDB"]
+fn a_failover_of_mariadb_breaks_no_promise() {
+    let runs = faults_anywhere("--subject synced --database mariadb --fault mariadb-failover");
+    assert!(runs[0]["lost"] == 0 && runs[0]["doubled"] == 0);
 }
 
 #[test]

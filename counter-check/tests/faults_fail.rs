@@ -204,7 +204,11 @@ fn main() -> ExitCode {
         "careless,redis,old-file,BROKEN,",
     );
     let page = std::fs::read_to_string("page.html").unwrap();
-    for words in ["had been sent", "were stored outside the faults"] {
+    for words in [
+        "had been sent",
+        "were stored outside the faults",
+        "<b>linearizable</b> (promised)",
+    ] {
         assert!(page.contains(words), "a rollback excuses {words:?}");
     }
     // It is there if `scripts/test` has said to skip the tests that need FUSE.

@@ -131,16 +131,10 @@ impl Spread {
 /// The checks of the history that the store had promised for this run.
 fn promises(cell: &Cell, evidence: &Evidence, checker: Checker, rungs: &[Judged]) -> Vec<Judged> {
     let program = cell.subject.program.as_ref();
-    let mut promised = match cell.fault {
-        // Whatever was read meanwhile, the end must have all that the restore did not take, once.
-        Fault::RestoreBackup => vec![(Check::Converged, Loss::Nothing)],
-        // The ending has the checks of such a run.
-        _ if evidence.excuses_rollback() => vec![(Check::Progress, Loss::Nothing)],
-        _ => program.map_or_else(
-            || promise::promised(evidence.guarantee, evidence.circumstances(&cell.subject)),
-            Program::promised,
-        ),
-    };
+    let mut promised = program.map_or_else(
+        || promise::promised(evidence.guarantee, evidence.circumstances(&cell.subject)),
+        Program::promised,
+    );
     let delivers = cell.fault == Fault::Calm;
     promised.extend(delivers.then_some((Check::Delivers, Loss::Nothing)));
 
@@ -148,16 +142,24 @@ fn promises(cell: &Cell, evidence: &Evidence, checker: Checker, rungs: &[Judged]
     for (check, loss) in promised {
         checker = checker.forgiving(loss);
         let forgives = loss != Loss::Nothing && !evidence.history.crashes().is_empty();
+        // Without a crash nothing may be lost, and the run says nothing of what a crash would lose.
+        let check = match check {
+            Check::CrashLoss if !forgives => Check::Converged,
+            _ => check,
+        };
         let is_strict = !forgives && !matches!(check, Check::Stale(_) | Check::CrashLoss);
         let known = rungs
             .iter()
             .find(|it| is_strict && it.check == check.name());
-        let promise = match evidence.without_doubtful_reads(check) {
-            Some(rest) => Judged::of(check, &Checker::new(&rest).forgiving(loss)),
+        let promise = match evidence.without_doubtful_answers(check) {
+            Some(rest) => {
+                let checker = Checker::new(&rest).excusing(evidence.excused());
+                Judged::of(check, &checker.forgiving(loss))
+            }
             None => known.map_or_else(|| Judged::of(check, &checker), Clone::clone),
         };
         let untried = match check {
-            Check::CrashLoss if forgives && !checker.has_overdue_add() => Some(NO_OLD_ADD),
+            Check::CrashLoss if !checker.has_overdue_add() => Some(NO_OLD_ADD),
             // The final reads come after a flush, so they say nothing of how soon an add shows.
             Check::Stale(lag) if evidence.unexcused_time() <= lag => Some(NO_TIME),
             _ => None,

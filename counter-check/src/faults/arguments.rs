@@ -262,8 +262,9 @@ impl Arguments {
                 "{name} does not go with the rest of what is chosen: faults of a server need \
                  a --database other than sqlite, those named redis-* need a cache, a failover needs \
                  redis-sentinel or redis-cluster, reshard needs redis-cluster, cancel-statements needs \
-                 a SQL server, kill-pooler and postgres-failover need postgres-pooled, a fault of the disk \
-                 needs files on it, and the draw and the likes need sql or the cache without a pooler"
+                 a SQL server, kill-pooler and postgres-failover need postgres-pooled, mariadb-failover \
+                 needs mariadb, a fault of the disk needs files on it, and the draw and the likes need sql \
+                 or the cache without a pooler"
             )
             .into()),
         }

@@ -24,6 +24,8 @@ pub enum Fault {
     KillPooler,
     /// PostgreSQL is killed, and the pooler is pointed at its synchronous standby.
     PostgresFailover,
+    /// MariaDB is killed, and its address leads to its semi-synchronous replica from then on.
+    MariadbFailover,
     /// One client's time of day jumps by an hour, and later back.
     JumpClock,
     /// The SQL server's time of day jumps by an hour, and later back.
@@ -139,7 +141,10 @@ impl Fault {
     /// Whether it can be one of a mix. The others change a run's servers or its checks.
     pub fn mixes(self) -> bool {
         use Fault::*;
-        let is_special = matches!(self, Calm | Mixed | RestoreBackup | RedisFailover);
+        let is_special = matches!(
+            self,
+            Calm | Mixed | RestoreBackup | MariadbFailover | RedisFailover
+        );
         !is_special && !self.can_roll_back() && !Self::OF_THE_MACHINE.contains(&self)
     }
 

@@ -36,6 +36,7 @@ mod false_clock;
 mod fault;
 mod judged;
 mod load;
+mod mariadb_failover;
 mod message;
 mod nemesis;
 mod network_faults;

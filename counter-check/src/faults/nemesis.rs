@@ -21,7 +21,7 @@ use super::{
     false_clock::random_jump,
     fault::Fault,
     load::banners::BANNER_CAP,
-    network_faults, pooler,
+    mariadb_failover, network_faults, pooler,
     rig::Rig,
     schedule::{Step, Strike},
     site::{Access, Site},
@@ -154,6 +154,14 @@ impl Nemesis<'_> {
                 let servers = self.site.server.as_mut().zip(self.site.pooler.as_mut());
                 let (primary, pooler) = servers.ok_or("no pooler")?;
                 pooler::fail_over(primary, pooler, hold, &self.rig.runtime)?;
+                self.site.direct.database_url = primary.url();
+                Ok(true)
+            }
+            MariadbFailover => {
+                let primary = self.site.server.as_mut().ok_or("no server")?;
+                mariadb_failover::fail_over(primary, hold, &self.rig.runtime)?;
+                let proxies = self.clients.iter().flat_map(|it| &it.access.database);
+                proxies.for_each(|it| it.repoint(primary.port()));
                 self.site.direct.database_url = primary.url();
                 Ok(true)
             }

@@ -1,8 +1,8 @@
 //! What a store still owes when a failover or an old file has taken writes back.
 //!
-//! A token or a member that was taken back is rightly accepted again, so the history checker's rules
-//! do not apply. These checks count *units*: each plain add, and all tries of one token or member
-//! together. They know only writes that add 1.
+//! A token or a member that was taken back is rightly accepted again, so the history checker cannot
+//! judge the calls near such a fault. These checks do. They count *units*: each plain add, and all
+//! tries of one token or member together. They know only writes that add 1.
 
 use std::collections::BTreeMap;
 

@@ -23,7 +23,7 @@ pub struct Site {
     /// The database, if it is Redis.
     pub store: Option<Deployment>,
     pub pooler: Option<Server>,
-    /// The database, if it is a SQL server on the run's disk, on its clock or behind the pooler.
+    /// The database, if it is a SQL server that the run replaces, or has on its disk, clock or pooler.
     pub server: Option<Server>,
     pub clock: Option<FalseClock>,
     pub disk: Option<Disk>,
@@ -55,7 +55,8 @@ impl Site {
         let is_pooled = cell.database == Database::PostgresPooled;
         let clock = (cell.fault == Fault::JumpDatabaseClock).then(|| records.path().join("clock"));
         let clock = clock.map(FalseClock::new).transpose()?;
-        let own_folder = servers_disk.or((is_pooled || clock.is_some()).then_some(records.path()));
+        let is_own = is_pooled || clock.is_some() || cell.fault == Fault::MariadbFailover;
+        let own_folder = servers_disk.or(is_own.then_some(records.path()));
         let server = kind.zip(own_folder).map(|(kind, folder)| {
             let mut config = rig::config(kind).in_folder(folder);
             config

@@ -260,6 +260,7 @@ impl Subject {
                 database.is_postgres() || database == Database::Mariadb
             }
             KillPooler | PostgresFailover => database == Database::PostgresPooled,
+            MariadbFailover => database == Database::Mariadb,
             HoldLock => self.has_our_tables,
             // The suite retires dead writers, and could hang if it mapped a file of its own disk.
             PowerLoss => !(database.has_replicas() || self.has_escrow && is_file),

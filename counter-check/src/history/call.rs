@@ -207,6 +207,17 @@ impl History {
         }
     }
 
+    /// The same history, except that the outcomes of these calls are unknown.
+    #[cfg(feature = "faults")]
+    pub(crate) fn doubting(mut self, is_doubtful: impl Fn(&Call) -> bool) -> Self {
+        for call in &mut self.calls {
+            if call.is_answered() && is_doubtful(call) {
+                call.response = Response::Unknown;
+            }
+        }
+        self
+    }
+
     /// Lets every reservation expire at once, as it may on a store whose clock jumps ahead.
     #[cfg(feature = "faults")]
     pub(crate) fn shorten_reservations(&mut self) {

@@ -54,6 +54,7 @@ pub(super) async fn accept(
         let (link, cut) = oneshot::channel();
         state.links.retain(|link| !link.is_closed());
         state.links.push(link);
+        let upstream = state.successor.as_ref().unwrap_or(&upstream);
         let relayed = relay(client, upstream.clone(), shared.clone());
         tokio::spawn(async move {
             tokio::select! {

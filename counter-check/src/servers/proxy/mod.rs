@@ -59,6 +59,8 @@ struct State {
     reply_delay: Duration,
     round_trips: u64,
     refusing: bool,
+    /// The address that has taken the first server's place.
+    successor: Option<String>,
     traps: Vec<(Vec<u8>, Loss)>,
     /// One for each open connection, which ends when its sender is dropped.
     links: Vec<oneshot::Sender<()>>,
@@ -175,6 +177,11 @@ impl Proxy {
     /// Closes each new connection at once. With a [`cut`](Self::cut), the server looks dead.
     pub fn refuse(&self) {
         self.shared.state.lock().refusing = true;
+    }
+
+    /// Leads new connections to this port of 127.0.0.1, as a host name that has moved would.
+    pub fn repoint(&self, port: u16) {
+        self.shared.state.lock().successor = Some(format!("127.0.0.1:{port}"));
     }
 
     /// Closes every connection that is open now.
