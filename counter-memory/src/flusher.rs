@@ -1,6 +1,6 @@
 //! The lane that sends chunks, and the calls that wait for it.
 
-use std::{collections::BTreeSet, iter, mem, sync::Arc, time::Duration};
+use std::{collections::BTreeSet, mem, sync::Arc, time::Duration};
 
 use counter_core::{
     ErrorKind, Key, Result, Selection,
@@ -19,7 +19,7 @@ struct Schedule {
     /// Flushes of only the keys that calls are held up by. They get in between a round's chunks.
     errands: Turns,
     errand_keys: BTreeSet<Key>,
-    /// How long the last sending took, as a guess at the next.
+    /// How long the last chunk took to store, as a guess at the next.
     trip: Duration,
 }
 
@@ -206,13 +206,13 @@ impl Flusher {
             };
             let wait =
                 since.map(|since| (since + self.shared.config.flush_interval).saturating_sub(now));
-            let has_errand = self.has_errand();
+            let errand = self.begin_errand();
             let (is_asked, trip) = {
                 let schedule = self.schedule.lock();
                 (schedule.rounds.is_wanted(), schedule.trip)
             };
             // An errand that is still out when a round is due would make every other add late.
-            let head_start = if has_errand { trip } else { Duration::ZERO };
+            let head_start = errand.as_ref().map_or(Duration::ZERO, |_| trip);
             if mem::take(&mut is_overdue)
                 || is_asked
                 || (!mem::take(&mut was_in_vain)
@@ -220,11 +220,11 @@ impl Flusher {
                 || wait.is_some_and(|wait| wait <= head_start)
             {
                 let position = self.shared.ledger.position();
-                self.run_round().await?;
+                self.run_round(errand).await?;
                 was_in_vain = self.shared.ledger.position() == position
                     && self.shared.ledger.locked_count() > 0;
-            } else if has_errand {
-                self.run_errand(&mut iter::empty()).await?;
+            } else if let Some(keys) = errand {
+                self.run_errand(keys).await?;
             } else if let Some(wait) = wait {
                 let woken = timeout(
                     &self.shared.clock,
@@ -240,14 +240,20 @@ impl Flusher {
     }
 
     #[tracing::instrument(name = "flush", level = "debug", skip_all)]
-    async fn run_round(&self) -> Result<()> {
+    async fn run_round(&self, errand: Option<BTreeSet<Key>>) -> Result<()> {
         self.schedule.lock().rounds.started += 1;
         let (start, releases) = (self.shared.clock.now(), self.shared.ledger.releases());
         self.sender.send_queued().await?;
-        let (mut keys, mut is_first) = (begin_round(&self.shared).await.peekable(), true);
-        if self.has_errand() {
-            self.run_errand(&mut keys).await?;
-            is_first = false;
+        let keys = begin_round(&self.shared, errand.as_ref()).await;
+        let (mut keys, mut is_first) = (keys.peekable(), errand.is_none());
+        if let Some(mut errand) = errand {
+            // The round's first keys fill up the errand's chunk, which saves a trip.
+            while errand.len() < self.shared.config.chunk_keys
+                && let Some(key) = keys.next()
+            {
+                errand.insert(key);
+            }
+            self.run_errand(errand).await?;
         }
         while keys.peek().is_some() {
             if !mem::take(&mut is_first) {
@@ -282,31 +288,24 @@ impl Flusher {
             let woken = self.shared.ledger.flusher.notified();
             timeout(&self.shared.clock, self.shared.config.chunk_pause, woken).await;
         }
-        if self.has_errand() {
-            self.run_errand(&mut iter::empty()).await?;
+        if let Some(keys) = self.begin_errand() {
+            self.run_errand(keys).await?;
         }
         Ok(())
     }
 
-    fn has_errand(&self) -> bool {
+    /// The keys of the next errand, if one is wanted. It must then be run.
+    fn begin_errand(&self) -> Option<BTreeSet<Key>> {
         let renewals = self.shared.ledger.take_renewals();
         let mut schedule = self.schedule.lock();
         schedule.errand_keys.extend(renewals);
-        schedule.errands.is_wanted() || !schedule.errand_keys.is_empty()
-    }
-
-    /// Keys of `round` fill up its chunk, which saves a round that is beginning one trip.
-    async fn run_errand(&self, round: &mut (impl Iterator<Item = Key> + Send)) -> Result<()> {
-        let mut keys = {
-            let mut schedule = self.schedule.lock();
+        (schedule.errands.is_wanted() || !schedule.errand_keys.is_empty()).then(|| {
             schedule.errands.started += 1;
             mem::take(&mut schedule.errand_keys)
-        };
-        while keys.len() < self.shared.config.chunk_keys
-            && let Some(key) = round.next()
-        {
-            keys.insert(key);
-        }
+        })
+    }
+
+    async fn run_errand(&self, keys: BTreeSet<Key>) -> Result<()> {
         self.send(&Vec::from_iter(keys)).await?;
         self.schedule.lock().errands.finished += 1;
         self.shared.ledger.progress.notify_waiters();
@@ -314,12 +313,14 @@ impl Flusher {
     }
 
     async fn send(&self, keys: &[Key]) -> Result<()> {
-        let start = self.shared.clock.now();
+        let (start, position) = (self.shared.clock.now(), self.shared.ledger.position());
         for part in keys.chunks(self.shared.config.chunk_keys) {
             self.shared.ledger.cut(part);
         }
         self.sender.send_queued().await?;
-        self.schedule.lock().trip = self.shared.clock.now().saturating_sub(start);
+        if self.shared.ledger.position() != position {
+            self.schedule.lock().trip = self.shared.clock.now().saturating_sub(start);
+        }
         Ok(())
     }
 }

@@ -1,6 +1,6 @@
 //! A round is one pass over every key that has a live delta.
 
-use std::mem;
+use std::{collections::BTreeSet, mem};
 
 use counter_core::{Key, protocol::Clock};
 
@@ -11,7 +11,7 @@ const RUN_KEYS: usize = 50_000;
 
 /// Puts every live delta into a chunk.
 pub(crate) async fn freeze_all(shared: &Shared) {
-    let mut keys = begin_round(shared).await.peekable();
+    let mut keys = begin_round(shared, None).await.peekable();
     while keys.peek().is_some() {
         let part = keys.by_ref().take(shared.config.chunk_keys);
         shared.ledger.cut(&Vec::from_iter(part));
@@ -20,10 +20,13 @@ pub(crate) async fn freeze_all(shared: &Shared) {
 }
 
 /// The keys to flush, in order: a chunk of neighbours touches few pages of the database.
-pub(crate) async fn begin_round(shared: &Shared) -> impl Iterator<Item = Key> + use<> {
+pub(crate) async fn begin_round(
+    shared: &Shared,
+    errand: Option<&BTreeSet<Key>>,
+) -> impl Iterator<Item = Key> + use<> {
     let (mut runs, mut keys) = (Vec::new(), Vec::new());
     for shard in 0..SHARDS {
-        shared.ledger.begin_round(shard, &mut keys);
+        shared.ledger.begin_round(shard, errand, &mut keys);
         let is_long = keys.len() >= RUN_KEYS;
         if is_long || shard + 1 == SHARDS {
             keys.sort_unstable();

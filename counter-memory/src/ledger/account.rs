@@ -165,10 +165,12 @@ impl Account {
         }
     }
 
-    /// Sizes the hold by the last round's demand, so that an idle one goes back.
-    pub(super) fn begin_round(&mut self) {
+    /// Sizes the hold by the last round's demand, so that an idle one goes back. One that is being
+    /// renewed keeps the size that it has just asked for.
+    pub(super) fn begin_round(&mut self, is_being_renewed: bool) {
         let demand = mem::take(&mut self.demand);
-        self.target = demand.saturating_mul(2).min(self.most);
+        let least = if is_being_renewed { self.target } else { 0 };
+        self.target = demand.saturating_mul(2).min(self.most).max(least);
     }
 
     /// The request that goes with the live delta; `None` if there is nothing to ask or give back.

@@ -1,6 +1,6 @@
 //! Live deltas become chunks, which are sent and confirmed in order.
 
-use std::{borrow::Cow, mem, time::Duration};
+use std::{borrow::Cow, collections::BTreeSet, mem, time::Duration};
 
 use counter_core::{
     Key, Result,
@@ -39,11 +39,16 @@ pub(crate) struct Leftovers {
 
 impl Ledger {
     /// Begins a round in one shard: appends its keys that have live deltas or holds, in no
-    /// particular order.
-    pub(crate) fn begin_round(&self, shard: usize, keys: &mut Vec<Key>) {
+    /// particular order. `errand` has the keys of the errand that goes with it.
+    pub(crate) fn begin_round(
+        &self,
+        shard: usize,
+        errand: Option<&BTreeSet<Key>>,
+        keys: &mut Vec<Key>,
+    ) {
         let mut shard = self.shards[shard].lock();
         for (key, account) in shard.accounts() {
-            account.begin_round();
+            account.begin_round(errand.is_some_and(|it| it.contains(key)));
             keys.push(key.clone());
         }
         let live = shard.pending.iter().filter(|(_, pending)| pending.dirty);

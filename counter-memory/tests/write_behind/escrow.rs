@@ -152,6 +152,20 @@ async fn holds_are_renewed_ahead_of_need() -> Result<()> {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_first_hold_that_goes_with_a_whole_flush_has_its_full_size() -> Result<()> {
+    let stack = Stack::volatile(NO_JOURNAL);
+    let (store, remote) = stack.open(0, manual().escrow("n", 1_000)).await?;
+    // With its value loaded, the add asks for units before the flusher gets to run.
+    store.get(&key("k")).await?;
+    store.record(&key("other"), 1).await?;
+    tokio::try_join!(store.flush(), show(&store, 1, 1_000_000))?;
+    let first = remote.link().chunks[0].clone();
+    assert_eq!([first.deltas().len(), first.holds().len()], [1, 1]);
+    assert_eq!(row(&stack.database().await?).await?, (0, 16));
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
 async fn in_an_outage_it_spends_what_it_holds_and_then_fails() -> Result<()> {
     let stack = Stack::volatile(NO_JOURNAL);
     let (store, remote) = stack

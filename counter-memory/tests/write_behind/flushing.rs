@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use counter_core::{Batch, ErrorKind, Key, Result};
+use counter_core::{Batch, ErrorKind, Key, Result, Selection};
 use tokio::time::{Instant, sleep};
 
 use crate::{
@@ -70,6 +70,33 @@ async fn renewals_of_holds_do_not_put_a_flush_off() -> Result<()> {
             "{longest:?} with trips of {trip:?}"
         );
     }
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_call_that_needs_a_flush_just_before_one_is_due_does_not_put_it_off() -> Result<()> {
+    let stack = Stack::volatile(NO_JOURNAL);
+    let (store, remote) = stack.open(0, manual().flush_interval(SECOND)).await?;
+    remote.link().lag = Some(SECOND * 8 / 10);
+    // The second call finds its key on the way, so its own errand has nothing to send.
+    store.record(&key("a"), 1).await?;
+    let check = Batch::new().add_capped(&key("a"), 1, 9);
+    let joins = async {
+        sleep(SECOND / 10).await;
+        store.top(&Selection::new("n"), 1).await
+    };
+    drop(tokio::try_join!(store.apply(check), joins)?);
+
+    record_each(&store, &[key("b"), key("quiet")]).await?;
+    let needs_a_flush = async {
+        sleep(SECOND * 9 / 10).await;
+        store.add_capped(&key("b"), 1, 9).await
+    };
+    let stored = async {
+        sleep(2 * SECOND).await;
+        stack.stored(&[key("quiet")]).await
+    };
+    assert_eq!(tokio::try_join!(needs_a_flush, stored)?.1, [1]);
     Ok(())
 }
 

@@ -116,7 +116,7 @@ impl Bench {
     pub(super) fn flush(&self, after_chunk: impl Fn()) {
         let mut keys = Vec::new();
         for shard in self.shards_in_use() {
-            self.ledger.begin_round(shard, &mut keys);
+            self.ledger.begin_round(shard, None, &mut keys);
         }
         keys.sort_unstable();
         keys.dedup();
