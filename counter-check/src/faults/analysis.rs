@@ -154,6 +154,7 @@ fn promises(cell: &Cell, evidence: &Evidence, checker: Checker, rungs: &[Judged]
         let promise = match evidence.without_doubtful_answers(check) {
             Some(rest) => {
                 let checker = Checker::new(&rest).excusing(evidence.excused());
+                let checker = checker.losing_at_most(cell.subject.loss_bound(evidence.guarantee));
                 Judged::of(check, &checker.forgiving(loss))
             }
             None => known.map_or_else(|| Judged::of(check, &checker), Clone::clone),

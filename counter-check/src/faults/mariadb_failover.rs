@@ -30,8 +30,10 @@ pub fn fail_over(primary: &mut Server, hold: Duration, runtime: &Runtime) -> Res
 
 /// Returns once commits wait for the replica, and it has all earlier ones too.
 async fn follow(replica: &mut MySqlConnection, primary: &Server) -> Result<(), Failure> {
+    // One thread applies all commits, and would fall ever further behind if it synced each.
     let start = format!(
-        "RESET MASTER; SET GLOBAL rpl_semi_sync_slave_enabled = ON; \
+        "RESET MASTER; SET GLOBAL rpl_semi_sync_slave_enabled = ON, \
+         GLOBAL sync_binlog = 0, GLOBAL innodb_flush_log_at_trx_commit = 0; \
          CHANGE MASTER TO MASTER_HOST = '127.0.0.1', MASTER_PORT = {}, MASTER_USER = 'root', \
          MASTER_USE_GTID = slave_pos; START SLAVE",
         primary.port()
@@ -54,8 +56,9 @@ async fn promote(replica: &mut MySqlConnection) -> Result<(), Failure> {
     let status = sqlx::raw_sql("SHOW SLAVE STATUS").fetch_one(&mut *replica);
     let received = status.await?.try_get("Gtid_IO_Pos")?;
     reach(replica, received).await?;
-    let forget = sqlx::raw_sql("STOP SLAVE; RESET SLAVE ALL");
-    Ok(forget.execute(replica).await.map(drop)?)
+    let lead = "STOP SLAVE; RESET SLAVE ALL; \
+                SET GLOBAL sync_binlog = 1, GLOBAL innodb_flush_log_at_trx_commit = 1";
+    Ok(sqlx::raw_sql(lead).execute(replica).await.map(drop)?)
 }
 
 async fn reach(replica: &mut MySqlConnection, position: String) -> Result<(), Failure> {
@@ -68,6 +71,11 @@ async fn reach(replica: &mut MySqlConnection, position: String) -> Result<(), Fa
         return Ok(());
     }
     let status = sqlx::raw_sql("SHOW SLAVE STATUS").fetch_one(replica);
-    let cause: String = status.await?.try_get("Last_Error")?;
+    let status = status.await?;
+    let causes: [String; 2] = [
+        status.try_get("Last_IO_Error")?,
+        status.try_get("Last_SQL_Error")?,
+    ];
+    let cause = causes.join(" ");
     Err(format!("MariaDB's replica did not catch up. {cause}").into())
 }
