@@ -7,13 +7,9 @@ use crate::{
     tables::{Layout, adds, holds::HOLD_KEY, values::joint_write},
 };
 
-/// InnoDB waits for a lock either not at all or for whole seconds. So we try again after pauses that
-/// double, and that come to about 25 ms.
-const FIRST_PAUSE_SECONDS: &str = "0.0001";
-const PAUSES: u32 = 8;
 pub(super) const MISS: &str = "SIGNAL SQLSTATE '45000'";
 const START: &str = "BEGIN NOT ATOMIC \
-    DECLARE new_value, new_held, new_version, new_generation BIGINT; DECLARE pauses INT DEFAULT 0;";
+    DECLARE new_value, new_held, new_version, new_generation BIGINT;";
 /// An overflow, or a condition that has failed.
 const ON_MISS: &str = "DECLARE EXIT HANDLER FOR 1690, SQLSTATE '45000'";
 
@@ -55,15 +51,14 @@ pub(super) fn counted(count: &str) -> String {
     format!("; IF ROW_COUNT() <> {count} THEN {MISS}; END IF")
 }
 
-/// Runs the steps in a transaction of their own.
+/// Runs the steps in a transaction of their own, which fails at once if it meets a lock.
 pub(super) fn committing(layout: &Layout, steps: &str) -> String {
+    // `START TRANSACTION` would commit whatever an earlier try had left open.
     // A backup holds commits up for a moment, and a commit that fails is in doubt.
     format!(
-        "{} {START} tries: LOOP BEGIN \
-         {ON_MISS} BEGIN ROLLBACK; SET pauses = -1; END; \
-         DECLARE EXIT HANDLER FOR 1205 BEGIN ROLLBACK; IF pauses = {PAUSES} THEN RESIGNAL; END IF; \
-         DO SLEEP({FIRST_PAUSE_SECONDS} * (1 << pauses)); SET pauses = pauses + 1; END; \
-         START TRANSACTION; {steps} LEAVE tries; END; IF pauses < 0 THEN LEAVE tries; END IF; END LOOP; \
+        "{} {START} BEGIN {ON_MISS} ROLLBACK; \
+         DECLARE EXIT HANDLER FOR 1205 BEGIN ROLLBACK; RESIGNAL; END; \
+         ROLLBACK; START TRANSACTION; {steps} END; \
          SET STATEMENT lock_wait_timeout = 1 FOR COMMIT; END",
         layout.dialect.adds.without_waiting
     )

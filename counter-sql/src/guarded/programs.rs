@@ -8,17 +8,23 @@ use counter_core::{
     rules::{Plan, WritersPart},
 };
 use parking_lot::Mutex;
+use tokio::time::sleep;
 
 use super::{
     chunk_compound::ChunkCompound,
     compound::Compounds,
     function::Function,
-    rows::{most_bytes, readings},
+    rows::{Applied, most_bytes, readings},
 };
 use crate::{dialect::Program, link::Link, tables::Layout};
 
 /// For at least this long after the server has rejected a program, the locked path takes its place.
 const PAUSE: Duration = Duration::from_secs(60);
+
+/// InnoDB waits for a lock either not at all or for whole seconds, so a compound statement that meets
+/// one is sent again after these pauses. Pausing in the server would save trips, but its `SLEEP` goes
+/// by the time of day: a clock that is set back an hour keeps the statement asleep for that hour.
+const LOCK_PAUSES_MICROS: [u64; 5] = [500, 1_000, 2_000, 4_000, 8_000];
 
 /// When the server last rejected a program.
 #[derive(Default)]
@@ -76,20 +82,16 @@ impl Programs {
         is_in_callers: bool,
     ) -> Step<Vec<Reading>> {
         let mut rows = Vec::new();
-        let ran = match &self.kind {
-            Kind::Function(it) => it.call(link, layout, plan, is_in_callers, &mut rows).await,
-            Kind::Compound(for_batches, for_chunks) => match &plan.writer {
-                Some((writer, WritersPart::Chunk(chunk))) => {
-                    for_chunks
-                        .run(link, plan, (*writer, chunk), &mut rows)
-                        .await
+        let polls = matches!(self.kind, Kind::Compound(..)) && !is_in_callers;
+        let mut pauses = LOCK_PAUSES_MICROS.into_iter().filter(|_| polls);
+        let ran = loop {
+            let ran = self.run(link, layout, plan, is_in_callers, &mut rows).await;
+            match (&ran, pauses.next()) {
+                (Err(Failure::Blocked(_)), Some(pause)) if rows.is_empty() => {
+                    sleep(Duration::from_micros(pause)).await;
                 }
-                Some((_, WritersPart::Draws)) | None => {
-                    for_batches
-                        .run(link, layout, plan, is_in_callers, &mut rows)
-                        .await
-                }
-            },
+                _ => break ran,
+            }
         };
         match ran {
             Ok(()) => {
@@ -117,6 +119,29 @@ impl Programs {
                 })
             }
             Err(failure) => Err(failure),
+        }
+    }
+
+    async fn run(
+        &self,
+        link: &mut dyn Link,
+        layout: &Layout,
+        plan: &Plan,
+        is_in_callers: bool,
+        rows: &mut Vec<Step<Applied>>,
+    ) -> Step<()> {
+        match &self.kind {
+            Kind::Function(it) => it.call(link, layout, plan, is_in_callers, rows).await,
+            Kind::Compound(for_batches, for_chunks) => match &plan.writer {
+                Some((writer, WritersPart::Chunk(chunk))) => {
+                    for_chunks.run(link, plan, (*writer, chunk), rows).await
+                }
+                Some((_, WritersPart::Draws)) | None => {
+                    for_batches
+                        .run(link, layout, plan, is_in_callers, rows)
+                        .await
+                }
+            },
         }
     }
 }

@@ -8,7 +8,7 @@ use counter_core::{
 use counter_sql::{Recount, SqlStore};
 use futures_util::future::join_all;
 
-use crate::databases::{Application, Place, key, open, refusal, with_option};
+use crate::databases::{Application, Place, eventually, key, open, refusal, with_option};
 
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs MariaDB or MySQL"]
@@ -62,6 +62,9 @@ async fn under_each_setting(server: Server) {
     counts_exactly(&narrow).await;
     a_callers_row_limit_hides_no_member(place()).await;
     a_repeat_waits_for_the_disk(place(), &mut operator).await;
+    if is_mariadb {
+        a_write_that_meets_a_lock_does_not_sleep_in_the_server(place(), &mut operator).await;
+    }
     a_demoted_primary_is_left_alone(place(), &mut operator).await;
     what_is_weaker_is_declared_or_refused(place(), &mut operator).await;
 }
@@ -173,6 +176,32 @@ async fn a_repeat_waits_for_the_disk(place: Place, operator: &mut Application) {
     let scratch = "SELECT SUM(expires_ms + 1) FROM @tokens WHERE outcome = ''";
     assert_eq!(place.application().await.number(scratch).await, 20);
     assert_eq!(counters.maintain().await.unwrap().tokens, 1);
+}
+
+/// `SLEEP` goes by the server's time of day, so it would outlast the call if that were set back.
+async fn a_write_that_meets_a_lock_does_not_sleep_in_the_server(
+    place: Place,
+    operator: &mut Application,
+) {
+    let mut count = async |statement: &str| {
+        let sql = format!(
+            "SELECT CAST(variable_value AS SIGNED) FROM information_schema.global_status \
+             WHERE variable_name = 'COM_{statement}'"
+        );
+        operator.number(&sql).await
+    };
+    let ((store, counters), locked) = (place.open().await, key(1));
+    let mut transaction = place.begin().await;
+    transaction.get(&store, &locked).await.unwrap();
+    let (sleeps, refusals) = (count("DO").await, count("RESIGNAL").await);
+    let release = async {
+        let has_tried = async || count("RESIGNAL").await >= refusals + 6;
+        eventually("the join has been sent six times", has_tried).await;
+        transaction.commit().await;
+    };
+    let (joined, ()) = tokio::join!(counters.join(&locked, "ann"), release);
+    assert_eq!(joined.unwrap().value(), 1);
+    assert_eq!(count("DO").await, sleeps);
 }
 
 /// The account is root, which `read_only` does not stop, and its connections stay open.
