@@ -61,10 +61,10 @@ impl ServerConfig {
             .setting("maxmemory-policy", "noeviction")
     }
 
-    /// Spares a replica the wait for others before its first copy, and gives it an offset soon,
-    /// without which a Cluster does not list it.
+    /// Gives a replica an offset soon, without which a Cluster does not list it. Its first copy goes
+    /// through a file: after a diskless one it can look ready for a second before it gets any change.
     pub(super) fn quick_to_replicate(self) -> Self {
-        (self.by_default("repl-diskless-sync-delay", 0)).by_default("repl-ping-replica-period", 1)
+        (self.by_default("repl-diskless-sync", "no")).by_default("repl-ping-replica-period", 1)
     }
 
     /// A setting of Redis that the caller's own arguments override.
