@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use counter_core::{
     Error, ErrorKind, Result,
-    protocol::{Backoff, Clock},
+    protocol::{Backoff, Clock, timeout},
     settle::{Disposition, Settlement, WriterId},
 };
 
@@ -42,11 +42,22 @@ impl Sender {
                 Ok(Sent::Usurped(error)) => return Err(error),
                 Err(error) => {
                     self.shared.report(&error);
-                    backoff.pause(&self.shared.clock).await;
+                    self.pause(&mut backoff).await;
                 }
             }
         }
         Ok(())
+    }
+
+    /// A journal in trouble pauses between its own tries, and our pause must not come on top.
+    async fn pause(&self, backoff: &mut Backoff) {
+        let (clock, ledger) = (&self.shared.clock, &self.shared.ledger);
+        let is_sound = || ledger.with_journal(|tail| tail.is_in_trouble()) != Some(true);
+        if is_sound() {
+            backoff.pause(clock).await;
+        } else {
+            timeout(clock, backoff.take(), self.shared.until(is_sound)).await;
+        }
     }
 
     async fn send_first(&self, is_journaled: &mut bool) -> Result<Sent> {

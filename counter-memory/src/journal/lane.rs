@@ -118,9 +118,13 @@ impl Journal {
         written
             .await
             .map_err(|cause| self.fail(ledger, "write", cause))?;
-        Ok(ledger
-            .with_journal(|tail| tail.written(offset, length))
-            .flatten())
+        let noted =
+            ledger.with_journal(|tail| (tail.is_in_trouble(), tail.written(offset, length)));
+        let (was_in_trouble, commit) = noted.unwrap_or_default();
+        if was_in_trouble {
+            ledger.progress.notify_waiters();
+        }
+        Ok(commit)
     }
 
     /// Returns once every record so far would survive a power loss. Adds go on meanwhile.

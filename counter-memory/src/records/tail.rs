@@ -115,6 +115,11 @@ impl Tail {
         self.cramp.is_some() && self.trouble.is_some()
     }
 
+    /// Whether no write has succeeded since one failed or was late.
+    pub(crate) fn is_in_trouble(&self) -> bool {
+        self.trouble.is_some()
+    }
+
     /// Takes adds again, unless there has been another failure.
     pub(crate) fn note_room(&mut self) {
         self.cramp.take_if(|_| self.trouble.is_none());

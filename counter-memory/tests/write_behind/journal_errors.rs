@@ -225,6 +225,24 @@ async fn a_full_disk() -> Result<()> {
 }
 
 #[tokio::test(start_paused = true)]
+async fn flushing_resumes_within_a_second_of_the_disk() -> Result<()> {
+    // The disk comes back at each point between the tries of the journal and of the flush.
+    for tenths in 40..50 {
+        let (_stack, remote, file) = in_memory().await?;
+        let config = manual().flush_interval(Duration::from_millis(500));
+        let store = file.open(&remote, config).await?;
+        file.disk().full = true;
+        store.record(&key("k"), 1).await.unwrap_err();
+        sleep(Duration::from_millis(100 * tenths)).await;
+        assert!(remote.link().chunks.is_empty());
+        file.disk().full = false;
+        sleep(Duration::from_millis(1_050)).await;
+        assert_eq!(remote.link().chunks.len(), 1, "after {tenths} tenths");
+    }
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_failed_sync_is_not_trusted_when_the_next_succeeds() -> Result<()> {
     let (stack, remote, file) = in_memory().await?;
     let store = file.open(&remote, manual()).await?;
