@@ -11,7 +11,7 @@ use async_trait::async_trait;
 use counter_core::{
     Error, ErrorKind, Result,
     commit::{Failure, Step},
-    protocol::{Scheme, redact_url},
+    protocol::{Backoff, Scheme, redact_url},
 };
 use parking_lot::Mutex;
 use sqlx::{
@@ -44,11 +44,17 @@ impl Driver for sqlx::Sqlite {
 
 wire_for_transactions!(sqlx::Sqlite, Database::Sqlite);
 
+/// A new connection waits about a second for old ones that are closing, as the last of them deletes the log.
+const WHILE_CLOSING: Backoff = Backoff::new(Duration::from_millis(1), Duration::from_millis(128));
+const TRIES_WHILE_CLOSING: u32 = 14;
+
 pub(crate) struct SqliteConnector {
     options: SqliteConnectOptions,
     /// The file to make if it is missing. Once it has been opened, a missing file has been deleted.
     creates: Option<PathBuf>,
     is_file: bool,
+    /// Whether the log's index is a file, as it is unless the `vfs` shuts other processes out.
+    shares_index: bool,
     has_connected: AtomicBool,
     /// What the open connections are using.
     file: Mutex<Weak<WatchedFile>>,
@@ -128,18 +134,19 @@ impl SqliteConnector {
             options,
             creates,
             is_file,
+            shares_index: !has("vfs", &["unix-excl"]),
             has_connected: AtomicBool::new(false),
             file: Mutex::default(),
         })
     }
-}
 
-#[async_trait]
-impl Connector for SqliteConnector {
-    async fn connect(&self, _host: usize) -> Step<Box<dyn OwnedWire>> {
-        // A new connection beside those of a deleted file would share their index of the log.
-        if let Some(file) = self.file.lock().upgrade() {
-            file.check().map_err(Failure::Conflict)?;
+    /// The inner error names a file that other connections have open, although it is gone.
+    async fn connect_once(&self) -> Step<Result<SqliteWire>> {
+        // A new connection beside those of a deleted file would share their index of the log. It
+        // keeps their watch even if they close meanwhile, so that the check below sees this too.
+        let in_use = self.file.lock().upgrade();
+        if let Some(Err(gone)) = in_use.as_deref().map(WatchedFile::check) {
+            return Ok(Err(gone));
         }
         if let Some(path) = self
             .creates
@@ -157,49 +164,82 @@ impl Connector for SqliteConnector {
             opened = open(&self.options.clone().read_only(true).immutable(true)).await;
             snapshot = Some((named.to_owned(), since));
         }
-        let (connection, path) = opened?;
+        let (mut connection, (path, journal_mode)) = opened?;
         if self.is_file && path.is_empty() {
             return Err(Failure::Rejected(Error::invalid(
                 "this `vfs` keeps the database in memory and not in its file; use the default one",
             )));
         }
         self.has_connected.store(true, SeqCst);
-        let file = (!path.is_empty()).then(|| {
-            let mut shared = self.file.lock();
-            let file = shared
-                .upgrade()
-                .unwrap_or_else(|| Arc::new(WatchedFile::new(path.into())));
-            *shared = Arc::downgrade(&file);
-            file
-        });
-        Ok(Box::new(SqliteWire {
+        let file = (!path.is_empty()).then(|| self.watch(path.into()));
+        let mut checked = Ok(());
+        if let Some(file) = &file {
+            keep_until_closed(&mut connection, file.clone()).await?;
+            checked = file.check();
+            if self.shares_index && journal_mode == "wal" {
+                checked = checked.and_then(|()| file.check_has_index());
+            }
+        }
+        Ok(checked.map(|()| SqliteWire {
             file,
             snapshot,
             connection,
         }))
     }
+
+    fn watch(&self, path: PathBuf) -> Arc<WatchedFile> {
+        let mut shared = self.file.lock();
+        let file = (shared.upgrade()).unwrap_or_else(|| Arc::new(WatchedFile::new(path)));
+        *shared = Arc::downgrade(&file);
+        file
+    }
 }
 
-/// A connection that has read its database once, and the path of that database's file.
-async fn open(options: &SqliteConnectOptions) -> Step<(SqliteConnection, String)> {
-    let connection = options
-        .connect()
-        .await
-        .map_err(|cause| SQLITE.failure(fault::<sqlx::Sqlite>(cause)))?;
-    let sql = "SELECT file FROM pragma_database_list, (SELECT COUNT(*) FROM sqlite_schema) \
-               WHERE name = 'main'";
+#[async_trait]
+impl Connector for SqliteConnector {
+    async fn connect(&self, _host: usize) -> Step<Box<dyn OwnedWire>> {
+        let mut pauses = (0..TRIES_WHILE_CLOSING).map(|tries| WHILE_CLOSING.after(tries));
+        loop {
+            match (self.connect_once().await?, pauses.next()) {
+                (Ok(wire), _) => return Ok(Box::new(wire)),
+                (Err(_), Some(pause)) => tokio::time::sleep(pause).await,
+                (Err(gone), None) => return Err(Failure::Rejected(gone)),
+            }
+        }
+    }
+}
+
+fn failure(cause: sqlx::Error) -> Failure {
+    SQLITE.failure(fault::<sqlx::Sqlite>(cause))
+}
+
+/// A connection that is dropped closes later, on a thread of its own. SQLite frees a collation only
+/// after it has let go of the files, so one that is never used keeps the watch for just that long.
+async fn keep_until_closed(connection: &mut SqliteConnection, file: Arc<WatchedFile>) -> Step<()> {
+    let mut handle = connection.lock_handle().await.map_err(failure)?;
+    let compare = move |left: &str, right: &str| {
+        let _kept = &file;
+        left.cmp(right)
+    };
+    (handle.create_collation("counter_store_watch", compare)).map_err(failure)
+}
+
+/// A connection that has read its database once, with that database's path and journal mode.
+async fn open(options: &SqliteConnectOptions) -> Step<(SqliteConnection, (String, String))> {
+    let connection = options.connect().await.map_err(failure)?;
+    let sql = "SELECT file, journal_mode FROM pragma_database_list, pragma_journal_mode, \
+               (SELECT COUNT(*) FROM sqlite_schema) WHERE name = 'main'";
     let mut wire = SqliteWire {
         file: None,
         snapshot: None,
         connection,
     };
-    let path = row(&mut Borrowed::new(&mut wire, &SQLITE), sql).await?;
-    Ok((wire.connection, path))
+    let found = row(&mut Borrowed::new(&mut wire, &SQLITE), sql).await?;
+    Ok((wire.connection, found))
 }
 
 /// SQLite goes on writing to a file that has been deleted, so each answer is checked against it.
 struct SqliteWire {
-    // Declared first, so that it is let go before closing the connection deletes the log.
     file: Option<Arc<WatchedFile>>,
     /// A file that is read without locks, which is right only while it stays as it was at this time.
     snapshot: Option<(PathBuf, SystemTime)>,
@@ -268,7 +308,6 @@ impl OwnedWire for SqliteWire {
     }
 
     async fn hang_up(self: Box<Self>, _is_busy: bool) {
-        drop(self.file);
         // It commits nothing, so a failure to close loses nothing.
         let _ = self.connection.close().await;
     }

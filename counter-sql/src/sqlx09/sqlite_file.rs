@@ -116,6 +116,18 @@ impl WatchedFile {
         Ok(())
     }
 
+    /// All connections of a process share one index, even if it was deleted before they were made.
+    pub(super) fn check_has_index(&self) -> Result<()> {
+        let index = &self.files[2].0;
+        let message = || {
+            format!(
+                "{} was deleted while in use; close this process's other connections to the database",
+                index.display()
+            )
+        };
+        (index.exists().then_some(())).ok_or_else(|| Error::new(ErrorKind::NotApplied, message()))
+    }
+
     pub(super) fn wants_checkpoint(&self) -> bool {
         let is_resting = self
             .gave_up

@@ -174,13 +174,40 @@ async fn overlapping_reads_do_not_keep_the_log_growing() {
 async fn a_deleted_index_of_the_log_is_not_written_through() {
     let place = Place::sqlite();
     let (_, counters) = place.open().await;
+    let one = key(1);
+    // The old connections close in the background, and so race the new one.
+    for round in 1..=200 {
+        join_all((0..4).map(async |_| counters.get(&one).await.unwrap())).await;
+        fs::remove_file(file(&place, "test.db-shm")).unwrap();
+        assert_eq!(counters.add(&one, 1).await.unwrap(), round);
+        assert!(file(&place, "test.db-shm").exists(), "in round {round}");
+    }
+}
+
+#[tokio::test]
+async fn a_deleted_index_that_the_application_keeps_open_is_not_written_through() {
+    let place = Place::sqlite();
+    let (_, counters) = place.open().await;
     counters.add(&key(1), 1).await.unwrap();
+    let mut application = place.application().await;
+    application.run("SELECT COUNT(*) FROM sqlite_schema").await;
     fs::remove_file(file(&place, "test.db-shm")).unwrap();
+    let error = counters.add(&key(1), 1).await.unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::NotApplied, "{error}");
+    assert!(error.message().contains("-shm was deleted"), "{error}");
+    drop(application);
     assert_eq!(counters.add(&key(1), 1).await.unwrap(), 2);
-    assert!(
-        file(&place, "test.db-shm").exists(),
-        "it has connected anew"
-    );
+}
+
+#[tokio::test]
+async fn a_vfs_for_one_process_needs_no_index_file() {
+    let place = Place::sqlite();
+    let (_, counters) = open(place.config_via(&url(&place, "test.db?vfs=unix-excl"))).await;
+    join_all((0..4).map(async |_| counters.set(&key(1), 1).await.unwrap())).await;
+    counters.close().await.unwrap();
+    let (_, counters) = open(place.config_via(&url(&place, "test.db?vfs=unix-excl"))).await;
+    assert_eq!(counters.get(&key(1)).await.unwrap(), 1);
+    assert!(!file(&place, "test.db-shm").exists());
 }
 
 #[tokio::test]
