@@ -21,7 +21,7 @@ use super::{
     workload::Workload,
 };
 use crate::{
-    history::{Call, Check, Checker, Figures, Loss, Request, Response, Time},
+    history::{Call, Check, Checker, Figures, History, Loss, Request, Response, Time},
     promise,
 };
 
@@ -128,6 +128,10 @@ impl Spread {
     }
 }
 
+fn checker_of<'a>(history: &'a History, cell: &Cell, evidence: &Evidence) -> Checker<'a> {
+    Checker::new(history).losing_at_most(cell.subject.loss_bound(evidence.guarantee))
+}
+
 /// The checks of the history that the store had promised for this run.
 fn promises(cell: &Cell, evidence: &Evidence, checker: Checker, rungs: &[Judged]) -> Vec<Judged> {
     let program = cell.subject.program.as_ref();
@@ -153,8 +157,7 @@ fn promises(cell: &Cell, evidence: &Evidence, checker: Checker, rungs: &[Judged]
             .find(|it| is_strict && it.check == check.name());
         let promise = match evidence.without_doubtful_answers(check) {
             Some(rest) => {
-                let checker = Checker::new(&rest).excusing(evidence.excused());
-                let checker = checker.losing_at_most(cell.subject.loss_bound(evidence.guarantee));
+                let checker = checker_of(&rest, cell, evidence).excusing(evidence.excused());
                 Judged::of(check, &checker.forgiving(loss))
             }
             None => known.map_or_else(|| Judged::of(check, &checker), Clone::clone),
@@ -178,7 +181,7 @@ fn promises(cell: &Cell, evidence: &Evidence, checker: Checker, rungs: &[Judged]
 
 pub fn judge(cell: &Cell, evidence: &Evidence) -> Result<Verdicts, Failure> {
     let (history, bound) = (evidence.history, promise::staleness(evidence.guarantee));
-    let checker = Checker::new(history).losing_at_most(cell.subject.loss_bound(evidence.guarantee));
+    let checker = checker_of(history, cell, evidence);
     let rungs = Check::rungs(bound).map(|rung| Judged::of(rung, &checker));
     let figures = checker.figures();
     let circumstances = evidence.circumstances(&cell.subject);

@@ -7,8 +7,8 @@ use counter_core::{Batch, Counters, Key};
 
 use crate::support::*;
 
-/// Spares a replica the wait for others before its first copy.
-pub const QUICK_SYNC: [&str; 2] = ["--repl-diskless-sync-delay", "0"];
+/// A diskless first copy waits for other replicas, and holds later changes back for up to a second.
+pub const QUICK_SYNC: [&str; 2] = ["--repl-diskless-sync", "no"];
 
 pub async fn await_sync(replica: &Server) {
     eventually("the replica is in step", || {

@@ -175,21 +175,20 @@ impl Compounds {
         let statement = self.0.lock().entry(shape).or_insert_with(make).clone();
         let ran = statement.send_into(link, &cells, applied).await;
         if shape.raises {
-            keep_confirmed(applied, plan.increments.len());
+            keep_confirmed(applied);
         }
         ran
     }
 }
 
-/// A try that was undone after it gave its rows has not closed them with [`END_OF_ROWS`].
-fn keep_confirmed(rows: &mut Vec<Step<Applied>>, count: usize) {
-    let kept = match rows.pop() {
-        Some(Ok((END_OF_ROWS, _))) => count,
-        Some(Ok(_)) | None => 0,
+/// A program that was undone after it gave its rows has not closed them with [`END_OF_ROWS`].
+fn keep_confirmed(rows: &mut Vec<Step<Applied>>) {
+    match rows.pop() {
+        Some(Ok((END_OF_ROWS, _))) => {}
+        Some(Ok(_)) | None => rows.clear(),
         // Nobody can tell whether this was the end.
-        Some(Err(failure)) => return rows.push(Err(failure)),
-    };
-    rows.drain(..rows.len().saturating_sub(kept));
+        Some(Err(failure)) => rows.push(Err(failure)),
+    }
 }
 
 fn statement(layout: &Layout, shape: Shape) -> Statement<Applied> {

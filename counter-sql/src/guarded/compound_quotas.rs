@@ -26,7 +26,7 @@ pub(super) fn write_reservations(layout: &Layout, given: &Given) -> String {
 }
 
 /// Raises counters whose rows are locked. It follows the readings, which must not show it. As it could
-/// still meet a lock and be tried again, a last row tells that those readings stand.
+/// still meet a lock and be undone, a last row tells that those readings stand.
 pub(super) fn raise(layout: &Layout, counters: &Given) -> String {
     let (values, [.., raises, least]) = (layout.names.of("values"), counters.cells::<15>());
     let from = counters

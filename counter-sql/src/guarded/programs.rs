@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use counter_core::{
     ErrorKind, Reading,
     commit::{Failure, Step},
+    protocol::Backoff,
     rules::{Plan, WritersPart},
 };
 use parking_lot::Mutex;
@@ -24,7 +25,8 @@ const PAUSE: Duration = Duration::from_secs(60);
 /// InnoDB waits for a lock either not at all or for whole seconds, so a compound statement that meets
 /// one is sent again after these pauses. Pausing in the server would save trips, but its `SLEEP` goes
 /// by the time of day: a clock that is set back an hour keeps the statement asleep for that hour.
-const LOCK_PAUSES_MICROS: [u64; 5] = [500, 1_000, 2_000, 4_000, 8_000];
+const LOCK_PAUSES: Backoff = Backoff::new(Duration::from_micros(500), Duration::from_millis(8));
+const RESENDS: u32 = 5;
 
 /// When the server last rejected a program.
 #[derive(Default)]
@@ -83,13 +85,13 @@ impl Programs {
     ) -> Step<Vec<Reading>> {
         let mut rows = Vec::new();
         let polls = matches!(self.kind, Kind::Compound(..)) && !is_in_callers;
-        let mut pauses = LOCK_PAUSES_MICROS.into_iter().filter(|_| polls);
+        let mut pauses = (0..RESENDS)
+            .filter(|_| polls)
+            .map(|it| LOCK_PAUSES.after(it));
         let ran = loop {
             let ran = self.run(link, layout, plan, is_in_callers, &mut rows).await;
             match (&ran, pauses.next()) {
-                (Err(Failure::Blocked(_)), Some(pause)) if rows.is_empty() => {
-                    sleep(Duration::from_micros(pause)).await;
-                }
+                (Err(Failure::Blocked(_)), Some(pause)) if rows.is_empty() => sleep(pause).await,
                 _ => break ran,
             }
         };
