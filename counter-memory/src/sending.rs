@@ -42,18 +42,18 @@ impl Sender {
                 Ok(Sent::Usurped(error)) => return Err(error),
                 Err(error) => {
                     self.shared.report(&error);
-                    self.pause(&mut backoff).await;
+                    self.pause(&mut backoff, is_journaled).await;
                 }
             }
         }
         Ok(())
     }
 
-    /// A journal in trouble pauses between its own tries, and our pause must not come on top.
-    async fn pause(&self, backoff: &mut Backoff) {
+    /// A journal in trouble pauses between its own tries. If we wait for it, our pause must not come on top.
+    async fn pause(&self, backoff: &mut Backoff, is_journaled: bool) {
         let (clock, ledger) = (&self.shared.clock, &self.shared.ledger);
         let is_sound = || ledger.with_journal(|tail| tail.is_in_trouble()) != Some(true);
-        if is_sound() {
+        if is_journaled || is_sound() {
             backoff.pause(clock).await;
         } else {
             timeout(clock, backoff.take(), self.shared.until(is_sound)).await;

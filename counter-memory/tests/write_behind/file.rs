@@ -24,6 +24,8 @@ pub struct Disk {
     pub full: bool,
     /// How many rewrites a full disk still takes.
     pub reserves: usize,
+    /// Appends fail as on a full disk, while all else works.
+    pub failing_appends: bool,
     /// Fails the next sync, and loses what that should have saved, as Linux may.
     pub failing_sync: bool,
 }
@@ -121,10 +123,11 @@ impl JournalFile for MemoryFile {
     async fn append(&self, bytes: Vec<u8>, sync: bool) -> io::Result<()> {
         drop(self.gate.read().await);
         let mut disk = self.disk();
-        let fits = bytes.len() / if disk.full { 2 } else { 1 };
+        let fails = disk.full || disk.failing_appends;
+        let fits = bytes.len() / if fails { 2 } else { 1 };
         disk.bytes.as_mut().unwrap().extend(&bytes[..fits]);
         disk.appends += 1;
-        if disk.full {
+        if fails {
             return Err(io::ErrorKind::StorageFull.into());
         }
         if sync { disk.sync() } else { Ok(()) }

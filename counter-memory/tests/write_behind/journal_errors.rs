@@ -10,7 +10,7 @@ use tokio::time::sleep;
 
 use crate::{
     file::MemoryFile,
-    remote::Remote,
+    remote::{Fate, Remote},
     stack::{
         Database, NO_JOURNAL, PATIENCE, SYNCED, Stack, WRITTEN, assert_says, key, keys, manual,
         open, record_each, stats,
@@ -239,6 +239,28 @@ async fn flushing_resumes_within_a_second_of_the_disk() -> Result<()> {
         sleep(Duration::from_millis(1_050)).await;
         assert_eq!(remote.link().chunks.len(), 1, "after {tenths} tenths");
     }
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_journal_that_keeps_recovering_does_not_hurry_the_tries_at_the_database() -> Result<()> {
+    let (_stack, remote, file) = in_memory().await?;
+    let config = manual().flush_interval(Duration::from_millis(500));
+    let store = file.open(&remote, config).await?;
+    store.record(&key("k"), 1).await?;
+    remote.link().fates = [Fate::Refused; 1_000].into();
+    remote.link().lag = Some(Duration::from_millis(5));
+    sleep(Duration::from_secs(3)).await;
+    // Each append fails, and the rewrite that follows it succeeds.
+    file.disk().failing_appends = true;
+    let (tries, rewrites) = (remote.link().chunks.len(), file.disk().replacements);
+    for _ in 0..5_000 {
+        let _ = store.record(&key("k"), 1).await;
+        sleep(Duration::from_millis(1)).await;
+    }
+    assert!(file.disk().replacements > rewrites + 50);
+    let tries = remote.link().chunks.len() - tries;
+    assert!((1..=7).contains(&tries), "{tries} tries in five seconds");
     Ok(())
 }
 
