@@ -75,7 +75,11 @@ impl Lease {
         };
         if !is_usable {
             // Nothing is running on it, so it need not keep its permit while it closes.
-            self.connection = None;
+            let broken = self.connection.take();
+            // A connection to a file may have the only copy of the latest commits, which it then saves.
+            if let Some(connection) = broken.filter(|_| !is_remote) {
+                connection.wire.hang_up(false).await;
+            }
             self.stock.forget_idle();
         }
         is_usable.then_some(self)

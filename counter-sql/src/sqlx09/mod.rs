@@ -12,3 +12,5 @@ mod postgres;
 pub(crate) mod sqlite;
 #[cfg(feature = "sqlite")]
 mod sqlite_file;
+#[cfg(feature = "sqlite")]
+mod sqlite_watch;

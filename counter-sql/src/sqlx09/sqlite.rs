@@ -1,7 +1,7 @@
 use std::{
     path::{Path, PathBuf},
     sync::{
-        Arc, Weak,
+        Arc,
         atomic::{AtomicBool, Ordering::SeqCst},
     },
     time::{Duration, Instant, SystemTime},
@@ -11,9 +11,8 @@ use async_trait::async_trait;
 use counter_core::{
     Error, ErrorKind, Result,
     commit::{Failure, Step},
-    protocol::{Backoff, Scheme, redact_url},
+    protocol::{Scheme, redact_url},
 };
-use parking_lot::Mutex;
 use sqlx::{
     ConnectOptions, Connection, SqliteConnection,
     error::DatabaseError,
@@ -22,7 +21,8 @@ use sqlx::{
 
 use super::{
     driver::{Driver, execute, fault, query, wire_for_transactions},
-    sqlite_file::{self, WatchedFile},
+    sqlite_file,
+    sqlite_watch::{OpenFiles, Watch},
 };
 use crate::{
     dialect::sqlite::SQLITE,
@@ -44,10 +44,6 @@ impl Driver for sqlx::Sqlite {
 
 wire_for_transactions!(sqlx::Sqlite, Database::Sqlite);
 
-/// A new connection waits about a second for old ones that are closing, as the last of them deletes the log.
-const WHILE_CLOSING: Backoff = Backoff::new(Duration::from_millis(1), Duration::from_millis(128));
-const TRIES_WHILE_CLOSING: u32 = 14;
-
 pub(crate) struct SqliteConnector {
     options: SqliteConnectOptions,
     /// The file to make if it is missing. Once it has been opened, a missing file has been deleted.
@@ -56,8 +52,7 @@ pub(crate) struct SqliteConnector {
     /// Whether the log's index is a file, as it is unless the `vfs` shuts other processes out.
     shares_index: bool,
     has_connected: AtomicBool,
-    /// What the open connections are using.
-    file: Mutex<Weak<WatchedFile>>,
+    watch: Watch,
 }
 
 impl SqliteConnector {
@@ -136,18 +131,15 @@ impl SqliteConnector {
             is_file,
             shares_index: !has("vfs", &["unix-excl"]),
             has_connected: AtomicBool::new(false),
-            file: Mutex::default(),
+            watch: Watch::default(),
         })
     }
+}
 
-    /// The inner error names a file that other connections have open, although it is gone.
-    async fn connect_once(&self) -> Step<Result<SqliteWire>> {
-        // A new connection beside those of a deleted file would share their index of the log. It
-        // keeps their watch even if they close meanwhile, so that the check below sees this too.
-        let in_use = self.file.lock().upgrade();
-        if let Some(Err(gone)) = in_use.as_deref().map(WatchedFile::check) {
-            return Ok(Err(gone));
-        }
+#[async_trait]
+impl Connector for SqliteConnector {
+    async fn connect(&self, _host: usize) -> Step<Box<dyn OwnedWire>> {
+        (self.watch.check_before_connecting()).map_err(Failure::Rejected)?;
         if let Some(path) = self
             .creates
             .as_ref()
@@ -164,73 +156,39 @@ impl SqliteConnector {
             opened = open(&self.options.clone().read_only(true).immutable(true)).await;
             snapshot = Some((named.to_owned(), since));
         }
-        let (mut connection, (path, journal_mode)) = opened?;
+        let (connection, (path, journal_mode)) = opened?;
         if self.is_file && path.is_empty() {
             return Err(Failure::Rejected(Error::invalid(
                 "this `vfs` keeps the database in memory and not in its file; use the default one",
             )));
         }
         self.has_connected.store(true, SeqCst);
-        let file = (!path.is_empty()).then(|| self.watch(path.into()));
-        let mut checked = Ok(());
-        if let Some(file) = &file {
-            keep_until_closed(&mut connection, file.clone()).await?;
-            checked = file.check();
-            if self.shares_index && journal_mode == "wal" {
-                checked = checked.and_then(|()| file.check_has_index());
-            }
-        }
-        Ok(checked.map(|()| SqliteWire {
-            file,
+        let wire = SqliteWire {
+            files: (!path.is_empty()).then(|| self.watch.join(path.as_ref())),
             snapshot,
             connection,
-        }))
-    }
-
-    fn watch(&self, path: PathBuf) -> Arc<WatchedFile> {
-        let mut shared = self.file.lock();
-        let file = (shared.upgrade()).unwrap_or_else(|| Arc::new(WatchedFile::new(path)));
-        *shared = Arc::downgrade(&file);
-        file
-    }
-}
-
-#[async_trait]
-impl Connector for SqliteConnector {
-    async fn connect(&self, _host: usize) -> Step<Box<dyn OwnedWire>> {
-        let mut pauses = (0..TRIES_WHILE_CLOSING).map(|tries| WHILE_CLOSING.after(tries));
-        loop {
-            match (self.connect_once().await?, pauses.next()) {
-                (Ok(wire), _) => return Ok(Box::new(wire)),
-                (Err(_), Some(pause)) => tokio::time::sleep(pause).await,
-                (Err(gone), None) => return Err(Failure::Rejected(gone)),
-            }
+        };
+        if let Some(files) = &wire.files {
+            let checked = match self.shares_index && journal_mode == "wal" {
+                true => files.check_has_index(),
+                false => files.check(),
+            };
+            checked.map_err(Failure::Rejected)?;
         }
+        Ok(Box::new(wire))
     }
-}
-
-fn failure(cause: sqlx::Error) -> Failure {
-    SQLITE.failure(fault::<sqlx::Sqlite>(cause))
-}
-
-/// A connection that is dropped closes later, on a thread of its own. SQLite frees a collation only
-/// after it has let go of the files, so one that is never used keeps the watch for just that long.
-async fn keep_until_closed(connection: &mut SqliteConnection, file: Arc<WatchedFile>) -> Step<()> {
-    let mut handle = connection.lock_handle().await.map_err(failure)?;
-    let compare = move |left: &str, right: &str| {
-        let _kept = &file;
-        left.cmp(right)
-    };
-    (handle.create_collation("counter_store_watch", compare)).map_err(failure)
 }
 
 /// A connection that has read its database once, with that database's path and journal mode.
 async fn open(options: &SqliteConnectOptions) -> Step<(SqliteConnection, (String, String))> {
-    let connection = options.connect().await.map_err(failure)?;
+    let connection = options
+        .connect()
+        .await
+        .map_err(|cause| SQLITE.failure(fault::<sqlx::Sqlite>(cause)))?;
     let sql = "SELECT file, journal_mode FROM pragma_database_list, pragma_journal_mode, \
                (SELECT COUNT(*) FROM sqlite_schema) WHERE name = 'main'";
     let mut wire = SqliteWire {
-        file: None,
+        files: None,
         snapshot: None,
         connection,
     };
@@ -240,7 +198,8 @@ async fn open(options: &SqliteConnectOptions) -> Step<(SqliteConnection, (String
 
 /// SQLite goes on writing to a file that has been deleted, so each answer is checked against it.
 struct SqliteWire {
-    file: Option<Arc<WatchedFile>>,
+    // Declared first, so that it is let go before closing the connection deletes the log.
+    files: Option<Arc<OpenFiles>>,
     /// A file that is read without locks, which is right only while it stays as it was at this time.
     snapshot: Option<(PathBuf, SystemTime)>,
     connection: SqliteConnection,
@@ -257,9 +216,9 @@ impl SqliteWire {
             );
             return Err(Fault::Lost(Error::new(ErrorKind::NotApplied, message)));
         }
-        self.file
+        self.files
             .iter()
-            .try_for_each(|file| file.check())
+            .try_for_each(|files| files.check())
             .map_err(Fault::Lost)
     }
 }
@@ -293,21 +252,27 @@ impl OwnedWire for SqliteWire {
 
     /// SQLite restarts its log only when nobody reads, which never happens while scans overlap.
     async fn before_long_read(&mut self, limit: Duration) {
-        let Some(file) = self.file.clone() else {
+        let Some(files) = self.files.clone() else {
             return;
         };
         let (started, checkpoint) = (Instant::now(), "PRAGMA wal_checkpoint(TRUNCATE)".into());
-        while file.wants_checkpoint() {
+        while files.wants_checkpoint() {
             if started.elapsed() > limit || self.execute(&checkpoint).await.is_err() {
-                return file.give_up_checkpoints();
+                return files.give_up_checkpoints();
             }
-            if file.wants_checkpoint() {
+            if files.wants_checkpoint() {
                 tokio::time::sleep(Duration::from_millis(50)).await;
             }
         }
     }
 
-    async fn hang_up(self: Box<Self>, _is_busy: bool) {
+    async fn hang_up(mut self: Box<Self>, _is_busy: bool) {
+        // Closing would save the log's commits only if no other connection were open.
+        if self.files.take().is_some_and(|it| it.has_lost_log()) {
+            for statement in ["ROLLBACK", "PRAGMA wal_checkpoint(FULL)"] {
+                let _ = self.execute(&statement.into()).await;
+            }
+        }
         // It commits nothing, so a failure to close loses nothing.
         let _ = self.connection.close().await;
     }

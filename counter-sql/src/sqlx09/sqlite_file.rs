@@ -5,20 +5,19 @@
 use std::{
     fs,
     path::{Path, PathBuf},
-    sync::OnceLock,
-    time::{Duration, Instant, SystemTime},
+    time::SystemTime,
 };
 
-use counter_core::{Error, ErrorKind, Result};
+use counter_core::{Error, Result};
 use parking_lot::Mutex;
 
 /// Scans wait for a log of this size to be emptied. SQLite's own checkpoints keep it near 4 MB.
 pub(super) const LONG_WAL_BYTES: u64 = 16 << 20;
-/// How long scans stop waiting, after another program's reader has kept the log from being emptied.
-const CHECKPOINT_REST: Duration = Duration::from_secs(10);
 
-fn beside(path: &Path, suffix: &str) -> PathBuf {
-    let mut name = path.as_os_str().to_owned();
+/// SQLite keeps its other files beside the target of a symbolic link.
+pub(super) fn beside(path: &Path, suffix: &str) -> PathBuf {
+    let target = fs::canonicalize(path).unwrap_or_else(|_| path.to_owned());
+    let mut name = target.into_os_string();
     name.push(suffix);
     name.into()
 }
@@ -74,71 +73,4 @@ pub(super) fn check_has_one_path(path: &Path) -> Result<()> {
 pub(super) fn at_rest_since(path: &Path) -> Option<SystemTime> {
     let modified = fs::metadata(path).and_then(|it| it.modified()).ok();
     modified.filter(|_| !beside(path, "-wal").exists())
-}
-
-type FileId = (u64, u64);
-
-#[cfg(unix)]
-fn id_of(path: &Path) -> Option<FileId> {
-    use std::os::unix::fs::MetadataExt;
-    fs::metadata(path).ok().map(|it| (it.dev(), it.ino()))
-}
-
-/// Elsewhere a file that is open cannot be deleted.
-#[cfg(not(unix))]
-fn id_of(_: &Path) -> Option<FileId> {
-    None
-}
-
-pub(super) struct WatchedFile {
-    /// Each file, and which one stood at its path when it was first seen.
-    files: [(PathBuf, OnceLock<FileId>); 3],
-    gave_up: Mutex<Option<Instant>>,
-}
-
-impl WatchedFile {
-    pub(super) fn new(path: PathBuf) -> Self {
-        Self {
-            files: ["", "-wal", "-shm"].map(|it| (beside(&path, it), OnceLock::new())),
-            gave_up: Mutex::default(),
-        }
-    }
-
-    pub(super) fn check(&self) -> Result<()> {
-        for (path, first) in &self.files {
-            let present = id_of(path);
-            let first = present.map_or(first.get(), |id| Some(first.get_or_init(|| id)));
-            if first.copied() != present {
-                let message = format!("{} was deleted or replaced while in use", path.display());
-                return Err(Error::new(ErrorKind::NotApplied, message));
-            }
-        }
-        Ok(())
-    }
-
-    /// All connections of a process share one index, even if it was deleted before they were made.
-    pub(super) fn check_has_index(&self) -> Result<()> {
-        let index = &self.files[2].0;
-        let message = || {
-            format!(
-                "{} was deleted while in use; close this process's other connections to the database",
-                index.display()
-            )
-        };
-        (index.exists().then_some(())).ok_or_else(|| Error::new(ErrorKind::NotApplied, message()))
-    }
-
-    pub(super) fn wants_checkpoint(&self) -> bool {
-        let is_resting = self
-            .gave_up
-            .lock()
-            .is_some_and(|at| at.elapsed() < CHECKPOINT_REST);
-        !is_resting && wal_bytes(&self.files[0].0) > LONG_WAL_BYTES
-    }
-
-    pub(super) fn give_up_checkpoints(&self) {
-        *self.gave_up.lock() = Some(Instant::now());
-        let file = self.files[1].0.display();
-        tracing::warn!(%file, "SQLite's log keeps growing, as a long read holds it open");
-    }
 }

@@ -26,6 +26,7 @@ mod reconcile_races;
 mod recount_members;
 mod reservations;
 mod set_up;
+mod sqlite_deleted;
 mod sqlite_files;
 mod standby;
 mod survey;

@@ -1,6 +1,10 @@
 //! What happens to a SQLite store's files.
 
-use std::{fs, os::unix::fs::PermissionsExt, path::PathBuf};
+use std::{
+    fs,
+    os::unix::fs::{PermissionsExt, symlink},
+    path::PathBuf,
+};
 
 use counter_core::{Batch, ErrorKind, Selection};
 use counter_sql::{Recount, SqlConfig};
@@ -8,11 +12,11 @@ use futures_util::future::join_all;
 
 use crate::databases::{Place, key, open, refusal};
 
-fn file(place: &Place, name: &str) -> PathBuf {
+pub fn file(place: &Place, name: &str) -> PathBuf {
     place.folder.path().join(name)
 }
 
-fn url(place: &Place, name: &str) -> String {
+pub fn url(place: &Place, name: &str) -> String {
     format!("sqlite://{}", file(place, name).display())
 }
 
@@ -58,41 +62,6 @@ async fn every_spelling_of_a_database_in_memory_is_one_database() {
 }
 
 #[tokio::test]
-async fn nothing_is_acknowledged_into_a_deleted_file() {
-    let place = Place::sqlite();
-    let (_, counters) = place.open().await;
-    counters.add(&key(1), 1).await.unwrap();
-    for name in ["test.db", "test.db-wal", "test.db-shm"] {
-        fs::remove_file(file(&place, name)).unwrap();
-    }
-    for error in [
-        counters.add(&key(1), 1).await.unwrap_err(),
-        counters.set(&key(1), 1).await.unwrap_err(),
-        counters.get(&key(1)).await.unwrap_err(),
-    ] {
-        assert_eq!(error.kind(), ErrorKind::NotApplied, "{error}");
-    }
-    assert!(!file(&place, "test.db").exists());
-}
-
-#[tokio::test]
-async fn a_deleted_log_loses_no_later_count() {
-    let place = Place::sqlite();
-    let (_, counters) = place.open().await;
-    counters.add(&key(1), 1).await.unwrap();
-    fs::remove_file(file(&place, "test.db-wal")).unwrap();
-    assert_eq!(counters.add(&key(1), 1).await.unwrap(), 2);
-    // A copy has only what is in files that still have a name.
-    for suffix in ["", "-wal"] {
-        let mut copy = std::process::Command::new("cp");
-        copy.args(["test", "copy"].map(|name| file(&place, &format!("{name}.db{suffix}"))));
-        assert!(copy.status().unwrap().success());
-    }
-    let (_, copy) = open(place.config_via(&url(&place, "copy.db"))).await;
-    assert_eq!(copy.get(&key(1)).await.unwrap(), 2);
-}
-
-#[tokio::test]
 async fn a_read_only_snapshot_can_be_read_and_stays_as_it_is() {
     let place = Place::sqlite();
     let (_, counters) = place.open().await;
@@ -119,8 +88,11 @@ async fn a_read_only_snapshot_can_be_read_and_stays_as_it_is() {
         snapshot.close().await.unwrap();
     }
     assert!(fs::read(&copy).unwrap() == bytes);
-    let why = refusal(place.config_via(&url(&place, "test.db?immutable=1"))).await;
-    assert!(why.contains("-wal"), "{why}");
+    symlink(file(&place, "test.db"), file(&place, "link.db")).unwrap();
+    for name in ["test.db?immutable=1", "link.db?immutable=1"] {
+        let why = refusal(place.config_via(&url(&place, name))).await;
+        assert!(why.contains("-wal"), "{name}: {why}");
+    }
 }
 
 #[tokio::test]
@@ -167,36 +139,6 @@ async fn overlapping_reads_do_not_keep_the_log_growing() {
         _ = join_all((0..4).map(read)) => {}
         longest = write => assert!(longest < 80 << 20, "the log grew to {longest} bytes"),
     }
-}
-
-/// A second process would make an index of its own, and write over this one's commits.
-#[tokio::test]
-async fn a_deleted_index_of_the_log_is_not_written_through() {
-    let place = Place::sqlite();
-    let (_, counters) = place.open().await;
-    let one = key(1);
-    // The old connections close in the background, and so race the new one.
-    for round in 1..=200 {
-        join_all((0..4).map(async |_| counters.get(&one).await.unwrap())).await;
-        fs::remove_file(file(&place, "test.db-shm")).unwrap();
-        assert_eq!(counters.add(&one, 1).await.unwrap(), round);
-        assert!(file(&place, "test.db-shm").exists(), "in round {round}");
-    }
-}
-
-#[tokio::test]
-async fn a_deleted_index_that_the_application_keeps_open_is_not_written_through() {
-    let place = Place::sqlite();
-    let (_, counters) = place.open().await;
-    counters.add(&key(1), 1).await.unwrap();
-    let mut application = place.application().await;
-    application.run("SELECT COUNT(*) FROM sqlite_schema").await;
-    fs::remove_file(file(&place, "test.db-shm")).unwrap();
-    let error = counters.add(&key(1), 1).await.unwrap_err();
-    assert_eq!(error.kind(), ErrorKind::NotApplied, "{error}");
-    assert!(error.message().contains("-shm was deleted"), "{error}");
-    drop(application);
-    assert_eq!(counters.add(&key(1), 1).await.unwrap(), 2);
 }
 
 #[tokio::test]
