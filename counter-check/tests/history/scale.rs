@@ -38,6 +38,49 @@ fn unknown_adds_that_no_read_saw_cost_nothing() {
     assert_eq!(checker.check(Check::Linearizable), Verdict::Holds);
 }
 
+/// As on a full disk: many commits are in doubt and few apply, while the others show late.
+#[test]
+fn unknown_adds_do_not_stand_in_for_acknowledged_ones() {
+    for seed in 0..10 {
+        let mut rng = Rng::with_seed(seed);
+        let (mut drafts, mut unfolded, mut value) = (Vec::new(), Vec::new(), 0);
+        for start in 0..3_000 {
+            let delta = rng.i64(1..=2);
+            let add = Request::Apply(Batch::new().add(&key(0), delta));
+            let (request, response, end) = match rng.u8(..5) {
+                _ if start >= 2_900 => (Request::Read(vec![key(0)]), None, start),
+                0 => (Request::Read(vec![key(0)]), None, start),
+                1 | 2 => {
+                    unfolded.extend((rng.u8(..100) == 0).then_some(delta));
+                    (add, Some(Response::Unknown), start)
+                }
+                _ => {
+                    unfolded.push(delta);
+                    (add, Some(Response::Done), start + rng.u64(10..100))
+                }
+            };
+            let reading = Response::Readings(vec![match value {
+                0 => Reading::absent(0),
+                _ => Reading::new(value, value as u64),
+            }]);
+            drafts.push(Draft {
+                process: start as u32,
+                start,
+                end,
+                request,
+                response: response.unwrap_or(reading),
+            });
+            if start % 10 == 0 {
+                value += unfolded.drain(..).sum::<i64>();
+            }
+        }
+        let history = history(&drafts);
+        let checker = Checker::new(&history).budget(10 * drafts.len() as u64);
+        let verdict = checker.check(Check::Linearizable);
+        assert_eq!(verdict, Verdict::Holds, "seed {seed}");
+    }
+}
+
 #[test]
 fn long_runs_take_work_in_proportion() {
     for (silent, deltas) in [(0.0, 1..=1), (0.5, 1..=1), (1.0, 1..=1), (0.0, 1..=5)] {

@@ -67,6 +67,8 @@ pub struct Plan<'t> {
     pub commutes: bool,
     /// If the value can only rise: the least that any task from this one on needs.
     pub ceilings: Option<Vec<i128>>,
+    /// In the same case: the most that those tasks leave for the first value and the spares together.
+    pub room_for_spares: Option<Vec<i128>>,
     /// Whether versions look like the true order. They only ever decide what is tried first.
     pub follows_versions: bool,
     /// Each answer that shows a membership: the member, the call's end, and whether it was in.
@@ -107,6 +109,7 @@ impl<'t> Plan<'t> {
             kind_of,
             commutes,
             follows_versions: ceilings.is_none() && versions_are_plausible(tasks),
+            room_for_spares: ceilings.is_some().then(|| room_for_spares(tasks)),
             ceilings,
             sightings: match spares.is_empty() {
                 true => Vec::new(),
@@ -149,6 +152,24 @@ fn ceilings(tasks: &[Task]) -> Option<Vec<i128>> {
         ceilings[index] = ceilings[index + 1].min(task.needs().unwrap_or(i128::MAX));
     }
     Some(ceilings)
+}
+
+/// An answer includes every add that ended before its call began. Only the rest can be of spares.
+fn room_for_spares(tasks: &[Task]) -> Vec<i128> {
+    let mut adds = Vec::from_iter(tasks.iter().map(|it| (it.end(), it.op.effect.delta())));
+    adds.sort_unstable();
+    let (mut adds, mut ended) = (adds.into_iter().peekable(), 0);
+    let rest = |task: &Task| {
+        while let Some((_, delta)) = adds.next_if(|&(end, _)| end < task.op.start) {
+            ended += delta;
+        }
+        task.needs().map_or(i128::MAX, |needs| needs - ended)
+    };
+    let mut room = Vec::from_iter(tasks.iter().map(rest).chain([i128::MAX]));
+    for index in (0..tasks.len()).rev() {
+        room[index] = room[index].min(room[index + 1]);
+    }
+    room
 }
 
 /// One version has one value, and no version is told before a lower one is asked for.

@@ -3,7 +3,8 @@
 //! What keeps it small is particular to counters. An answer fixes the value that its call found,
 //! so few calls fit at any point. A read that fits is taken at once, with no alternative. Writes of
 //! one kind are interchangeable, so only the one that ends first is tried, and unknown ones are a
-//! count of spares. A value that can only rise may not pass one that is yet to be found.
+//! count of spares. A value that can only rise may not pass one that is yet to be found, and
+//! its spares may not add more than a later answer leaves room for.
 
 use std::collections::BTreeSet;
 
@@ -66,6 +67,8 @@ pub struct Search<'t> {
     /// For each kind, how many spares have started, and how many are used.
     spares: Vec<(usize, usize)>,
     kinds_to_spare: BTreeSet<usize>,
+    /// The first value, if it is known, plus the deltas of the spares that are used.
+    first_and_spares: Option<i128>,
     ordered_hash: u128,
     path: Vec<Move>,
     dead_ends: HashSet<u128>,
@@ -83,6 +86,7 @@ impl<'t> Search<'t> {
             pending: Vec::new(),
             spares: vec![(0, 0); plan.spares.len()],
             kinds_to_spare: BTreeSet::new(),
+            first_and_spares: state.value.map(i128::from),
             ordered_hash: 0,
             path: Vec::with_capacity(plan.tasks.len()),
             dead_ends: HashSet::default(),
@@ -261,6 +265,13 @@ impl<'t> Search<'t> {
                 return false;
             }
         }
+        let task = self.plan.tasks[index];
+        if let (Some(room), Some(taken)) = (&self.plan.room_for_spares, self.first_and_spares)
+            && task.role == Role::Optional
+            && taken + task.op.effect.delta() > room[self.admitted]
+        {
+            return false;
+        }
         let hash = || self.ordered_hash ^ scatter(index as u64, 0) ^ after.hash();
         self.dead_ends.is_empty() || !self.dead_ends.contains(&hash())
     }
@@ -319,8 +330,13 @@ impl<'t> Search<'t> {
 
     fn count_spares(&mut self, index: usize, change: impl FnOnce(&mut (usize, usize))) {
         let kind = self.plan.kind_of[index];
+        let used_before = self.spares[kind].1;
         change(&mut self.spares[kind]);
         let (started, used) = self.spares[kind];
+        if let Some(taken) = &mut self.first_and_spares {
+            let delta = self.plan.tasks[index].op.effect.delta();
+            *taken += delta * (used as i128 - used_before as i128);
+        }
         match started > used {
             true => self.kinds_to_spare.insert(kind),
             false => self.kinds_to_spare.remove(&kind),
