@@ -36,8 +36,12 @@ pub fn is_a_jump(seconds: u64) -> bool {
 #[derive(Clone, Serialize, Deserialize)]
 pub struct FalseClock {
     library: String,
-    /// Holds the offset, and is read at each look at the clock.
+    /// A process takes this file's time of change for its own start, at each look at the clock. The
+    /// library could read an offset from the file instead, but it allocates memory to do so. That
+    /// corrupts the heap of PostgreSQL, which looks at the clock in a signal handler.
     file: PathBuf,
+    /// A process that starts later is behind the true time by as much.
+    made: SystemTime,
 }
 
 /// What `faketime` would preload into a program with threads.
@@ -59,22 +63,29 @@ impl FalseClock {
         let clock = Self {
             library: library()?.into(),
             file,
+            made: SystemTime::now(),
         };
         clock.set(0)?;
         Ok(clock)
     }
 
     pub fn set(&self, seconds_ahead: i32) -> io::Result<()> {
-        let next = self.file.with_extension("next");
-        fs::write(&next, format!("{seconds_ahead:+}\n"))?;
-        fs::rename(next, &self.file)
+        let jump = Duration::from_secs(seconds_ahead.unsigned_abs().into());
+        let start = match seconds_ahead < 0 {
+            true => self.made - jump,
+            false => self.made + jump,
+        };
+        let mut options = fs::File::options();
+        (options.append(true).create(true).open(&self.file)?).set_modified(start)
     }
 
     /// Gives it to a process.
     pub fn environment(&self) -> Vec<(&'static str, OsString)> {
         vec![
             ("LD_PRELOAD", self.library.clone().into()),
-            ("FAKETIME_TIMESTAMP_FILE", self.file.clone().into()),
+            ("FAKETIME", "%".into()),
+            ("FAKETIME_FOLLOW_FILE", self.file.clone().into()),
+            ("FAKETIME_DONT_RESET", "1".into()),
             ("FAKETIME_NO_CACHE", "1".into()),
             ("FAKETIME_DONT_FAKE_MONOTONIC", "1".into()),
         ]
