@@ -102,7 +102,7 @@ fn run(subjects: &[Subject], arguments: &Arguments) -> Result<bool, Failure> {
     for (number, cell) in (1..).zip(&cells) {
         let result = match &arguments.shrink {
             Some(path) => shrink_into(path, cell, &mut rig),
-            None => run_once(cell, &mut rig, arguments),
+            None => run_cell(cell, &mut rig, arguments),
         };
         let headline = result
             .as_ref()
@@ -139,8 +139,16 @@ fn skip_what_cannot_run(cells: &mut Vec<Cell>) -> Result<Vec<String>, Failure> {
     }
 }
 
-fn run_once(cell: &Cell, rig: &mut Rig, arguments: &Arguments) -> Result<Verdicts, Failure> {
-    let (verdicts, steps) = trial::run(cell, rig, arguments.histories.as_deref())?;
+fn run_cell(cell: &Cell, rig: &mut Rig, arguments: &Arguments) -> Result<Verdicts, Failure> {
+    let mut tries = 1..TRIES;
+    let (verdicts, steps) = loop {
+        let (verdicts, steps) = trial::run(cell, rig, arguments.histories.as_deref())?;
+        // A run that breaks a promise always stands.
+        if !verdicts.should_catch || !verdicts.broken().is_empty() || tries.next().is_none() {
+            break (verdicts, steps);
+        }
+        eprintln!("{cell}: not caught, so it runs again");
+    };
     if let Some(folder) = &arguments.schedules {
         (cell.schedule(steps)).write(&folder.join(format!("{cell}.schedule.json")))?;
     }
