@@ -50,6 +50,16 @@ async fn sound(place: Place) -> Result<Counters> {
     store.await.map(Counters::new)
 }
 
+/// Its flaw does not show in its first run.
+async fn lucky(place: Place) -> Result<Counters> {
+    // Of several processes, one makes the link.
+    let _ = std::os::unix::fs::symlink(place.shared_folder(), "first-run");
+    match std::fs::read_link("first-run").unwrap() == place.shared_folder() {
+        true => sound(place).await,
+        false => Ok(Counters::new(VolatileStore::new())),
+    }
+}
+
 /// Write-behind that declares more than its settings give.
 struct Boastful(Counters, Guarantee);
 
@@ -122,6 +132,7 @@ fn suite(arguments: &str) -> ExitCode {
             subject,
             careless,
             sound,
+            Subject::new("lucky", lucky).expected_to_fail(),
             sulky.alone(),
             boastful("lagging", JournalMode::None, Durability::Flushed),
             boastful("hoarding", JournalMode::None, Durability::Flushed).alone(),
@@ -173,6 +184,10 @@ fn main() -> ExitCode {
     );
     let page = std::fs::read_to_string("page.html").unwrap();
     assert!(page.contains("FAIL: no run caught sound"));
+    assert_eq!(
+        suite("--subject lucky --workload hits --fault none"),
+        ExitCode::SUCCESS
+    );
     assert_breaks(
         "--subject lagging --workload hits --fault none --duration 2s",
         "stale",
