@@ -49,6 +49,7 @@ pub(crate) struct SqliteConnector {
     /// The file to make if it is missing. Once it has been opened, a missing file has been deleted.
     creates: Option<PathBuf>,
     is_file: bool,
+    is_immutable: bool,
     /// Whether the log's index is a file, as it is unless the `vfs` shuts other processes out.
     shares_index: bool,
     has_connected: AtomicBool,
@@ -75,6 +76,7 @@ impl SqliteConnector {
         let has = |name: &str, values: &[&str]| {
             (query.iter()).any(|(it, value)| it == name && values.contains(&&**value))
         };
+        let is_immutable = has("immutable", &["true", "1"]);
         let mut options = parse(rest)?;
         let path = options.get_filename().to_owned();
         let uri = path.to_str().and_then(|it| it.strip_prefix("file:"));
@@ -96,7 +98,6 @@ impl SqliteConnector {
             // The process may change its folder before the next connection is made.
             let path = std::path::absolute(uri.map_or(&*path, Path::new));
             let path = path.map_err(|cause| wrong(&cause))?;
-            let is_immutable = has("immutable", &["true", "1"]);
             if is_immutable && sqlite_file::wal_bytes(&path) > 0 {
                 return Err(wrong(
                     &"has `immutable`, which would ignore the counts in the -wal file; use mode=ro",
@@ -129,6 +130,7 @@ impl SqliteConnector {
             options,
             creates,
             is_file,
+            is_immutable,
             shares_index: !has("vfs", &["unix-excl"]),
             has_connected: AtomicBool::new(false),
             watch: Watch::default(),
@@ -163,8 +165,10 @@ impl Connector for SqliteConnector {
             )));
         }
         self.has_connected.store(true, SeqCst);
+        // A snapshot has a check of its own, and takes no lock that would keep a log in place.
+        let is_watched = !path.is_empty() && snapshot.is_none();
         let wire = SqliteWire {
-            files: (!path.is_empty()).then(|| self.watch.join(path.as_ref())),
+            files: is_watched.then(|| self.watch.join(path.as_ref(), self.is_immutable)),
             snapshot,
             connection,
         };

@@ -52,12 +52,13 @@ struct File {
 
 impl File {
     fn has_gone(&self) -> Result<bool> {
+        // Another connection may see a new file between our look and our answer.
+        let was_seen = self.first.get().is_some();
         let present = id_of(&self.path).map_err(|cause| {
             let message = format!("cannot look at {}: {cause}", self.path.display());
             Error::new(ErrorKind::NotApplied, message)
         })?;
-        let first = present.map_or(self.first.get(), |id| Some(self.first.get_or_init(|| id)));
-        Ok(first.copied() != present)
+        Ok(present.map_or(was_seen, |id| *self.first.get_or_init(|| id) != id))
     }
 }
 
@@ -80,7 +81,7 @@ impl Watch {
     }
 
     /// The files of a connection that is open. It must let go of them before it closes.
-    pub(super) fn join(&self, path: &Path) -> Arc<OpenFiles> {
+    pub(super) fn join(&self, path: &Path, is_immutable: bool) -> Arc<OpenFiles> {
         let file = |suffix| File {
             path: beside(path, suffix),
             first: OnceLock::new(),
@@ -91,6 +92,7 @@ impl Watch {
                 main: file(""),
                 log: file("-wal"),
                 index: file("-shm"),
+                is_immutable,
                 stopped: self.stopped.clone(),
                 gave_up: Mutex::default(),
             })
@@ -104,14 +106,20 @@ pub(super) struct OpenFiles {
     main: File,
     log: File,
     index: File,
+    /// Such connections take no lock, so other readers' logs come and go beside them.
+    is_immutable: bool,
     stopped: Arc<OnceLock<Error>>,
     gave_up: Mutex<Option<Instant>>,
 }
 
 impl OpenFiles {
     pub(super) fn check(&self) -> Result<()> {
-        let files = [&self.main, &self.log, &self.index];
-        files.into_iter().try_for_each(|it| self.check_one(it))
+        self.check_one(&self.main)?;
+        if !self.is_immutable {
+            self.check_one(&self.log)?;
+            self.check_one(&self.index)?;
+        }
+        Ok(())
     }
 
     fn check_one(&self, file: &File) -> Result<()> {
@@ -123,7 +131,7 @@ impl OpenFiles {
 
     /// All connections of a process share one index, even if it was deleted before they were made.
     pub(super) fn check_has_index(&self) -> Result<()> {
-        if !self.index.path.exists() {
+        if matches!(self.index.path.try_exists(), Ok(false)) {
             self.stopped.get_or_init(|| gone(&self.index.path));
         }
         self.check()

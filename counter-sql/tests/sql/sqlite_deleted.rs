@@ -90,3 +90,16 @@ async fn a_backup_that_is_moved_over_the_file_is_not_mixed_with_the_old_log() {
     assert_stopped(&counters, "test.db").await;
     assert!(fs::read(file(&place, "test.db")).unwrap() == bytes);
 }
+
+#[tokio::test]
+async fn the_log_of_a_passing_reader_does_not_stop_an_immutable_store() {
+    let place = Place::sqlite();
+    in_use(&place).await.close().await.unwrap();
+    let (_, snapshot) = open(place.config_via(&url(&place, "test.db?immutable=1"))).await;
+    let (_, reader) = place.open().await;
+    assert!(file(&place, "test.db-wal").exists());
+    assert_eq!(snapshot.get(&key(1)).await.unwrap(), 1);
+    reader.close().await.unwrap();
+    assert!(!file(&place, "test.db-wal").exists());
+    assert_eq!(snapshot.get(&key(1)).await.unwrap(), 1);
+}
