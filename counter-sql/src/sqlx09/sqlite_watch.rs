@@ -13,7 +13,7 @@ use std::{
 use counter_core::{Error, ErrorKind, Result};
 use parking_lot::Mutex;
 
-use super::sqlite_file::{LONG_WAL_BYTES, beside, wal_bytes};
+use super::sqlite_file::{LONG_WAL_BYTES, beside};
 
 /// How long scans stop waiting, after another program's reader has kept the log from being emptied.
 const CHECKPOINT_REST: Duration = Duration::from_secs(10);
@@ -147,7 +147,7 @@ impl OpenFiles {
             .gave_up
             .lock()
             .is_some_and(|at| at.elapsed() < CHECKPOINT_REST);
-        !is_resting && wal_bytes(&self.main.path) > LONG_WAL_BYTES
+        !is_resting && (self.log.path.metadata()).is_ok_and(|it| it.len() > LONG_WAL_BYTES)
     }
 
     pub(super) fn give_up_checkpoints(&self) {

@@ -67,7 +67,7 @@ pub struct Plan<'t> {
     pub commutes: bool,
     /// If the value can only rise: the least that any task from this one on needs.
     pub ceilings: Option<Vec<i128>>,
-    /// In the same case: the most that those tasks leave for the first value and the spares together.
+    /// If there are spares too: the most that those tasks leave for the first value and the spares together.
     pub room_for_spares: Option<Vec<i128>>,
     /// Whether versions look like the true order. They only ever decide what is tried first.
     pub follows_versions: bool,
@@ -109,7 +109,8 @@ impl<'t> Plan<'t> {
             kind_of,
             commutes,
             follows_versions: ceilings.is_none() && versions_are_plausible(tasks),
-            room_for_spares: ceilings.is_some().then(|| room_for_spares(tasks)),
+            room_for_spares: (ceilings.is_some() && !spares.is_empty())
+                .then(|| room_for_spares(tasks)),
             ceilings,
             sightings: match spares.is_empty() {
                 true => Vec::new(),
@@ -144,14 +145,18 @@ impl<'t> Plan<'t> {
 }
 
 fn ceilings(tasks: &[Task]) -> Option<Vec<i128>> {
-    let mut ceilings = vec![i128::MAX; tasks.len() + 1];
-    for (index, task) in tasks.iter().enumerate().rev() {
-        if !matches!(task.op.effect, Effect::None | Effect::Add(0..)) {
-            return None;
-        }
-        ceilings[index] = ceilings[index + 1].min(task.needs().unwrap_or(i128::MAX));
+    let never_lowers = |task: &Task| matches!(task.op.effect, Effect::None | Effect::Add(0..));
+    let needs = tasks.iter().map(|task| task.needs());
+    (tasks.iter().all(never_lowers)).then(|| least_from_each(needs))
+}
+
+/// For each place, and for the one past the end, the least bound from there on.
+fn least_from_each(bounds: impl Iterator<Item = Option<i128>>) -> Vec<i128> {
+    let mut least = Vec::from_iter(bounds.chain([None]).map(|it| it.unwrap_or(i128::MAX)));
+    for index in (1..least.len()).rev() {
+        least[index - 1] = least[index - 1].min(least[index]);
     }
-    Some(ceilings)
+    least
 }
 
 /// An answer includes every add that ended before its call began. Only the rest can be of spares.
@@ -163,13 +168,9 @@ fn room_for_spares(tasks: &[Task]) -> Vec<i128> {
         while let Some((_, delta)) = adds.next_if(|&(end, _)| end < task.op.start) {
             ended += delta;
         }
-        task.needs().map_or(i128::MAX, |needs| needs - ended)
+        task.needs().map(|needs| needs - ended)
     };
-    let mut room = Vec::from_iter(tasks.iter().map(rest).chain([i128::MAX]));
-    for index in (0..tasks.len()).rev() {
-        room[index] = room[index].min(room[index + 1]);
-    }
-    room
+    least_from_each(tasks.iter().map(rest))
 }
 
 /// One version has one value, and no version is told before a lower one is asked for.
