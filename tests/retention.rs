@@ -115,3 +115,15 @@ async fn an_hour_goes_once_it_is_too_old() -> Result<()> {
     }
     Ok(())
 }
+
+#[tokio::test]
+async fn a_pass_over_many_periods_takes_several_rounds() -> Result<()> {
+    let config = Config::new("memory://").retention("views=400d".parse()?);
+    let (counters, key) = (config.open().await?, Key::new("views", 1)?);
+    for day in Calendar::utc().last_days(30, SystemTime::now())? {
+        counters.add(&key.in_period(&day), 1).await?;
+    }
+    assert!(counters.maintain().await?.unfinished);
+    assert!(!counters.maintain().await?.unfinished);
+    Ok(())
+}

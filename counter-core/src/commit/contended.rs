@@ -1,16 +1,25 @@
 //! What locked rows and conflicts cost the other calls. Time is simulated.
 
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use std::{
+    collections::BTreeSet,
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
 
 use async_trait::async_trait;
 use futures_util::future::{join, join_all};
 use parking_lot::Mutex;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 
-use super::{Database, Failure, GroupCommit, Session, Step, Wait, locked::find_locked};
+use super::{
+    Database, Failure, GroupCommit, Session, Step, Transactions, Wait, locked::find_locked,
+};
 use crate::{
-    Counters, Durability, Error, ErrorKind, Key, Reading,
-    rules::{Effects, Loaded, Row, Wanted},
+    Batch, Counters, Durability, Entry, Error, ErrorKind, Key, Period, Reading, Records, Result,
+    Scan, Selection, Writers,
+    protocol::{AnyClock, QUEUE_CAPACITY, TokioClock},
+    rules::{Effects, Loaded, Member, Row, Wanted, WriterRow},
+    settle::{Chunk, Disposition, WriterId},
 };
 
 const COMMIT: Duration = Duration::from_millis(50);
@@ -23,10 +32,13 @@ struct Others {
     locked: BTreeSet<Key>,
     /// Whether every commit meets a conflict.
     conflicts: bool,
+    /// Whether rows change hands so fast that a brief wait never gets two, though none stays locked.
+    are_busy: bool,
     transactions: usize,
+    writer: WriterRow,
 }
 
-/// A database in which every counter is at 1, and stays there.
+/// A database in which every counter is at 1 and of an old day, and keeps its members.
 #[derive(Clone)]
 struct Contended {
     others: Arc<Mutex<Others>>,
@@ -51,6 +63,11 @@ impl Contended {
 
     fn store(&self) -> Counters {
         Counters::new(GroupCommit::spawn(Arc::new(self.clone()), 10 * LONG).unwrap())
+    }
+
+    fn transactions(&self) -> Transactions {
+        let clock = AnyClock::new(TokioClock::default());
+        Transactions::new(Arc::new(self.clone()), clock, 10 * LONG, None)
     }
 
     /// Frees a row after a second, and tells how long after that its add is answered.
@@ -79,6 +96,35 @@ impl Database for Contended {
     fn spare_sessions(&self) -> usize {
         SPARE_SESSIONS
     }
+
+    async fn now(&self) -> Step<SystemTime> {
+        Ok(SystemTime::now())
+    }
+
+    async fn selections(
+        &self,
+        _: Option<&str>,
+        _: Option<&Selection>,
+        _: usize,
+    ) -> Step<Vec<Selection>> {
+        Ok(vec![
+            Selection::new("n").in_period(&Period::new("2001-01-01").unwrap()),
+        ])
+    }
+
+    async fn scan(&self, scan: &Scan) -> Step<Vec<Entry>> {
+        Ok(Vec::from_iter(
+            (0..scan.limit()).map(|id| Entry::new(key(id), 1)),
+        ))
+    }
+
+    async fn find_member(&self, member: &str, _: Option<&str>, _: usize) -> Step<Vec<Member>> {
+        Ok(vec![Member {
+            key: key(0),
+            generation: 0,
+            member: member.into(),
+        }])
+    }
 }
 
 #[async_trait]
@@ -98,10 +144,20 @@ impl Session for Contended {
     }
 
     async fn load(&mut self, wanted: &Wanted) -> Step<Loaded> {
-        let (Wanted::Counters(keys), start) = (wanted, Instant::now()) else {
-            return Ok(Loaded::default());
+        let keys = match wanted {
+            Wanted::Counters(keys) => keys,
+            Wanted::Writer(id) => {
+                let writer = Some((*id, self.others.lock().writer.clone()));
+                return Ok(Loaded {
+                    writer,
+                    ..Loaded::default()
+                });
+            }
+            _ => return Ok(Loaded::default()),
         };
-        while keys.iter().any(|it| self.others.lock().locked.contains(it)) {
+        let loses_race = self.others.lock().are_busy && keys.len() > 1 && self.patience == BRIEF;
+        let start = Instant::now();
+        while loses_race || keys.iter().any(|it| self.others.lock().locked.contains(it)) {
             if start.elapsed() >= self.patience {
                 return Err(Failure::Blocked(Error::new(
                     ErrorKind::NotApplied,
@@ -120,7 +176,10 @@ impl Session for Contended {
         })
     }
 
-    async fn store(&mut self, _: &Effects) -> Step<()> {
+    async fn store(&mut self, effects: &Effects) -> Step<()> {
+        if let Some(change) = &effects.writer {
+            self.others.lock().writer = change.row.clone();
+        }
         Ok(())
     }
 
@@ -195,4 +254,100 @@ async fn a_move_is_given_up_after_six_conflicts() {
         .await;
     assert_eq!(merged.unwrap_err().kind(), ErrorKind::NotApplied);
     assert_eq!(database.others.lock().transactions, 6);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_batch_on_busy_rows_soon_queues_for_them() -> Result<()> {
+    let (database, start) = (Contended::with_locked([]), Instant::now());
+    database.others.lock().are_busy = true;
+    let batch = Batch::new().add(&key(0), 1).add(&key(1), 1);
+    assert!(database.store().apply(batch).await?.is_applied());
+    assert_eq!(start.elapsed(), 2 * BRIEF + COMMIT);
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn writes_that_have_waited_for_a_lock_leave_their_room_to_later_ones() {
+    let database = Contended::with_locked([]);
+    let store = database.store();
+    for _ in 0..2 {
+        database.others.lock().locked.insert(key(0));
+        let adds = (0..QUEUE_CAPACITY * 3 / 4).map(async |_| store.add(&key(0), 1).await);
+        let (added, _) = join(join_all(adds), database.delay_after_freeing(&store, 0)).await;
+        assert!(added.iter().all(Result::is_ok));
+    }
+}
+
+/// A guarded commit of the chunk may still arrive, and only this number stops it.
+#[tokio::test(start_paused = true)]
+async fn only_a_declined_chunk_is_noted_as_declined() -> Result<()> {
+    for (id, disposition, mark, declined) in [
+        (0, Disposition::Declined, 0, 1),
+        (1, Disposition::Applied, 1, 0),
+    ] {
+        let database = Contended::with_locked([0]);
+        let chunk = Chunk::new(WriterId::new(1), 1, vec![(key(id), 1)], Vec::new())?;
+        let settlement = database
+            .transactions()
+            .settle(&chunk.with_patience(LONG))
+            .await?;
+        let row = &database.others.lock().writer;
+        assert_eq!(
+            (settlement.disposition(), row.mark, row.declined),
+            (disposition, mark, declined)
+        );
+    }
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_erasure_is_given_up_if_the_member_keeps_joining() {
+    let database = Contended::with_locked([]);
+    let erased = timeout(LONG, database.store().erase_member("ann", None)).await;
+    let error = erased.unwrap().unwrap_err();
+    assert!(error.message().contains("keeps joining"), "{error}");
+    assert_eq!(database.others.lock().transactions, 10);
+}
+
+#[tokio::test(start_paused = true)]
+async fn old_counters_that_stay_locked_are_no_backlog() -> Result<()> {
+    for (locked, removed) in [(0, 1_000), (1_000, 0)] {
+        let transactions = Contended::with_locked(0..locked).transactions();
+        let round = transactions
+            .with_retention(&["n=1d".parse()?])
+            .maintain()
+            .await?;
+        assert_eq!((round.counters, round.unfinished), (removed, removed > 0));
+    }
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_refusal_waits_for_no_commit() -> Result<()> {
+    let (store, start) = (Contended::with_locked([]).store(), Instant::now());
+    assert!(!store.add_capped(&key(0), 1, 1).await?.is_applied());
+    assert_eq!(start.elapsed(), Duration::ZERO);
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_batch_that_has_won_one_lock_queues_for_the_next_without_a_search() -> Result<()> {
+    let database = Contended::with_locked([0]);
+    let (store, batch) = (
+        database.store(),
+        Batch::new().add(&key(0), 1).add(&key(1), 1),
+    );
+    let pass_on = async {
+        sleep(LONG / 5).await;
+        database.others.lock().locked = [key(1)].into();
+        let before = database.others.lock().transactions;
+        sleep(LONG / 5).await;
+        database.others.lock().locked.clear();
+        before
+    };
+    let (applied, before) = join(store.apply(batch), pass_on).await;
+    assert!(applied?.is_applied());
+    // One try under the lock that it has won, and one that waits.
+    assert_eq!(database.others.lock().transactions - before, 2);
+    Ok(())
 }

@@ -175,4 +175,32 @@ mod tests {
         }
         Ok(())
     }
+
+    #[test]
+    fn a_lent_hold_is_never_charged_and_frees_what_was_not_drawn() {
+        let ended = |drawn| {
+            [Retirement::Charge, Retirement::Release].map(|how| Hold { units: 8, drawn }.ended(how))
+        };
+        assert_eq!([None, Some(3)].map(ended), [[8, 8], [0, 5]]);
+    }
+
+    #[test]
+    fn a_row_is_swept_once_it_has_neither_a_value_nor_held_units() -> Result<()> {
+        let held = BTreeMap::from([(
+            Key::new("n", 0)?,
+            Hold {
+                units: 8,
+                drawn: None,
+            },
+        )]);
+        for (value, units, is_swept) in [(None, 8, true), (None, 9, false), (Some(0), 8, false)] {
+            let row = Row {
+                reading: Reading::of(value, 1).with_held(units),
+                ..Row::absent(0)
+            };
+            let effects = end(WriterId::new(1), Retirement::Release, &held, vec![row]);
+            assert_eq!(!effects.sweep.is_empty(), is_swept, "{value:?}, {units}");
+        }
+        Ok(())
+    }
 }

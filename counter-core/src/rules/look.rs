@@ -308,4 +308,28 @@ mod tests {
         let batches = [&Batch::new().add(&key(), 9), &capped(1), &capped(10)];
         assert_eq!(prospects_of(&batches), ["applies", "follows", "answered"]);
     }
+
+    #[test]
+    fn a_refusal_needs_locks_if_held_units_cause_it_or_a_token_keeps_it() {
+        let capped = |cap| Batch::new().add_capped(&key(), 1, cap);
+        assert_eq!(prospects_of(&[&capped(1)]), ["answered"]);
+        // The add before it makes room, which must not decide its answer.
+        let making_room = Batch::new().add(&key(), -9);
+        for batch in [capped(2), capped(1).token("t")] {
+            assert_eq!(
+                prospects_of(&[&making_room, &batch]),
+                ["applies", "needs locks"]
+            );
+        }
+    }
+
+    #[test]
+    fn a_token_is_asked_about_with_its_batchs_first_operation() {
+        let batch = Batch::new().add(&key(), 1).token("t");
+        let asked = questions(&[&batch]);
+        assert_eq!(
+            Vec::from_iter(asked.iter().map(|it| it.token.as_deref())),
+            [Some("t")]
+        );
+    }
 }

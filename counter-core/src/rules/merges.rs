@@ -27,3 +27,21 @@ pub(crate) fn merge(
         ..Effects::default()
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_target_takes_the_sources_value_and_what_it_was_charged() -> Result<()> {
+        let row = |value, charged| Row {
+            reading: Reading::new(value, 1),
+            charged,
+            ..Row::absent(0)
+        };
+        let (from, to) = (Key::new("n", "from")?, Key::new("n", "to")?);
+        let (_, merged) = merge((&from, row(10, 3)), (&to, row(20, 4)), 1)?.counters[1];
+        assert_eq!((merged.reading.value(), merged.charged), (29, 7));
+        Ok(())
+    }
+}

@@ -3,9 +3,9 @@
 use std::{sync::Arc, time::Duration};
 
 use counter_core::{
-    Batch, Counters, Durability, ErrorKind, Key, Reading, async_trait,
+    Batch, Counters, Durability, ErrorKind, Key, Reading, Selection, async_trait,
     commit::{Database, Failure, GroupCommit, Session, Step, Wait},
-    rules::{Effects, Loaded, Plan, Wanted},
+    rules::{Effects, Hold, Loaded, Plan, Question, Seen, Wanted},
 };
 use futures_util::future::join_all;
 use tokio::time::{Instant, sleep};
@@ -49,6 +49,17 @@ impl Session for Far {
             return Err(Failure::unsupported("keep members"));
         }
         Ok(vec![Reading::new(100, 100); plan.increments.len()])
+    }
+
+    async fn look(&mut self, questions: &[Question]) -> Step<Option<Vec<Seen>>> {
+        let seen = Seen {
+            reading: Reading::new(0, 99),
+            hold: Hold::default(),
+            is_member: false,
+            reservation: None,
+            token: None,
+        };
+        Ok(Some(vec![seen; questions.len()]))
     }
 
     async fn read(&mut self, _: &[Key]) -> Step<Vec<Reading>> {
@@ -142,9 +153,15 @@ async fn a_backend_refuses_the_listings_that_it_lacks() {
         far.find_member("ann", None, 1).await.err(),
         far.selections(None, None, 1).await.err(),
         far.next_name("").await.err(),
+        far.members_in(&Selection::new("n"), 1).await.err(),
+        far.entries(&[crate::key(1)]).await.err(),
+        far.list_reservations(None, None, 1).await.err(),
+        far.list_consumers().await.err(),
+        far.list_writers().await.err(),
+        far.now().await.err(),
     ];
     let kinds = errors.map(|it| it.map(|it| it.into_error().kind()));
-    assert_eq!(kinds, [Some(ErrorKind::Unsupported); 4]);
+    assert_eq!(kinds, [Some(ErrorKind::Unsupported); 10]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -155,4 +172,16 @@ async fn a_batch_that_the_backend_cannot_serve_fails_at_once() {
     let counters = Counters::new(GroupCommit::spawn(database, Duration::from_secs(10)).unwrap());
     let error = counters.join(&crate::key(1), "ann").await.unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Unsupported);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_group_that_asks_for_more_than_a_whole_bucket_takes_no_lock() {
+    let database = Arc::new(Far {
+        takes_several_groups: false,
+    });
+    let counters = Counters::new(GroupCommit::spawn(database, Duration::from_secs(10)).unwrap());
+    let bucket = crate::key(1);
+    let take = Batch::new().raise(&bucket, 0).add_capped(&bucket, 100, 150);
+    let take = async |_| counters.apply(take.clone()).await.unwrap().is_applied();
+    assert_eq!(join_all((0..3).map(take)).await, [true, false, false]);
 }

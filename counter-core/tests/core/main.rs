@@ -8,6 +8,7 @@ mod groups;
 mod keys;
 mod labels;
 mod limits;
+mod pauses;
 mod plans;
 mod redact;
 mod rules;

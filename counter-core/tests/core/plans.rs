@@ -48,15 +48,17 @@ fn bounds_are_those_of_the_state_after_the_sums() {
 }
 
 #[test]
-fn each_batch_of_a_plan_is_told_the_units_held_at_its_turn() {
+fn each_batch_of_a_plan_is_told_the_reading_at_its_turn() {
     let reserve = |id, units| Batch::new().reserve(&key(1), id, units, 99, Duration::from_secs(1));
     let batches = [&reserve("a", 2), &reserve("b", 3)];
     let stored = vec![Reading::new(0, 2).with_held(5)];
     let outcomes = Plan::of(&batches).unwrap().outcomes(&batches, stored);
-    let held = outcomes
-        .into_iter()
-        .map(|it| it.unwrap().readings()[0].1.held());
-    assert_eq!(Vec::from_iter(held), [2, 5]);
+    let readings = outcomes.into_iter().map(|it| it.unwrap().readings()[0].1);
+    let expected = [
+        Reading::new(0, 1).with_held(2),
+        Reading::new(0, 2).with_held(5),
+    ];
+    assert_eq!(Vec::from_iter(readings), expected);
 }
 
 #[test]
@@ -88,4 +90,51 @@ fn a_token_leaves_out_the_units_that_later_batches_hold() {
     let reserve = |id, units| Batch::new().reserve(&key(1), id, units, 99, Duration::from_secs(1));
     let plan = Plan::of(&[&reserve("a", 2).token("t"), &reserve("b", 3)]).unwrap();
     assert_eq!(plan.tokens[0].readings[0].held, 3);
+}
+
+#[test]
+fn a_chunk_moves_only_the_versions_of_the_counters_that_it_adds_to() -> Result<()> {
+    let chunk = Chunk::new(WriterId::new(1), 1, vec![(key(1), 0)], Vec::new())?;
+    let chunk = chunk.with_holds(vec![HoldRequest::keeping(key(2), 0)])?;
+    let increments = Plan::of_chunk(&chunk).unwrap().increments;
+    assert_eq!(
+        Vec::from_iter(increments.iter().map(|it| it.versions)),
+        [1, 0]
+    );
+    Ok(())
+}
+
+/// A server adds a hold to other sums, and must not overflow.
+#[test]
+fn a_hold_of_more_than_an_eighth_of_the_range_has_no_plan() -> Result<()> {
+    for (target, has_plan) in [(i64::MAX / 8, true), (i64::MAX / 8 + 1, false)] {
+        let request = HoldRequest::keeping(key(1), 0).asking(1, target, i64::MAX);
+        let chunk = Chunk::new(WriterId::new(1), 1, Vec::new(), Vec::new())?;
+        let chunk = chunk.with_holds(vec![request.expecting(i64::MAX)])?;
+        assert_eq!(Plan::of_chunk(&chunk).is_some(), has_plan);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_counter_must_exist_unless_the_first_batch_makes_it() {
+    let step = ReservationStep::Cancel { reserved: Some(1) };
+    let cancel = Batch::new().then(
+        &key(1),
+        Action::Reservation {
+            id: "r".into(),
+            step,
+        },
+    );
+    let add = Batch::new().add(&key(1), 1);
+    let must_exist = |batches: [&Batch; 2]| Plan::of(&batches).unwrap().increments[0].must_exist;
+    assert!(must_exist([&cancel, &add]));
+    assert!(!must_exist([&add, &cancel]));
+}
+
+#[test]
+fn reservations_share_a_plan_unless_one_comes_twice() {
+    let reserve = |id| Batch::new().reserve(&key(1), id, 1, 99, Duration::from_secs(1));
+    assert!(Plan::of(&[&reserve("b"), &reserve("a")]).is_some());
+    assert!(Plan::of(&[&reserve("a"), &reserve("a")]).is_none());
 }

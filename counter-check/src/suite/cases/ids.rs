@@ -2,7 +2,7 @@
 
 use std::{cell::Cell, time::Duration};
 
-use counter_core::{Batch, Counters, Entry, ErrorKind, Key, Result};
+use counter_core::{Batch, Counters, Entry, ErrorKind, Key, Merged, Result};
 
 use crate::suite::fixture::{Fixture, failure, key, tagged};
 
@@ -180,6 +180,17 @@ pub async fn a_move_waits_while_units_are_held(fixture: &Fixture) -> Result<()> 
         store.entry(&tagged(2)).await?,
         Some(Entry::new(tagged(2), 7).with_units(0, 5))
     );
+    assert_eq!(store.get_many(&[tagged(1), tagged(2)]).await?, [0, 7]);
+
+    // Units may come to be held after the wait, so the store must look again under its locks.
+    let reserve = Batch::new().reserve(&tagged(2), "s", 1, 9, 36_000 * ttl);
+    assert!(store.apply(reserve).await?.is_applied());
+    let merged = store
+        .store()
+        .records()?
+        .merge(&tagged(2), &tagged(1))
+        .await?;
+    assert_eq!(merged, Merged::Held);
     assert_eq!(store.get_many(&[tagged(1), tagged(2)]).await?, [0, 7]);
     Ok(())
 }
