@@ -248,3 +248,15 @@ pub(super) fn keep_mode(journal: &Path, next: &File) -> io::Result<()> {
         _ => Ok(()),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_that_cannot_be_read_is_not_taken_for_an_absent_one() {
+        let is_absent = |kind: io::ErrorKind| if_present::<()>(Err(kind.into())).is_ok();
+        assert!(is_absent(NotFound) && is_absent(io::ErrorKind::NotADirectory));
+        assert!(!is_absent(io::ErrorKind::PermissionDenied) && !is_absent(io::ErrorKind::Other));
+    }
+}

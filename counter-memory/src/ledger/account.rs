@@ -254,3 +254,59 @@ impl Account {
             && self.loan.wanted.is_none()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn cut(account: &mut Account) {
+        account.cut(&Key::new("n", 0).unwrap(), false).unwrap();
+    }
+
+    /// It has asked to lend a hold, and the store has granted these units.
+    fn lent(units: i64) -> Account {
+        let mut account = Account::empty();
+        account.lend(1, 1_000, 64);
+        cut(&mut account);
+        account.confirm(units);
+        account
+    }
+
+    #[test]
+    fn draws_use_a_loan_up_and_one_of_them_asks_to_renew_it() {
+        let mut account = lent(16);
+        let begun = [6, 4, 7, 6, 1].map(|delta| account.begin_draw(delta));
+        assert_eq!(begun, [Some(false), Some(true), None, Some(false), None]);
+    }
+
+    #[test]
+    fn no_draw_follows_one_that_found_the_loan_spent() {
+        let mut account = lent(16);
+        account.begin_draw(1);
+        account.end_draw(1, true);
+        assert_eq!(account.begin_draw(1), None);
+    }
+
+    #[test]
+    fn a_renewed_loan_leaves_out_only_the_draws_that_had_not_ended() {
+        let mut account = lent(16);
+        account.begin_draw(5);
+        account.begin_draw(2);
+        account.end_draw(5, false);
+        cut(&mut account);
+        account.confirm(16);
+        assert_eq!(account.loan.left, 14);
+    }
+
+    #[test]
+    fn a_loan_is_ended_by_one_request_unless_nothing_was_lent() {
+        assert!(!lent(0).may_be_lent());
+        let mut account = lent(16);
+        assert!(account.reclaim());
+        cut(&mut account);
+        assert!(!account.reclaim() && account.may_be_lent());
+        assert_eq!(account.begin_draw(1), None);
+        account.confirm(0);
+        assert!(!account.may_be_lent());
+    }
+}

@@ -138,3 +138,28 @@ impl Pending {
         stored.checked_add(frozen)?.checked_add(self.live)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_sum_of_chunks_is_right_or_unknown_whatever_has_overflowed() {
+        const DELTAS: [i64; 4] = [i64::MIN, -1, 1, i64::MAX];
+        for choice in 0..DELTAS.len().pow(4) {
+            let deltas = [0, 2, 4, 6].map(|shift| DELTAS[choice >> shift & 3]);
+            let mut pending = Pending::default();
+            deltas.into_iter().for_each(|it| pending.freeze(it));
+            for (at, delta) in deltas.into_iter().enumerate() {
+                let sum: i128 = deltas[at..].iter().copied().map(i128::from).sum();
+                let told = pending.on_top_of(0);
+                assert!(
+                    told.is_none_or(|it| i128::from(it) == sum),
+                    "{deltas:?} from {at}"
+                );
+                pending.thaw(delta);
+            }
+            assert_eq!(pending.on_top_of(7), Some(7));
+        }
+    }
+}

@@ -182,6 +182,28 @@ async fn memory_does_not_answer_for_a_batch_that_may_still_arrive() -> Result<()
     store.close().await
 }
 
+/// Its token could be forgotten by then, and the batch would count twice.
+#[tokio::test(start_paused = true)]
+async fn a_batch_that_has_long_been_in_doubt_is_not_repeated_for_a_new_loan() -> Result<()> {
+    let (stack, minute) = (Stack::volatile(NO_JOURNAL), Duration::from_secs(60));
+    let (store, remote) = stack.open(0, by_hand().deadline(60 * minute)).await?;
+    let database = stack.database().await?;
+    show(&store, 0..1).await?;
+    remote.link().fates.push_back(Fate::RequestLost);
+    remote.link().lag = Some(4 * minute);
+    let end_the_loan = async {
+        tokio::time::sleep(6 * minute).await;
+        let writer = database.writers().await?[0].id();
+        database.retire_writer(writer, Retirement::Release).await
+    };
+    let with_total = impression(1, CAP).add(&seen(10), 1);
+    let (applied, retired) = tokio::join!(store.apply(with_total), end_the_loan);
+    retired?;
+    assert_eq!(applied.unwrap_err().kind(), ErrorKind::OutcomeUnknown);
+    assert_eq!(database.get(&seen(10)).await?, 0);
+    Ok(())
+}
+
 #[tokio::test(flavor = "multi_thread")]
 async fn recovery_counts_every_draw_and_charges_nothing() -> Result<()> {
     let stack = Stack::new(Database::Sqlite, SYNCED);

@@ -246,12 +246,17 @@ async fn a_flush_tells_how_many_keys_would_overflow() -> Result<()> {
 }
 
 #[tokio::test]
-async fn a_long_key_counts_for_its_length() -> Result<()> {
-    let (store, _) = Stack::volatile(NO_JOURNAL).open(0, manual()).await?;
-    store.record(&key("k"), 1).await?;
-    let short = stats(&store).pending_bytes;
-    store.record(&key("k".repeat(200)), 1).await?;
-    assert!(stats(&store).pending_bytes >= 2 * short + 200);
+async fn a_long_key_counts_for_its_length_and_again_for_a_rewrite_of_the_journal() -> Result<()> {
+    let weight = async |journal, length| {
+        let stack = Stack::volatile(journal);
+        let (store, _) = stack.open(0, manual()).await?;
+        store.record(&key("k".repeat(length)), 1).await?;
+        let bytes = stats(&store).pending_bytes;
+        store.close().await.map(|()| bytes)
+    };
+    let long = weight(NO_JOURNAL, 200).await?;
+    assert!(long >= weight(NO_JOURNAL, 1).await? + 200);
+    assert!(weight(crate::stack::WRITTEN, 200).await? >= long + 200);
     Ok(())
 }
 

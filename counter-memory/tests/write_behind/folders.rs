@@ -6,7 +6,7 @@ use counter_core::{ErrorKind, Result};
 use counter_memory::JournalContents;
 use futures_util::future::try_join_all;
 
-use crate::stack::{Database, SYNCED, Stack, WRITTEN, assert_says, key, manual};
+use crate::stack::{Database, SYNCED, Stack, WRITTEN, assert_says, eventually, key, manual, stats};
 
 #[tokio::test(flavor = "multi_thread")]
 async fn processes_that_come_and_go_each_have_a_slot_and_leave_nothing() -> Result<()> {
@@ -68,6 +68,14 @@ async fn one_opening_recovers_every_dead_process_and_no_live_one() -> Result<()>
 
     let (next, _) = stack.open(0, manual()).await?;
     assert_eq!(next.get(&key("k")).await?, 11);
+    let has_journal = |slot| {
+        stack
+            .journal_directory(0)
+            .join(slot)
+            .join("journal")
+            .exists()
+    };
+    assert_eq!(["slot-1", "slot-2"].map(has_journal), [true, false]);
     next.close().await?;
     assert_eq!(stack.stored(&[key("k")]).await?, [11]);
     alive.close().await?;
@@ -164,4 +172,20 @@ async fn a_drain_counts_the_journals_in_use_and_refuses_a_foreign_folder() -> Re
     let error = stack.drain(0, false).await.unwrap_err();
     assert_says(&error, &["not a journal's folder"]);
     Ok(())
+}
+
+#[tokio::test]
+async fn a_running_store_tells_of_a_damaged_journal_that_turns_up_beside_it() -> Result<()> {
+    let stack = Stack::volatile(SYNCED);
+    let config = manual().heartbeat_interval(Duration::from_millis(10));
+    let (store, _) = stack.open(0, config).await?;
+    let arriving = stack.folder.path().join("arriving");
+    fs::create_dir(&arriving).unwrap();
+    fs::write(arriving.join("journal"), "my own diary").unwrap();
+    fs::rename(arriving, stack.journal_directory(0).join("slot-1")).unwrap();
+    eventually("it is withheld", async || {
+        stats(&store).withheld_journals == 1
+    })
+    .await;
+    store.close().await
 }

@@ -101,3 +101,21 @@ async fn a_rewrite_that_finds_no_space_goes_into_the_reserve() -> Result<()> {
     assert!(!path("reserve").exists());
     Ok(())
 }
+
+#[tokio::test]
+async fn the_reserve_keeps_up_with_one_large_write() -> Result<()> {
+    let stack = Stack::volatile(crate::stack::WRITTEN);
+    let (store, _) = stack.open(0, manual()).await?;
+    let long = Vec::from_iter((0..500).map(|id| key(format!("{id:0400}"))));
+    store.record_all(&long, 1).await?;
+    let bytes = |name| {
+        stack
+            .journal_directory(0)
+            .join(name)
+            .metadata()
+            .unwrap()
+            .len()
+    };
+    assert!(bytes("journal") > 200_000 && bytes("reserve") > 2 * bytes("journal"));
+    store.close().await
+}

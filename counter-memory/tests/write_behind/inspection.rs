@@ -3,12 +3,14 @@
 use std::{fs, time::Duration};
 
 use counter_core::{ErrorKind, Result, StoreId, settle::Chunk};
-use counter_memory::{JournalContents, JournalMode};
+use counter_memory::JournalContents;
 
 use crate::{
     file::MemoryFile,
     remote::{Fate, Remote},
-    stack::{NO_JOURNAL, SYNCED, Stack, assert_says, eventually, key, keys, manual, record_each},
+    stack::{
+        NO_JOURNAL, SYNCED, Stack, WRITTEN, assert_says, eventually, key, keys, manual, record_each,
+    },
 };
 
 #[tokio::test]
@@ -34,11 +36,22 @@ async fn a_journal_in_use_shows_what_is_unsent_and_what_is_in_doubt() -> Result<
     let database = stack.database().await?;
     assert_eq!(contents.store_id(), database.store().records()?.store_id()?);
     assert_eq!(contents.writer(), database.writers().await?[0].id());
-    assert_eq!(contents.mode(), JournalMode::Synced);
 
     remote.link().down = false;
     store.close().await?;
     assert_eq!(read_all(), []);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_journal_tells_its_mode() -> Result<()> {
+    for mode in [WRITTEN, SYNCED] {
+        let stack = Stack::volatile(mode);
+        let (store, _) = stack.open(0, manual()).await?;
+        let journals = JournalContents::read_all(stack.journal_directory(0))?;
+        assert_eq!(Some(journals[0].mode()), mode);
+        store.close().await?;
+    }
     Ok(())
 }
 

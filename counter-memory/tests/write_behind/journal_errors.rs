@@ -359,3 +359,19 @@ async fn a_journal_of_format_1_still_opens() -> Result<()> {
     assert_eq!(stack.stored(&keys).await?, [5 + 2 + 1, -3, 1 << 40]);
     Ok(())
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_recovery_tells_of_the_overflow_in_a_chunk_whose_reply_was_lost() -> Result<()> {
+    let database = Stack::volatile(NO_JOURNAL).database().await?;
+    database.set(&key("k"), i64::MAX).await?;
+    let (remote, file) = (Remote::to(database), MemoryFile::default());
+    let store = file.open(&remote, manual().flush_keys(1)).await?;
+    remote.link().fates = [Fate::ReplyLostForGood].into();
+    store.record(&key("k"), 1).await?;
+    sleep(Duration::from_secs(1)).await;
+    file.crash(store);
+    assert!(std::mem::take(&mut remote.link().down));
+    let store = file.open(&remote, manual()).await?;
+    assert_eq!(stats(&store).dropped_deltas, 1);
+    Ok(())
+}

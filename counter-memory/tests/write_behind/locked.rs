@@ -67,6 +67,23 @@ async fn other_keys_go_on_and_the_locked_one_follows() -> Result<()> {
 }
 
 #[tokio::test(start_paused = true)]
+async fn keys_that_come_free_together_are_asked_about_in_growing_parts() -> Result<()> {
+    let (stack, all) = (Stack::volatile(NO_JOURNAL), keys(1_344));
+    let (store, remote) = stack.open(0, manual().flush_keys(all.len())).await?;
+    remote.link().locked.extend(all.clone());
+    for key in &all {
+        store.record(key, 1).await?;
+    }
+    sleep(Duration::from_secs(30)).await;
+    remote.link().probes.clear();
+    remote.link().locked.clear();
+    store.flush().await?;
+    let probes = remote.link().probes.clone();
+    assert!((3..=5).contains(&probes.len()), "{probes:?}");
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_flush_outwaits_a_lock_and_a_close_hands_back_only_what_waits() -> Result<()> {
     let stack = Stack::volatile(NO_JOURNAL);
     let (store, remote) = stack.open(0, manual()).await?;

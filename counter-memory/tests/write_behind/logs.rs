@@ -1,14 +1,14 @@
 //! A flush that is held up, a drop with pending counts and a charge are never silent.
 
-use std::{sync::Arc, time::Duration};
+use std::{fs, sync::Arc, time::Duration};
 
-use counter_core::{Counters, Result};
+use counter_core::{Counters, ErrorKind, Result};
 use counter_sql::{SqlConfig, SqlStore};
 use parking_lot::Mutex;
 use tracing::{Event, Level, Metadata, Subscriber, field::Field, span};
 
 use crate::remote::Fate;
-use crate::stack::{Database, NEVER, NO_JOURNAL, Stack, WRITTEN, key, manual};
+use crate::stack::{Database, NEVER, NO_JOURNAL, Stack, WRITTEN, eventually, key, manual};
 
 #[derive(Clone, Default)]
 struct Log(Arc<Mutex<Vec<(Level, String)>>>);
@@ -139,4 +139,49 @@ async fn what_maintenance_charges_to_a_silent_writer_is_logged() -> Result<()> {
     let is_charge = |it: &(Level, String)| words.iter().all(|word| it.1.contains(word));
     assert!(lines.iter().any(is_charge), "{lines:?}");
     Ok(())
+}
+
+#[tokio::test]
+async fn a_recovery_tells_of_a_torn_tail_only_if_it_cuts_one() -> Result<()> {
+    let _second = tracing::Dispatch::new(Log::default());
+    for torn in ["", "torn"] {
+        let (stack, log) = (Stack::volatile(WRITTEN), Log::default());
+        stack.crash_after(0, manual(), async |store| store.record(&key("k"), 1).await)?;
+        let path = stack.journal_directory(0).join("journal");
+        fs::write(&path, [fs::read(&path).unwrap(), torn.into()].concat()).unwrap();
+        let _default = tracing::subscriber::set_default(log.clone());
+        stack.open(0, manual()).await?.0.close().await?;
+        let lines = log.0.lock();
+        let is_told = lines.iter().any(|it| it.1.contains("cut a torn tail"));
+        assert_eq!(is_told, !torn.is_empty(), "{lines:?}");
+    }
+    Ok(())
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn a_full_disk_is_not_said_to_take_adds_until_it_has_room() -> Result<()> {
+    let (_second, log) = (tracing::Dispatch::new(Log::default()), Log::default());
+    let _default = tracing::subscriber::set_default(log.clone());
+    let stack = Stack::volatile(WRITTEN);
+    let (store, _) = stack
+        .open(0, manual().deadline(Duration::from_secs(2)))
+        .await?;
+    let reserve = stack.journal_directory(0).join("reserve");
+    fs::remove_file(&reserve).unwrap();
+    std::os::unix::fs::symlink("/dev/full", &reserve).unwrap();
+    let long = Vec::from_iter((0..500).map(|id| key(format!("{id:0400}"))));
+    let error = store.record_all(&long, 1).await.unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::OutcomeUnknown, "{error}");
+    tokio::time::sleep(Duration::from_millis(200)).await;
+    let takes_adds = async || {
+        log.0
+            .lock()
+            .iter()
+            .any(|it| it.1.contains("takes adds again"))
+    };
+    assert!(!takes_adds().await);
+    fs::remove_file(&reserve).unwrap();
+    eventually("it takes adds", takes_adds).await;
+    store.close().await
 }

@@ -39,6 +39,8 @@ pub struct Link {
     pub locked: BTreeSet<Key>,
     /// Chunks that were declined because of those.
     pub declined: usize,
+    /// How many keys each question about locks has named.
+    pub probes: Vec<usize>,
     /// Calls that failed because of the above.
     pub faults: usize,
     /// Every attempt at a chunk, whatever became of it.
@@ -167,6 +169,8 @@ impl Wrapper for Remote {
                 return Err(Error::new(ErrorKind::NotApplied, "the link is down"));
             }
             let answer = self.store.store().writers()?.settle(chunk).await?;
+            let probed = Some(chunk.probes().len()).filter(|it| *it > 0);
+            self.link().probes.extend(probed);
             let mut locked = self.locked_among(chunk.probes().iter());
             locked.extend_from_slice(answer.locked());
             return Ok(answer.with_locked(locked));

@@ -12,11 +12,11 @@ use super::{
 use crate::{
     clean::{CleanCache, Loaded},
     ledger::{
-        Draw, Obstacle, Readiness,
+        Draw, Ledger, Obstacle, Readiness,
         Role::{self, Follower, Leader, Reader},
         Spend, Way,
     },
-    records::{Contents, Record},
+    records::{Contents, Record, Tail},
 };
 
 fn way(bench: &Bench, role: Role) -> Way {
@@ -192,5 +192,62 @@ fn the_journal_tells_of_each_confirmation_once() {
             _ => None,
         });
         assert_eq!(Vec::from_iter(confirmed), [2, 4]);
+    });
+}
+
+#[test]
+fn the_end_of_a_draw_wakes_the_calls_that_wait_for_it() {
+    in_one_order(|| {
+        let bench = Bench::new(false);
+        let (draw, _waiting) = (draw(&bench), bench.ledger.claim(vec![key("x")], Reader));
+        let progress = bench.ledger.progress.notified();
+        drop(draw);
+        assert!(progress.now_or_never().is_some());
+    });
+}
+
+#[test]
+fn a_journal_with_an_empty_chunk_can_be_recovered() {
+    in_one_order(|| {
+        let bench = Bench::new(true);
+        bench.ledger.queue_any_chunk(bench.ledger.writer());
+        assert!(bench.record("x", 1));
+        bench.write_journal();
+        assert_eq!(bench.recoverable("x"), 1);
+    });
+}
+
+/// A rewrite can go into the blocks of an older journal, which a power loss may bring back.
+#[test]
+fn what_is_left_of_the_journal_before_a_rewrite_does_not_count_again() {
+    in_one_order(|| {
+        let bench = Bench::new(true);
+        let empty = bench.journal.lock().len();
+        assert!(bench.record("x", 1));
+        bench.write_journal();
+        let old_add = bench.journal.lock()[empty..].to_vec();
+        bench.flush(|| ());
+        bench.ledger.with_journal(Tail::demand_rewrite);
+        bench.write_journal();
+        assert_eq!(bench.journal.lock().len(), empty);
+        bench.journal.lock().extend(old_add);
+        assert_eq!(bench.recoverable("x"), 1);
+    });
+}
+
+#[test]
+fn a_table_that_is_an_eighth_full_keeps_its_memory() {
+    in_one_order(|| {
+        let bench = Bench::new(false);
+        let hash = |id: &String| bench.ledger.hash(&key(id));
+        let ids = (0..)
+            .map(|it| format!("{it}"))
+            .filter(|it| Ledger::shard_index(hash(it)) == 0);
+        bench.ledger.shards[0].lock().pending.reserve(100, |_| 0);
+        for id in ids.take(16) {
+            assert!(bench.record(&id, 1));
+        }
+        bench.ledger.shrink();
+        assert_eq!(bench.ledger.shards[0].lock().pending.num_buckets(), 128);
     });
 }
