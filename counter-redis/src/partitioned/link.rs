@@ -202,3 +202,74 @@ impl Link {
         self.stats.lock().clone()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use counter_core::{
+        Durability, Partitions, StoreId, async_trait,
+        commit::Database,
+        protocol::{Settings, TokioClock},
+    };
+
+    use super::*;
+    use crate::partitioned::database::Partitioned;
+
+    struct Away;
+
+    #[async_trait]
+    impl Server for Away {
+        async fn run(&self, _: u16, _: &Request) -> Step<Reply> {
+            Err(Failure::Lost(Error::new(
+                ErrorKind::NotApplied,
+                "it is away",
+            )))
+        }
+
+        fn durability(&self) -> Durability {
+            Durability::Volatile
+        }
+    }
+
+    fn link(partitions: u16) -> Link {
+        let ports = Ports {
+            server: Arc::new(Away),
+            clock: AnyClock::new(TokioClock::default()),
+            unique: Box::new(|| 1),
+        };
+        let identity = Identity {
+            id: StoreId::new(1),
+            partitions: Partitions::new(partitions).unwrap(),
+        };
+        let times = Settings::default().times().unwrap();
+        Link::new(ports, identity, times, String::new(), false)
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn an_error_names_only_a_failure_that_its_call_may_have_met() {
+        let link = link(1);
+        let explained = |kind, text| link.explain(Error::new(kind, text)).message().to_owned();
+        assert!(link.send(0, Request::default()).await.is_err());
+        assert_eq!(
+            explained(ErrorKind::NotApplied, "late"),
+            "late; before that, it is away"
+        );
+        assert_eq!(explained(ErrorKind::NotApplied, "it is away"), "it is away");
+        assert_eq!(explained(ErrorKind::Invalid, "wrong"), "wrong");
+        tokio::time::advance(link.times.deadline).await;
+        assert_eq!(explained(ErrorKind::NotApplied, "late"), "late");
+    }
+
+    #[tokio::test]
+    async fn only_a_distant_store_of_one_partition_takes_several_groups() {
+        for (partitions, millis, expected) in [(1, 3, true), (1, 2, false), (2, 3, false)] {
+            let store = Partitioned {
+                link: Arc::new(link(partitions)),
+                home: None,
+            };
+            assert_eq!(
+                store.takes_several_groups(Duration::from_millis(millis)),
+                expected
+            );
+        }
+    }
+}

@@ -261,3 +261,45 @@ fn token(witness: Witness) -> String {
 fn overloaded(message: impl Into<String>) -> Error {
     Error::new(ErrorKind::Overloaded, message)
 }
+
+#[cfg(test)]
+mod tests {
+    use counter_core::{Key, Reading, protocol::TokioClock};
+
+    use super::*;
+    use crate::protocol::{Claim, Timing, Update};
+
+    enum Unconnected {}
+
+    impl Connection for Unconnected {
+        async fn lookup(&self, _: &[Key], _: &[Witness]) -> Result<Vec<Option<Reading>>> {
+            match *self {}
+        }
+
+        async fn claim(&self, _: &[Key], _: u64, _: &[Witness]) -> Result<Vec<Claim>> {
+            match *self {}
+        }
+
+        async fn publish(&self, _: &[(Key, Update)], _: &[Witness]) -> Result<()> {
+            match *self {}
+        }
+
+        async fn post(&self, _: usize, _: Witness) -> Result<Option<Posting>> {
+            match *self {}
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn no_witness_vouches_for_a_reading_that_was_asked_for_before_its_adoption() {
+        let ttl = Duration::from_secs(1);
+        let link = Link::<Unconnected, _>::new(TokioClock::default(), Timing::new(ttl, ttl));
+        let witnesses = Witnesses::new(Arc::new(link));
+        let eras = [1, 2, 2].map(|number| {
+            let era = witnesses.era();
+            witnesses.adopt(Witness(number), ttl, ttl);
+            era
+        });
+        let known = eras.map(|it| Vec::from_iter(witnesses.known_in(it).iter().map(|it| it.0)));
+        assert_eq!(known, [vec![], vec![1], vec![2, 1]]);
+    }
+}

@@ -158,3 +158,19 @@ async fn maintenance_counts_the_reservations_of_other_processes() -> Result<()> 
     assert_eq!(store.stats().reservations.map(|it| it.open), Some(1));
     Ok(())
 }
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Redis"]
+async fn a_round_tells_how_many_tokens_it_forgot_and_whether_more_are_due() -> Result<()> {
+    let (moment, k) = (Duration::from_millis(1), key("k"));
+    let config = RedisConfig::new(fresh_url(Kind::Redis, "")).token_retention(moment);
+    let store = open_with(config).await?;
+    let add = |id| store.apply(Batch::new().add(&k, 1).token(format!("{id}")));
+    futures_util::future::try_join_all((0..2_500).map(add)).await?;
+    tokio::time::sleep(5 * moment).await;
+    for expected in [(2_000, true), (500, false)] {
+        let round = store.maintain().await?;
+        assert_eq!((round.tokens, round.unfinished), expected);
+    }
+    Ok(())
+}

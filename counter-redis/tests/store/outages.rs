@@ -2,9 +2,9 @@
 
 use counter_check::servers::{Kind, Proxy};
 use counter_core::{
-    Batch,
+    Action, Batch,
     ErrorKind::{Invalid, NotApplied, OutcomeUnknown},
-    Result, Selection,
+    ReservationStep, Result, Selection,
 };
 use tokio::time::{Duration, sleep};
 
@@ -132,5 +132,39 @@ async fn a_full_server_refuses_adds_and_lets_room_be_made() -> Result<()> {
     assert_eq!(other.purge(&Selection::new("n")).await?, 1);
     let cleared = other.maintain().await?;
     assert_eq!((cleared.members, cleared.tombstones), (1, 1));
+    Ok(())
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Redis"]
+async fn a_full_server_lets_a_reservation_end_but_not_go_on() -> Result<()> {
+    let (server, k, ttl) = (own_server(&[]), key("k"), Duration::from_secs(3_600));
+    let store = open(&server.url()).await?;
+    assert!(
+        store
+            .apply(Batch::new().reserve(&k, "r", 1, 9, ttl))
+            .await?
+            .is_applied()
+    );
+    server.tell(&["CONFIG", "SET", "maxmemory", "1"]).unwrap();
+    let take = |step| {
+        store.apply(Batch::new().then(
+            &k,
+            Action::Reservation {
+                id: "r".into(),
+                step,
+            },
+        ))
+    };
+    assert_fails(
+        take(ReservationStep::Extend { ttl }).await,
+        NotApplied,
+        "OOM",
+    );
+    assert!(
+        take(ReservationStep::Cancel { reserved: None })
+            .await?
+            .is_applied()
+    );
     Ok(())
 }
