@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use counter_core::{
-    Batch, Counters, Durability, ErrorKind, Key, Reading, Selection, async_trait,
+    Batch, Consumer, Counters, Durability, ErrorKind, Key, Reading, Selection, async_trait,
     commit::{Database, Failure, GroupCommit, Session, Step, Wait},
     rules::{Effects, Hold, Loaded, Plan, Question, Seen, Wanted},
 };
@@ -148,7 +148,11 @@ async fn a_backend_refuses_the_listings_that_it_lacks() {
     let far = Far {
         takes_several_groups: false,
     };
+    let consumer = Consumer::new("n", "search").unwrap();
     let errors = [
+        far.feed_window(&consumer, &Default::default(), 1)
+            .await
+            .err(),
         far.list_members(&crate::key(1), "", 1).await.err(),
         far.find_member("ann", None, 1).await.err(),
         far.selections(None, None, 1).await.err(),
@@ -161,7 +165,7 @@ async fn a_backend_refuses_the_listings_that_it_lacks() {
         far.now().await.err(),
     ];
     let kinds = errors.map(|it| it.map(|it| it.into_error().kind()));
-    assert_eq!(kinds, [Some(ErrorKind::Unsupported); 10]);
+    assert_eq!(kinds, [Some(ErrorKind::Unsupported); 11]);
 }
 
 #[tokio::test(start_paused = true)]

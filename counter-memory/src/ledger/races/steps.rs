@@ -11,6 +11,7 @@ use super::{
 };
 use crate::{
     clean::{CleanCache, Loaded},
+    journal::replay,
     ledger::{
         Draw, Ledger, Obstacle, Readiness,
         Role::{self, Follower, Leader, Reader},
@@ -249,5 +250,28 @@ fn a_table_that_is_an_eighth_full_keeps_its_memory() {
         }
         bench.ledger.shrink();
         assert_eq!(bench.ledger.shards[0].lock().pending.num_buckets(), 128);
+    });
+}
+
+#[test]
+fn a_chunk_in_a_snapshot_of_format_1_is_never_split() {
+    in_one_order(|| {
+        let bench = Bench::new(true);
+        assert!(bench.record("x", 1) && bench.record("y", 1));
+        bench.ledger.cut(&[key("x"), key("y")]);
+        bench.ledger.with_journal(Tail::demand_rewrite);
+        bench.write_journal();
+        let file = bench.journal.lock();
+        for (format, batch_sizes) in [(1, vec![2]), (2, vec![])] {
+            let mut contents = Contents::parse(&file, false).ok().unwrap();
+            contents.header.format = format;
+            let recovered = Bench::new(false).ledger;
+            assert!(replay(&contents, &recovered, 0).is_ok());
+            let book = recovered.book();
+            assert_eq!(
+                Vec::from_iter(book.queue[0].batches().map(|it| it.len())),
+                batch_sizes
+            );
+        }
     });
 }
