@@ -38,7 +38,7 @@ struct Others {
     writer: WriterRow,
 }
 
-/// A database in which every counter is at 1 and of an old day, and keeps its members.
+/// A database in which every counter stays at 1, is of an old day, and keeps its members.
 #[derive(Clone)]
 struct Contended {
     others: Arc<Mutex<Others>>,

@@ -11,6 +11,7 @@ use futures_util::future::join_all;
 use tokio::time::{Instant, sleep};
 
 const TRIP_MS: u64 = 100;
+const DEADLINE: Duration = Duration::from_secs(10);
 
 /// Takes every plan without members, and answers after a round trip.
 #[derive(Clone, Copy)]
@@ -87,12 +88,16 @@ impl Session for Far {
     }
 }
 
-/// Starts a batch every 10 ms, which adds to a key for each letter, and tells when each was answered.
-async fn answered_at(takes_several_groups: bool, batches: &[&str]) -> Vec<u128> {
+fn far_store(takes_several_groups: bool, deadline: Duration) -> Counters {
     let database = Arc::new(Far {
         takes_several_groups,
     });
-    let counters = Counters::new(GroupCommit::spawn(database, Duration::from_secs(10)).unwrap());
+    Counters::new(GroupCommit::spawn(database, deadline).unwrap())
+}
+
+/// Starts a batch every 10 ms, which adds to a key for each letter, and tells when each was answered.
+async fn answered_at(takes_several_groups: bool, batches: &[&str]) -> Vec<u128> {
+    let counters = far_store(takes_several_groups, DEADLINE);
     let start = Instant::now();
     let call = async |(at, ids): (u64, &&str)| {
         sleep(Duration::from_millis(10 * at)).await;
@@ -126,11 +131,7 @@ async fn later_batches_do_not_pass_one_that_waits_for_two_groups() {
 /// Four of these batches fill a group, so the last two are still waiting when their time is up.
 #[tokio::test(start_paused = true)]
 async fn at_the_deadline_only_a_batch_in_flight_has_an_unknown_outcome() {
-    let database = Arc::new(Far {
-        takes_several_groups: false,
-    });
-    let deadline = Duration::from_millis(TRIP_MS * 3 / 2);
-    let counters = Counters::new(GroupCommit::spawn(database, deadline).unwrap());
+    let counters = far_store(false, Duration::from_millis(TRIP_MS * 3 / 2));
     let call = async |number: u64| {
         sleep(Duration::from_millis(number)).await;
         let keys = (0..1_000).map(|id| Key::new("n", id).unwrap());
@@ -170,20 +171,14 @@ async fn a_backend_refuses_the_listings_that_it_lacks() {
 
 #[tokio::test(start_paused = true)]
 async fn a_batch_that_the_backend_cannot_serve_fails_at_once() {
-    let database = Arc::new(Far {
-        takes_several_groups: false,
-    });
-    let counters = Counters::new(GroupCommit::spawn(database, Duration::from_secs(10)).unwrap());
+    let counters = far_store(false, DEADLINE);
     let error = counters.join(&crate::key(1), "ann").await.unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Unsupported);
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_group_that_asks_for_more_than_a_whole_bucket_takes_no_lock() {
-    let database = Arc::new(Far {
-        takes_several_groups: false,
-    });
-    let counters = Counters::new(GroupCommit::spawn(database, Duration::from_secs(10)).unwrap());
+    let counters = far_store(false, DEADLINE);
     let bucket = crate::key(1);
     let take = Batch::new().raise(&bucket, 0).add_capped(&bucket, 100, 150);
     let take = async |_| counters.apply(take.clone()).await.unwrap().is_applied();

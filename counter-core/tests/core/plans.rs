@@ -11,6 +11,17 @@ use counter_core::{
 
 use crate::key;
 
+fn reserve(id: &str, units: i64) -> Batch {
+    Batch::new().reserve(&key(1), id, units, 99, Duration::from_secs(1))
+}
+
+/// Only a cancel that names the amount reserved has a plan.
+fn cancel(units: i64) -> Batch {
+    let (id, reserved) = ("r".into(), Some(units));
+    let step = ReservationStep::Cancel { reserved };
+    Batch::new().then(&key(1), Action::Reservation { id, step })
+}
+
 #[test]
 fn only_adds_without_bounds_are_plain() {
     let is_plain = |batch| Plan::of(&[&batch]).unwrap().is_plain();
@@ -32,14 +43,7 @@ fn bounds_are_those_of_the_state_after_the_sums() {
     let (k, batch) = (key(1), Batch::new);
     let capped = increment(batch().add_capped(&k, 3, 10)).bounds.unwrap();
     assert_eq!((capped.most, capped.most_with_held), (10, 10));
-    let step = ReservationStep::Cancel { reserved: Some(4) };
-    let freed = increment(batch().then(
-        &k,
-        Action::Reservation {
-            id: "r".into(),
-            step,
-        },
-    ));
+    let freed = increment(cancel(4));
     assert_eq!((freed.held, freed.bounds.unwrap().least_held), (-4, 0));
     // The raise alone meets the requirement.
     let raised = increment(batch().raise(&k, 5).require(&k, 5..));
@@ -49,7 +53,6 @@ fn bounds_are_those_of_the_state_after_the_sums() {
 
 #[test]
 fn each_batch_of_a_plan_is_told_the_reading_at_its_turn() {
-    let reserve = |id, units| Batch::new().reserve(&key(1), id, units, 99, Duration::from_secs(1));
     let batches = [&reserve("a", 2), &reserve("b", 3)];
     let stored = vec![Reading::new(0, 2).with_held(5)];
     let outcomes = Plan::of(&batches).unwrap().outcomes(&batches, stored);
@@ -87,7 +90,6 @@ fn a_chunks_guard_admits_exactly_the_rooms_that_give_the_expected_hold() -> Resu
 
 #[test]
 fn a_token_leaves_out_the_units_that_later_batches_hold() {
-    let reserve = |id, units| Batch::new().reserve(&key(1), id, units, 99, Duration::from_secs(1));
     let plan = Plan::of(&[&reserve("a", 2).token("t"), &reserve("b", 3)]).unwrap();
     assert_eq!(plan.tokens[0].readings[0].held, 3);
 }
@@ -118,15 +120,7 @@ fn a_hold_of_more_than_an_eighth_of_the_range_has_no_plan() -> Result<()> {
 
 #[test]
 fn a_counter_must_exist_unless_the_first_batch_makes_it() {
-    let step = ReservationStep::Cancel { reserved: Some(1) };
-    let cancel = Batch::new().then(
-        &key(1),
-        Action::Reservation {
-            id: "r".into(),
-            step,
-        },
-    );
-    let add = Batch::new().add(&key(1), 1);
+    let (cancel, add) = (cancel(1), Batch::new().add(&key(1), 1));
     let must_exist = |batches: [&Batch; 2]| Plan::of(&batches).unwrap().increments[0].must_exist;
     assert!(must_exist([&cancel, &add]));
     assert!(!must_exist([&add, &cancel]));
@@ -134,7 +128,6 @@ fn a_counter_must_exist_unless_the_first_batch_makes_it() {
 
 #[test]
 fn reservations_share_a_plan_unless_one_comes_twice() {
-    let reserve = |id| Batch::new().reserve(&key(1), id, 1, 99, Duration::from_secs(1));
-    assert!(Plan::of(&[&reserve("b"), &reserve("a")]).is_some());
-    assert!(Plan::of(&[&reserve("a"), &reserve("a")]).is_none());
+    assert!(Plan::of(&[&reserve("b", 1), &reserve("a", 1)]).is_some());
+    assert!(Plan::of(&[&reserve("a", 1), &reserve("a", 1)]).is_none());
 }

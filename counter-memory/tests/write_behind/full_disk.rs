@@ -9,7 +9,9 @@ use tokio::time::sleep;
 use crate::{
     file::MemoryFile,
     remote::{Fate, Remote},
-    stack::{NO_JOURNAL, PATIENCE, Stack, assert_says, key, keys, manual, record_each, stats},
+    stack::{
+        NO_JOURNAL, PATIENCE, Stack, assert_says, key, keys, long_keys, manual, record_each, stats,
+    },
 };
 
 #[tokio::test(start_paused = true)]
@@ -106,8 +108,7 @@ async fn a_rewrite_that_finds_no_space_goes_into_the_reserve() -> Result<()> {
 async fn the_reserve_keeps_up_with_one_large_write() -> Result<()> {
     let stack = Stack::volatile(crate::stack::WRITTEN);
     let (store, _) = stack.open(0, manual()).await?;
-    let long = Vec::from_iter((0..500).map(|id| key(format!("{id:0400}"))));
-    store.record_all(&long, 1).await?;
+    store.record_all(&long_keys(), 1).await?;
     let bytes = |name| {
         stack
             .journal_directory(0)

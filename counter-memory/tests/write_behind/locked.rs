@@ -75,11 +75,11 @@ async fn keys_that_come_free_together_are_asked_about_in_growing_parts() -> Resu
         store.record(key, 1).await?;
     }
     sleep(Duration::from_secs(30)).await;
-    remote.link().probes.clear();
+    remote.link().probes = 0;
     remote.link().locked.clear();
     store.flush().await?;
-    let probes = remote.link().probes.clone();
-    assert!((3..=5).contains(&probes.len()), "{probes:?}");
+    let probes = remote.link().probes;
+    assert!((3..=5).contains(&probes), "{probes}");
     Ok(())
 }
 

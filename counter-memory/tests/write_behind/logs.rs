@@ -8,7 +8,9 @@ use parking_lot::Mutex;
 use tracing::{Event, Level, Metadata, Subscriber, field::Field, span};
 
 use crate::remote::Fate;
-use crate::stack::{Database, NEVER, NO_JOURNAL, Stack, WRITTEN, eventually, key, manual};
+use crate::stack::{
+    Database, NEVER, NO_JOURNAL, Stack, WRITTEN, eventually, key, long_keys, manual,
+};
 
 #[derive(Clone, Default)]
 struct Log(Arc<Mutex<Vec<(Level, String)>>>);
@@ -170,8 +172,7 @@ async fn a_full_disk_is_not_said_to_take_adds_until_it_has_room() -> Result<()> 
     let reserve = stack.journal_directory(0).join("reserve");
     fs::remove_file(&reserve).unwrap();
     std::os::unix::fs::symlink("/dev/full", &reserve).unwrap();
-    let long = Vec::from_iter((0..500).map(|id| key(format!("{id:0400}"))));
-    let error = store.record_all(&long, 1).await.unwrap_err();
+    let error = store.record_all(&long_keys(), 1).await.unwrap_err();
     assert_eq!(error.kind(), ErrorKind::OutcomeUnknown, "{error}");
     tokio::time::sleep(Duration::from_millis(200)).await;
     let takes_adds = async || {

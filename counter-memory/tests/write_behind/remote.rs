@@ -39,14 +39,14 @@ pub struct Link {
     pub locked: BTreeSet<Key>,
     /// Chunks that were declined because of those.
     pub declined: usize,
-    /// How many keys each question about locks has named.
-    pub probes: Vec<usize>,
     /// Calls that failed because of the above.
     pub faults: usize,
     /// Every attempt at a chunk, whatever became of it.
     pub chunks: Vec<Chunk>,
     /// The keys of each read that the store has executed.
     pub reads: Vec<Vec<Key>>,
+    /// Questions about locks.
+    pub probes: usize,
     /// Lists of the writers.
     pub barrier_calls: usize,
 }
@@ -169,8 +169,7 @@ impl Wrapper for Remote {
                 return Err(Error::new(ErrorKind::NotApplied, "the link is down"));
             }
             let answer = self.store.store().writers()?.settle(chunk).await?;
-            let probed = Some(chunk.probes().len()).filter(|it| *it > 0);
-            self.link().probes.extend(probed);
+            self.link().probes += usize::from(!chunk.probes().is_empty());
             let mut locked = self.locked_among(chunk.probes().iter());
             locked.extend_from_slice(answer.locked());
             return Ok(answer.with_locked(locked));

@@ -217,6 +217,11 @@ pub fn keys(count: usize) -> Vec<Key> {
     (0..count).map(key).collect()
 }
 
+/// Their adds take more of a journal than its reserve has to spare.
+pub fn long_keys() -> Vec<Key> {
+    (0..500).map(|id| key(format!("{id:0400}"))).collect()
+}
+
 pub async fn record_each(store: &Counters, keys: &[Key]) -> Result<()> {
     for key in keys {
         store.record(key, 1).await?;

@@ -2,9 +2,9 @@
 
 use counter_check::servers::{Kind, Proxy};
 use counter_core::{
-    Action, Batch,
+    Batch,
     ErrorKind::{Invalid, NotApplied, OutcomeUnknown},
-    ReservationStep, Result, Selection,
+    Result, Selection,
 };
 use tokio::time::{Duration, sleep};
 
@@ -147,22 +147,11 @@ async fn a_full_server_lets_a_reservation_end_but_not_go_on() -> Result<()> {
             .is_applied()
     );
     server.tell(&["CONFIG", "SET", "maxmemory", "1"]).unwrap();
-    let take = |step| {
-        store.apply(Batch::new().then(
-            &k,
-            Action::Reservation {
-                id: "r".into(),
-                step,
-            },
-        ))
-    };
-    assert_fails(
-        take(ReservationStep::Extend { ttl }).await,
-        NotApplied,
-        "OOM",
-    );
+    let extension = Batch::new().extend(&k, "r", ttl);
+    assert_fails(store.apply(extension).await, NotApplied, "OOM");
     assert!(
-        take(ReservationStep::Cancel { reserved: None })
+        store
+            .apply(Batch::new().cancel(&k, "r"))
             .await?
             .is_applied()
     );

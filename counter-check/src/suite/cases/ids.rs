@@ -4,7 +4,7 @@ use std::{cell::Cell, time::Duration};
 
 use counter_core::{Batch, Counters, Entry, ErrorKind, Key, Merged, Result};
 
-use crate::suite::fixture::{Fixture, failure, key, tagged};
+use crate::suite::fixture::{Fixture, HOUR, failure, key, tagged};
 
 async fn join(store: &Counters, key: &Key, members: &[&str]) -> Result<()> {
     let joins = members
@@ -183,7 +183,7 @@ pub async fn a_move_waits_while_units_are_held(fixture: &Fixture) -> Result<()> 
     assert_eq!(store.get_many(&[tagged(1), tagged(2)]).await?, [0, 7]);
 
     // Units may come to be held after the wait, so the store must look again under its locks.
-    let reserve = Batch::new().reserve(&tagged(2), "s", 1, 9, 36_000 * ttl);
+    let reserve = Batch::new().reserve(&tagged(2), "s", 1, 9, HOUR);
     assert!(store.apply(reserve).await?.is_applied());
     let merged = store
         .store()
