@@ -257,7 +257,8 @@ async fn one_locked_user_stops_no_other(database: Database) -> Result<()> {
     Ok(())
 }
 
-/// The fewest of several tries, as the first must prepare its statements.
+/// The fewest of many tries. The first must prepare its statements, and on a busy machine most find
+/// their connection idle for so long that they try it first.
 async fn trips(proxy: &Proxy, call: impl AsyncFnMut(usize) -> Result<()>) -> Result<u64> {
     trips_after(proxy, async |_| Ok(()), call).await
 }
@@ -268,7 +269,7 @@ async fn trips_after(
     mut call: impl AsyncFnMut(usize) -> Result<()>,
 ) -> Result<u64> {
     let mut fewest = u64::MAX;
-    for round in 0..6 {
+    for round in 0..30 {
         prepare(round).await?;
         let before = proxy.round_trips();
         call(round).await?;
