@@ -4,23 +4,41 @@ use std::{
     io,
     ops::Range,
     os::unix::fs::FileExt,
-    sync::mpsc::{self, RecvTimeoutError},
+    sync::{
+        Arc,
+        mpsc::{self, RecvTimeoutError},
+    },
     thread::{self, JoinHandle},
     time::Duration,
 };
 
-use super::{clock::SharedClock, failure::Failure};
-use crate::{history::Time, promise::nanoseconds};
+use parking_lot::Mutex;
+
+use super::{clock::SharedClock, failure::Failure, times::within};
+use crate::{
+    history::{Excused, Time},
+    promise::nanoseconds,
+};
 
 /// A round of a probe that is later than this has met a stall.
 const ALLOWANCE: Duration = Duration::from_millis(10);
+/// Stalls make a wait longer by no more than this.
+const LONGEST_EXTENSION: Duration = Duration::from_secs(10);
 
 /// Its threads end when it is dropped.
 pub struct StallMeter([Probe; 2]);
 
 struct Probe {
     stop: mpsc::Sender<()>,
-    thread: JoinHandle<io::Result<Vec<Range<Time>>>>,
+    thread: JoinHandle<io::Result<()>>,
+    found: Arc<Mutex<Found>>,
+}
+
+#[derive(Default)]
+struct Found {
+    stalls: Vec<Range<Time>>,
+    /// The end of the last round. The present one may yet prove to be a stall.
+    until: Time,
 }
 
 impl StallMeter {
@@ -37,15 +55,23 @@ impl StallMeter {
         Ok(Self([processor, disk]))
     }
 
+    /// Waits until the machine has run for this long since then. Stalls are excused, so a wait that
+    /// counted them could leave a bound untried.
+    pub fn wait_out(&self, since: Time, span: Duration) -> Result<(), Failure> {
+        let has_run = || {
+            let found = self.0.each_ref().map(|it| it.found.lock());
+            let stalls = Excused::new(found.iter().flat_map(|it| it.stalls.clone()));
+            Ok(stalls.counted(since..found[0].until.min(found[1].until)) >= nanoseconds(span))
+        };
+        within(span + LONGEST_EXTENSION, has_run).map(drop)
+    }
+
     pub fn finish(self) -> Result<Vec<Range<Time>>, Failure> {
         let mut stalls = Vec::new();
-        for Probe { stop, thread } in self.0 {
-            drop(stop);
-            stalls.extend(
-                thread
-                    .join()
-                    .map_err(|_| "a probe for stalls has panicked")??,
-            );
+        for probe in self.0 {
+            drop(probe.stop);
+            (probe.thread.join()).map_err(|_| "a probe for stalls has panicked")??;
+            stalls.append(&mut probe.found.lock().stalls);
         }
         Ok(stalls)
     }
@@ -58,17 +84,24 @@ impl Probe {
         work: impl Fn() -> io::Result<()> + Send + 'static,
     ) -> Self {
         let (stop, stopped) = mpsc::channel();
+        let found = Arc::<Mutex<Found>>::default();
+        let shared = found.clone();
         let thread = thread::spawn(move || {
-            let (mut stalls, mut last) = (Vec::new(), clock.now());
+            let mut last = clock.now();
             while stopped.recv_timeout(pause) == Err(RecvTimeoutError::Timeout) {
                 work()?;
                 let (due, now) = (last + nanoseconds(pause), clock.now());
-                stalls.extend((now > due + nanoseconds(ALLOWANCE)).then_some(due..now));
-                last = now;
+                let mut found = shared.lock();
+                (found.stalls).extend((now > due + nanoseconds(ALLOWANCE)).then_some(due..now));
+                (found.until, last) = (now, now);
             }
-            Ok(stalls)
+            Ok(())
         });
-        Self { stop, thread }
+        Self {
+            stop,
+            thread,
+            found,
+        }
     }
 }
 
@@ -77,16 +110,21 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_round_that_is_held_up_is_a_stall() {
-        let (began, beginning) = mpsc::channel();
-        let Probe { stop, thread } = Probe::start(SharedClock::start(), ALLOWANCE, move || {
-            let _ = began.send(());
-            thread::sleep(3 * ALLOWANCE);
-            Ok(())
-        });
-        beginning.recv().unwrap();
-        drop(stop);
-        let stall = thread.join().unwrap().unwrap()[0].clone();
-        assert!(stall.end - stall.start >= nanoseconds(3 * ALLOWANCE));
+    fn a_round_that_is_held_up_is_a_stall_and_makes_a_wait_longer() -> Result<(), Failure> {
+        let (clock, span) = (SharedClock::start(), 5 * ALLOWANCE);
+        let meter = StallMeter([
+            Probe::start(clock, ALLOWANCE, || Ok(())),
+            Probe::start(clock, ALLOWANCE, || {
+                thread::sleep(3 * ALLOWANCE);
+                Ok(())
+            }),
+        ]);
+        let since = clock.now();
+        meter.wait_out(since, span)?;
+        let (waited, stalls) = (since..clock.now(), meter.finish()?);
+        let is_long = |it: &Range<Time>| it.end - it.start >= nanoseconds(3 * ALLOWANCE);
+        assert!(stalls.iter().any(is_long), "{stalls:?}");
+        assert!(Excused::new(stalls).counted(waited) >= nanoseconds(span));
+        Ok(())
     }
 }

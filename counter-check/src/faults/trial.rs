@@ -23,7 +23,7 @@ use super::{
     times::DEADLINE,
 };
 use crate::{
-    history::{History, Recorder},
+    history::{Check, History, Recorder},
     promise,
 };
 
@@ -92,7 +92,12 @@ pub fn run(
     let load_start = clock.now();
     if cell.tries_crash_loss(guarantee) {
         // Later lives are too short for an add to grow older than a crash may lose.
-        sleep(Duration::from_nanos(cell.subject.loss_bound(guarantee)));
+        let bound = Duration::from_nanos(cell.subject.loss_bound(guarantee));
+        match cell.is_meant_to_try(Check::CrashLoss) {
+            // Stalls alone must not fail the run as unproven.
+            true => meter.wait_out(load_start, bound)?,
+            false => sleep(bound),
+        }
     }
     nemesis.run(&mut random)?;
     let calm = calm_after(&nemesis.strikes).unwrap_or(load_start);
