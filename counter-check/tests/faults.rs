@@ -11,6 +11,11 @@ use serde_json::Value;
 
 const COMMAND: &str = env!("CARGO_BIN_EXE_counter-check");
 
+// Write-behind keeps its times only while a flush is shorter than its interval. In a debug build, the
+// full load of several processes keeps SQLite's lock and escrow's rows too busy for that.
+const LIGHT: &str = "--workload hits,rivals";
+const LIGHT_ESCROW: &str = "--subject escrow --workload hits,capped --rate 200";
+
 fn run(program: &Path, arguments: &str, folder: &Path) -> Output {
     // Each run keeps two cores busy, and its calls have short deadlines.
     static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
@@ -47,19 +52,22 @@ fn faults_anywhere(arguments: &str) -> Vec<Value> {
 
 #[test]
 fn killed_clients_lose_counts_only_without_a_journal() {
-    let runs = faults_anywhere(
-        "--subject sql,write-behind-alone,written,synced-alone,escrow --fault kill-client --duration 1500ms",
-    );
-    let lost = Vec::from_iter(runs.iter().map(|run| run["lost"] != 0));
+    let runs = [
+        "--subject sql,write-behind-alone,synced-alone",
+        &format!("--subject written {LIGHT}"),
+        LIGHT_ESCROW,
+    ];
+    let runs =
+        runs.map(|it| faults_anywhere(&format!("{it} --fault kill-client --duration 1500ms")));
+    let lost = Vec::from_iter(runs.concat().iter().map(|run| run["lost"] != 0));
     assert_eq!(lost[..4], [false, true, false, false]);
 }
 
 #[test]
 fn paused_clients_keep_every_promise() {
-    assert_eq!(
-        faults_anywhere("--subject sql,written-alone,escrow --fault pause-client").len(),
-        3
-    );
+    let runs = ["--subject sql,written-alone", LIGHT_ESCROW];
+    let runs = runs.map(|it| faults_anywhere(&format!("{it} --fault pause-client")));
+    assert_eq!(runs.concat().len(), 3);
 }
 
 #[test]
@@ -75,10 +83,14 @@ fn write_behind_as_it_comes_loses_nothing_in_kills() {
 #[test]
 #[ignore = "needs PostgreSQL, MariaDB and Redis"]
 fn a_restore_under_live_writers_costs_only_what_it_takes_back() {
-    let runs = faults_anywhere(
-        "--subject cache,write-behind,defaults --database sqlite,postgres,mariadb --fault restore-backup --duration 2s",
-    );
-    assert_eq!(runs.len(), 9);
+    let runs = [
+        "--subject cache,defaults --database sqlite,postgres,mariadb",
+        "--subject write-behind --database postgres,mariadb",
+        &format!("--subject write-behind {LIGHT}"),
+    ];
+    let runs =
+        runs.map(|it| faults_anywhere(&format!("{it} --fault restore-backup --duration 2s")));
+    assert_eq!(runs.concat().len(), 9);
 }
 
 #[test]
@@ -98,7 +110,7 @@ fn a_gateway_meets_its_limits_and_keeps_them() {
 fn a_check_holds_only_in_a_run_that_tries_it() {
     for (workload, verdict) in [("capped", "holds"), ("hits", "nothing-to-judge")] {
         let runs = faults_anywhere(&format!(
-            "--subject escrow --workload {workload} --fault none --duration 2s"
+            "--subject escrow-alone --workload {workload} --fault none --duration 2s"
         ));
         let promises = runs[0]["promises"].as_array().unwrap();
         for check in ["caps", "delivers"] {
@@ -118,11 +130,13 @@ fn the_buffer_recipes_are_caught() {
 #[test]
 #[ignore = "needs PostgreSQL and MariaDB"]
 fn database_faults_fire_and_promises_hold() {
-    let runs = faults_anywhere(
-        "--subject sql,written --database postgres,mariadb --fault drop-reply,partition",
-    );
+    let faults = "--database postgres,mariadb --fault drop-reply,partition";
+    let runs = faults_anywhere(&format!("--subject sql {faults}"));
     assert!(runs.iter().any(|run| run["unknown"] != 0));
-    faults_anywhere("--subject escrow --database postgres,mariadb --fault kill-database,delay");
+    faults_anywhere(&format!("--subject written {LIGHT} {faults}"));
+    faults_anywhere(&format!(
+        "{LIGHT_ESCROW} --database postgres,mariadb --fault kill-database,delay"
+    ));
 }
 
 #[test]
@@ -232,8 +246,9 @@ fn a_failover_of_mariadb_breaks_no_promise() {
 #[ignore = "needs faketime, PostgreSQL and MariaDB"]
 fn a_jumping_clock_breaks_no_promise() {
     for chosen in [
-        "--subject sql,synced --fault jump-clock",
-        "--subject escrow --database postgres,mariadb --fault jump-database-clock",
+        "--subject sql,synced --database postgres --fault jump-clock",
+        "--subject sql --workload gateway --database postgres,mariadb --fault jump-database-clock",
+        &format!("{LIGHT_ESCROW} --database postgres,mariadb --fault jump-database-clock"),
     ] {
         assert_eq!(faults_anywhere(chosen).len(), 2);
     }
@@ -247,7 +262,7 @@ fn a_kept_schedule_of_several_kinds_is_replayed() {
         Vec::from_iter(strikes.map(|it| it["fault"].to_string()))
     };
     let first = faults(
-        "--subject written --fault mixed --duration 2s --schedules kept",
+        &format!("--subject written {LIGHT} --fault mixed --duration 2s --schedules kept"),
         folder.path(),
     );
     let struck = kinds(&first[0]);

@@ -19,7 +19,7 @@ use super::{
     load::banners::BANNERS,
     plain_redis::PlainRedis,
     subject::{Database, Opened, Place, Subject},
-    times::{DEADLINE, FLUSH_INTERVAL, REDIS_TIMEOUT, TTL},
+    times::{DEADLINE, FLUSH_INTERVAL, REDIS_TIMEOUT, SHARED_ESCROW_INTERVAL, TTL},
     workload::Workload,
 };
 use crate::recipes::{BlindRetry, Buffer, CountedCache, Flush};
@@ -53,16 +53,23 @@ pub fn subjects() -> Vec<Subject> {
         ("synced", Some(JournalMode::Synced), Durable, false),
         ("escrow", None, Durability::Flushed, true),
     ] {
-        let subject = |name: &str| Subject {
-            has_escrow,
-            keeps_files: journal.is_some(),
-            ..Subject::new(name, move |place| async move {
+        let subject = |name: &str, interval| {
+            let subject = Subject::new(name, move |place| async move {
                 let backing = Counters::new(sql(&place).await?);
-                write_behind(backing, &place, journal, has_escrow).await
-            })
+                write_behind(backing, &place, journal, has_escrow, interval).await
+            });
+            Subject {
+                has_escrow,
+                keeps_files: journal.is_some(),
+                ..subject.buffering(interval, durability)
+            }
         };
-        let both = [subject(name), subject(&format!("{name}-alone")).alone()];
-        stores.extend(both.map(|it| it.buffering(FLUSH_INTERVAL, durability)));
+        let interval = match has_escrow {
+            true => SHARED_ESCROW_INTERVAL,
+            false => FLUSH_INTERVAL,
+        };
+        stores.push(subject(name, interval));
+        stores.push(subject(&format!("{name}-alone"), FLUSH_INTERVAL).alone());
     }
     let defaults = Subject::new("defaults", with_defaults);
     stores.push(defaults.buffering(Duration::from_secs(1), Durable));
@@ -112,7 +119,8 @@ fn on_redis() -> Vec<Subject> {
         let alone = move |place| async move { redis(&place, options).await };
         let behind = move |place: Place| async move {
             let backing = redis(&place, options).await?;
-            write_behind(backing, &place, Some(JournalMode::Synced), false).await
+            let journal = Some(JournalMode::Synced);
+            write_behind(backing, &place, journal, false, FLUSH_INTERVAL).await
         };
         for subject in [
             without_files(Subject::new(&format!("redis{suffix}"), alone))
@@ -200,10 +208,11 @@ async fn write_behind(
     place: &Place,
     journal: Option<JournalMode>,
     escrow: bool,
+    interval: Duration,
 ) -> Result<Counters> {
     let mut config = WriteBehindConfig::new()
-        .flush_interval(FLUSH_INTERVAL)
-        .refresh_interval(FLUSH_INTERVAL)
+        .flush_interval(interval)
+        .refresh_interval(interval)
         .deadline(DEADLINE)
         // Small, so that kills land in flushes of several chunks, and in rewrites.
         .chunk_keys(40)

@@ -12,6 +12,9 @@ pub const DEADLINE: Duration = Duration::from_millis(400);
 pub const TTL: Duration = Duration::from_millis(300);
 pub const REDIS_TIMEOUT: Duration = Duration::from_millis(150);
 pub const FLUSH_INTERVAL: Duration = Duration::from_millis(150);
+/// A flush must fit in its interval. Where processes contend for the rows of their holds, it may wait
+/// a whole deadline for a renewal, and take another itself.
+pub const SHARED_ESCROW_INTERVAL: Duration = DEADLINE.saturating_mul(2);
 /// After a fault ends, a store has this long to get back within its bounds and to its rate. A call
 /// may first use up its deadline, and the shipped stores then pause for up to a second.
 pub const RECOVERY: Duration = Duration::from_millis(1500);

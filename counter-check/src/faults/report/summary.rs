@@ -43,6 +43,10 @@ impl Report {
             ("ttl", format!("{:?}", times::TTL)),
             ("redis_timeout", format!("{:?}", times::REDIS_TIMEOUT)),
             ("flush_interval", format!("{:?}", times::FLUSH_INTERVAL)),
+            (
+                "shared_escrow_interval",
+                format!("{:?}", times::SHARED_ESCROW_INTERVAL),
+            ),
             ("largest_hold", LARGEST_HOLD.to_string()),
             ("cores", cores.to_string()),
             ("build", build.into()),
